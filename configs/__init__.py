@@ -1,0 +1,1 @@
+"""The packaged configs: `--config=demo` names `configs/demo.py` from any folder."""

@@ -1,0 +1,1 @@
+"""Train a tool-using agent with reinforcement learning in JAX."""

@@ -1,0 +1,9 @@
+"""The errors that commands report as one message, with no traceback."""
+
+
+class InputError(ValueError):
+    """A wrong config, file, mesh or checkpoint. The message names the field or line, and the remedy."""
+
+
+class RunError(RuntimeError):
+    """A run cannot go on, for a cause outside the program, such as a judge that always fails."""
