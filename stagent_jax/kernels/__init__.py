@@ -1,0 +1,13 @@
+"""The model's hot operations, each with one entry and a back end per platform.
+
+Every function works on one device's shard: call it inside `jax.shard_map(..., check_vma=False)`.
+`reference.py` says in a few lines what each one computes.
+"""
+
+from stagent_jax.kernels.backends import Backends, choose_backends
+from stagent_jax.kernels.cached import cached_attention
+from stagent_jax.kernels.causal import attention
+from stagent_jax.kernels.grouped import grouped_matmul
+from stagent_jax.kernels.logprobs import token_logprobs
+
+__all__ = ["Backends", "attention", "cached_attention", "choose_backends", "grouped_matmul", "token_logprobs"]

@@ -1,0 +1,54 @@
+"""The grouped matmul of a mixture of experts.
+
+A back end is a module with two functions: `matmul`, which with `transpose=True` is also the gradient
+of the rows, and `weight_gradient`. This file pairs them. In both, rows past the last group may hold
+anything and must reach no result; `matmul` returns zeros there.
+"""
+
+import functools
+import importlib
+from types import ModuleType
+
+import jax
+from jaxtyping import Array, Float, Int
+
+from stagent_jax.kernels.backends import MatmulBackend
+
+
+def grouped_matmul(
+    rows: Float[Array, "M K"],
+    weights: Float[Array, "G K N"],
+    group_sizes: Int[Array, " G"],
+    *,
+    backend: MatmulBackend,
+) -> Float[Array, "M N"]:
+    """Multiplies the first `group_sizes[0]` rows by `weights[0]`, the next by `weights[1]`, and so on.
+
+    Sums are taken in float32 and returned in the rows' type. Rows past the last group come back as
+    zeros and get no gradient.
+    """
+    # Imported on demand, so that no platform loads another's compiler.
+    kernels = importlib.import_module(f"stagent_jax.kernels.grouped_{backend}")
+    with jax.named_scope("grouped_matmul"):
+        return _matmul(kernels, rows, weights.astype(rows.dtype), group_sizes)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _matmul(kernels: ModuleType, rows: Array, weights: Array, group_sizes: Array) -> Array:
+    return kernels.matmul(rows, weights, group_sizes, transpose=False)
+
+
+def _forward(kernels: ModuleType, *inputs: Array) -> tuple[Array, tuple[Array, ...]]:
+    return _matmul(kernels, *inputs), inputs
+
+
+def _backward(kernels: ModuleType, inputs: tuple[Array, ...], cotangent: Array) -> tuple[Array, Array, None]:
+    rows, weights, group_sizes = inputs
+    return (
+        kernels.matmul(cotangent, weights, group_sizes, transpose=True),
+        kernels.weight_gradient(rows, cotangent, group_sizes),
+        None,
+    )
+
+
+_matmul.defvjp(_forward, _backward)

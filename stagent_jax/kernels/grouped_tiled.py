@@ -1,0 +1,71 @@
+"""The portable grouped matmul: a loop over tiles of rows, each of which serves one group."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+
+@functools.partial(jax.jit, static_argnames="transpose")
+def matmul(
+    rows: Float[Array, "M K"],
+    weights: Float[Array, "G _ _"],
+    group_sizes: Int[Array, " G"],
+    *,
+    transpose: bool,
+) -> Float[Array, "M N"]:
+    """Each group's rows times its weights, which are [G, N, K] if `transpose` and else [G, K, N]."""
+    formula = "mk,nk->mn" if transpose else "mk,kn->mn"
+
+    def visit(out: Array, group: Array, start: Array, in_group: Array) -> Array:
+        tile, earlier = (lax.dynamic_slice_in_dim(x, start, len(in_group)) for x in (rows, out))
+        product = jnp.einsum(formula, tile, weights[group], preferred_element_type=jnp.float32)
+        return lax.dynamic_update_slice_in_dim(
+            out, jnp.where(in_group, product.astype(out.dtype), earlier), start, 0
+        )
+
+    out = jnp.zeros((len(rows), weights.shape[1 if transpose else 2]), rows.dtype)
+    return _fold_tiles(visit, out, len(rows), group_sizes)
+
+
+@jax.jit
+def weight_gradient(
+    rows: Float[Array, "M K"], cotangent: Float[Array, "M N"], group_sizes: Int[Array, " G"]
+) -> Float[Array, "G K N"]:
+    """Each group's rows, transposed, times its cotangents."""
+
+    def visit(out: Array, group: Array, start: Array, in_group: Array) -> Array:
+        tiles = (
+            jnp.where(in_group, lax.dynamic_slice_in_dim(x, start, len(in_group)), 0)
+            for x in (rows, cotangent)
+        )
+        product = jnp.einsum("mk,mn->kn", *tiles, preferred_element_type=jnp.float32)
+        return lax.dynamic_update_index_in_dim(out, out[group] + product, group, 0)
+
+    out = jnp.zeros((len(group_sizes), rows.shape[1], cotangent.shape[1]), jnp.float32)
+    return _fold_tiles(visit, out, len(rows), group_sizes).astype(rows.dtype)
+
+
+def _tile_size(num_rows: int, num_groups: int) -> int:
+    return min(num_rows, max(16, min(512, num_rows // num_groups // 64 * 32)))
+
+
+def _fold_tiles(
+    visit: Callable[[Array, Array, Array, Array], Array], out: Array, num_rows: int, group_sizes: Array
+) -> Array:
+    """Runs `out = visit(out, group, first row, [tile, 1] mask of the group's rows)` until all are covered."""
+    size = _tile_size(num_rows, len(group_sizes))
+    ends = jnp.cumsum(group_sizes)
+
+    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        done, out = state
+        group = jnp.sum(ends <= done)
+        stop = jnp.minimum(done + size, ends[group])
+        start = jnp.minimum(done, num_rows - size)
+        index = start + jnp.arange(size)[:, None]
+        return stop, visit(out, group, start, (done <= index) & (index < stop))
+
+    return lax.while_loop(lambda state: state[0] < ends[-1], step, (jnp.int32(0), out))[1]

@@ -1,0 +1,58 @@
+"""What each kernel computes, with no thought for speed or memory. The tests hold every back end to these."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+
+def grouped_matmul(
+    rows: Float[Array, "M K"], weights: Float[Array, "G K N"], group_sizes: Int[Array, " G"]
+) -> Float[Array, "M N"]:
+    """Multiplies every row by every group's weights, and keeps the product with its own."""
+    ends = jnp.cumsum(group_sizes)
+    index = jnp.arange(len(rows))[:, None]
+    member = (ends - group_sizes <= index) & (index < ends)
+    return jnp.einsum("mg,mgn->mn", member, jnp.einsum("mk,gkn->mgn", rows, weights))
+
+
+def attention(
+    q: Float[Array, "B T H D"],
+    k: Float[Array, "B T KV D"],
+    v: Float[Array, "B T KV D"],
+    segment_ids: Int[Array, "B T"] | None,
+) -> Float[Array, "B T H D"]:
+    """Each token attends to itself and to the earlier tokens of its segment."""
+    visible = jnp.tri(q.shape[1], dtype=bool)[None]
+    if segment_ids is not None:
+        visible &= segment_ids[:, :, None] == segment_ids[:, None, :]
+    return _attend(q, k, v, visible)
+
+
+def cached_attention(
+    q: Float[Array, "B T H D"],
+    k_cache: Float[Array, "B L KV D"],
+    v_cache: Float[Array, "B L KV D"],
+    positions: Int[Array, "B T"],
+) -> Float[Array, "B T H D"]:
+    """Each query attends to the cache up to and including its position."""
+    return _attend(q, k_cache, v_cache, jnp.arange(k_cache.shape[1]) <= positions[:, :, None])
+
+
+def token_logprobs(
+    hidden: Float[Array, "B T W"],
+    head: Float[Array, "V W"],
+    targets: Int[Array, "B T"],
+    *,
+    temperature: float = 1.0,
+    valid_vocab: int | None = None,
+) -> tuple[Float[Array, "B T"], Float[Array, "B T"]]:
+    """The targets' log-probabilities, and the entropy, from the full logits."""
+    logprobs = jax.nn.log_softmax(hidden @ head[:valid_vocab].T / temperature)
+    entropy = -jnp.sum(jnp.exp(logprobs) * logprobs, axis=-1)
+    return jnp.take_along_axis(logprobs, targets[..., None], axis=-1)[..., 0], jax.lax.stop_gradient(entropy)
+
+
+def _attend(q: Array, k: Array, v: Array, visible: Bool[Array, "#B T S"]) -> Array:
+    k, v = (jnp.repeat(x, q.shape[2] // x.shape[2], axis=2) for x in (k, v))
+    scores = jnp.einsum("bthd,bshd->bhts", q, k) * q.shape[-1] ** -0.5
+    return jnp.einsum("bhts,bshd->bthd", jax.nn.softmax(scores, where=visible[:, None]), v)
