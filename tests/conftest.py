@@ -1,7 +1,7 @@
 import os
 
 # These must be set before JAX, libtpu or FastMCP load. Subprocesses inherit them.
-os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ["JAX_NUM_CPU_DEVICES"] = "8"
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 os.environ["FASTMCP_CHECK_FOR_UPDATES"] = "off"

@@ -1,0 +1,66 @@
+"""What every layer builds on, with the two simplest: the norm and the dense MLP."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from stagent_jax import kernels
+from stagent_jax.model import sharding
+from stagent_jax.model.config import ModelConfig
+
+type Activations = Float[Array, "batch length width"]
+
+
+class Layer(nn.Module):
+    """A module that knows the model's shapes, the type it computes in and the mesh it runs on."""
+
+    config: ModelConfig
+    dtype: DTypeLike = jnp.float32
+    """The type of activations and matmuls. Norms, routing and logits are always float32."""
+    mesh: Mesh | None = None
+    """None runs on the default device."""
+
+    @nn.nowrap
+    def weight(self, name: str, *shape: int, fan_in: int) -> Array:
+        return self.param(name, nn.initializers.normal(fan_in**-0.5), shape)
+
+    @nn.nowrap
+    def matmul(self, equation: str, x: Array, weight: Array) -> Array:
+        return jnp.einsum(equation, x, weight.astype(self.dtype))
+
+    @nn.nowrap
+    def backends(self) -> kernels.Backends:
+        """The kernels for the mesh's devices, which need not be this machine's."""
+        config = self.config
+        expert_shape = (config.width, config.mlp_width // sharding.shards(self.mesh, "mlp"))
+        return kernels.choose_backends(
+            self.mesh.devices.flat[0] if self.mesh else jax.devices()[0],
+            jnp.dtype(self.dtype),
+            head_dim=config.head_dim,
+            expert_shape=expert_shape if config.num_experts else None,
+        )
+
+
+class RMSNorm(nn.Module):
+    eps: float
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "... dim"]) -> Float[Array, "... dim"]:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
+        wide = x.astype(jnp.float32)
+        return (wide * jax.lax.rsqrt(jnp.mean(wide**2, -1, keepdims=True) + self.eps) * scale).astype(x.dtype)
+
+
+class MLP(Layer):
+    """SwiGLU."""
+
+    @nn.compact
+    def __call__(self, x: Activations) -> Activations:
+        width, mlp = self.config.width, self.config.mlp_width
+        gate = self.matmul("btw,wm->btm", x, self.weight("gate", width, mlp, fan_in=width))
+        up = self.matmul("btw,wm->btm", x, self.weight("up", width, mlp, fan_in=width))
+        hidden = sharding.constrain(nn.silu(gate) * up, self.mesh, "batch _ mlp")
+        return self.matmul("btm,mw->btw", hidden, self.weight("down", mlp, width, fan_in=mlp))

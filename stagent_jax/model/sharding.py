@@ -1,0 +1,153 @@
+"""The mesh, and the one table that says how every array lies on it."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import pydantic
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from stagent_jax.errors import InputError
+from stagent_jax.model.config import ModelConfig
+from stagent_jax.settings import Settings
+
+type PyTree = Any
+
+MESH_AXES: dict[str, tuple[str, ...]] = {
+    "batch": ("data", "fsdp", "expert"),
+    "width": ("fsdp", "expert"),  # Outside the experts, the expert axis is more FSDP.
+    "experts": ("expert",),
+    "expert_width": ("fsdp",),
+    "heads": ("tensor",),
+    "mlp": ("tensor",),
+    "vocab": ("tensor",),
+    "_": (),
+}
+"""Logical axis → the mesh axes that split it."""
+
+PARAM_AXES = {
+    "embedding": "vocab width",
+    "head": "vocab width",
+    "scale": "_",
+    "query": "width heads _",
+    "key": "width heads _",
+    "value": "width heads _",
+    "out": "heads _ width",
+    "gate": "width mlp",
+    "up": "width mlp",
+    "down": "mlp width",
+    "router": "_ _",
+    "expert_gate": "experts expert_width mlp",
+    "expert_up": "experts expert_width mlp",
+    "expert_down": "experts mlp expert_width",
+}
+"""Parameter name → its logical axes, after the axis of stacked layers if it has one."""
+
+
+class MeshConfig(Settings):
+    """How many devices lie along each axis. One axis may be -1, which takes all that are left."""
+
+    data: int = 1
+    """Splits the batch and replicates the weights."""
+    fsdp: int = -1
+    """Splits the batch and the weights, which are gathered layer by layer."""
+    expert: int = 1
+    """Splits the batch and the experts; tokens travel to their experts."""
+    tensor: int = 1
+    """Splits heads, MLP widths and the vocabulary."""
+
+    @pydantic.field_validator("*")
+    @classmethod
+    def _check_size(cls, size: int) -> int:
+        if size < 1 and size != -1:
+            raise ValueError("must be positive, or -1 for the remaining devices")
+        return size
+
+
+def make_mesh(config: MeshConfig, devices: Sequence[Any] | None = None) -> Mesh:
+    """Arranges `devices`, by default all of them, along `data`, `fsdp`, `expert` and `tensor`."""
+    devices = devices or jax.devices()
+    sizes = config.model_dump()
+    free = [axis for axis, size in sizes.items() if size == -1]
+    if len(free) > 1:
+        raise InputError(f"mesh.{free[0]} and mesh.{free[1]} are both -1. Give one of them a size.")
+    if free:
+        sizes[free[0]] = max(1, len(devices) // -math.prod(sizes.values()))
+    if math.prod(sizes.values()) != len(devices):
+        shape = " × ".join(f"mesh.{axis}={size}" for axis, size in sizes.items())
+        raise InputError(f"{shape} does not match the {len(devices)} device(s). Make their product equal it.")
+    return jax.make_mesh(tuple(sizes.values()), tuple(sizes), (AxisType.Auto,) * len(sizes), devices=devices)
+
+
+def check_mesh(config: ModelConfig, mesh: Mesh) -> None:
+    """Refuses a mesh that does not divide the model."""
+    sizes = {
+        "width": ("width", config.width),
+        "experts": ("number of experts", config.num_experts),
+        "heads": ("number of key-value heads", config.num_kv_heads),
+        "mlp": ("MLP width", config.mlp_width),
+        "vocab": ("vocabulary size", config.vocab_size),
+    }
+    for axis, (name, size) in sizes.items():
+        if size % shards(mesh, axis):
+            fields = " × ".join(f"mesh.{mesh_axis}" for mesh_axis in MESH_AXES[axis])
+            raise InputError(
+                f"{fields} is {shards(mesh, axis)}, which does not divide the model's {name} ({size}). "
+                "Choose a divisor, and put the other devices on mesh.data."
+            )
+
+
+def shards(mesh: Mesh | None, axis: str) -> int:
+    """How many pieces a logical axis is cut into."""
+    return math.prod(mesh.shape[mesh_axis] for mesh_axis in MESH_AXES[axis]) if mesh else 1
+
+
+def collective_axis(mesh: Mesh | None, axis: str) -> str | None:
+    """The mesh axis along which a kernel must combine a logical axis, or None if that is whole."""
+    (mesh_axis,) = MESH_AXES[axis]
+    return mesh_axis if shards(mesh, axis) > 1 else None
+
+
+def spec(axes: str) -> PartitionSpec:
+    """Turns logical axes, such as "batch _ heads _", into mesh axes."""
+    return PartitionSpec(*(MESH_AXES[axis] or None for axis in axes.split()))
+
+
+def placement(mesh: Mesh | None, axes: str = "") -> NamedSharding | None:
+    """The sharding of an array with these logical axes; without any, replicated."""
+    return NamedSharding(mesh, spec(axes)) if mesh else None
+
+
+def constrain(x: jax.Array, mesh: Mesh | None, axes: str) -> jax.Array:
+    return jax.lax.with_sharding_constraint(x, placement(mesh, axes)) if mesh else x
+
+
+def per_shard(kernel: Callable, mesh: Mesh | None, inputs: Sequence[str], output: str) -> Callable:
+    """Runs `kernel` on each device's piece of arguments that have these logical axes."""
+    if mesh is None or mesh.size == 1:
+        return kernel
+    return jax.shard_map(
+        kernel, mesh=mesh, in_specs=tuple(map(spec, inputs)), out_specs=spec(output), check_vma=False
+    )
+
+
+def param_shardings(tree: PyTree, mesh: Mesh | None) -> PyTree:
+    """Shardings for parameters, or for a tree that mirrors them, such as optimizer state."""
+
+    def sharding(path: tuple[Any, ...], leaf: Any) -> NamedSharding | None:
+        axes = PARAM_AXES.get(getattr(path[-1], "key", ""), "").split()
+        if leaf.ndim < len(axes):
+            return placement(mesh)
+        return placement(mesh, " ".join(["_"] * (leaf.ndim - len(axes)) + axes))
+
+    return jax.tree.map_with_path(sharding, tree)
+
+
+def with_shardings(shapes: PyTree, mesh: Mesh | None) -> PyTree:
+    """Abstract arrays like `shapes`, placed as `param_shardings` says."""
+    return jax.tree.map(
+        lambda leaf, where: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=where),
+        shapes,
+        param_shardings(shapes, mesh),
+    )
