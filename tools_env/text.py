@@ -1,0 +1,40 @@
+"""How names are compared, and how quantities are spelled in results."""
+
+import re
+import unicodedata
+
+SEPARATOR = " | "
+
+
+def fold(text: str) -> str:
+    """Drops case, accents and extra spaces."""
+    letters = unicodedata.normalize("NFKD", text.casefold())
+    return " ".join("".join(c for c in letters if not unicodedata.combining(c)).split())
+
+
+def stems(text: str) -> tuple[str, ...]:
+    """The words of `text`, cut so that an English plural equals its singular: "Cafés" and "cafe"."""
+    words = re.findall(r"[^\W_]+", fold(text))
+    return tuple(re.sub(r"(?<=\w\w)(ies|ie|y|s?es|s?e|s+)$", "", word) for word in words)
+
+
+def line(*fields: object) -> str:
+    """One entry of a result."""
+    return SEPARATOR.join(map(str, fields))
+
+
+def distance(metres: float) -> str:
+    tens = round(metres / 10)
+    return f"{tens * 10} m" if tens < 1000 else f"{metres / 1000:.1f} km"
+
+
+def whole_minutes(seconds: float) -> int:
+    return max(1, round(seconds / 60))
+
+
+def duration(seconds: float) -> str:
+    return f"{whole_minutes(seconds)} min"
+
+
+def temperature(celsius: int) -> str:
+    return f"{celsius}°C"

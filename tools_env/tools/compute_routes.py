@@ -1,0 +1,72 @@
+"""The tool `map_compute_routes`."""
+
+import datetime
+import itertools
+from collections.abc import Sequence
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from tools_env import text
+from tools_env.tools.request import LocalTime, Location, Request, Situation
+from tools_env.world import World, simulated
+from tools_env.world.geo import Point
+from tools_env.world.modes import MODES, Preference
+
+ModeName = Literal["driving", "walking", "bicycling", "transit", "motorcycle", "truck"]
+
+
+class ComputeRoutes(Request):
+    """Finds the fastest route along the streets. Each line is: mode | distance | time."""
+
+    tool = "map_compute_routes"
+
+    origin: Location = Field(description="Place name or lat,lon.")
+    destination: Location = Field(description="Place name or lat,lon.")
+    intermediates: tuple[Location, ...] = Field((), max_length=25, description="Stops on the way, in order.")
+    modes: tuple[ModeName, ...] = Field(("driving",), description="One route is given for each.")
+    departure_time: LocalTime | None = Field(None, description="ISO 8601. Adds when you arrive.")
+    arrival_time: LocalTime | None = Field(None, description="ISO 8601. Adds when to leave. Give one time.")
+    traffic_aware: bool = Field(False, description="Slows motor vehicles by simulated traffic.")
+    preference: Preference | None = Field(None, description="Roads for motor vehicles to seek or avoid.")
+
+    @model_validator(mode="after")
+    def _refuse_what_cannot_be_routed(self) -> Self:
+        if not self.modes:
+            raise ValueError("modes: give at least one")
+        if "transit" in self.modes:
+            raise ValueError("transit is not available: no timetable is loaded")
+        if self.departure_time and self.arrival_time:
+            raise ValueError("give departure_time or arrival_time, not both")
+        if self.preference and not any(MODES[mode].motorised for mode in self.modes):
+            raise ValueError("preference applies only to motor vehicles")
+        return self
+
+    def situated(self, situation: Situation) -> Self:
+        if self.traffic_aware and not (self.departure_time or self.arrival_time):
+            return self.model_copy(update={"departure_time": situation.time})
+        return self
+
+    def answer(self, world: World) -> str:
+        stops = [world.locate(stop) for stop in (self.origin, *self.intermediates, self.destination)]
+        return "\n".join(self._describe(world, stops, mode) for mode in dict.fromkeys(self.modes))
+
+    def _describe(self, world: World, stops: Sequence[Point], mode: str) -> str:
+        motorised = MODES[mode].motorised
+        roads = world.roads(mode, self.preference if motorised else None)
+        legs = [roads.route(*ends) for ends in itertools.pairwise(stops)]
+        metres, seconds = sum(leg.metres for leg in legs), sum(leg.seconds for leg in legs)
+        notes = []
+        if motorised and self.traffic_aware and (time := self.departure_time or self.arrival_time):
+            seconds *= simulated.congestion(time)
+            notes.append("simulated traffic")
+        return text.line(mode, text.distance(metres), text.duration(seconds), *self._clock(seconds), *notes)
+
+    def _clock(self, seconds: float) -> list[str]:
+        """The time at the other end of the trip, if the request has one for either end."""
+        trip = datetime.timedelta(minutes=text.whole_minutes(seconds))
+        if self.departure_time:
+            return [f"arrive {self.departure_time + trip:%Y-%m-%d %H:%M}"]
+        if self.arrival_time:
+            return [f"leave {self.arrival_time - trip:%Y-%m-%d %H:%M}"]
+        return []
