@@ -1,0 +1,61 @@
+"""The reward's settings. The paper gives the dimensions and the hard veto; every number here is ours."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from stagent_jax.settings import Settings
+
+type Scenario = Literal["planning", "retrieval", "consultation"]
+
+
+class Weights(Settings):
+    """How much each dimension counts. Only the proportions matter."""
+
+    reasoning: float = Field(ge=0)
+    """Reasoning and proactive planning."""
+    fidelity: float = Field(ge=0)
+    """Information fidelity and integration."""
+    presentation: float = Field(ge=0)
+    """Presentation and service loop."""
+
+    @model_validator(mode="after")
+    def _some_weight(self) -> Self:
+        if not (self.reasoning or self.fidelity or self.presentation):
+            raise ValueError("all three weights are 0; make at least one positive")
+        return self
+
+    def mean(self, reasoning: float, fidelity: float, presentation: float) -> float:
+        """The weighted mean of three marks."""
+        total = self.reasoning * reasoning + self.fidelity * fidelity + self.presentation * presentation
+        return total / (self.reasoning + self.fidelity + self.presentation)
+
+
+class RewardConfig(Settings):
+    """Which judge scores episodes, and the rubric's numbers."""
+
+    function: str = ""
+    """Your own reward, as `package.module:name` or `file.py:name`: a plain or async function from
+    `(row, trajectory)` to a number, or None for unscored. Empty means the offline judge."""
+    timeout: float = Field(default=60.0, gt=0)
+    """Seconds that `function` may take over one episode, after which the episode is unscored."""
+    veto: Literal["hard", "soft", "none"] = "hard"
+    """What an unsupported fact costs: the whole reward, `soft_penalty`, or nothing."""
+    soft_penalty: float = Field(default=0.5, ge=0, le=1)
+    """What the soft veto takes off the reward, which stops at 0."""
+    planning: Weights = Weights(reasoning=0.6, fidelity=0.3, presentation=0.1)
+    """The weights for rows whose `scenario` is `planning`."""
+    retrieval: Weights = Weights(reasoning=0.2, fidelity=0.6, presentation=0.2)
+    """The weights for rows whose `scenario` is `retrieval` or absent."""
+    consultation: Weights = Weights(reasoning=0.3, fidelity=0.3, presentation=0.4)
+    """The weights for rows whose `scenario` is `consultation`."""
+    wrong_answer_cap: float = Field(default=0.3, ge=0, le=1)
+    """The most that a wrong answer scores. Its marks are scaled by this, so wrong answers stay ranked."""
+    concise_words: int = Field(default=80, gt=0)
+    """The longest answer with full marks for presentation, which reach 0 at twice this length.
+    A Chinese character counts as a word."""
+    max_rivals: int = Field(default=1, ge=0)
+    """How many other tool figures or names of a needed kind an answer may add and still be right.
+    Each one lowers fidelity in any case."""
+    rounding: float = Field(default=0.1, ge=0, le=1)
+    """The largest relative error that rounding a figure may introduce."""

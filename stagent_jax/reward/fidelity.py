@@ -1,0 +1,73 @@
+"""Which of a task's facts an answer gives, and how many other candidates it offers beside them."""
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+from typing import Self
+
+from stagent_jax.reward.evidence import Claims, Evidence
+from stagent_jax.reward.figures import Figure, split_figures
+from stagent_jax.reward.names import normalise, phrase, words
+
+
+@dataclasses.dataclass(frozen=True)
+class Fact:
+    """A quantity (or a range of two), or else a name or other phrase."""
+
+    text: str
+    figures: list[Figure]
+    """Empty for a phrase."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        figures, rest = split_figures(normalise(text))
+        is_phrase = words(rest) not in ([], ["to"])
+        return cls(text, [] if is_phrase else [figure for figure in figures if figure.kind != "year"])
+
+    @property
+    def kind(self) -> str:
+        return self.figures[0].kind if self.figures else "name"
+
+    @property
+    def phrase(self) -> str:
+        return phrase(normalise(self.text))
+
+    def is_stated(self, claims: Claims, rounding: float) -> bool:
+        if self.figures:
+            return all(any(c.restates(figure, rounding) for c in claims.figures) for figure in self.figures)
+        # "Kamppi Chapel" is another place than "Kamppi".
+        own = self.phrase
+        longer = sum(own in name and own != name for name in map(phrase, claims.names))
+        return claims.phrases.count(own) > longer
+
+    def is_supported(self, evidence: Evidence) -> bool:
+        """Only phrases need this: the veto sees every figure, but not a name in lower case or Chinese."""
+        return bool(self.figures) or self.phrase in evidence.phrases
+
+
+def count_rivals(
+    facts: Sequence[Fact], claims: Claims, given: Evidence, rounding: float
+) -> collections.Counter[str]:
+    """For each kind of needed fact, how many claims are neither such a fact nor given by the user."""
+    figures = [figure for fact in facts for figure in fact.figures]
+    phrases = [fact.phrase for fact in facts if not fact.figures]
+    needed_kinds = {fact.kind for fact in facts}
+    rivals = collections.Counter(
+        claim.kind
+        for claim in claims.figures
+        if claim.kind in needed_kinds
+        and not any(claim.restates(figure, rounding) for figure in figures)
+        and not given.has_figure(claim, rounding)
+    )
+    if phrases:
+        rivals["name"] = sum(
+            not given.has_name(name) and not any(phrase(name) in needed for needed in phrases)
+            for name in claims.names
+        )
+    return rivals
+
+
+def fidelity(facts: Sequence[Fact], stated: Sequence[Fact], rivals: collections.Counter[str]) -> float:
+    """The share of facts stated. One distance among three offered counts for a third, as a guess would."""
+    needed = collections.Counter(fact.kind for fact in facts)
+    return sum(needed[fact.kind] / (needed[fact.kind] + rivals[fact.kind]) for fact in stated) / len(facts)

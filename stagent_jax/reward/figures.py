@@ -1,0 +1,114 @@
+"""Finds the figures in a text (quantities, clock times and dates) and compares them across units."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from stagent_jax.reward.lexicon import MONTHS, NUMBER_WORDS, UNITS
+
+
+class Figure(NamedTuple):
+    text: str
+    kind: str
+    """`distance`, `time`, `EUR` and so on; `number` without a unit; `field` for a bare value in JSON."""
+    value: float
+    """In the kind's base unit."""
+    step: float = 0.0
+    """The precision that it was written with, in the base unit: 100 for "0.9 km"."""
+    amount: float | None = None
+    """The number as written: 0.9 for "0.9 km"."""
+
+    def restates(self, source: "Figure", rounding: float) -> bool:
+        """Whether this is `source`, perhaps in another unit, rounded by at most the share `rounding`."""
+        if self.kind != source.kind:
+            return source.kind == "field" and self.amount == source.amount
+        allowed = self.step / 2
+        if self.kind != "temperature":  # Its zero is arbitrary, so a relative error means nothing.
+            allowed = min(allowed, rounding * abs(source.value))
+        return abs(self.value - source.value) <= allowed + 1e-9
+
+
+def _any_of(words: Iterable[str]) -> str:
+    return "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
+
+
+_MONTH_NUMBERS = {name: i for i, month in enumerate(MONTHS, 1) for name in (month, month[:3])}
+_MONTH = f"(?-i:{_any_of(name.title() for name in _MONTH_NUMBERS)})"
+_UNIT = rf"(?:{_any_of(UNITS)})(?!(?<=[a-z])[a-zà-ÿ])"
+_DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?"
+_SPELLED = rf"(?:{_any_of(NUMBER_WORDS)})(?:[ -](?:{_any_of(NUMBER_WORDS)}))?(?=[ -]{_UNIT})"
+_CURRENCY = "[€$£¥]"
+
+_FIGURE = re.compile(
+    rf"""(?:(?<![a-z\d])|(?<=\dT))(?:
+        (?P<year>\d{{4}})[-/](?P<month>\d\d?)[-/](?P<day>\d\d?)(?:T|(?!\d))
+      | (?:(?P<year_zh>\d{{4}})年)?(?P<month_zh>\d\d?)月(?P<day_zh>\d\d?)[日号]
+      | (?P<day_first>\d\d?)(?:st|nd|rd|th)?\ (?:of\ )?(?P<month_last>{_MONTH})\b
+      | (?P<month_first>{_MONTH})\ (?P<day_last>\d\d?)(?:st|nd|rd|th)?\b(?!:\d)
+      | (?P<hour>\d\d?)(?::(?P<minute>\d\d)(?!\d)|(?=\ ?[ap]\.?m\b))
+        (?::\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)?|Z|\+\d\d:\d\d)?(?:\ ?(?P<half>[ap])\.?m\b)?
+      | (?P<hedge>(?:about|around|roughly|approximately|nearly|almost)\ |[~≈约]\ ?)?
+        (?P<minus>(?<![°%])[-−]|(?<!\S)–|minus\ |零下)?(?P<currency>{_CURRENCY}\ ?)?
+        (?P<number>{_DIGITS}|{_SPELLED})
+        (?:[ -]?(?P<unit>{_UNIT})(?!(?<={_CURRENCY})\d)
+          | (?=(?:\ ?[-–~到至]\ ?|\ to\ )[-−]?{_DIGITS}\ ?(?P<range_unit>{_UNIT})))?
+    )""",
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
+)
+_HOURS_THEN_MINUTES = re.compile(r"(?<![\d.])(\d{1,3}) ?(?:h|hrs?|hours?|小时) ?(?:and )?(\d\d?) ?(?=min|分)")
+
+
+def split_figures(text: str) -> tuple[list[Figure], str]:
+    """The figures in `text`, and the text with a `#` in place of each."""
+    figures: list[Figure] = []
+
+    def take(match: re.Match[str]) -> str:
+        figures.extend(_read(match))
+        return "# "
+
+    text = _HOURS_THEN_MINUTES.sub(lambda match: f"{int(match[1]) * 60 + int(match[2])} ", text)
+    return figures, _FIGURE.sub(take, text)
+
+
+def _read(match: re.Match[str]) -> Iterator[Figure]:
+    if match["number"]:
+        yield _quantity(match)
+    elif match["hour"]:
+        hour = int(match["hour"])
+        if match["half"]:
+            hour = hour % 12 + 12 * (match["half"].lower() == "p")
+        yield Figure(match[0], "time", hour * 60 + int(match["minute"] or 0))
+    else:
+        name = match["month_first"] or match["month_last"]
+        month = _MONTH_NUMBERS[name.lower()] if name else int(match["month"] or match["month_zh"])
+        day = int(match["day"] or match["day_zh"] or match["day_first"] or match["day_last"])
+        yield Figure(match[0], "date", month * 100 + day)
+        if year := match["year"] or match["year_zh"]:
+            yield Figure(year, "year", int(year), amount=int(year))
+
+
+def _quantity(match: re.Match[str]) -> Figure:
+    number = match["number"].replace(",", "").lower()
+    if number[0].isalpha():
+        number = str(sum(NUMBER_WORDS[word] for word in re.split("[ -]", number)))
+    amount = -float(number) if match["minus"] else float(number)
+    step = _precision(number, hedged=bool(match["hedge"]))
+
+    unit = match["unit"] or match["currency"] or match["range_unit"]
+    if not unit:
+        in_json = match.string.endswith(('":', '": '), 0, match.start())
+        return Figure(match[0], "field" if in_json else "number", amount, step, amount)
+    kind, scale, zero = UNITS[unit.strip().lower()]
+    return Figure(match[0], kind, (amount - zero) * scale, step * scale, amount)
+
+
+def _precision(number: str, hedged: bool) -> float:
+    """The place of the last digit that counts.
+
+    "850" may be a rounded 847, but "10" is a rounded 11 only after a word such as "about".
+    """
+    whole, _, decimals = number.partition(".")
+    if decimals:
+        return 10.0 ** -len(decimals)
+    significant = max(len(whole.rstrip("0")), 1 if hedged else 2)
+    return float("1" + "0" * (len(whole) - significant))

@@ -1,0 +1,101 @@
+"""Loads a user's reward function, and calls it so that no fault of its own can stop or skew a run."""
+
+import asyncio
+import concurrent.futures
+import importlib
+import importlib.util
+import inspect
+import math
+import reprlib
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any, SupportsFloat
+
+from stagent_jax.agent.trajectory import Row, Trajectory
+from stagent_jax.errors import InputError
+from stagent_jax.reward.score import Score
+
+type RewardFunction = Callable[[Row, Trajectory], Any]
+
+
+def load_function(reference: str) -> RewardFunction:
+    """The function that `package.module:name` or `file.py:name` refers to."""
+    where = f"reward.function {reference!r}"
+    source, _, name = reference.rpartition(":")
+    if not source or not name.isidentifier():
+        raise InputError(f"{where} names no function. Write it as package.module:name or file.py:name.")
+    try:
+        module = _import_file(source) if source.endswith(".py") else importlib.import_module(source)
+    except (Exception, SystemExit) as error:
+        raise InputError(
+            f"{where}: importing {source} failed with {_describe(error)}. Correct the name or the module."
+        ) from error
+    function = getattr(module, name, None)
+    if not callable(function):
+        raise InputError(f"{where}: {source} has no function {name}. Define {name}(row, trajectory) there.")
+    try:
+        inspect.signature(function).bind("row", "trajectory")
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{where}: {error}. Define it as {name}(row, trajectory).") from error
+    return function
+
+
+async def call_function(function: RewardFunction, row: Row, trajectory: Trajectory, timeout: float) -> Score:
+    """The function's reward, or an unscored `Score` with the reason."""
+    task = asyncio.create_task(_call(function, row, trajectory))
+    try:  # Unlike `asyncio.timeout`, this does not wait for a function that ignores its cancellation.
+        await asyncio.wait([task], timeout=timeout)
+    finally:
+        overdue = task.cancel()
+    if overdue:
+        return _unscored(f"took over {timeout:g} s (reward.timeout)")
+    return _unscored("was cancelled") if task.cancelled() else task.result()
+
+
+async def _call(function: RewardFunction, row: Row, trajectory: Trajectory) -> Score:
+    try:
+        value = await _in_daemon_thread(lambda: function(row, trajectory))
+        if inspect.isawaitable(value):
+            value = await value
+        if isinstance(value, SupportsFloat) and math.isfinite(value):
+            return Score(reward=float(value))
+    except (Exception, SystemExit) as error:
+        return _unscored(f"raised {_describe(error)}")
+    return _unscored(f"returned {reprlib.repr(value)}")
+
+
+def _in_daemon_thread(work: Callable[[], Any]) -> asyncio.Future[Any]:
+    """Like `asyncio.to_thread`, whose pool would wait at exit for work that hangs."""
+    future: concurrent.futures.Future[Any] = concurrent.futures.Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except StopIteration:  # An asyncio future cannot hold this one.
+            future.set_exception(RuntimeError("StopIteration"))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="reward", daemon=True).start()
+    return asyncio.wrap_future(future)
+
+
+def _import_file(source: str) -> ModuleType:
+    path = Path(source).expanduser()
+    spec = importlib.util.spec_from_file_location(f"_reward_{path.stem}", path)
+    assert spec and spec.loader, "every .py path has a loader"
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _unscored(reason: str) -> Score:
+    return Score(reward=None, note=f"the reward function {reason}")
+
+
+def _describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"

@@ -1,0 +1,74 @@
+"""The words that the offline judge knows: units, numbers, the calendar, and words that are not names."""
+
+from typing import NamedTuple
+
+
+class Unit(NamedTuple):
+    kind: str
+    scale: float = 1.0
+    """The size of this unit in its kind's base unit."""
+    zero: float = 0.0
+    """What this unit reads when the base unit reads 0."""
+
+
+def _words(text: str) -> list[str]:
+    return text.split()
+
+
+_SPELLINGS = {
+    Unit("distance"): "m, meter, meters, metre, metres, 米",
+    Unit("distance", 1000): "km, kilometer, kilometers, kilometre, kilometres, 公里, 千米",
+    Unit("distance", 1609.344): "mi, mile, miles, 英里",
+    Unit("distance", 0.3048): "ft, foot, feet",
+    Unit("distance", 0.01): "cm, 厘米",
+    Unit("distance", 0.001): "mm, 毫米",
+    Unit("duration"): "s, sec, secs, second, seconds, 秒",
+    Unit("duration", 60): "min, mins, minute, minutes, 分钟",
+    Unit("duration", 3600): "h, hr, hrs, hour, hours, 小时, 个小时",
+    Unit("duration", 86400): "day, days, 天",
+    Unit("speed"): "km/h, kph",
+    Unit("speed", 3.6): "m/s",
+    Unit("speed", 1.609344): "mph",
+    Unit("temperature"): "°c, ° c, °, degree, degrees, degrees c, degrees celsius, celsius, 度, 摄氏度",
+    Unit("temperature", 5 / 9, 32): "°f, ° f, degrees f, degrees fahrenheit, fahrenheit, 华氏度",
+    Unit("percent"): "%, percent, per cent",
+    Unit("EUR"): "€, eur, euro, euros, 欧元",
+    Unit("USD"): "$, usd, dollar, dollars, 美元",
+    Unit("GBP"): "£, gbp, pound, pounds, 英镑",
+    Unit("CNY"): "¥, cny, rmb, yuan, 元, 块",
+}
+UNITS = {spelling: unit for unit, spellings in _SPELLINGS.items() for spelling in spellings.split(", ")}
+
+_ONES = _words("""zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
+    fifteen sixteen seventeen eighteen nineteen""")
+_TENS = _words("twenty thirty forty fifty sixty seventy eighty ninety")
+NUMBER_WORDS = {word: i for i, word in enumerate(_ONES)} | {word: 10 * i for i, word in enumerate(_TENS, 2)}
+
+MONTHS = _words("january february march april may june july august september october november december")
+WEEKDAYS = _words("monday tuesday wednesday thursday friday saturday sunday")
+
+NAME_VERBS = frozenset(_words("is was has lies sits stands offers serves opens closes would will"))
+"""An unknown word that opens a sentence before one of these is taken for a name."""
+
+ORDINARY_WORDS = frozenset(
+    _words("""
+    a about according actually address after afternoon afterwards all allow along also alternatively
+    although altogether an and another answer any anything are around arrival arrive as at avoid based be
+    because before below best better between both bring but by can certainly cheapest check choose close
+    closer closest cloudy cold conditions consider continue cost could count currently date day departure
+    destination details directions distance do does dress drive driving dry due during duration each
+    either enjoy estimated evening every everything expect expected faster fastest feel finally find first
+    follow for forecast from get getting give given go going good got great happy have head hello help here
+    hi high highs hope how however i if in instead is it its just keep last later leave let location
+    look looking looks low lows make may maybe meanwhile more morning most my name near nearby nearest
+    neither next night no none not note nothing now of ok okay on once one only open option options or
+    otherwise our overall pack per pick place plan please price quickest rain recommendation recommended
+    remember result results ride right route safe second see shall shortest should since snow so sorry start
+    starting stay step still stop summary sunny sure take temperature temperatures thank thanks that the
+    their then there these they third this those though time tip to today together tomorrow tonight total
+    traffic travel trip try turn under unfortunately unless until use using via visit wait walk walking want
+    warm we wear weather well what when where whether which while who why will wind with within without
+    would yes yet you your
+    """)
+)
+"""Words that a capital letter does not make into a name."""

@@ -1,0 +1,118 @@
+import asyncio
+import subprocess
+import sys
+
+import pytest
+
+from stagent_jax.errors import InputError
+from stagent_jax.reward import RewardConfig, make_judge
+
+pytestmark = pytest.mark.anyio
+
+ROW = {"query": "Hi"}
+PLAIN, ASYNC = "def reward(row, trajectory):", "async def reward(row, trajectory):"
+
+
+@pytest.fixture
+def reference(tmp_path):
+    def write(source):
+        path = tmp_path / "mine.py"
+        path.write_text(f"import asyncio, sys, threading\nimport numpy as np\n{source}\n")
+        return f"{path}:reward"
+
+    return write
+
+
+@pytest.fixture
+def judge(reference):
+    return lambda source, **settings: make_judge(RewardConfig(function=reference(source), **settings), [ROW])
+
+
+@pytest.mark.parametrize("header", [PLAIN, ASYNC])
+@pytest.mark.parametrize(
+    ("value", "reward"),
+    [("len(row['query'] + trajectory.answer)", 7.0), ("np.float32(-0.5)", -0.5), ("False", 0.0)],
+)
+async def test_a_function_gives_the_reward_of_rows_without_a_checker(judge, episode, header, value, reward):
+    score = await judge(f"{header} return {value}")(ROW, episode("Hello"))
+    assert (score.reward, type(score.reward), score.success) == (reward, float, None)
+
+
+async def test_a_function_is_found_in_an_importable_module(reference, episode, tmp_path, monkeypatch):
+    reference(f"{PLAIN} return 0.25")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert (await make_judge(RewardConfig(function="mine:reward"), [])(ROW, episode(""))).reward == 0.25
+
+
+@pytest.mark.parametrize("header", [PLAIN, ASYNC])
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("return None", "returned None"),
+        ("return float('nan')", "returned nan"),
+        ("return float('inf')", "returned inf"),
+        ("return '1'", "returned '1'"),
+        ("return np.ones(2)", "TypeError"),
+        ("return row['label']", "KeyError: 'label'"),
+        ("return next(iter([]))", "StopIteration"),
+        ("sys.exit(3)", "SystemExit"),
+        ("raise asyncio.CancelledError", "cancelled"),
+    ],
+)
+async def test_a_failed_judgement_is_unscored_not_0(judge, episode, header, body, reason):
+    score = await judge(f"{header} {body}", timeout=5)(ROW, episode("Hello"))
+    assert score.reward is None and reason in score.note
+
+
+async def test_an_async_function_that_hangs_is_unscored(judge, episode):
+    score = await judge(f"{ASYNC} await asyncio.Event().wait()", timeout=0.01)(ROW, episode("Hello"))
+    assert score.reward is None and "reward.timeout" in score.note
+
+
+async def test_plain_functions_do_not_block_each_other(judge, episode):
+    meet = judge(f"barrier = threading.Barrier(3)\n{PLAIN} return barrier.wait(10)")
+    scores = await asyncio.gather(*(meet(ROW, episode("Hello")) for _ in range(3)))
+    assert {score.reward for score in scores} == {0, 1, 2}
+
+
+def test_a_plain_function_that_hangs_lets_the_process_exit(reference):
+    function = reference(f"{PLAIN} threading.Event().wait()")
+    program = f"""
+import asyncio
+from stagent_jax.reward import RewardConfig, make_judge
+judge = make_judge(RewardConfig(function={function!r}, timeout=0.01), [])
+print(asyncio.run(judge({{}}, None)).note)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0 and "reward.timeout" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("check", "success"), [({"facts": ["hello"]}, True), ({"facts": ["bye"]}, False), ("by eye", None)]
+)
+async def test_success_still_comes_from_the_checker(judge, episode, check, success):
+    score = await judge(f"{PLAIN} return 0.5")(ROW | {"check": check}, episode("Hello"))
+    assert (score.reward, score.success) == (0.5, success)
+
+
+@pytest.mark.parametrize(
+    ("source", "problem"),
+    [
+        ("reward = 1", "has no function reward"),
+        ("def reward(row): ...", r"reward\(row, trajectory\)"),
+        ("def reward(:", "SyntaxError"),
+        ("sys.exit(1)", "SystemExit"),
+    ],
+)
+def test_a_broken_function_is_refused_at_the_start(judge, source, problem):
+    with pytest.raises(InputError, match=f"reward.function.*{problem}"):
+        judge(source)
+
+
+@pytest.mark.parametrize(
+    ("function", "problem"),
+    [("mine.py", "file.py:name"), ("absent.py:f", "FileNotFoundError"), ("absent.module:f", "No module")],
+)
+def test_a_wrong_reference_is_refused_at_the_start(function, problem):
+    with pytest.raises(InputError, match=problem):
+        make_judge(RewardConfig(function=function), [])
