@@ -1,0 +1,186 @@
+"""Translating between transformers' config.json, of version 4 or 5, and `ModelConfig`."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pydantic
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+
+from stagent_jax.errors import InputError
+from stagent_jax.model import hf_rope
+from stagent_jax.model.config import ModelConfig
+from stagent_jax.model.hf_source import CONFIG, GENERATION_CONFIG, Source, read_json
+
+_ARCHITECTURES = {
+    "qwen3_moe": "Qwen3MoeForCausalLM",
+    "qwen3": "Qwen3ForCausalLM",
+    "llama": "LlamaForCausalLM",
+}
+
+_FIXED: dict[str, tuple[tuple[Any, ...], str]] = {
+    "hidden_act": (("silu", "swish"), "activations other than silu"),
+    "attention_bias": ((False,), "biases"),
+    "mlp_bias": ((False,), "biases"),
+    "use_sliding_window": ((False,), "sliding windows"),
+    "mlp_only_layers": (([],), "mixed dense and MoE layers"),
+    "decoder_sparse_step": ((1,), "mixed dense and MoE layers"),
+}
+"""Field → the values that describe our model, and what any other value asks for."""
+
+
+class Described(NamedTuple):
+    config: ModelConfig
+    fp8_block: tuple[int, int] | None
+    """The rows and columns that share one scale, if the weights are quantised."""
+
+
+class _Fields(pydantic.BaseModel, allow_inf_nan=False):
+    """The fields that we read, so that errors name them as the file does."""
+
+    vocab_size: PositiveInt
+    hidden_size: PositiveInt
+    num_hidden_layers: PositiveInt
+    num_attention_heads: PositiveInt
+    num_key_value_heads: PositiveInt | None = None
+    head_dim: PositiveInt | None = None
+    max_position_embeddings: PositiveInt
+    rms_norm_eps: PositiveFloat = 1e-6
+    tie_word_embeddings: bool = False
+    layer_types: list[str] | None = None
+
+
+class _Dense(pydantic.BaseModel):
+    mlp_width: PositiveInt = pydantic.Field(alias="intermediate_size")
+
+
+class _Sparse(pydantic.BaseModel):
+    mlp_width: PositiveInt = pydantic.Field(alias="moe_intermediate_size")
+    num_experts: PositiveInt = pydantic.Field(
+        validation_alias=pydantic.AliasChoices("num_experts", "num_local_experts")
+    )
+    top_k: PositiveInt = pydantic.Field(alias="num_experts_per_tok")
+    normalize_top_k: bool = pydantic.Field(False, alias="norm_topk_prob")
+
+
+class _Stops(pydantic.BaseModel):
+    eos_token_id: NonNegativeInt | list[NonNegativeInt] | None = None
+
+
+class _Quantization(pydantic.BaseModel):
+    weight_block_size: tuple[PositiveInt, PositiveInt]
+
+
+def read(source: Source) -> Described:
+    """Reads a checkpoint's JSON files. Refuses whatever our model would compute differently."""
+    path = source.require(CONFIG)
+    fields = read_json(path)
+    with _blame(path):
+        config, stop_ids, fp8_block = _model_config(fields), _stop_ids(fields), _fp8_block(fields)
+    if generation := source.find(GENERATION_CONFIG):
+        fields = read_json(generation)
+        with _blame(generation):
+            stop_ids += _stop_ids(fields)
+    return Described(config.model_copy(update={"stop_ids": tuple(dict.fromkeys(stop_ids))}), fp8_block)
+
+
+def to_files(config: ModelConfig, dtype: str) -> dict[str, dict[str, Any]]:
+    """File name → contents, for the JSON files that describe this model to transformers."""
+    if not config.qk_norm and (config.num_experts or config.width % config.num_heads):
+        raise InputError(
+            "transformers has no architecture for this model. Without qk_norm it must be a Llama: "
+            "no experts, and a width that num_heads divides."
+        )
+    model_type = "qwen3_moe" if config.num_experts else "qwen3" if config.qk_norm else "llama"
+    tokens = {"bos_token_id": None, "eos_token_id": list(config.stop_ids) or None}
+    fields = {
+        "architectures": [_ARCHITECTURES[model_type]],
+        "model_type": model_type,
+        "dtype": dtype,
+        "vocab_size": config.vocab_size,
+        "hidden_size": config.width,
+        "num_hidden_layers": config.num_layers,
+        "num_attention_heads": config.num_heads,
+        "num_key_value_heads": config.num_kv_heads,
+        "head_dim": config.head_dim,
+        "hidden_act": "silu",
+        "intermediate_size": config.mlp_width,
+        "max_position_embeddings": config.max_positions,
+        "rms_norm_eps": config.norm_eps,
+        "tie_word_embeddings": config.tied_head,
+        **hf_rope.to_json(config),
+        **tokens,
+    }
+    if config.num_experts:
+        fields |= {
+            "moe_intermediate_size": config.mlp_width,
+            "num_experts": config.num_experts,
+            "num_experts_per_tok": config.top_k,
+            "norm_topk_prob": config.normalize_top_k,
+        }
+    return {CONFIG: fields, GENERATION_CONFIG: tokens}
+
+
+def _model_config(fields: dict[str, Any]) -> ModelConfig:
+    model_type = fields.get("model_type")
+    if model_type not in list(_ARCHITECTURES):
+        raise ValueError(f"model_type is {json.dumps(model_type)}. Use one of {', '.join(_ARCHITECTURES)}")
+    for name, (supported, feature) in _FIXED.items():
+        if fields.get(name) not in (None, *supported):
+            raise ValueError(f"{name} is {json.dumps(fields[name])}, but {feature} are not supported")
+    if fields.get("num_experts", count := fields.get("num_local_experts")) != count and count is not None:
+        raise ValueError("num_experts and num_local_experts differ. Keep one")
+
+    hf = _Fields.model_validate(
+        {"max_position_embeddings": 2048 if model_type == "llama" else 32_768} | fields
+    )
+    if others := set(hf.layer_types or ()) - {"full_attention"}:
+        raise ValueError(f"layer_types has {min(others)}, but only full_attention is supported")
+    theta, yarn = hf_rope.from_json(fields, hf.max_position_embeddings)
+    return ModelConfig(
+        vocab_size=hf.vocab_size,
+        width=hf.hidden_size,
+        num_layers=hf.num_hidden_layers,
+        num_heads=hf.num_attention_heads,
+        num_kv_heads=hf.num_key_value_heads or hf.num_attention_heads,
+        head_dim=hf.head_dim or (128 if model_type == "qwen3" else hf.hidden_size // hf.num_attention_heads),
+        qk_norm=model_type != "llama",
+        tied_head=hf.tie_word_embeddings,
+        norm_eps=hf.rms_norm_eps,
+        rope_theta=theta,
+        yarn=yarn,
+        max_positions=hf.max_position_embeddings,
+        **(_Sparse if model_type == "qwen3_moe" else _Dense).model_validate(fields).model_dump(),
+    )
+
+
+def _stop_ids(fields: dict[str, Any]) -> list[int]:
+    ids = _Stops.model_validate(fields).eos_token_id
+    return [ids] if isinstance(ids, int) else ids or []
+
+
+def _fp8_block(fields: dict[str, Any]) -> tuple[int, int] | None:
+    if not (given := fields.get("quantization_config")):
+        return None
+    method = given.get("quant_method") if isinstance(given, dict) else given
+    if method != "fp8" or not isinstance(given, dict) or not given.get("weight_block_size"):
+        raise ValueError(
+            f"quantization_config asks for {json.dumps(method)}, but only fp8 with a weight_block_size is "
+            "supported. Use the unquantised checkpoint"
+        )
+    return _Quantization.model_validate(given).weight_block_size
+
+
+@contextlib.contextmanager
+def _blame(path: Path) -> Iterator[None]:
+    """Turns a ValueError about some field into one message that names the file."""
+    try:
+        yield
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        parts = (path, *first["loc"][:1], first["msg"].removeprefix("Value error, "))
+        raise InputError(": ".join(map(str, parts)) + ".") from error
+    except ValueError as error:
+        raise InputError(f"{path}: {error}.") from error

@@ -1,0 +1,115 @@
+"""Finding a checkpoint's files, in a folder or on the Hugging Face Hub."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub as hub
+from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+
+from stagent_jax.errors import InputError
+
+CONFIG = "config.json"
+GENERATION_CONFIG = "generation_config.json"
+WEIGHTS = "model.safetensors"
+INDEX = "model.safetensors.index.json"
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_HUB_TIMEOUT_SECONDS = 10
+
+
+class Source:
+    """A checkpoint's folder. For a Hub id it lies in the cache, and files are fetched as they are asked for."""
+
+    def __init__(self, path_or_hub_id: str | os.PathLike[str]) -> None:
+        self.name = os.fspath(path_or_hub_id)
+        self._on_hub = _is_hub_id(self.name)
+        self._folder = _hub_snapshot(self.name) if self._on_hub else _local_folder(self.name)
+
+    def find(self, filename: str) -> Path | None:
+        """The file on this machine, or None if the checkpoint does not have it."""
+        if not self._on_hub:
+            path = self._folder / filename
+            return path if path.is_file() else None
+        try:  # A snapshot is named for its commit, so every file comes from the same one.
+            return Path(hub.hf_hub_download(self.name, filename, revision=self._folder.name))
+        except Exception as error:  # The client passes on its HTTP library's errors as they are.
+            if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):
+                return None
+            raise InputError(
+                f"Could not download {filename} of {self.name} ({_summary(error)}). "
+                "Check the connection and try again, or give a local folder."
+            ) from error
+
+    def require(self, filename: str) -> Path:
+        if path := self.find(filename):
+            return path
+        raise InputError(
+            f"{self.name} has no {filename}. Give the folder of a whole transformers checkpoint."
+        )
+
+    def weight_files(self) -> list[Path]:
+        """The single file if there is one, as in transformers, or else the shards that the index lists."""
+        if single := self.find(WEIGHTS):
+            return [single]
+        if not (index := self.find(INDEX)):
+            raise InputError(
+                f"{self.name} has neither {WEIGHTS} nor {INDEX}. Only safetensors weights are read: "
+                "convert others by loading and saving them with transformers."
+            )
+        shards = read_json(index).get("weight_map")
+        if not isinstance(shards, dict) or not all(map(_is_file_name, shards.values())):
+            raise InputError(f"{index}: weight_map must map each tensor to a file in the same folder.")
+        return [self.require(shard) for shard in sorted(set(shards.values()))]
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Reads a JSON object in UTF-8 or UTF-16, with or without a byte order mark."""
+    try:
+        value = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON ({error}). Mend it, or download it again.") from error
+    if not isinstance(value, dict):
+        raise InputError(f"{path} must hold one JSON object. Mend it, or download it again.")
+    return value
+
+
+def _is_hub_id(name: str) -> bool:
+    """Whether this is `owner/name`, and `owner` is no folder here: then it is more likely a mistyped path."""
+    return bool(_HUB_ID.fullmatch(name)) and not Path(name).parent.is_dir()
+
+
+def _is_file_name(name: Any) -> bool:
+    return isinstance(name, str) and Path(name).name == name
+
+
+def _local_folder(name: str) -> Path:
+    folder = Path(name).expanduser()
+    if folder.is_file():
+        raise InputError(f"{name} is a file. Give the checkpoint's folder, which holds {CONFIG}.")
+    if not name or not folder.is_dir():
+        raise InputError(
+            f"There is no folder {name!r}. Give a checkpoint's folder, or a Hugging Face id like owner/name."
+        )
+    return folder
+
+
+def _hub_snapshot(hub_id: str) -> Path:
+    try:
+        if not isinstance(hub.try_to_load_from_cache(hub_id, CONFIG), str):
+            # A download retries for a long time, which a mistyped path should not have to wait for.
+            hub.get_hf_file_metadata(hub.hf_hub_url(hub_id, CONFIG), timeout=_HUB_TIMEOUT_SECONDS)
+        return Path(hub.hf_hub_download(hub_id, CONFIG)).parent
+    except Exception as error:
+        raise InputError(
+            f"There is no folder {hub_id!r}, and the Hugging Face Hub gave no model of that name "
+            f"({_summary(error)}). Check the spelling and the connection; a gated model needs `hf auth login`."
+        ) from error
+
+
+def _summary(error: Exception) -> str:
+    return str(error).partition("\n")[0].rstrip(".") or type(error).__name__

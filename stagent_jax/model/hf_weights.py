@@ -1,0 +1,185 @@
+"""Translating between transformers' tensors and our parameter tree."""
+
+import functools
+import itertools
+import math
+import re
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from flax import traverse_util
+from jax.experimental import multihost_utils
+
+from stagent_jax.errors import InputError
+from stagent_jax.model.config import ModelConfig
+from stagent_jax.model.hf_tensors import Tensor
+from stagent_jax.model.sharding import PyTree
+
+_EMBEDDING, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
+_OUTER_NAMES = {"embedding": _EMBEDDING, "head": _HEAD, "final_norm/scale": "model.norm.weight"}
+_LAYER_NAMES = {
+    "attention_norm/scale": "input_layernorm",
+    "attention/query": "self_attn.q_proj",
+    "attention/key": "self_attn.k_proj",
+    "attention/value": "self_attn.v_proj",
+    "attention/out": "self_attn.o_proj",
+    "attention/query_norm/scale": "self_attn.q_norm",
+    "attention/key_norm/scale": "self_attn.k_norm",
+    "mlp_norm/scale": "post_attention_layernorm",
+    "mlp/gate": "mlp.gate_proj",
+    "mlp/up": "mlp.up_proj",
+    "mlp/down": "mlp.down_proj",
+    "mlp/router": "mlp.gate",
+    "mlp/expert_gate": "mlp.experts.{}.gate_proj",
+    "mlp/expert_up": "mlp.experts.{}.up_proj",
+    "mlp/expert_down": "mlp.experts.{}.down_proj",
+}
+_FUSED = re.compile(r"(.*\.experts)\.(gate_up|down)_proj")
+
+
+class _Stored(NamedTuple):
+    """How one parameter is stored: as one tensor for each of its layers and experts."""
+
+    template: str
+    """The tensors' name, with a `{}` for each stacked axis."""
+    stack: tuple[int, ...]
+    shape: tuple[int, ...]
+    """Our shape for one tensor."""
+    axes: tuple[range, ...]
+    """For each of a tensor's axes, those of ours that it merges."""
+    transposed: bool
+
+    def names(self) -> Iterator[str]:
+        return itertools.starmap(self.template.format, np.ndindex(self.stack))
+
+    def tensor_shape(self) -> tuple[int, ...]:
+        return tuple(math.prod(self.shape[axis] for axis in merged) for merged in self.axes)
+
+    def tensor_index(self, part: list[range]) -> Iterator[slice]:
+        """Where a part lies in a tensor. Heads are never cut, so it lies in one piece."""
+        for first, *rest in self.axes:
+            size = math.prod(self.shape[axis] for axis in rest)
+            yield slice(part[first].start * size, part[first].stop * size)
+
+
+def _stored(path: str, shape: tuple[int, ...]) -> _Stored:
+    if path in _OUTER_NAMES:
+        return _Stored(
+            _OUTER_NAMES[path], (), shape, tuple(range(i, i + 1) for i in range(len(shape))), False
+        )
+    layer, _, name = path.partition("/")
+    template = f"model.layers.{layer.partition('_')[2] or '{}'}.{_LAYER_NAMES[name]}.weight"
+    stack, shape = shape[: template.count("{}")], shape[template.count("{}") :]
+    inputs = 2 if name == "attention/out" else 1  # Ours are [inputs, outputs]; theirs, [outputs, inputs].
+    axes = tuple(filter(None, (range(inputs, len(shape)), range(inputs))))
+    return _Stored(template, stack, shape, axes, True)
+
+
+def from_tensors(tensors: dict[str, Tensor], config: ModelConfig, like: PyTree, dtype: np.dtype) -> PyTree:
+    """Parameters with the shapes and shardings of `like`. Checks every tensor before reading any."""
+    tensors = _untangle(tensors, config)
+    leaves = traverse_util.flatten_dict(like, sep="/")
+    layouts = {path: _stored(path, leaf.shape) for path, leaf in leaves.items()}
+    _check(tensors, {name: each.tensor_shape() for each in layouts.values() for name in each.names()})
+
+    def load(stored: _Stored, leaf: jax.ShapeDtypeStruct) -> jax.Array:
+        read = functools.cache(functools.partial(_read, tensors, stored, dtype))  # Replicas share one read.
+        if leaf.sharding is None:
+            return jax.device_put(read((slice(None),) * leaf.ndim))
+        return jax.make_array_from_callback(leaf.shape, leaf.sharding, read)
+
+    # Waiting frees each parameter's host buffers before the next is read.
+    params = {path: load(layouts[path], leaf).block_until_ready() for path, leaf in leaves.items()}
+    return traverse_util.unflatten_dict(params, sep="/")
+
+
+def to_tensors(params: PyTree, dtype: np.dtype | None) -> Iterator[tuple[str, np.ndarray]]:
+    """Each tensor with its name, brought to the host one layer of one parameter at a time."""
+    for path, leaf in sorted(traverse_util.flatten_dict(params, sep="/").items()):
+        stored = _stored(path, leaf.shape)
+        layers = (leaf[i] for i in range(len(leaf))) if path.startswith("layers/") else [leaf]
+        parts = (part for layer in layers for part in _to_host(layer).reshape(-1, *stored.shape))
+        for name, part in zip(stored.names(), parts, strict=True):
+            shape = stored.tensor_shape()
+            tensor = part.reshape(shape[::-1]).T if stored.transposed else part
+            yield name, np.ascontiguousarray(tensor, dtype)
+
+
+def _to_host(array: jax.Array | np.ndarray) -> np.ndarray:
+    if isinstance(array, jax.Array) and not array.is_fully_addressable:
+        return multihost_utils.process_allgather(array, tiled=True)
+    return np.asarray(array)
+
+
+def _read(
+    tensors: dict[str, Tensor], stored: _Stored, dtype: np.dtype, index: tuple[slice, ...]
+) -> np.ndarray:
+    """One device's piece of a parameter."""
+    piece = [range(size)[part] for size, part in zip(stored.stack + stored.shape, index, strict=True)]
+    stack, part = piece[: len(stored.stack)], piece[len(stored.stack) :]
+    result = np.empty([len(axis) for axis in piece], dtype)
+    slots = result.reshape(-1, *map(len, part))
+    for slot, position in zip(slots, itertools.product(*stack), strict=True):
+        values = tensors[stored.template.format(*position)].read(*stored.tensor_index(part))
+        slot[...] = (values.T if stored.transposed else values).reshape(slot.shape)
+    return result
+
+
+def _untangle(tensors: dict[str, Tensor], config: ModelConfig) -> dict[str, Tensor]:
+    """Brings every way of saving a model to one: a tensor per expert, and no copy of a tied head."""
+    plain = {}
+    for name, tensor in tensors.items():
+        if (fused := _FUSED.fullmatch(name)) and config.num_experts:
+            experts = dict(_split_experts(tensor, fused, config))
+            if repeated := experts.keys() & tensors.keys():
+                raise InputError(f"The checkpoint has both {name} and {min(repeated)}. Keep one layout.")
+            plain |= experts
+        elif not name.endswith(".rotary_emb.inv_freq"):  # Early Llamas store what rope_theta already says.
+            plain[name] = tensor
+    if config.tied_head and (head := plain.pop(_HEAD, None)):
+        embedding = plain.setdefault(_EMBEDDING, head)
+        if head is not embedding and not np.array_equal(head.values, embedding.values):
+            raise InputError(
+                f"tie_word_embeddings is true, but {_HEAD} differs from {_EMBEDDING}. "
+                "Set it to false in config.json to use both."
+            )
+    return plain
+
+
+def _split_experts(tensor: Tensor, name: re.Match[str], config: ModelConfig) -> Iterator[tuple[str, Tensor]]:
+    prefix, parts = name[1], name[2].split("_")
+    rows, columns = (
+        (config.width, config.mlp_width) if parts == ["down"] else (config.mlp_width, config.width)
+    )
+    _check_shape(name[0], tensor, (config.num_experts, len(parts) * rows, columns))
+    for expert, (i, part) in itertools.product(range(config.num_experts), enumerate(parts)):
+        yield f"{prefix}.{expert}.{part}_proj.weight", tensor.rows_of(expert, i * rows, (i + 1) * rows)
+
+
+def _check(tensors: dict[str, Tensor], shapes: dict[str, tuple[int, ...]]) -> None:
+    missing, unused = shapes.keys() - tensors.keys(), tensors.keys() - shapes.keys()
+    if missing == {_HEAD} and not unused:
+        raise InputError(
+            f"The checkpoint has no {_HEAD}. If its head is tied, set tie_word_embeddings in config.json."
+        )
+    if missing or unused:
+        faults = [f"lacks {_some(missing)}"] * bool(missing) + [f"has unused {_some(unused)}"] * bool(unused)
+        raise InputError(
+            f"The checkpoint {' and '.join(faults)}. Check that its weights and config.json belong together."
+        )
+    for name, shape in shapes.items():
+        _check_shape(name, tensors[name], shape)
+
+
+def _check_shape(name: str, tensor: Tensor, shape: tuple[int, ...]) -> None:
+    if tensor.values.shape != shape:
+        raise InputError(
+            f"{name} has shape {tensor.values.shape}, but config.json implies {shape}. "
+            "Check that the two belong together."
+        )
+
+
+def _some(names: Collection[str]) -> str:
+    return ", ".join(sorted(names)[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

@@ -1,0 +1,118 @@
+"""Loading and saving Hugging Face checkpoints, without PyTorch."""
+
+import collections
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import traverse_util
+from jax.sharding import Mesh
+from jax.typing import DTypeLike
+
+from stagent_jax.errors import InputError
+from stagent_jax.model import hf_config, hf_tensors, hf_weights, hf_writing, sharding
+from stagent_jax.model.config import ModelConfig
+from stagent_jax.model.hf_source import Source
+from stagent_jax.model.params import abstract_params
+from stagent_jax.model.sharding import PyTree
+from stagent_jax.model.transformer import Transformer
+
+_DTYPES = ("float32", "bfloat16", "float16")
+
+
+def load_config(path_or_hub_id: str | os.PathLike[str]) -> ModelConfig:
+    """A checkpoint's shapes and stop ids. No weights are fetched or read."""
+    return hf_config.read(Source(path_or_hub_id)).config
+
+
+def load_pretrained(
+    path_or_hub_id: str | os.PathLike[str],
+    dtype: DTypeLike = "float32",
+    *,
+    param_dtype: DTypeLike | None = None,
+    mesh: Mesh | None = None,
+    scan: bool = True,
+) -> tuple[Transformer, PyTree]:
+    """Loads a Qwen3-MoE, Qwen3 or Llama checkpoint that transformers saved.
+
+    Args:
+        path_or_hub_id: A folder, or a Hugging Face id such as `Qwen/Qwen3-30B-A3B-Thinking-2507`.
+        dtype: The type that the model computes in.
+        param_dtype: The type of the parameters; by default `dtype`.
+        mesh: Where to place the parameters. Each process reads only its own devices' pieces.
+        scan: Whether layers are stacked in `params["layers"]`, or lie in `layers_0` and so on.
+
+    Raises:
+        InputError: The checkpoint is damaged, does not fit the mesh, or would be computed wrongly.
+    """
+    dtype = _float_type("dtype", dtype)
+    param_dtype = dtype if param_dtype is None else _float_type("param_dtype", param_dtype)
+    source = Source(path_or_hub_id)
+    config, fp8_block = hf_config.read(source)
+    if mesh is not None:
+        sharding.check_mesh(config, mesh)
+    model = Transformer(config, dtype, mesh, scan=scan)
+    tensors = hf_tensors.open_tensors(source.weight_files(), fp8_block)
+    return model, hf_weights.from_tensors(tensors, config, abstract_params(model), param_dtype)
+
+
+def save_pretrained(
+    model: Transformer,
+    params: PyTree,
+    folder: str | os.PathLike[str],
+    *,
+    tokenizer: Any = None,
+    dtype: DTypeLike | None = None,
+    max_shard_bytes: int = 4 * 10**9,
+) -> None:
+    """Writes a folder that transformers loads. On several hosts, all must call this and the first writes.
+
+    Args:
+        model: Gives the shapes and the stop ids.
+        params: In either layout of layers, and sharded in any way.
+        folder: An older export here is replaced once the new one is whole. Other files are left alone.
+        tokenizer: A transformers tokenizer to save beside the model.
+        dtype: The type to store; by default each parameter's own.
+        max_shard_bytes: The most tensor data in one file, unless a single tensor is larger.
+    """
+    folder = Path(folder).expanduser()
+    dtype = None if dtype is None else _float_type("dtype", dtype)
+    _check_params(model, params)
+    json_files = hf_config.to_files(
+        model.config, (params["embedding"].dtype if dtype is None else dtype).name
+    )
+    hf_writing.check_destination(folder)
+
+    tensors = hf_weights.to_tensors(params, dtype)
+    if jax.process_index() > 0:
+        collections.deque(tensors, maxlen=0)  # Gathering a tensor takes every process.
+        return
+    with hf_writing.replacing(folder) as new:
+        if tokenizer is not None:
+            tokenizer.save_pretrained(new)
+        for name, contents in json_files.items():
+            hf_writing.write_json(new / name, contents)
+        hf_writing.write_weights(tensors, new, max_shard_bytes)
+
+
+def _float_type(argument: str, dtype: DTypeLike) -> np.dtype:
+    name = dtype if isinstance(dtype, str) else jnp.dtype(dtype).name
+    if name not in _DTYPES:
+        raise InputError(f"{argument} is {name!r}. Use one of {', '.join(_DTYPES)}.")
+    return jnp.dtype(name)
+
+
+def _check_params(model: Transformer, params: PyTree) -> None:
+    expected, given = (
+        {path: np.shape(leaf) for path, leaf in traverse_util.flatten_dict(tree, sep="/").items()}
+        for tree in (abstract_params(model.clone(scan="layers" in params)), params)
+    )
+    for path in expected | given:
+        if given.get(path) != expected.get(path):
+            raise InputError(
+                f"params has {given.get(path, 'nothing')} at {path}, where the model has "
+                f"{expected.get(path, 'nothing')}. Pass the parameter tree of this model."
+            )
