@@ -1,4 +1,8 @@
-"""The portable grouped matmul: a loop over tiles of rows, each of which serves one group."""
+"""The portable grouped matmul: a loop over tiles of rows, each of which serves one group.
+
+The loop reads one group's weights at a time and stops after the last group, so it copies no
+weights per tile and spends nothing on empty groups or unused rows.
+"""
 
 import functools
 from collections.abc import Callable
@@ -49,22 +53,19 @@ def weight_gradient(
     return _fold_tiles(visit, out, len(rows), group_sizes).astype(rows.dtype)
 
 
-def _tile_size(num_rows: int, num_groups: int) -> int:
-    return min(num_rows, max(16, min(512, num_rows // num_groups // 64 * 32)))
-
-
 def _fold_tiles(
     visit: Callable[[Array, Array, Array, Array], Array], out: Array, num_rows: int, group_sizes: Array
 ) -> Array:
     """Runs `out = visit(out, group, first row, [tile, 1] mask of the group's rows)` until all are covered."""
-    size = _tile_size(num_rows, len(group_sizes))
+    # Each group's last tile is partly wasted, so a tile is about half an average group.
+    size = min(max(num_rows // len(group_sizes) // 128 * 64, 64), 512, num_rows)
     ends = jnp.cumsum(group_sizes)
 
     def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
         done, out = state
         group = jnp.sum(ends <= done)
         stop = jnp.minimum(done + size, ends[group])
-        start = jnp.minimum(done, num_rows - size)
+        start = jnp.minimum(done, num_rows - size)  # The last tile reaches back rather than past the end.
         index = start + jnp.arange(size)[:, None]
         return stop, visit(out, group, start, (done <= index) & (index < stop))
 

@@ -1,11 +1,16 @@
-"""Padding to whole tiles."""
+"""Padding to whole tiles, and clearing it."""
 
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Float, Int
 
 
-def pad_to_multiple(array: Array, multiple: int, *, axis: int = 0, value: int = 0) -> Array:
-    """Appends `value` along `axis` until the length is a multiple of `multiple`."""
+def pad_to_multiple(array: Array, multiple: int, *, axis: int = 0) -> Array:
+    """Appends zeros along `axis` until the length is a multiple of `multiple`."""
     widths = [(0, 0)] * array.ndim
     widths[axis] = (0, -array.shape[axis] % multiple)
-    return jnp.pad(array, widths, constant_values=value) if widths[axis][1] else array
+    return jnp.pad(array, widths) if widths[axis][1] else array
+
+
+def clear_unused_rows(rows: Float[Array, "M N"], group_sizes: Int[Array, " G"]) -> Float[Array, "M N"]:
+    """Zeroes the rows past the last group, even where they hold NaN."""
+    return jnp.where(jnp.arange(len(rows))[:, None] < group_sizes.sum(), rows, 0)
