@@ -56,12 +56,12 @@ def _splash(q: Array, k: Array, v: Array, segment_ids: Array | None) -> Array:
 
 
 def _cudnn(q: Array, k: Array, v: Array, segment_ids: Array | None) -> Array:
-    if segment_ids is None:
-        return jax.nn.dot_product_attention(q, k, v, is_causal=True, implementation="cudnn")
-    # cuDNN takes segments as one T × T mask per row, and differentiates a masked call only for even T.
     length = q.shape[1]
-    q, k, v, segment_ids = (pad_to_multiple(x, 2, axis=1) for x in (q, k, v, segment_ids))
-    mask = segment_ids[:, None, :, None] == segment_ids[:, None, None, :]
+    q, k, v = (pad_to_multiple(x, 2, axis=1) for x in (q, k, v))  # JAX refuses the gradient for an odd T.
+    mask = None
+    if segment_ids is not None:  # This call takes segments only as one T × T mask per row.
+        segment_ids = pad_to_multiple(segment_ids, 2, axis=1)
+        mask = segment_ids[:, None, :, None] == segment_ids[:, None, None, :]
     return jax.nn.dot_product_attention(q, k, v, mask=mask, is_causal=True, implementation="cudnn")[
         :, :length
     ]

@@ -1,5 +1,7 @@
 """The grouped matmul on Hopper GPUs, by JAX's Mosaic kernels. They leave unused rows uninitialised."""
 
+from typing import Any
+
 from jax.experimental.pallas.ops.gpu.ragged_dot_mgpu import ragged_dot
 from jax.experimental.pallas.ops.gpu.transposed_ragged_dot_mgpu import transposed_ragged_dot
 from jaxtyping import Array, Float, Int
@@ -7,7 +9,7 @@ from jaxtyping import Array, Float, Int
 from stagent_jax.kernels.padding import clear_unused_rows, pad_to_multiple
 
 _BLOCK_ROWS = 128
-_PIPELINE = {"block_k": 64, "max_concurrent_steps": 4, "grid_block_n": 4}
+_PIPELINE: dict[str, Any] = {"block_k": 64, "max_concurrent_steps": 4, "grid_block_n": 4}
 
 
 def matmul(

@@ -32,7 +32,7 @@ def matmul(
         )
 
     out = jnp.zeros((len(rows), weights.shape[1 if transpose else 2]), rows.dtype)
-    return _fold_tiles(visit, out, len(rows), group_sizes)
+    return _fold_tiles(visit, out, rows, group_sizes)
 
 
 @jax.jit
@@ -50,22 +50,23 @@ def weight_gradient(
         return lax.dynamic_update_index_in_dim(out, out[group] + product, group, 0)
 
     out = jnp.zeros((len(group_sizes), rows.shape[1], cotangent.shape[1]), jnp.float32)
-    return _fold_tiles(visit, out, len(rows), group_sizes).astype(rows.dtype)
+    return _fold_tiles(visit, out, rows, group_sizes).astype(rows.dtype)
 
 
 def _fold_tiles(
-    visit: Callable[[Array, Array, Array, Array], Array], out: Array, num_rows: int, group_sizes: Array
+    visit: Callable[[Array, Array, Array, Array], Array], out: Array, rows: Array, group_sizes: Array
 ) -> Array:
     """Runs `out = visit(out, group, first row, [tile, 1] mask of the group's rows)` until all are covered."""
-    # Each group's last tile is partly wasted, so a tile is about half an average group.
-    size = min(max(num_rows // len(group_sizes) // 128 * 64, 64), 512, num_rows)
+    # Wide weights need tall tiles to repay loading them, but each group's last tile is partly wasted.
+    size = min(rows.shape[1] // 2, out.shape[-1] // 2, len(rows) // len(group_sizes), 512)
+    size = min(max(size // 32, 1) * 32, len(rows))
     ends = jnp.cumsum(group_sizes)
 
     def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
         done, out = state
         group = jnp.sum(ends <= done)
         stop = jnp.minimum(done + size, ends[group])
-        start = jnp.minimum(done, num_rows - size)  # The last tile reaches back rather than past the end.
+        start = jnp.minimum(done, len(rows) - size)  # The last tile reaches back, not past the end.
         index = start + jnp.arange(size)[:, None]
         return stop, visit(out, group, start, (done <= index) & (index < stop))
 
