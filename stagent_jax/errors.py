@@ -7,3 +7,10 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run cannot go on, for a cause outside the program, such as a judge that always fails."""
+
+
+def describe(error: BaseException) -> str:
+    """An exception on one line, for a message that shows no traceback."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

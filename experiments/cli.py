@@ -1,0 +1,79 @@
+"""The command line that the training commands share."""
+
+import asyncio
+import os
+import sys
+import textwrap
+import time
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any
+
+from absl import app, flags, logging
+
+from experiments import config as configs
+from experiments.schema import Config, default_config
+from stagent_jax.errors import InputError, RunError
+
+_CONFIG = flags.DEFINE_string("config", None, "A config file, or the name of a packaged one.")
+_WORKDIR = flags.DEFINE_string("workdir", None, "Where the run is stored; by default a new folder in runs/.")
+
+
+def run(train: Callable[[Config, Path], Coroutine[Any, Any, None]]) -> None:
+    """Calls `train` with the config and workdir of the command line. Bad input ends in one message."""
+    overrides: dict[str, str] = {}
+
+    def parse(argv: list[str]) -> list[str]:
+        if {"--help", "-h", "--helpshort"} & set(argv):
+            print(_help(sys.modules[train.__module__].__doc__ or ""))
+            sys.exit()
+        others, arguments = [], iter(argv)
+        for argument in arguments:
+            if argument.startswith("--config."):
+                field, equals, value = argument.removeprefix("--config.").partition("=")
+                overrides[field] = value if equals else next(arguments, "")
+            else:
+                others.append(argument)
+        return app.parse_flags_with_usage(others)
+
+    def main(argv: list[str]) -> None:
+        if argv[1:]:
+            raise InputError(f"{argv[1]} is not a flag. Write a field as --config.FIELD=VALUE.")
+        if not _CONFIG.value:
+            raise InputError(f"Give --config=FILE, or one of {', '.join(configs.packaged_configs())}.")
+        if not flags.FLAGS["verbosity"].present:
+            logging.set_verbosity(logging.WARNING)  # Orbax logs many lines at each save.
+        asyncio.run(train(configs.load_config(_CONFIG.value, overrides), _workdir(_CONFIG.value)))
+
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # Such as that PyTorch is absent.
+    os.environ.setdefault("FASTMCP_CHECK_FOR_UPDATES", "off")
+    try:
+        app.run(main, flags_parser=parse)
+    except (InputError, RunError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        print("Interrupted. The same command with this run's --workdir resumes it.", file=sys.stderr)
+        sys.exit(130)
+
+
+def _workdir(config: str) -> Path:
+    if "://" in (_WORKDIR.value or ""):
+        raise InputError(f"--workdir={_WORKDIR.value} is a URL. Give a local or mounted folder.")
+    fresh = f"runs/{Path(config).stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+    return Path(_WORKDIR.value or fresh).expanduser()
+
+
+def _help(introduction: str) -> str:
+    lines = [
+        introduction,
+        f"  --config=NAME  {flags.FLAGS['config'].help} Packaged: {', '.join(configs.packaged_configs())}.",
+        f"  --workdir=DIR  {flags.FLAGS['workdir'].help} A run that is there resumes.",
+        "\nFields, with the defaults that a config file starts from:",
+    ]
+    defaults = default_config()
+    for field, info in configs.fields():
+        default = "" if field.startswith("model.architecture.") else defaults[field]
+        default = default.to_dict() if hasattr(default, "to_dict") else default
+        lines.append(f"  --config.{field}={default}")
+        lines += textwrap.wrap(info.description or "", 110, initial_indent=" " * 6, subsequent_indent=" " * 6)
+    return "\n".join(lines)

@@ -1,0 +1,108 @@
+"""Reads `--config=NAME` and its `--config.FIELD=VALUE` overrides into a checked `Config`."""
+
+import ast
+import contextlib
+import difflib
+import json
+import pkgutil
+import typing
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import ml_collections
+import pydantic
+
+from experiments.schema import Config, default_config
+from stagent_jax.errors import InputError, describe
+from stagent_jax.plugins import load_object
+from stagent_jax.settings import Settings
+
+_PACKAGED = Path(__file__).parents[1] / "configs"
+
+
+def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> Config:
+    """Loads a config file, or a packaged config by name, and sets dotted fields in it.
+
+    `load_config("demo", {"steps": 10, "rollout.staleness": 0})`. Text is read as on the command line.
+    """
+    values = default_config().to_dict() | _read(name)
+    for field, value in (overrides or {}).items():
+        _override(values, field, value)
+    try:
+        return Config.model_validate(values)
+    except pydantic.ValidationError as error:
+        raise InputError(_explain(error.errors()[0])) from None
+
+
+def packaged_configs() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules([str(_PACKAGED)])]
+
+
+def fields(group: type[Settings] = Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every dotted field that holds a value, with its pydantic description."""
+    for name, info in group.model_fields.items():
+        kinds = (info.annotation, *typing.get_args(info.annotation))
+        if inner := next(
+            (kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Settings)), None
+        ):
+            yield from fields(inner, f"{prefix}{name}.")
+        else:
+            yield prefix + name, info
+
+
+def _read(name: str) -> dict[str, Any]:
+    if name in packaged_configs():
+        source = f"configs.{name}"
+    elif name.endswith(".py") and Path(name).expanduser().is_file():
+        source = name
+    else:
+        choices = ", ".join(packaged_configs())
+        raise InputError(f"--config={name} is not a Python file or a packaged config. Those are: {choices}.")
+    get_config = load_object(f"{source}:get_config", "--config")
+    try:
+        return ml_collections.ConfigDict(get_config()).to_dict()
+    except Exception as error:
+        raise InputError(f"get_config() of {name} gave no config ({describe(error)}). Correct it.") from error
+
+
+def _override(values: dict[str, Any], field: str, value: Any) -> None:
+    known = dict(fields())
+    if isinstance(value, str) and not (field in known and known[field].annotation is str):
+        value = _parse(value)
+    *groups, last = field.split(".")
+    for name in groups:
+        if values.get(name) is None:
+            values[name] = {}
+        if not isinstance(values := values[name], dict):
+            raise InputError(_unknown(field))
+    values[last] = value
+
+
+def _parse(text: str) -> Any:
+    """JSON or a Python literal. Anything else stays text, for the field's own type to judge."""
+    for read in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
+            return read(text)
+    return text
+
+
+def _explain(error: Any) -> str:
+    field, value = ".".join(map(str, error["loc"])), error["input"]
+    if error["type"] == "extra_forbidden":
+        while isinstance(value, dict) and value:  # A misspelt group: name a field in it too.
+            name, value = next(iter(value.items()))
+            field += f".{name}"
+        return _unknown(field)
+    reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    # A mapping is not shown, since a server's entry may hold a key.
+    shown = "" if isinstance(value, dict) or field.startswith("tools.servers") else f" = {value!r}"
+    return f"The config's {field}{shown} is wrong: {reason}."
+
+
+def _unknown(field: str) -> str:
+    known = [name for name, _ in fields()]
+    same_end = [name for name in known if name.endswith(f".{field}")]
+    if guess := same_end or difflib.get_close_matches(field, known, n=1, cutoff=0.8):
+        return f"The config has no field {field}. Did you mean {guess[0]}?"
+    return f"The config has no field {field}. --help lists them all."

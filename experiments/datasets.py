@@ -1,0 +1,75 @@
+"""Where a run's queries and conversations come from: the user's files, or tasks on the embedded map."""
+
+import asyncio
+import itertools
+from typing import Any
+
+from experiments.schema import Config
+from stagent_jax.agent import Toolbox
+from stagent_jax.agent.prompt import opening
+from stagent_jax.agent.trajectory import Row
+from stagent_jax.data import read_conversations, read_queries
+from stagent_jax.data.stream import hold_out
+from stagent_jax.errors import InputError, RunError
+from tools_env import teacher
+from tools_env.tasks import generate_tasks
+
+_TEACHERS_AT_ONCE = 64
+
+
+def queries(config: Config) -> tuple[list[Row], list[Row]]:
+    """The training queries and the held-out ones."""
+    data, wanted = config.data, config.eval.queries
+    train = read_queries(data.queries) if data.queries else _tasks("train", config)
+    if data.queries and not data.eval_queries:
+        train, held_out = hold_out(train, data.held_out, wanted)
+        return train, held_out[:wanted]
+    return train, eval_queries(config)
+
+
+def eval_queries(config: Config) -> list[Row]:
+    if config.data.eval_queries:
+        return read_queries(config.data.eval_queries)[: config.eval.queries]
+    return queries(config)[1] if config.data.queries else _tasks("heldout", config)
+
+
+async def conversations(config: Config, tools: Toolbox) -> list[dict[str, Any]]:
+    """Each has `messages`, `tools` and `source`, and opens as an episode would."""
+    if config.data.conversations:
+        return read_conversations(config.data.conversations)
+
+    async def demonstrate(row: Row) -> dict[str, Any]:
+        async def call(name: str, arguments: dict[str, Any]) -> str:
+            use = await tools.call(name, arguments, row)
+            if not use.ok:
+                raise RunError(f"The teacher's call of {name} for task {row['id']} failed. {use.result}")
+            return use.result
+
+        _, *replies = await teacher.solve(row, call)
+        messages = opening(config.agent.prompt, row) + replies
+        return {"messages": messages, "tools": tools.schemas_for(row), "source": row["id"]}
+
+    rows = _tasks("train", config)
+    check_tools(rows, tools, "data.conversations")
+    solved = []
+    for some in itertools.batched(rows, _TEACHERS_AT_ONCE):
+        solved += await asyncio.gather(*map(demonstrate, some))
+    return solved
+
+
+def check_tools(rows: list[Row], tools: Toolbox, field: str) -> None:
+    for row in rows:
+        if missing := [name for name in tools.offered(row) if name not in tools.schemas]:
+            raise InputError(
+                f"Query {row['id']} uses the tool {missing[0]}, which no server has. "
+                f"Add its server to tools.servers, or set {field} to a file that suits your tools."
+            )
+
+
+def _tasks(split: Any, config: Config) -> list[Row]:
+    train = split == "train"
+    field, count = ("data.tasks", config.data.tasks) if train else ("eval.queries", config.eval.queries)
+    try:
+        return generate_tasks(split, count, config.data.task_seed if train else 0)
+    except ValueError as error:
+        raise InputError(f"The config's {field} is too large: {error}.") from error

@@ -1,0 +1,145 @@
+"""What surrounds a training loop: resuming, logging, evaluating, saving and exporting."""
+
+import contextlib
+import functools
+import time
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+from typing import Any
+
+import tqdm.auto
+
+from experiments import summary
+from experiments.prepare import Inputs
+from experiments.schema import FREE_ON_RESUME
+from stagent_jax import save_pretrained
+from stagent_jax.agent import Agent
+from stagent_jax.errors import InputError, RunError, describe
+from stagent_jax.evaluation import evaluate
+from stagent_jax.sampling import Engine
+from stagent_jax.sampling.device import on_device
+from stagent_jax.training import Trainer, TrainState, workdir
+from stagent_jax.training.checkpoints import Checkpoints
+from stagent_jax.training.logs import Logs
+
+
+class Run:
+    """A run in its workdir, made by `open_run`."""
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        state: TrainState,
+        position: dict[str, Any],
+        logs: Logs,
+        checkpoints: Checkpoints,
+    ) -> None:
+        self.state = state
+        self.position = position
+        """Where the stream of queries stood at the checkpoint that this run resumed from."""
+        self.step = checkpoints.latest
+        """The last step that is finished."""
+        self.logs = logs
+        self._inputs, self._config, self._checkpoints = inputs, inputs.config, checkpoints
+        self._agent: Agent | None = None
+        self._started = time.monotonic()
+
+    @contextlib.asynccontextmanager
+    async def agent(self) -> AsyncIterator[Agent]:
+        """An agent with the current weights. While it is open, evaluation shares its sampler."""
+        inputs, config = self._inputs, self._config
+        if self._agent:
+            yield self._agent
+            return
+        async with Engine(
+            inputs.model,
+            self.state.params,
+            config.engine,
+            capacity=config.agent.max_tokens,
+            version=self.step,
+            lockstep=config.rollout.staleness == 0,
+        ) as engine:
+            self._agent = Agent(engine, inputs.chat, inputs.tools, config.agent)
+            yield self._agent
+            self._agent = None
+
+    def steps(self) -> Iterator[int]:
+        """The steps still to run, counted from 1, with a progress bar."""
+        remaining, total = range(self.step + 1, self._config.steps + 1), self._config.steps
+        with tqdm.auto.tqdm(remaining, initial=self.step, total=total, unit="step", mininterval=1) as bar:
+            for step in bar:
+                self._started = time.monotonic()
+                yield step
+                row = next(row for row in reversed(self.logs.rows) if "loss" in row)
+                bar.set_postfix(
+                    {name: row[name] for name in ("reward", "loss") if name in row}, refresh=False
+                )
+
+    async def finish_step(self, figures: dict[str, float], position: dict[str, Any] | None = None) -> None:
+        """Logs a step, then evaluates and saves if it is time to. A checkpoint is the last word on its step."""
+        self.step += 1
+        self.logs.write_metrics(self.step, figures | {"seconds": time.monotonic() - self._started})
+        if self._due(self._config.eval.every):
+            await self.evaluate()
+        if self._due(self._config.checkpoint_every):
+            await on_device(self._checkpoints.save, self.step, self.state, position or {})
+
+    async def evaluate(self) -> None:
+        inputs, config = self._inputs, self._config
+        if not inputs.held_out:
+            return
+        async with self.agent() as agent:
+            figures, sampled, greedy = await evaluate(
+                agent,
+                inputs.judge,
+                inputs.held_out,
+                samples=config.eval.samples,
+                temperature=config.rollout.temperature,
+            )
+        self.logs.write_episodes("eval", self.step, sampled)
+        self.logs.write_episodes("greedy", self.step, greedy)
+        self.logs.write_metrics(self.step, figures)
+
+    def _due(self, every: int) -> bool:
+        return self.step == self._config.steps or (every > 0 and self.step % every == 0)
+
+
+@contextlib.asynccontextmanager
+async def open_run(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncIterator[Run]:
+    """Starts or resumes the run in `folder`. When the block ends, exports the model and prints a summary."""
+    config = inputs.config
+    stored = {"command": inputs.command, **config.model_dump(mode="json"), "training_data": inputs.digest()}
+    with _disk_errors(folder), workdir.claim(folder), contextlib.ExitStack() as stack:
+        workdir.check_config(folder, stored, FREE_ON_RESUME)
+        checkpoints = stack.enter_context(
+            contextlib.closing(Checkpoints(folder / "checkpoints", config.keep_checkpoints))
+        )
+        if checkpoints.latest > config.steps:
+            raise InputError(f"{folder} is already at step {checkpoints.latest}. Set steps to that or more.")
+        print(summary.opening(inputs, folder, checkpoints.latest), flush=True)
+        if checkpoints.latest:
+            state, position = await on_device(checkpoints.restore, trainer.abstract_state)
+        else:
+            state, position = await on_device(lambda: trainer.init(inputs.first_params())), {}
+        workdir.write_config(folder, stored)
+        logs = stack.enter_context(contextlib.closing(Logs(folder, checkpoints.latest)))
+
+        run = Run(inputs, state, position, logs, checkpoints)
+        if not run.step:
+            await run.evaluate()
+        yield run
+
+        export = config.export.folder or folder / "model"
+        save = functools.partial(save_pretrained, tokenizer=inputs.chat.tokenizer, dtype=config.export.dtype)
+        await on_device(save, inputs.model, run.state.params, export)
+        print(summary.closing(logs, export))
+
+
+@contextlib.contextmanager
+def _disk_errors(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(
+            f"The run in {folder} stopped ({describe(error)}). Mend that, then resume it."
+        ) from error

@@ -1,0 +1,96 @@
+"""Every field of a training config. Each group is defined beside the code that reads it."""
+
+from typing import Literal, Self
+
+import ml_collections
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from stagent_jax.agent import AgentConfig, ToolsConfig
+from stagent_jax.evaluation import EvalConfig
+from stagent_jax.model import MeshConfig, ModelConfig
+from stagent_jax.reward import RewardConfig
+from stagent_jax.sampling import EngineConfig
+from stagent_jax.settings import Settings
+from stagent_jax.training import BatchConfig, LossConfig, OptimizerConfig, RolloutConfig
+
+
+class ModelSource(Settings):
+    path: str = ""
+    """A Hugging Face folder or hub id to start from."""
+    architecture: ModelConfig | None = None
+    """Shapes to start from with random weights. It is used only when `path` is empty."""
+    tokenizer: str = ""
+    """A folder or hub id. By default it is `path`'s, and SFT from random weights trains one."""
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    """The type to compute in. Weights and optimizer state are kept in float32."""
+    scan: bool = True
+    """Whether training compiles one layer and loops over it."""
+    remat: bool = True
+    """Whether activations are computed again in the backward pass, to save memory."""
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if not self.path and not self.architecture:
+            raise ValueError(
+                "set model.path to a checkpoint, or model.architecture to start from random weights"
+            )
+        return self
+
+
+class DataConfig(Settings):
+    queries: str = ""
+    """RL: a file of queries. By default, generated tasks on the embedded map."""
+    conversations: str = ""
+    """SFT: a file of conversations. By default, the scripted teacher's on generated tasks."""
+    eval_queries: str = ""
+    """A file of held-out queries. By default a share of `queries`, or tasks about held-out places."""
+    held_out: float = Field(default=0.1, gt=0, lt=1)
+    """The share of `queries` that is held out, up to `eval.queries`, when there is no `eval_queries`."""
+    tasks: PositiveInt = 4000
+    """How many training tasks to generate."""
+    task_seed: NonNegativeInt = 0
+    """Chooses the generated training tasks. The held-out ones are always the same."""
+
+
+class ExportConfig(Settings):
+    folder: str = ""
+    """Where the trained model goes, as a Hugging Face folder. By default `model/` in the workdir."""
+    dtype: Literal["float32", "bfloat16"] = "float32"
+
+
+class Config(Settings):
+    steps: PositiveInt = 100
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    """Decides the order of the data, the sampled episodes and any random weights."""
+    checkpoint_every: NonNegativeInt = 50
+    """Steps between checkpoints. The last step is always saved."""
+    keep_checkpoints: PositiveInt = 2
+    shuffle_rewards: bool = False
+    """RL: deals each group's rewards out at random. It is a control, which should learn nothing."""
+    model: ModelSource
+    mesh: MeshConfig = MeshConfig()
+    data: DataConfig = DataConfig()
+    tools: ToolsConfig = ToolsConfig(servers={"travel": {"python": "tools_env:create_server", "cache": True}})
+    agent: AgentConfig = AgentConfig()
+    engine: EngineConfig = EngineConfig()
+    reward: RewardConfig = RewardConfig()
+    rollout: RolloutConfig = RolloutConfig()
+    batch: BatchConfig = BatchConfig()
+    loss: LossConfig = LossConfig()
+    optimizer: OptimizerConfig = OptimizerConfig()
+    eval: EvalConfig = EvalConfig()
+    export: ExportConfig = ExportConfig()
+
+
+FREE_ON_RESUME = (
+    *("steps", "checkpoint_every", "keep_checkpoints", "mesh", "tools", "engine", "eval", "export"),
+    *("model.remat", "batch.microbatch", "batch.length_step", "reward.timeout"),
+    *("rollout.staleness", "rollout.max_failures", "data.queries", "data.conversations", "data.eval_queries"),
+)
+"""What may change when a run resumes. Data files may move: their contents are compared instead."""
+
+
+def default_config() -> ml_collections.ConfigDict:
+    """The defaults, for a config file to change. Values are checked when a command has read them all."""
+    defaults = Config.model_construct(model=ModelSource.model_construct()).model_dump()
+    return ml_collections.ConfigDict(defaults, type_safe=False)

@@ -1,0 +1,62 @@
+"""What a training command prints when it starts and when it ends."""
+
+import json
+import math
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from experiments.prepare import Inputs
+from stagent_jax.model.params import abstract_params
+from stagent_jax.training.logs import Logs
+
+_FIGURES = {"reward": "eval/reward", "greedy success": "eval/greedy_success", "vetoed": "eval/vetoed"}
+
+
+def opening(inputs: Inputs, folder: Path, step: int) -> str:
+    model, kernels = inputs.model, inputs.model.backends()
+    size = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(abstract_params(model)))
+    mesh = " × ".join(f"{axis} {count}" for axis, count in model.mesh.shape.items()) if model.mesh else ""
+    return (
+        f"workdir  {folder}{f', resuming after step {step}' if step else ''}\n"
+        f"model    {size:,} parameters, computing in {inputs.config.model.dtype}\n"
+        f"devices  {jax.device_count()} {jax.devices()[0].device_kind}: {mesh}\n"
+        f"kernels  {kernels.grouped_matmul} grouped matmul, {kernels.attention} attention\n"
+        f"data     {len(inputs.train):,} to train on, {len(inputs.held_out):,} held out"
+    )
+
+
+def closing(logs: Logs, export: str | Path) -> str:
+    """Held-out figures before and after, and the greedy episode that scored best with the most calls."""
+    lines = []
+    if evaluations := [row for row in logs.rows if "eval/unscored" in row]:
+        before, after = evaluations[0], evaluations[-1]
+        episodes = logs.read_episodes("greedy", after["step"])
+        if episodes:
+            best = max(episodes, key=lambda episode: (episode["reward"] or 0, len(episode["tool_uses"])))
+            lines += ["", f"The best held-out episode, with reward {best['reward']}:", *_dialogue(best)]
+        lines += [
+            "",
+            f"{f'{len(episodes)} held-out queries':24}{f'step {before["step"]}':>10}{f'step {after["step"]}':>10}",
+        ]
+        for label, name in _FIGURES.items():
+            if name in before and name in after:
+                lines.append(f"  {label:22}{before[name]:10.3f}{after[name]:10.3f}")
+    return "\n".join([*lines, "", f"The model is in {export}."])
+
+
+def _dialogue(episode: dict[str, Any]) -> list[str]:
+    turns = []
+    for message in episode["messages"]:
+        if message["content"] and message["role"] != "system":
+            turns.append((message["role"], message["content"]))
+        for call in (each["function"] for each in message.get("tool_calls", ())):
+            turns.append(("call", f"{call['name']} {json.dumps(call['arguments'], ensure_ascii=False)}"))
+    return [f"  {role:10}" + textwrap.indent(_printable(text), " " * 12).lstrip() for role, text in turns]
+
+
+def _printable(text: str) -> str:
+    """Keeps a model's or a tool's text from steering the terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)

@@ -1,0 +1,18 @@
+"""The chat format, the MCP client, and the episode loop that joins them to the sampler."""
+
+from stagent_jax.agent.chat import ChatFormat
+from stagent_jax.agent.episode import Agent, AgentConfig
+from stagent_jax.agent.tokenizer import load_tokenizer
+from stagent_jax.agent.toolbox import Toolbox, ToolsConfig
+from stagent_jax.agent.trajectory import ToolUse, Trajectory
+
+__all__ = [
+    "Agent",
+    "AgentConfig",
+    "ChatFormat",
+    "ToolUse",
+    "Toolbox",
+    "ToolsConfig",
+    "Trajectory",
+    "load_tokenizer",
+]

@@ -1,0 +1,98 @@
+"""Splits what the model wrote into reasoning, text and tool calls, in Qwen3's format."""
+
+import dataclasses
+import json
+import re
+from typing import Any
+
+THINK, END_THINK, CALL, END_CALL = "<think>", "</think>", "<tool_call>", "</tool_call>"
+
+_OPENING = re.compile(f"{THINK}|{CALL}")
+_STRING = r'"(?:[^"\\\n]|\\.)*+'
+_IN_CALL = re.compile(rf'{_STRING}"|{END_CALL}|{CALL}')
+_IN_GROWING_CALL = re.compile(rf'{_STRING}(?:"|\\?\Z)|{END_CALL}|{CALL}')
+_MAX_DEPTH = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class Call:
+    name: str = ""
+    arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
+    error: str = ""
+    """Why the call cannot run, in words for the model; empty if it is well formed."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Reply:
+    reasoning: str
+    content: str
+    calls: list[Call]
+
+    @property
+    def drafted_calls(self) -> int:
+        """Calls written inside the reasoning. They are thoughts, and are not in `calls`."""
+        return self.reasoning.count(CALL)
+
+
+def parse_reply(text: str, *, in_reasoning: bool = False, partial: bool = False) -> Reply:
+    """Reads one turn, without its stop token. No text is an error: a bad call carries its own.
+
+    Args:
+        text: What the model wrote.
+        in_reasoning: Whether the prompt ended in an open `<think>`.
+        partial: Whether more text may follow. The result then holds only what more text cannot change.
+    """
+    reasoning, content, calls = "", "", []
+    rest = THINK + text if in_reasoning else text
+    while opening := _OPENING.search(rest):
+        content, rest = content + rest[: opening.start()], rest[opening.end() :]
+        if opening[0] == THINK:
+            thought, closed, rest = rest.partition(END_THINK)
+            reasoning += _without_open_tag(thought) if partial and not closed else thought
+            continue
+        marks = (_IN_GROWING_CALL if partial else _IN_CALL).finditer(rest)
+        end = next((mark for mark in marks if mark[0] in (CALL, END_CALL)), None)  # Not inside a string.
+        if end and end[0] == END_CALL:
+            calls.append(_read_call(rest[: end.start()]))
+            rest = rest[end.end() :]
+        else:
+            if end or not partial:
+                calls.append(Call(error=f"the call does not end with {END_CALL}"))
+            rest = rest[end.start() :] if end else ""
+    content += _without_open_tag(rest) if partial else rest
+    return Reply(reasoning.strip(), content.strip(), calls)
+
+
+def _without_open_tag(text: str) -> str:
+    before, bracket, after = text.rpartition("<")
+    could_grow = bracket and any(tag.startswith(bracket + after) for tag in (THINK, END_THINK, CALL))
+    return before if could_grow else text
+
+
+def _read_call(body: str) -> Call:
+    try:
+        call = _read_json(body)
+        if not isinstance(call, dict) or not isinstance(call.get("name"), str) or not call["name"]:
+            return Call(error='the call needs a "name"')
+        arguments = call.get("arguments", {})
+        if isinstance(arguments, str) and arguments.lstrip().startswith("{"):
+            arguments = _read_json(arguments)
+    except (ValueError, RecursionError):
+        return Call(error="the call is not valid JSON")
+    if not isinstance(arguments, dict):
+        return Call(call["name"], error='"arguments" must be an object')
+    return Call(call["name"], arguments)
+
+
+def _read_json(text: str) -> Any:
+    """Refuses what Python reads but could not send on: NaN, half a surrogate pair, deep nesting."""
+    value = json.loads(text)
+    json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
+    if _depth(value) > _MAX_DEPTH:
+        raise ValueError("too deeply nested")
+    return value
+
+
+def _depth(value: Any) -> int:
+    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return 1 + max(map(_depth, children), default=0)

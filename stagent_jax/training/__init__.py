@@ -1,0 +1,21 @@
+"""The optimizer, the SFT and policy steps, the rollout schedule, and what a run stores."""
+
+from stagent_jax.training.batching import BatchConfig, policy_minibatches, sft_minibatch
+from stagent_jax.training.objectives import LossConfig, policy_objective, sft_objective
+from stagent_jax.training.optimizer import OptimizerConfig
+from stagent_jax.training.rollouts import RolloutConfig, Rollouts
+from stagent_jax.training.trainer import Trainer, TrainState
+
+__all__ = [
+    "BatchConfig",
+    "LossConfig",
+    "OptimizerConfig",
+    "RolloutConfig",
+    "Rollouts",
+    "TrainState",
+    "Trainer",
+    "policy_minibatches",
+    "policy_objective",
+    "sft_minibatch",
+    "sft_objective",
+]

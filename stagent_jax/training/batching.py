@@ -1,0 +1,106 @@
+"""Lays episodes out as arrays of a few fixed shapes.
+
+A step's episodes are split into minibatches, each of which makes one optimizer update. A minibatch is
+sorted by length and cut into microbatches, whose gradients are accumulated.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.sharding import Mesh
+from pydantic import PositiveInt
+
+from stagent_jax.evaluation import Group
+from stagent_jax.model import sharding
+from stagent_jax.settings import Settings
+
+
+class BatchConfig(Settings):
+    minibatches: PositiveInt = 4
+    """RL: optimizer updates in a step. With one, every ratio is 1 and nothing is ever clipped."""
+    conversations: PositiveInt = 32
+    """SFT: conversations in a step."""
+    microbatch: PositiveInt = 8
+    """Rows in one forward and backward pass, rounded up to fill the mesh. It changes only memory and speed."""
+    length_step: PositiveInt = 512
+    """Rows are padded to a multiple of this. Each length that occurs compiles once."""
+
+
+class Microbatch(NamedTuple):
+    """Right-padded rows. Entry t of a per-token field describes token t. SFT has only the first four."""
+
+    tokens: Any
+    lengths: Any
+    mask: Any
+    share: Any
+    """Each row's part of its minibatch's denominator; they sum to 1 over the minibatch."""
+    advantages: Any = None
+    sampler_logprobs: Any = None
+    old_logprobs: Any = None
+    on_policy: Any = None
+    """True for rows trained under the very weights that define π_old, which need no `old_logprobs`."""
+    reference_logprobs: Any = None
+
+
+type Minibatch = list[Microbatch]
+
+
+def policy_minibatches(
+    groups: Sequence[Group], advantages: np.ndarray, config: BatchConfig, mesh: Mesh | None
+) -> list[Minibatch]:
+    """Whole groups to each minibatch, and an equal share to each episode. Unscored episodes are left out."""
+    minibatches = []
+    for part, indices in enumerate(np.array_split(np.arange(len(groups)), config.minibatches)):
+        rows = [
+            Microbatch(
+                tokens=np.array(trajectory.tokens, np.int32),
+                lengths=np.int32(len(trajectory.tokens)),
+                mask=np.array(trajectory.mask),
+                share=1,
+                advantages=np.float32(advantage),
+                sampler_logprobs=np.array(trajectory.logprobs, np.float32),
+                old_logprobs=np.zeros(len(trajectory.tokens), np.float32),
+                on_policy=np.bool(part == 0),
+            )
+            for index in indices
+            for trajectory, score, advantage in zip(
+                groups[index].trajectories, groups[index].scores, advantages[index], strict=True
+            )
+            if score.reward is not None and any(trajectory.mask)
+        ]
+        minibatches.append(_cut(rows, config, mesh))
+    return minibatches
+
+
+def sft_minibatch(
+    examples: Sequence[tuple[Sequence[int], Sequence[bool]]], config: BatchConfig, mesh: Mesh | None
+) -> Minibatch:
+    """Lays out (tokens, mask) pairs, with an equal share to each marked token."""
+    rows = [
+        Microbatch(np.array(tokens, np.int32), np.int32(len(tokens)), np.array(mask), share=np.sum(mask))
+        for tokens, mask in examples
+    ]
+    return _cut(rows, config, mesh)
+
+
+def _cut(rows: list[Microbatch], config: BatchConfig, mesh: Mesh | None) -> Minibatch:
+    size, total = sharding.round_up_batch(config.microbatch, mesh), sum(row.share for row in rows)
+    rows = sorted(
+        (row._replace(share=np.float32(row.share / total)) for row in rows), key=lambda row: -row.lengths
+    )
+    minibatch = []
+    for some in itertools.batched(rows, size):
+        length = some[0].lengths + -some[0].lengths % config.length_step
+        minibatch.append(Microbatch(*(_stack(field, size, length) for field in zip(*some, strict=True))))
+    return minibatch
+
+
+def _stack(values: Sequence[Any], size: int, length: int) -> np.ndarray | None:
+    if values[0] is None:
+        return None
+    stacked = np.zeros((size, length) if values[0].ndim else size, values[0].dtype)
+    for row, value in enumerate(values):
+        stacked[(row, slice(len(value))) if value.ndim else row] = value
+    return stacked

@@ -1,0 +1,69 @@
+"""What a training step minimises. To add a loss, write it in `losses.py` and name it in `POLICY_LOSSES`."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
+
+from stagent_jax import losses
+from stagent_jax.model.transformer import Scored
+from stagent_jax.settings import Settings
+from stagent_jax.training.batching import Microbatch
+
+type Metrics = dict[str, jax.Array]
+type Objective = Callable[[Scored, Microbatch], tuple[jax.Array, Metrics]]
+"""The loss and figures of one microbatch, each a mean in which rows count by their `share`."""
+
+POLICY_LOSSES: dict[str, Callable[..., tuple[jax.Array, Metrics]]] = {
+    "gspo": losses.gspo_loss,
+    "gspo_token": losses.gspo_token_loss,
+    "grpo": losses.grpo_loss,
+}
+
+
+class LossConfig(Settings):
+    kind: str = "gspo"
+    """RL: `gspo`, `gspo_token` or `grpo`."""
+    clip_low: float | None = Field(default=None, ge=0, le=1)
+    """RL: how far below 1 the ratio may go. None is the loss's own: 3e-4 for GSPO, 0.2 for GRPO."""
+    clip_high: NonNegativeFloat | None = None
+    """RL: how far above 1. None is 4e-4 for GSPO, 0.2 for GRPO."""
+    max_weight: PositiveFloat = 2.0
+    """RL: the cap on the weight that corrects an episode for staleness and sampler noise."""
+    kl: NonNegativeFloat = 0.0
+    """RL: the weight of the KL term to the starting policy. At 0 no reference is kept."""
+    balance: NonNegativeFloat = 0.0
+    """The weight of the router's balance loss."""
+
+    @field_validator("kind")
+    @classmethod
+    def _check_kind(cls, kind: str) -> str:
+        if kind not in POLICY_LOSSES:
+            raise ValueError(f"must be one of {', '.join(POLICY_LOSSES)}")
+        return kind
+
+
+def policy_objective(config: LossConfig) -> Objective:
+    clips = config.model_dump(include={"clip_low", "clip_high"}, exclude_none=True)
+
+    def objective(scored: Scored, batch: Microbatch) -> tuple[jax.Array, Metrics]:
+        logprobs, mask = scored.logprobs, batch.mask
+        old = jnp.where(batch.on_policy[:, None], jax.lax.stop_gradient(logprobs), batch.old_logprobs)
+        weights = losses.sampler_weights(old, batch.sampler_logprobs, mask, limit=config.max_weight)
+        loss, metrics = POLICY_LOSSES[config.kind](
+            logprobs, old, batch.advantages, mask, weights=weights, **clips
+        )
+        if config.kl:
+            metrics["kl"] = losses.kl_penalty(logprobs, batch.reference_logprobs, mask)
+            loss += config.kl * metrics["kl"]
+        metrics["logprob_gap"] = losses.episode_mean(jnp.abs(old - batch.sampler_logprobs), mask)
+        metrics["sampler_weight"] = losses.episode_mean(weights[:, None], mask)
+        metrics["entropy"] = losses.episode_mean(scored.entropy, mask)
+        return loss, metrics
+
+    return objective
+
+
+def sft_objective(scored: Scored, batch: Microbatch) -> tuple[jax.Array, Metrics]:
+    return losses.sft_loss(scored.logprobs, batch.mask), {}

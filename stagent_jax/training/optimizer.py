@@ -1,0 +1,51 @@
+"""AdamW with gradient clipping and a learning-rate schedule."""
+
+from typing import Literal
+
+import jax
+import optax
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+
+from stagent_jax.model.sharding import PyTree
+from stagent_jax.settings import Settings
+
+
+class OptimizerConfig(Settings):
+    learning_rate: NonNegativeFloat = 1e-6
+    warmup_steps: NonNegativeInt = 0
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    """How the rate falls after the warm-up."""
+    final_fraction: float = Field(default=0.1, ge=0, le=1)
+    """The share of the rate that is left at the last step, unless it is constant."""
+    beta1: float = Field(default=0.9, ge=0, lt=1)
+    beta2: float = Field(default=0.99, ge=0, lt=1)
+    eps: PositiveFloat = 1e-8
+    weight_decay: NonNegativeFloat = 0.0
+    """Applies to every weight but the norms' scales."""
+    max_grad_norm: PositiveFloat = 1.0
+
+
+def make_schedule(config: OptimizerConfig, steps: int, updates_per_step: int = 1) -> optax.Schedule:
+    """The rate at each update. The warm-up starts above 0, so that no batch is wasted."""
+    peak, warmup = config.learning_rate, config.warmup_steps * updates_per_step
+    rest = max(steps * updates_per_step - warmup, 1)
+    decay = {
+        "constant": optax.constant_schedule(peak),
+        "linear": optax.linear_schedule(peak, peak * config.final_fraction, rest),
+        "cosine": optax.cosine_decay_schedule(peak, rest, config.final_fraction),
+    }[config.schedule]
+    if not warmup:
+        return decay
+    return optax.join_schedules([optax.linear_schedule(peak / (warmup + 1), peak, warmup), decay], [warmup])
+
+
+def make_optimizer(config: OptimizerConfig, schedule: optax.Schedule) -> optax.GradientTransformation:
+    def decays(params: PyTree) -> PyTree:
+        return jax.tree.map_with_path(lambda path, _: path[-1].key != "scale", params)
+
+    return optax.chain(
+        optax.clip_by_global_norm(config.max_grad_norm),
+        optax.adamw(
+            schedule, config.beta1, config.beta2, config.eps, weight_decay=config.weight_decay, mask=decays
+        ),
+    )

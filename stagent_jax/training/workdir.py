@@ -1,0 +1,79 @@
+"""Claims a folder for one run, and refuses a run that would spoil what is there."""
+
+import contextlib
+import json
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from stagent_jax.errors import InputError, describe
+
+FORMAT = 1
+"""The version of the workdir's layout and files, stored in `config.json`."""
+
+_OUTPUTS = ("metrics.jsonl", "trajectories/*", "checkpoints/*", "model/*")
+
+
+@contextlib.contextmanager
+def claim(folder: Path) -> Iterator[None]:
+    """Creates the folder if need be, and keeps other runs out of it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(folder / ".lock").acquire(timeout=0)
+    except filelock.Timeout:
+        raise InputError(f"Another run is using {folder}. Stop it, or choose another --workdir.") from None
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {folder} ({describe(error)}). Choose another --workdir."
+        ) from error
+    with lock:
+        yield
+
+
+def check_config(folder: Path, config: dict[str, Any], free: Collection[str]) -> None:
+    """Refuses to resume with a config that differs from the stored one, except in the `free` fields."""
+    path = folder / "config.json"
+    if not path.exists():
+        if found := [name for name in _OUTPUTS if any(folder.glob(name))]:
+            raise InputError(f"{folder} has {found[0]} but no config.json. Choose another --workdir.")
+        return
+    try:
+        stored = json.loads(path.read_bytes())
+        version = int(stored["format"])
+    except (ValueError, TypeError, KeyError):
+        raise InputError(f"{path} is not a run's config. Choose another --workdir.") from None
+    if version > FORMAT:
+        raise InputError(f"{folder} has format {version}; this release reads up to {FORMAT}. Upgrade it.")
+    if not any(folder.glob("checkpoints/*")) and not any(folder.glob("trajectories/train-*")):
+        return  # Nothing was trained, so the run may start afresh with any config.
+    for field, old, new in _differences(stored, config):
+        if not any(f"{field}.".startswith(f"{prefix}.") for prefix in free):
+            raise InputError(
+                f"{folder} was trained with {field} = {old!r}, and this run has {new!r}. "
+                "Set it back to resume, or choose another --workdir."
+            )
+
+
+def write_config(folder: Path, config: dict[str, Any]) -> None:
+    write_whole(
+        folder / "config.json", [json.dumps({"format": FORMAT, **config}, indent=2, ensure_ascii=False)]
+    )
+
+
+def write_whole(path: Path, parts: Iterable[str]) -> None:
+    """Leaves either the old file or all of the new one."""
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
+        file.writelines(parts)
+    partial.replace(path)
+
+
+def _differences(old: Any, new: Any, field: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """A field that only one side has is no difference: later releases add fields."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in filter(old.__contains__, new):
+            yield from _differences(old[name], new[name], f"{field}.{name}".lstrip("."))
+    elif old != new:
+        yield field, old, new
