@@ -91,7 +91,7 @@ def _category(tags: Tags) -> str | None:
         return None
     value = tags[key].split(";")[0]
     if value == "yes":
-        return key
+        return f"other {key}" if key in ("shop", "office") else key  # So that "shop" finds every kind.
     if key in ("office", "building") or (key == "shop" and value not in _NOT_CALLED_SHOP):
         value = f"{_SHOP_WORDS.get(value, value)} {key}"
     return value.replace("_", " ")
