@@ -1,0 +1,101 @@
+"""Clients of the embedded map, and of a town small enough to work answers out on paper.
+
+The town lies on the equator, where 0.001° is 111.2 m either way. A to B is 1,112 m.
+
+    D ────────── C        A to B is one-way, and B-C-D-A is 2,224 m.
+    │          ╱ │        A-C is a footway of 1,243 m.
+    │   ╱        │
+    A ─────────▶ B ══════ E ══════ F      B-E-F is a toll motorway, 4,448 m; C-F is a lane of 4,483 m.
+    ┊
+    G ── H                The way from A to G is clipped, so G-H is an island.
+"""
+
+import datetime
+
+import osmium
+import pytest
+from fastmcp import Client
+
+import tools_env
+
+NOW = datetime.datetime(2026, 6, 3, 3, 0)  # A Wednesday night.
+
+CORNERS = {
+    "A": (0, 0),
+    "B": (0, 0.01),
+    "C": (0.005, 0.01),
+    "D": (0.005, 0),
+    "E": (0, 0.03),
+    "F": (0, 0.05),
+    "G": (-0.002, 0),
+    "H": (-0.002, 0.001),
+}
+STREETS = [
+    ("AB", {"highway": "residential", "oneway": "yes", "maxspeed": "40"}),
+    ("BCDA", {"highway": "residential"}),
+    ("AC", {"highway": "footway"}),
+    ("BEF", {"highway": "motorway", "oneway": "no", "toll": "yes", "hgv": "no"}),
+    ("CF", {"highway": "unclassified"}),
+    ("A?GH", {"highway": "residential"}),
+]
+PLACES = [
+    *((point, {"name": name, "tourism": "artwork"}) for name, point in CORNERS.items()),
+    ((0, 0.001), {"name": "Café Åland", "name:en": "Island Coffee", "amenity": "cafe"}),
+    ((0, 0.003), {"name": "Grand", "amenity": "cafe", "wikidata": "Q1"}),
+    ((0, 0.002), {"name": "Chain", "amenity": "cafe"}),
+    ((0, 0.02), {"name": "Chain", "amenity": "cafe"}),
+    ((0.001, 0), {"name": "Grand Cafe | Sushi", "amenity": "restaurant", "cuisine": "japanese;fish"}),
+    ((0.002, 0), {"amenity": "pharmacy"}),
+    ((0.003, 0), {"name": "Pages", "shop": "books"}),
+    ((0.004, 0), {"name": "Stuff", "shop": "yes"}),
+    ((0.0040, 0.005), {"name": "Market", "railway": "tram_stop"}),
+    ((0.0042, 0.005), {"name": "Market", "railway": "tram_stop"}),
+    ((0.005, 0.005), {"name": "Eastend", "railway": "station"}),
+    ((0, 0.021), {"name": "Eastend", "place": "suburb"}),
+]
+
+
+class Tools:
+    """Calls tools through an MCP client, and checks that each result is plain text alone."""
+
+    def __init__(self, client):
+        self.client = client
+
+    async def call(self, tool, meta=None, **arguments):
+        result = await self.client.call_tool(tool, arguments, meta=meta, raise_on_error=False)
+        (block,) = result.content
+        assert result.structured_content is None
+        return f"error: {block.text}" if result.is_error else block.text
+
+    async def search(self, query, **arguments):
+        return await self.call("map_search_places", query=query, **arguments)
+
+    async def route(self, origin, destination, **arguments):
+        return await self.call("map_compute_routes", origin=origin, destination=destination, **arguments)
+
+    async def forecast(self, location, date, **arguments):
+        return await self.call("weather_forecast_days", location=location, date=date, **arguments)
+
+
+@pytest.fixture(scope="session")
+def town_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("maps") / "town.osm.pbf"
+    ids = {name: number for number, name in enumerate(CORNERS, 1)} | {"?": 999}
+    with osmium.SimpleWriter(path) as writer:
+        for number, ((lat, lon), tags) in enumerate(PLACES, 1):
+            writer.add_node(osmium.osm.mutable.Node(id=number, location=(lon, lat), tags=tags))
+        for number, (corners, tags) in enumerate(STREETS, 1):
+            writer.add_way(osmium.osm.mutable.Way(id=number, nodes=[ids[c] for c in corners], tags=tags))
+    return path
+
+
+@pytest.fixture(scope="module")
+async def town(town_file):
+    async with Client(tools_env.create_server(town_file, now=NOW)) as client:
+        yield Tools(client)
+
+
+@pytest.fixture(scope="module")
+async def helsinki():
+    async with Client(tools_env.create_server(now=NOW)) as client:
+        yield Tools(client)
