@@ -17,7 +17,7 @@ SEED = Path(__file__).parent / "seed"
 def get_config() -> ml_collections.ConfigDict:
     config = default_config()
     config.steps = 60
-    config.model.update(path=str(SEED), remat=False)
+    config.model.update(path=str(SEED), scan=False, remat=False)
     config.mesh.update(data=-1, fsdp=1)
     config.data.task_seed = 1
 
@@ -27,6 +27,6 @@ def get_config() -> ml_collections.ConfigDict:
     config.engine.update(slots=64, decode_steps=8, prefill_rows=16, prefill_chunk=32)
 
     config.rollout.update(queries=8, group_size=8)
-    config.batch.update(minibatches=2, microbatch=16, length_step=64)
+    config.batch.update(minibatches=2, microbatch=8, length_step=64)
     config.optimizer.update(learning_rate=2e-4, schedule="linear")
     return config

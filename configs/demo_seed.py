@@ -16,7 +16,7 @@ def get_config() -> ml_collections.ConfigDict:
     config.checkpoint_every = 0
     config.model.path = ""
     config.model.architecture = {
-        "vocab_size": 512,
+        "vocab_size": 768,
         "width": 128,
         "num_layers": 3,
         "num_heads": 4,
@@ -33,4 +33,5 @@ def get_config() -> ml_collections.ConfigDict:
     config.batch.conversations = 16
     config.loss.balance = 0.01
     config.optimizer.update(learning_rate=3e-3, warmup_steps=50, schedule="cosine", weight_decay=0.1)
+    config.export.dtype = "bfloat16"
     return config

@@ -7,8 +7,11 @@ os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 os.environ["FASTMCP_CHECK_FOR_UPDATES"] = "off"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 
+import functools
+
 import hypothesis
 import pytest
+from jax.experimental import topologies
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 hypothesis.settings.load_profile("quick")
@@ -17,3 +20,14 @@ hypothesis.settings.load_profile("quick")
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def tpu_devices():
+    """Returns a function from a topology's name, such as "v5p:2x2x1", to devices to compile for."""
+    pytest.importorskip("libtpu")
+    os.environ.setdefault("TPU_ACCELERATOR_TYPE", "v5litepod-8")
+    os.environ.setdefault("TPU_WORKER_HOSTNAMES", "localhost")
+    # libtpu's lock keeps two processes off one chip. Compiling opens no chip, so test workers may overlap.
+    os.environ["ALLOW_MULTIPLE_LIBTPU_LOAD"] = "1"
+    return functools.cache(lambda name: topologies.get_topology_desc(name, "tpu").devices)

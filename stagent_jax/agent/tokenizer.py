@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import tokenizers
@@ -32,10 +33,13 @@ def load_tokenizer(path: str) -> Any:
     import transformers  # Takes seconds, which `--help` and a refused config should not wait for.
 
     try:
-        return transformers.AutoTokenizer.from_pretrained(path)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(str(Path(path).expanduser()))
+        if len(tokenizer) <= len(tokenizer.added_tokens_decoder):  # What transformers makes of no files.
+            raise FileNotFoundError("no vocabulary")
     except Exception as error:
         cause = describe(error).partition("\n")[0]
         raise InputError(f"No tokenizer loads from {path} ({cause}). Set model.tokenizer to one.") from error
+    return tokenizer
 
 
 def train_tokenizer(texts: Iterable[str], vocab_size: int) -> Any:

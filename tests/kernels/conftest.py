@@ -1,23 +1,9 @@
 import functools
-import os
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.experimental import topologies
-
-
-@pytest.fixture(scope="session")
-def tpu_devices():
-    """Returns a function from a topology's name, such as "v5p:2x2x1", to devices to compile for."""
-    pytest.importorskip("libtpu")
-    os.environ["TPU_SKIP_MDS_QUERY"] = "1"
-    os.environ.setdefault("TPU_ACCELERATOR_TYPE", "v5litepod-8")
-    os.environ.setdefault("TPU_WORKER_HOSTNAMES", "localhost")
-    # libtpu's lock keeps two processes off one chip. Compiling opens no chip, so test workers may overlap.
-    os.environ["ALLOW_MULTIPLE_LIBTPU_LOAD"] = "1"
-    return functools.cache(lambda name: topologies.get_topology_desc(name, "tpu").devices)
 
 
 @pytest.fixture

@@ -1,0 +1,105 @@
+import asyncio
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from stagent_jax import InputError
+from stagent_jax.agent import Toolbox, ToolsConfig
+
+pytestmark = pytest.mark.anyio
+
+SERVER = str(Path(__file__).with_name("server.py"))
+IN_PROCESS, STDIO = {"python": f"{SERVER}:create"}, {"command": sys.executable, "args": [SERVER]}
+ROW = {"query": "?"}
+
+
+def toolbox(entry=IN_PROCESS, **options):
+    return Toolbox(ToolsConfig(servers={"test": entry}, **options))
+
+
+@pytest.mark.parametrize("entry", [IN_PROCESS, STDIO], ids=["in process", "stdio"])
+async def test_concurrent_calls_get_their_own_replies_and_cancelling_one_harms_no_other(entry):
+    async with toolbox(entry) as tools:
+        doomed = asyncio.create_task(tools.call("echo", {"text": "x", "delay": 60}, ROW))
+        calls = asyncio.gather(*(tools.call("echo", {"text": str(n), "delay": (64 - n) / 200}, ROW) for n in range(64)))
+        await asyncio.sleep(0.1)
+        doomed.cancel()
+        assert [use.result for use in await calls] == [str(n) for n in range(64)]
+
+
+async def test_time_and_position_reach_the_tool_in_meta():
+    async with toolbox() as tools:
+        use = await tools.call("situation", {}, {"time": "2026-05-01T12:00:00", "position": "60.1,24.9"})
+    assert use.result == "2026-05-01T12:00:00 at 60.1,24.9"
+
+
+async def test_a_query_may_use_only_its_own_tools():
+    async with toolbox() as tools:
+        use = await tools.call("count", {}, {"tools": ["echo"]})
+        assert [schema["function"]["name"] for schema in tools.schemas_for({"tools": ["echo"]})] == ["echo"]
+    assert (use.ok, use.result) == (False, "Error: there is no tool named count")
+
+
+async def test_only_servers_that_allow_it_are_cached_and_never_their_failures():
+    async def results(tools, *calls):
+        return [use.result for use in await asyncio.gather(*(tools.call("count", *call) for call in calls))]
+
+    async with toolbox() as tools:
+        assert sorted(await results(tools, ({}, ROW), ({}, ROW))) == ["1", "2"]
+    async with toolbox(IN_PROCESS | {"cache": True}) as tools:
+        assert await results(tools, ({}, ROW), ({}, ROW)) == ["1", "1"]
+        assert await results(tools, ({}, ROW), ({}, {"time": "2026-05-01"})) == ["1", "2"]
+        assert await results(tools, ({"fail": True}, ROW)) == ["Error: failure 3"]
+        assert await results(tools, ({"fail": True}, ROW)) == ["Error: failure 4"]
+
+
+async def test_a_server_that_exits_costs_only_the_call_in_flight():
+    async with toolbox(STDIO) as tools:
+        lost = await tools.call("die", {}, ROW)
+        after = await tools.call("echo", {"text": "back"}, ROW)
+    assert not lost.ok and "server failed" in lost.result
+    assert after.result == "back"
+
+
+def test_hung_tools_give_errors_by_their_deadline_and_the_process_still_exits():
+    script = f"""
+import asyncio
+from stagent_jax.agent import Toolbox, ToolsConfig
+
+async def hang(entry):
+    async with Toolbox(ToolsConfig(servers={{"test": entry}}, deadline=0.5)) as tools:
+        for name in ("hang", "block"):
+            print((await tools.call(name, {{}}, {{}})).result)
+
+async def main():
+    await asyncio.gather(hang({IN_PROCESS!r}), hang({STDIO!r}))
+
+asyncio.run(main())
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120, check=True)
+    assert done.stdout.splitlines() == ["Error: no result within 0.5 s"] * 4
+
+
+@pytest.mark.parametrize(
+    ("servers", "message"),
+    [
+        ({"a": {}}, "tools.servers.a must have exactly one of"),
+        ({"a": {"python": "no_such_module:server"}}, "tools.servers.a.python"),
+        ({"a": {"python": "builtins:dict"}}, "must name a FastMCP server"),
+        ({"a": IN_PROCESS | {"kwargs": {"x": 1}}}, "unexpected keyword"),
+        ({"a": {"command": "no-such-program"}}, "tools.servers.a did not list its tools"),
+        ({"mcpServers": {"a": IN_PROCESS, "b": IN_PROCESS}}, "both have a tool"),
+    ],
+)
+async def test_a_wrong_server_entry_is_refused_by_name(servers, message):
+    with pytest.raises(InputError, match=message):
+        async with Toolbox(ToolsConfig(servers=servers)):
+            pass
+
+
+def test_a_stored_config_holds_no_credentials():
+    remote = {"url": "http://me:SECRET@localhost/SECRET?key=SECRET", "headers": {"x": "SECRET"}, "auth": "SECRET"}
+    config = ToolsConfig(servers={"a": remote, "b": {"command": "run", "env": {"KEY": "SECRET"}}})
+    assert "SECRET" not in config.model_dump_json()

@@ -1,0 +1,66 @@
+"""Small models and stand-ins that several test folders share."""
+
+import contextlib
+import functools
+
+import jax
+import numpy as np
+
+from stagent_jax.evaluation import Group
+from stagent_jax.agent import Trajectory
+from stagent_jax.model import MeshConfig, ModelConfig, Transformer, init_params, make_mesh, sharding
+from stagent_jax.reward import Score
+
+TINY = ModelConfig(
+    vocab_size=64,
+    width=32,
+    num_layers=2,
+    num_heads=8,
+    num_kv_heads=8,
+    head_dim=4,
+    mlp_width=16,
+    num_experts=8,
+    top_k=2,
+    rope_theta=1e4,
+    max_positions=512,
+)
+TINY_GQA = TINY.model_copy(update={"num_kv_heads": 2})
+
+
+@functools.cache
+def weights(config=TINY_GQA, seed=0):
+    """Host arrays, which no donation can delete."""
+    return jax.device_get(init_params(Transformer(config), seed))
+
+
+def on_mesh(model, params, **axes):
+    mesh = make_mesh(MeshConfig(**{"fsdp": 1, **axes}))
+    return model.clone(mesh=mesh), jax.device_put(params, sharding.param_shardings(params, mesh))
+
+
+def group(rewards=(1.0, 0.0), *, query="q", version=0, lengths=None, seed=0):
+    """Judged episodes of random tokens, of which the first three are the prompt."""
+    random = np.random.default_rng(seed)
+    trajectories = []
+    for length in lengths or [5] * len(rewards):
+        trajectory = Trajectory()
+        trajectory.add_context(random.integers(64, size=3).tolist())
+        trajectory.add_sampled(random.integers(64, size=length).tolist(), [-4.0] * length, [version] * length)
+        trajectories.append(trajectory)
+    return Group({"query": query}, trajectories, [Score(reward=reward, note="no judge") for reward in rewards])
+
+
+@contextlib.contextmanager
+def compilations():
+    """Collects the name of each program that XLA compiles within the block."""
+    names = []
+
+    def listen(event, _seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            names.append(details["fun_name"])
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield names
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

@@ -1,0 +1,60 @@
+"""The real steps, at Qwen3-30B-A3B's width and vocabulary, compiled for a TPU that is not here."""
+
+import math
+import re
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+from stagent_jax.model import QWEN3_30B_A3B, MeshConfig, Transformer, make_mesh, sharding
+from stagent_jax.model.attention import HEAD_AXES
+from stagent_jax.sampling.programs import Cursors, Programs
+from stagent_jax.training import LossConfig, OptimizerConfig, Trainer, policy_objective
+from stagent_jax.training.batching import Microbatch
+
+ROWS, LENGTH = 4, 8192
+
+
+@pytest.fixture
+def model(tpu_devices):
+    mesh = make_mesh(MeshConfig(fsdp=2, expert=2, tensor=2), tpu_devices("v5p:2x2x2"))
+    return Transformer(QWEN3_30B_A3B.model_copy(update={"num_layers": 2}), jnp.bfloat16, mesh, valid_vocab=151_669)
+
+
+def rows(model, dtype, *shape, axes="batch"):
+    return jax.ShapeDtypeStruct((ROWS, *shape), dtype, sharding=sharding.placement(model.mesh, axes))
+
+
+def test_the_policy_step_holds_the_tpu_kernels_and_no_full_logits(model):
+    trainer = Trainer(model, policy_objective(LossConfig()), OptimizerConfig(), steps=1)
+    per_token, per_row = rows(model, "float32", LENGTH), rows(model, "float32")
+    batch = Microbatch(
+        *(rows(model, "int32", LENGTH), rows(model, "int32"), rows(model, bool, LENGTH)),
+        *(per_row, per_row, per_token, per_token, rows(model, bool)),
+    )
+    params = trainer.abstract_state.params
+    program = trainer.accumulate.lower(params, params, batch).compile().as_text()
+
+    kernels = " ".join(line for line in program.splitlines() if "tpu_custom_call" in line)
+    assert "gmm" in kernels and "splash" in kernels
+    shapes = [[int(size) for size in shape.split(",")] for shape in set(re.findall(r"\w\[([\d,]+)\]", program))]
+    vocabulary = model.config.vocab_size // 2
+    assert max(math.prod(shape) for shape in shapes if vocabulary in shape) <= vocabulary * model.config.width
+
+
+def test_prefill_and_decode_compile_and_update_the_cache_in_place(model):
+    programs, trainer = Programs(model), Trainer(model, None, OptimizerConfig(), steps=1)
+    params = sharding.with_shardings(jax.eval_shape(programs.adopt, trainer.abstract_state.params), model.mesh)
+    cache = jax.tree.map(
+        lambda buffer: rows(model, buffer.dtype, *buffer.shape[1:], axes=HEAD_AXES),
+        programs.empty_cache.eval_shape(ROWS, LENGTH),
+    )
+    chunk, index = rows(model, "int32", 512), rows(model, "int32")
+    cursors = Cursors(index, index, index, rows(model, "float32"), rows(model, "uint32", 2))
+    cache_bytes = sum(buffer.size * 2 for buffer in jax.tree.leaves(cache)) // model.mesh.size
+    for program in (
+        programs.prefill.lower(params, cache, chunk, chunk, index),
+        programs.decode.lower(params, cache, cursors, steps=16, stop_ids=model.config.stop_ids),
+    ):
+        assert program.compile().memory_analysis().alias_size_in_bytes == cache_bytes

@@ -1,0 +1,135 @@
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from stagent_jax import losses
+from stagent_jax.model import Transformer
+from stagent_jax.sampling import Engine, EngineConfig
+from stagent_jax.training import (
+    BatchConfig,
+    LossConfig,
+    OptimizerConfig,
+    Trainer,
+    policy_minibatches,
+    policy_objective,
+    sft_minibatch,
+    sft_objective,
+)
+from stagent_jax.training.optimizer import make_schedule
+from tests.support import TINY, group, on_mesh, weights
+
+MODEL = Transformer(TINY, valid_vocab=64)
+GROUPS = [
+    group([1.0, 0.0, 0.5, None], lengths=[2, 21, 9, 4], seed=0),
+    group([0.2, 0.9, 0.1, 0.4], lengths=[17, 3, 28, 11], seed=1),
+]
+ADVANTAGES = np.asarray(losses.group_advantages([each.rewards for each in GROUPS]))
+
+
+@functools.cache
+def rl_trainer(model):
+    return Trainer(model, policy_objective(LossConfig(kl=0.1)), OptimizerConfig(), steps=1, balance=0.1)
+
+
+def rl_minibatch(model, microbatch=8):
+    shapes = BatchConfig(minibatches=1, microbatch=microbatch, length_step=32)
+    (minibatch,) = policy_minibatches(GROUPS, ADVANTAGES, shapes, model.mesh)
+    return [batch._replace(reference_logprobs=batch.sampler_logprobs) for batch in minibatch]
+
+
+@functools.cache
+def on_one_device():
+    return rl_trainer(MODEL).gradient(weights(TINY), rl_minibatch(MODEL))
+
+
+def assert_same(result, expected):
+    assert result[1] == pytest.approx(expected[1], rel=1e-4, abs=1e-6)
+    for got, wanted in zip(jax.tree.leaves(result[0]), jax.tree.leaves(expected[0]), strict=True):
+        assert np.abs(wanted).max() > 0
+        assert_allclose(got, wanted, rtol=0, atol=1e-4 * np.abs(wanted).max())
+
+
+@pytest.mark.parametrize(
+    "axes",
+    [{"data": 8}, {"fsdp": 8}, {"expert": 8}, {"tensor": 8}, {"fsdp": 2, "expert": 2, "tensor": 2}],
+    ids=lambda axes: "-".join(axes),
+)
+def test_loss_and_gradients_on_eight_devices_match_one(axes):
+    model, params = on_mesh(MODEL, weights(TINY), **axes)
+    assert_same(rl_trainer(model).gradient(params, rl_minibatch(model)), on_one_device())
+
+
+@pytest.mark.parametrize("microbatch", [4, 2])
+def test_loss_and_gradients_do_not_depend_on_the_microbatch(microbatch):
+    assert len(minibatch := rl_minibatch(MODEL, microbatch)) == 8 // microbatch
+    assert_same(rl_trainer(MODEL).gradient(weights(TINY), minibatch), on_one_device())
+
+
+def test_the_sft_loss_is_the_mean_over_all_marked_tokens_however_they_are_cut():
+    examples = [(each.tokens, each.mask) for each in GROUPS[1].trajectories]
+    minibatch = sft_minibatch(examples, BatchConfig(microbatch=3, length_step=32), None)
+    _, figures = Trainer(MODEL, sft_objective, OptimizerConfig(), steps=1).gradient(weights(TINY), minibatch)
+
+    tokens = np.array([np.pad(ids, (0, 32 - len(ids))) for ids, _ in examples])
+    logprobs = np.asarray(jax.nn.log_softmax(jax.jit(MODEL.apply)({"params": weights(TINY)}, tokens)))
+    marked = [logprobs[row, t - 1, ids[t]] for row, (ids, mask) in enumerate(examples) for t in np.flatnonzero(mask)]
+    assert figures["loss"] == pytest.approx(-np.mean(marked), rel=1e-5)
+
+
+def test_an_unscored_episode_leaves_the_batch_and_its_denominator():
+    (batch,) = rl_minibatch(MODEL)
+    assert_allclose(batch.share, [1 / 7] * 7 + [0])
+    assert batch.mask.sum(1).tolist() == [28, 21, 17, 11, 9, 3, 2, 0]
+
+
+def test_stale_episodes_are_reweighted_and_not_clipped():
+    _, figures = on_one_device()  # The stored sampler log-probs are of another policy altogether.
+    assert figures["logprob_gap"] > 0.5 and figures["sampler_weight"] != pytest.approx(1, abs=0.05)
+    assert figures["clip_fraction"] == 0 and figures["ratio"] == pytest.approx(1)
+
+
+def test_later_minibatches_are_clipped_against_the_weights_at_the_start_of_the_step():
+    trainer = rl_trainer(MODEL)
+    later = [batch._replace(on_policy=~batch.on_policy) for batch in rl_minibatch(MODEL)]
+    later = trainer.annotate(weights(TINY), later, "old_logprobs")
+    assert trainer.gradient(weights(TINY), later)[1]["clip_fraction"] == 0
+    assert trainer.gradient(weights(TINY, seed=1), later)[1]["clip_fraction"] > 0
+
+
+@pytest.mark.anyio
+async def test_trainer_and_sampler_agree_at_a_temperature_and_on_a_padded_vocabulary():
+    model, shapes = MODEL.clone(valid_vocab=40), EngineConfig(slots=1, prefill_rows=1, prefill_chunk=4)
+    async with Engine(model, weights(TINY), shapes, capacity=32) as engine:
+        with engine.session(0, temperature=1.5) as session:
+            drawn = await session.generate([1, 2], 30)
+    trainer = Trainer(model, sft_objective, OptimizerConfig(), steps=1, temperature=1.5)
+    logprobs = trainer.logprobs(weights(TINY), np.array([[1, 2, *drawn.tokens]]), np.array([32]))
+    assert max(drawn.tokens) < 40
+    assert_allclose(logprobs[0, 2:], drawn.logprobs, atol=1e-4)
+
+
+def test_a_thousand_small_steps_move_a_weight_of_a_bfloat16_model():
+    trainer = Trainer(MODEL.clone(dtype=jnp.bfloat16), sft_objective, OptimizerConfig(learning_rate=1e-6), steps=1000)
+    state = trainer.init(jax.tree.map(lambda leaf: np.ones(leaf.shape, jnp.bfloat16), weights(TINY)))
+    gradient = jax.device_put(jax.tree.map(np.ones_like, weights(TINY)))
+    for _ in range(1000):
+        state, _ = trainer.apply(state, gradient)
+    assert_allclose(1 - np.asarray(state.params["head"]), 1e-3, rtol=0.02)
+
+
+def test_a_gradient_that_is_not_finite_changes_nothing_and_is_counted():
+    trainer = rl_trainer(MODEL)
+    minibatch = [batch._replace(advantages=batch.advantages * np.nan) for batch in rl_minibatch(MODEL)]
+    state, figures = trainer.update(trainer.init(weights(TINY)), minibatch)
+    assert figures["skipped"] == 1
+    jax.tree.map(assert_array_equal, state, trainer.init(weights(TINY)))
+
+
+def test_the_schedule_warms_up_from_above_zero_and_decays_to_its_floor():
+    config = OptimizerConfig(learning_rate=1.0, warmup_steps=2, schedule="linear", final_fraction=0.2)
+    rates = make_schedule(config, steps=4, updates_per_step=2)(np.arange(9))
+    assert_allclose(rates, [0.2, 0.4, 0.6, 0.8, 1.0, 0.8, 0.6, 0.4, 0.2], rtol=1e-6)
