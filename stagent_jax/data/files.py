@@ -1,0 +1,116 @@
+"""The one streaming reader: a file of JSONL, JSON, CSV, TSV or plain lines becomes numbered records."""
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import re
+import reprlib
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from stagent_jax.data.json_values import stream_json
+from stagent_jax.data.tables import HEADER_SEARCH, find_header, stream_table
+from stagent_jax.data.text import MAX_RECORD, read_lines
+from stagent_jax.errors import InputError
+
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_TABLE_SUFFIXES = (".csv", ".tsv")
+_JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[{"\]])')
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """One object, row or line of a file."""
+
+    path: Path
+    line: int
+    value: Any
+    """As parsed: any JSON value, a row's cells by column, or a plain line."""
+    in_table: bool = False
+    """Whether it is a table's row, where every cell is text and JSON is still to be parsed."""
+
+    @property
+    def source(self) -> str:
+        return f"{self.path}:{self.line}"
+
+    @contextlib.contextmanager
+    def located(self) -> Iterator[None]:
+        """Puts the file and line before the message of an `InputError` raised inside."""
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{self.source}: {error}") from None
+
+    def fields(self, known: Collection[str]) -> dict[str, Any]:
+        """The record's fields, with the `known` names in lower case however they were written."""
+        if not isinstance(self.value, dict):
+            raise InputError(f"{reprlib.repr(self.value)} is not a record. Write one JSON object a line.")
+        fields = {}
+        for written, value in self.value.items():
+            name = folded if (folded := written.strip().lower()) in known else written
+            if name in fields:
+                raise InputError(f"two fields are named `{name}`. Rename one.")
+            fields[name] = value
+        return fields
+
+
+def read_records(path: str | os.PathLike[str], columns: Sequence[str]) -> Iterator[Record]:
+    """Streams the records of a file, which must have at least one.
+
+    Args:
+        path: A file, gzipped or not. Its first lines decide the format where its name does not.
+        columns: A table's header is the first line with one of these names.
+    """
+    if not os.fspath(path):
+        raise InputError(f"No file is named. Give the path of a file with `{columns[0]}` in each record.")
+    file = Path(path).expanduser()
+    with contextlib.closing(read_lines(file)) as lines:
+        records = _records(file, lines, columns)
+        if not (first := next(records, None)):
+            raise InputError(f"{file} has no records. Give a file with `{columns[0]}` in each record.")
+        yield first
+        yield from records
+
+
+def _records(path: Path, lines: Iterator[str], columns: Sequence[str]) -> Iterator[Record]:
+    name = path.name.lower().removesuffix(".gz")
+    head = _read_head(lines)
+    lines = itertools.chain(head, lines)
+    if name.endswith(_JSON_SUFFIXES) or _JSON_START.match("".join(head)):
+        return (Record(path, line, value) for line, value in stream_json(path, lines))
+
+    lines = _whole_lines(path, lines)
+    named_as_table = name.endswith(_TABLE_SUFFIXES)
+    # Plain lines have no title, and one far down that reads "Text, please" is no header.
+    candidates = (
+        head if named_as_table else [line if "\t" in line or not i else "" for i, line in enumerate(head)]
+    )
+    header = find_header(candidates, columns)
+    if header and (named_as_table or len(header.names) > 1):
+        return (Record(path, line, row, in_table=True) for line, row in stream_table(path, lines, header))
+    if not header and (named_as_table or any("\t" in line.strip() for line in head)):
+        first = next((line.strip() for line in head if line.strip()), "")
+        raise InputError(
+            f"{path}:1: no header names a column {' or '.join(f'`{column}`' for column in columns)}; "
+            f"the file begins {first[:80]!r}. Add a header, or rename the column."
+        )
+    body = itertools.islice(enumerate(lines, 1), header.line if header else 0, None)
+    return (Record(path, number, line.strip()) for number, line in body if line.strip())
+
+
+def _read_head(lines: Iterator[str]) -> list[str]:
+    head = []
+    for line in itertools.islice(lines, HEADER_SEARCH):
+        head.append(line)
+        if len(line) > MAX_RECORD:
+            break
+    return head
+
+
+def _whole_lines(path: Path, lines: Iterator[str]) -> Iterator[str]:
+    for number, line in enumerate(lines, 1):
+        if len(line) > MAX_RECORD:
+            raise InputError(f"{path}:{number}: the line is over {MAX_RECORD:,} characters. Split it.")
+        yield line

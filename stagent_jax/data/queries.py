@@ -1,0 +1,141 @@
+"""Reads query rows, and brings the fields that the library uses into one form each."""
+
+import collections
+import contextlib
+import datetime
+import json
+import os
+import re
+import reprlib
+from collections.abc import Callable
+from typing import Any
+
+from stagent_jax.agent.trajectory import Row
+from stagent_jax.data.files import Record, read_records
+from stagent_jax.data.json_values import parse_json
+from stagent_jax.errors import InputError
+
+_QUERY_COLUMNS = ("query", "text")
+_FREE_TEXT = (*_QUERY_COLUMNS, "id", "context")
+_JSON_CELL = re.compile(r'\{\s*["}]|\[\s*[\["{\]]|\[[\d\s.,-]+\]$')
+_DATE = re.compile(r"(\d{4})[-/](\d\d?)[-/](\d\d?)(?:[T ]+(\d\d?)(:.*))?")
+_DEGREES = r"\s*\+?(-?\d+(?:\.\d+)?)\s*"
+_POSITION = re.compile(rf"\(?{_DEGREES}[,，]{_DEGREES}\)?", re.ASCII)
+
+
+def read_queries(path: str | os.PathLike[str]) -> list[Row]:
+    """The rows of a JSONL, JSON, CSV, TSV or plain text file, each with a `query` and a distinct `id`.
+
+    Raises:
+        InputError: The file or one of its rows is wrong; the message gives the line and the remedy.
+    """
+    rows = []
+    line_of_id: dict[str, int] = {}
+    records_on_line = collections.Counter[int]()
+    for record in read_records(path, _QUERY_COLUMNS):
+        records_on_line[record.line] += 1
+        nth = records_on_line[record.line]
+        with record.located():
+            row = {"id": f"line-{record.line}" + (f".{nth}" if nth > 1 else "")} | parse_query(record)
+            if earlier := line_of_id.get(row["id"]):
+                raise InputError(f"the id {row['id']!r} is on line {earlier} too. Make the ids distinct.")
+        line_of_id[row["id"]] = record.line
+        rows.append(row)
+    return rows
+
+
+def parse_query(record: Record) -> Row:
+    """One record as a row. A field that the library uses is left out if it is null or blank."""
+    fields = {"query": record.value} if isinstance(record.value, str) else record.fields(_KNOWN_FIELDS)
+    if "query" not in fields:
+        if "text" not in fields:
+            raise InputError(f"no field is named `query` or `text` in {list(fields)[:20]}. Rename one.")
+        fields["query"] = fields.pop("text")
+
+    row = {}
+    for name, value in fields.items():
+        blank = value is None or (isinstance(value, str) and not value.strip())
+        if blank and (record.in_table or name in _KNOWN_FIELDS):
+            continue
+        if record.in_table and name not in _FREE_TEXT and _JSON_CELL.match(value):
+            value = parse_json(value, name)
+        row[name] = _NORMALISERS[name](value) if name in _NORMALISERS else value
+    if "query" not in row:
+        raise InputError("the query is empty. Fill it in, or remove the row.")
+    return row
+
+
+def _wrong(name: str, value: Any, remedy: str) -> InputError:
+    return InputError(f"`{name}` is {reprlib.repr(value)}. Write it as {remedy}.")
+
+
+def _query(value: Any) -> str:
+    if not isinstance(value, str):
+        raise _wrong("query", value, "text")
+    return value.strip()
+
+
+def _id(value: Any) -> str:
+    if isinstance(value, bool | list | dict):
+        raise _wrong("id", value, "text or a number")
+    return str(value).strip()
+
+
+def _time(value: Any) -> str:
+    """Only a date that puts the year first has one reading."""
+    with contextlib.suppress(ValueError):
+        if date := _DATE.fullmatch(str(value).strip().upper()):
+            year, month, day, hour, rest = date.groups("")
+            iso = f"{year}-{month:0>2}-{day:0>2}T{hour:0>2}{rest.replace(' UTC', 'Z').replace(' ', '')}"
+            return datetime.datetime.fromisoformat(iso).isoformat()
+        if re.match(r"\d{8}T", str(value)):
+            return datetime.datetime.fromisoformat(value).isoformat()
+    raise _wrong("time", value, "ISO 8601, such as 2026-06-01T09:30")
+
+
+def _position(value: Any) -> str:
+    match value:
+        case [lat, lon] | {"lat": lat, "lon": lon} | {"lat": lat, "lng": lon}:
+            written = f"{lat},{lon}"
+        case {"latitude": lat, "longitude": lon}:
+            written = f"{lat},{lon}"
+        case _:
+            written = str(value).strip()
+    point = _POSITION.fullmatch(written)
+    # With no decimal point at all, "60,17" is more likely one number with a decimal comma.
+    if not point or (isinstance(value, str) and "." not in value):
+        raise _wrong("position", value, '"lat,lon" in decimal degrees, such as "60.1690,24.9316"')
+    if abs(float(point[1])) > 90 or abs(float(point[2])) > 180:
+        raise _wrong("position", value, '"lat,lon" with the latitude first, within ±90 and ±180')
+    return f"{point[1]},{point[2]}"
+
+
+def _tools(value: Any) -> list[str]:
+    names = re.findall(r"[^\s,;]+", value) if isinstance(value, str) else value
+    if not isinstance(names, list) or not all(
+        isinstance(n, str) and re.fullmatch(r"[\w./:-]+", n) for n in names
+    ):
+        raise _wrong("tools", value, 'a list of names, such as ["web_search"]')
+    return names
+
+
+def _context(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _difficulty(value: Any) -> Any:
+    """A whole number even from a table's cell. A scale of the user's own is carried through."""
+    whole = re.fullmatch(r"(-?\d{1,9})(\.0*)?", str(value).strip())
+    return int(whole[1]) if whole else value
+
+
+_NORMALISERS: dict[str, Callable[[Any], Any]] = {
+    "query": _query,
+    "id": _id,
+    "time": _time,
+    "position": _position,
+    "tools": _tools,
+    "context": _context,
+    "difficulty": _difficulty,
+}
+_KNOWN_FIELDS = {*_NORMALISERS, "text", "intent", "scenario", "check"}

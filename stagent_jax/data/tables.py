@@ -1,0 +1,71 @@
+"""CSV and TSV as spreadsheets save them: any usual separator, a title above the header, empty rows."""
+
+import csv
+import itertools
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from stagent_jax.data.text import MAX_RECORD
+from stagent_jax.errors import InputError
+
+HEADER_SEARCH = 50
+"""The header is looked for in this many lines."""
+
+_SEPARATORS = ",\t;|"
+
+
+class Header(NamedTuple):
+    line: int
+    separator: str
+    names: list[str]
+
+
+def find_header(lines: Sequence[str], columns: Collection[str]) -> Header | None:
+    """The first line that has one of `columns` as a cell, in any case."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD + 1))
+    for number, line in enumerate(lines, 1):
+        headers = [Header(number, separator, _names(line, separator)) for separator in _SEPARATORS]
+        if found := [header for header in headers if any(name.lower() in columns for name in header.names)]:
+            return max(found, key=lambda header: len(header.names))
+    return None
+
+
+def stream_table(path: Path, lines: Iterator[str], header: Header) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each row below `header`, with the line it starts on."""
+    named = [name.lower() for name in header.names if name]
+    if repeated := [name for name in named if named.count(name) > 1]:
+        raise InputError(f"{path}:{header.line}: two columns are named `{repeated[0]}`. Rename one.")
+    # A data frame's index is a first column without a name.
+    index_columns = 0 if header.names[0] else 1
+
+    for line, cells in _rows(path, lines, header):
+        if not any(cells) or cells == header.names:  # Joining files repeats the header.
+            continue
+        pairs = list(itertools.zip_longest(header.names, cells, fillvalue=""))
+        if stray := [cell for name, cell in pairs[index_columns:] if cell and not name]:
+            raise InputError(
+                f"{path}:{line}: the cell {stray[0][:40]!r} has no column name above it. Name its column, "
+                f"or put double quotes around text that contains {header.separator!r}."
+            )
+        yield line, {name: cell for name, cell in pairs if name}
+
+
+def _names(line: str, separator: str) -> list[str]:
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    return [cell.strip() for cell in cells]
+
+
+def _rows(path: Path, lines: Iterator[str], header: Header) -> Iterator[tuple[int, list[str]]]:
+    body = itertools.islice(lines, header.line, None)
+    reader = csv.reader(body, delimiter=header.separator, skipinitialspace=True, strict=True)
+    line = header.line + 1
+    try:
+        for cells in reader:
+            yield line, [cell.strip() for cell in cells]
+            line = header.line + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}:{line}: the row's quotes do not pair up ({error}). Put double quotes around the whole "
+            'cell, and write a quote inside it as "".'
+        ) from None

@@ -1,0 +1,153 @@
+import json
+
+import pytest
+
+from stagent_jax.data import read_conversations
+from stagent_jax.errors import InputError
+
+USER = {"role": "user", "content": "Hi"}
+REPLY = {"role": "assistant", "content": "Hello"}
+SCHEMA = {"name": "search", "parameters": {"type": "object"}}
+
+
+def call(id_, name="search", arguments="{}"):
+    return {"id": id_, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def calling(*calls):
+    return {"role": "assistant", "content": None, "tool_calls": list(calls)}
+
+
+def result(id_, content="ok", **fields):
+    return {"role": "tool", "tool_call_id": id_, "content": content, **fields}
+
+
+@pytest.fixture
+def read(write):
+    def run(*messages, **fields):
+        return read_conversations(write("c.jsonl", "\n" + json.dumps({"messages": messages} | fields)))[0]
+
+    return run
+
+
+def test_a_conversation_has_messages_tools_and_its_source(read, tmp_path):
+    assert read(USER, REPLY) == {"messages": [USER, REPLY], "tools": [], "source": f"{tmp_path}/c.jsonl:2"}
+
+
+def test_a_table_holds_messages_as_json_text(write):
+    cell = json.dumps([USER, REPLY]).replace('"', '""')
+    assert read_conversations(write("c.csv", f'Messages;tools\n"{cell}";\n'))[0]["messages"] == [USER, REPLY]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"tools": [{"type": "function", "function": SCHEMA}]},
+        {"tools": [{"type": "function"} | SCHEMA]},
+        {"tools": json.dumps([SCHEMA])},
+        {"functions": [SCHEMA]},
+    ],
+)
+def test_tools_become_openai_schemas(read, fields):
+    assert read(USER, REPLY, **fields)["tools"] == [{"type": "function", "function": SCHEMA}]
+
+
+def test_content_is_always_a_string(read):
+    parts = [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]
+    messages = read(
+        {"role": "developer", "content": parts},
+        calling(call("1"), call("2"), call("3")),
+        result("1", parts),
+        result("2", [{"type": "café", "n": 1}]),
+        result("3", None),
+        {"role": "assistant", "content": None, "refusal": "No"},
+    )["messages"]
+    assert messages[0]["role"] == "system"
+    assert [m["content"] for m in messages] == ["a\nb", "", "a\nb", '[{"type": "café", "n": 1}]', "", "No"]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"reasoning_content": "Hm"},
+        {"reasoning": "Hm", "reasoning_content": None},
+        {"content": "<think>\nHm\n</think>\n\nHello"},
+        {"content": "Hm\n</think>\n\nHello"},
+    ],
+)
+def test_reasoning_moves_to_one_field(read, fields):
+    assert read(USER, REPLY | fields)["messages"][1] == REPLY | {"reasoning_content": "Hm"}
+
+
+def test_think_tags_elsewhere_are_text(read):
+    messages = [USER | {"content": "<think>a</think>"}, REPLY | {"content": "Write <think>\n</think> first."}]
+    assert read(*messages)["messages"] == messages
+
+
+@pytest.mark.parametrize("store", [json.loads, str])
+def test_arguments_keep_their_types_and_order_across_rows(write, store):
+    texts = ['{"z": 1, "a": "1", "m": [1.0, true, null]}', '{"a": 2.5, "z": "北京"}']
+    rows = [{"messages": [USER, calling(call("1", arguments=store(text)))]} for text in texts]
+    conversations = read_conversations(write("c.json", json.dumps(rows)))
+    arguments = [c["messages"][1]["tool_calls"][0]["function"]["arguments"] for c in conversations]
+    assert [json.dumps(value, ensure_ascii=False) for value in arguments] == texts
+
+
+@pytest.mark.parametrize(
+    ("ids", "results"),
+    [
+        (["x", "y"], [result("y", "B"), result("x", "A")]),
+        ([None, None], [result(None, "B", name="b"), result(None, "A", name="a")]),
+        ([None, None], [result(None, "A"), result(None, "B")]),
+        (["same", "same"], [result("same", "A"), result("same", "B")]),
+    ],
+)
+def test_parallel_results_come_in_call_order(read, ids, results):
+    _, asked, *answers, _ = read(USER, calling(*map(call, ids, "ab")), *results, REPLY)["messages"]
+    assert answers == [result(c["id"], text) for c, text in zip(asked["tool_calls"], "AB", strict=True)]
+
+
+def test_the_older_function_call_form_is_read(read):
+    asked = {"role": "assistant", "function_call": {"name": "search", "arguments": ""}}
+    messages = read(USER, asked, {"role": "function", "name": "search", "content": "ok"})["messages"]
+    assert messages[1:] == [calling(call("call_2_0", arguments={})) | {"content": ""}, result("call_2_0")]
+
+
+@pytest.mark.parametrize(
+    ("messages", "problem"),
+    [
+        ([USER], "no assistant message"),
+        ([{"from": "human", "value": "Hi"}], "message 1: .* has no role"),
+        ([{"role": "bot", "content": "Hi"}], "message 1: the role 'bot'"),
+        ([{"role": "user", "text": "Hi"}, REPLY], "message 1: there is no `content`"),
+        ([USER | {"content": [{"type": "image_url", "image_url": {}}]}, REPLY], "message 1: .*Only text"),
+        ([USER, REPLY | {"content": None}], "message 2: the assistant has no `content`"),
+        ([USER, REPLY | {"weight": 0}], "message 2: it has `weight` 0"),
+        ([USER, REPLY | {"content": "<think>cut"}], "message 2: its <think> block never ends"),
+        ([USER, REPLY | {"content": "<think>a</think>b", "reasoning": "c"}], "message 2: .*Keep one"),
+        ([USER, calling(call("1", name=""))], "message 2: .* has no name"),
+        ([USER, calling(call("1", arguments='{"a": 1} x'))], "message 2: `arguments` is not valid JSON"),
+        ([USER, calling(call("1", arguments="[1]"))], "message 2: .*Write a JSON object"),
+        ([USER, calling({"name": "f", "args": {"a": 1}})], "message 2: .*Rename it to `arguments`"),
+        ([USER, calling(call("1"), call("2")), result("1"), REPLY], "message 2: the call '2' .* no result"),
+        ([USER, calling(call("1")), result("1"), result("1")], "message 2 .* answers none"),
+        ([USER, result("1"), REPLY], "message 1 .* answers none"),
+        ([result("1"), REPLY], "message 1 is a tool result"),
+    ],
+)
+def test_a_wrong_conversation_is_refused_with_its_line_and_message(read, messages, problem):
+    with pytest.raises(InputError, match=f"c.jsonl:2: .*{problem}"):
+        read(*messages)
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("Hello there", "not a record"),
+        ('{"query": "Hi"}', "no field is named `messages`"),
+        (json.dumps({"messages": [REPLY], "tools": ["search"]}), "not a schema"),
+    ],
+)
+def test_another_kind_of_file_is_refused(write, text, problem):
+    with pytest.raises(InputError, match=f"c.txt:1: .*{problem}"):
+        read_conversations(write("c.txt", text))

@@ -1,0 +1,166 @@
+import csv
+import gzip
+import io
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stagent_jax.data import read_conversations, read_queries
+from stagent_jax.data.files import read_records
+from stagent_jax.data.text import MAX_RECORD
+from stagent_jax.errors import InputError
+
+ROWS = [
+    {"id": "a", "query": 'Is "Töölö" far; or near, by tram?'},
+    {"id": "b", "query": "从北京到上海怎么走？"},
+]
+JSONL = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
+
+
+def table(rows=ROWS, separator=","):
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]), delimiter=separator, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("q.jsonl", JSONL),
+        ("q.jsonl", "\n" + JSONL.replace("\n", "\n \n\ufeff")),
+        ("q.jsonl", JSONL.rstrip()),
+        ("q.json", json.dumps(ROWS)),
+        ("q.json", json.dumps(ROWS, indent=2)),
+        ("q.json", "".join(json.dumps(row, indent=2) for row in ROWS)),
+        ("queries", JSONL),
+        ("q.csv", table()),
+        ("Q.CSV", table(separator=";")),
+        ("q.csv", "sep=;\n" + table(separator=";")),
+        ("q.csv", "Query log, June\n\n" + table() + ",\n\n"),
+        ("q.csv", table().replace("id,query", "ID, Query ")),
+        ("q.csv", table().replace("\n", ",,\n")),
+        ("q.csv", table(ROWS[:1]) + table(ROWS[1:])),
+        ("q.csv", table([{"": i} | row for i, row in enumerate(ROWS)])),
+        ("q.tsv", table(separator="\t")),
+        ("q.txt", "Export\n" + table(separator="\t")),
+    ],
+)
+def test_every_layout_gives_the_same_rows(write, name, text):
+    assert read_queries(write(name, text)) == ROWS
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030"])
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+@pytest.mark.parametrize(("suffix", "pack"), [("", bytes), (".gz", gzip.compress)])
+def test_encoding_line_ends_and_gzip_change_nothing(write, encoding, newline, suffix, pack):
+    for name, text in [("q.jsonl", JSONL), ("q.csv", table())]:
+        assert read_queries(write(name + suffix, pack(text.replace("\n", newline).encode(encoding)))) == ROWS
+
+
+def test_gb18030_is_recognised_far_into_the_file(write):
+    path = write("q.txt", ("x" * 100_000 + "\n今天天气怎么样\n").encode("gb18030"))
+    assert read_queries(path)[1]["query"] == "今天天气怎么样"
+
+
+def test_plain_lines_are_taken_whole(write):
+    lines = ["[urgent] a cafe, please", '"Kamppi" or not', "Text, not voice"]
+    for header in ("", "query\n"):
+        assert [row["query"] for row in read_queries(write("q.txt", header + "\n\n".join(lines)))] == lines
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "lines"),
+    [
+        ("q.json", '[\n{"query":\n"a"},\n\n{"query": "b"}]', [2, 5]),
+        ("q.csv", 'Title\nquery\n"two\nlines"\n\nb\n', [3, 6]),
+    ],
+)
+def test_records_know_the_line_they_start_on(write, name, text, lines):
+    assert [record.line for record in read_records(write(name, text), ["query"])] == lines
+
+
+def test_records_stream_before_a_later_fault_is_reached(write):
+    records = read_records(write("q.jsonl", JSONL.encode() * 100 + b"\xff"), ["query"])
+    assert next(records).value == ROWS[0]
+    with pytest.raises(InputError, match=":201: "):
+        list(records)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("q.jsonl", "", " has no records"),
+        ("q.json", "[]", " has no records"),
+        ("q.csv", "query\n", " has no records"),
+        ("q.jsonl", '"a"\n{"query": "b"\n{"query": "c"}\n', ":2: the record is not valid JSON"),
+        ("q.json", '[{"query": "a"},\n', ":2: the file ends before"),
+        ("q.jsonl", '"a"\n7\n', ":2: 7 is not a record"),
+        ("q.jsonl", '{"query": "a", "query": "b"}', ":1: the key `query` appears twice"),
+        ("q.jsonl", '{"query": "a", "Query": "b"}', ":1: two fields are named `query`"),
+        ("q.jsonl", r'{"query": "\ud83d"}', ":1: .* half of a character"),
+        ("q.jsonl", '{"query": "a", "n": Infinity}', ":1: Infinity"),
+        pytest.param("q.jsonl", '{"n": ' + "9" * 5000 + "}", ":1: a number", id="digits"),
+        pytest.param("q.jsonl", '{"x": ' + "[" * 100 + "]" * 100 + "}", ":1: .* deeper than 100", id="deep"),
+        pytest.param("q.jsonl", '{"x": ' + "[" * 100_000, ":1: .* deeper than 100", id="deeper"),
+        ("q.csv", "question,id\na,1\n", ":1: no header .*`query` or `text`.*question"),
+        ("q.txt", "a cafe\t1\n", ":1: no header"),
+        ("q.csv", "query,Query\na,b\n", ":1: two columns"),
+        ("q.csv", "query\nok\nleft, right\n", ":3: the cell 'right' has no column"),
+        ("q.csv", 'query\nok\n"never closed\nnext\n', ":3: the row's quotes"),
+        ("q.txt", "ok\nHämeentie\n".encode("cp1252"), ":2: .* Save the file as UTF-8"),
+        ("q.txt", "Pääposti\n".encode("cp1252"), ":1: .* Save the file as UTF-8"),
+        ("q.txt", "Töölö ä\nä\n".encode() + b"\xe4m", ":3: .* Save the file as UTF-8"),
+        ("q.jsonl.gz", gzip.compress(JSONL.encode(), mtime=0)[:-12], ":1: the gzip data is damaged"),
+        ("q.parquet", b"PAR1\x15", " is a Parquet file"),
+    ],
+)
+def test_a_fault_is_named_with_its_file_and_line(write, name, content, message):
+    with pytest.raises(InputError, match=name + message):
+        read_queries(write(name, content))
+
+
+def test_a_path_that_is_no_file_is_refused(tmp_path):
+    for path, message in [(tmp_path / "absent", "No such file"), (tmp_path, "directory"), ("", "No file")]:
+        with pytest.raises(InputError, match=message):
+            read_queries(path)
+
+
+def test_the_size_limit_is_on_a_record_not_on_the_file(write):
+    half = "x" * (MAX_RECORD // 2)
+    assert len(read_queries(write("q.json", json.dumps([half] * 3)))) == 3
+    for name, text in [("q.json", json.dumps([half * 2])), ("q.txt", half * 3)]:
+        with pytest.raises(InputError, match=r":1: .* over 16,777,216 characters"):
+            read_queries(write(name, text))
+
+
+QUERIES = st.text(st.characters(exclude_categories=["Cc", "Cs", "Cf"]) | st.sampled_from(',;"\t\n'))
+
+
+@given(queries=st.lists(QUERIES.map(str.strip).filter(bool), min_size=1), separator=st.sampled_from(",;\t"))
+def test_any_text_survives_a_table(tmp_path_factory, queries, separator):
+    rows = [{"id": str(i), "query": query} for i, query in enumerate(queries)]
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    path.write_bytes(table(rows, separator).encode())
+    assert read_queries(path) == rows
+
+
+@given(start=st.integers(0, 200), length=st.integers(0, 5), junk=st.binary(max_size=4))
+def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path_factory, start, length, junk):
+    chat = json.dumps({"messages": [{"role": "assistant", "tool_calls": [{"name": "f", "arguments": "{}"}]}]})
+    cases = [
+        ("d.jsonl", JSONL, read_queries),
+        ("d.csv", table(), read_queries),
+        ("d", chat, read_conversations),
+    ]
+    for name, text, read in cases:
+        data, path = text.encode(), tmp_path_factory.getbasetemp() / name
+        at = start % len(data)
+        path.write_bytes(data[:at] + junk + data[at + length :])
+        try:
+            assert read(path)
+        except InputError as error:
+            assert str(error).startswith(str(path))
