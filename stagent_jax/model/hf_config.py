@@ -19,6 +19,12 @@ _ARCHITECTURES = {
     "qwen3": "Qwen3ForCausalLM",
     "llama": "LlamaForCausalLM",
 }
+_DEFAULTS = {
+    "qwen3_moe": {"max_position_embeddings": 32_768},
+    "qwen3": {"max_position_embeddings": 32_768, "head_dim": 128},
+    "llama": {"max_position_embeddings": 2048},
+}
+_EXPERT_COUNT_NAMES = ("num_experts", "num_local_experts")
 
 _FIXED: dict[str, tuple[tuple[Any, ...], str]] = {
     "hidden_act": (("silu", "swish"), "activations other than silu"),
@@ -58,9 +64,7 @@ class _Dense(pydantic.BaseModel):
 
 class _Sparse(pydantic.BaseModel):
     mlp_width: PositiveInt = pydantic.Field(alias="moe_intermediate_size")
-    num_experts: PositiveInt = pydantic.Field(
-        validation_alias=pydantic.AliasChoices("num_experts", "num_local_experts")
-    )
+    num_experts: PositiveInt = pydantic.Field(validation_alias=pydantic.AliasChoices(*_EXPERT_COUNT_NAMES))
     top_k: PositiveInt = pydantic.Field(alias="num_experts_per_tok")
     normalize_top_k: bool = pydantic.Field(False, alias="norm_topk_prob")
 
@@ -130,12 +134,11 @@ def _model_config(fields: dict[str, Any]) -> ModelConfig:
     for name, (supported, feature) in _FIXED.items():
         if fields.get(name) not in (None, *supported):
             raise ValueError(f"{name} is {json.dumps(fields[name])}, but {feature} are not supported")
-    if fields.get("num_experts", count := fields.get("num_local_experts")) != count and count is not None:
+    counts = [fields[name] for name in _EXPERT_COUNT_NAMES if name in fields]
+    if counts and counts[0] != counts[-1]:
         raise ValueError("num_experts and num_local_experts differ. Keep one")
 
-    hf = _Fields.model_validate(
-        {"max_position_embeddings": 2048 if model_type == "llama" else 32_768} | fields
-    )
+    hf = _Fields.model_validate(_DEFAULTS[model_type] | fields)
     if others := set(hf.layer_types or ()) - {"full_attention"}:
         raise ValueError(f"layer_types has {min(others)}, but only full_attention is supported")
     theta, yarn = hf_rope.from_json(fields, hf.max_position_embeddings)
@@ -145,7 +148,7 @@ def _model_config(fields: dict[str, Any]) -> ModelConfig:
         num_layers=hf.num_hidden_layers,
         num_heads=hf.num_attention_heads,
         num_kv_heads=hf.num_key_value_heads or hf.num_attention_heads,
-        head_dim=hf.head_dim or (128 if model_type == "qwen3" else hf.hidden_size // hf.num_attention_heads),
+        head_dim=hf.head_dim or hf.hidden_size // hf.num_attention_heads,
         qk_norm=model_type != "llama",
         tied_head=hf.tie_word_embeddings,
         norm_eps=hf.rms_norm_eps,

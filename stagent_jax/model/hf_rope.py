@@ -31,6 +31,8 @@ def from_json(fields: dict[str, Any], max_positions: int) -> tuple[float, Yarn |
         raise ValueError("partial_rotary_factor is not 1, but only rotation of whole heads is supported")
     if "rope_theta" not in merged:
         raise ValueError("rope_theta is missing. Add it, at the top level or in rope_parameters")
+    if kind == "yarn" and "factor" not in merged:
+        raise ValueError("rope_type is 'yarn', but its factor is missing. Add it")
     rope = _Rope.model_validate(merged)
     return rope.rope_theta, _yarn(rope, max_positions) if kind == "yarn" else None
 

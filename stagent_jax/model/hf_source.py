@@ -21,7 +21,7 @@ _HUB_TIMEOUT_SECONDS = 10
 
 
 class Source:
-    """A checkpoint's folder. For a Hub id it lies in the cache, and files are fetched as they are asked for."""
+    """A checkpoint's folder. For a Hub id it lies in the cache, and files are fetched on demand."""
 
     def __init__(self, path_or_hub_id: str | os.PathLike[str]) -> None:
         self.name = os.fspath(path_or_hub_id)
@@ -30,11 +30,13 @@ class Source:
 
     def find(self, filename: str) -> Path | None:
         """The file on this machine, or None if the checkpoint does not have it."""
-        if not self._on_hub:
-            path = self._folder / filename
-            return path if path.is_file() else None
-        try:  # A snapshot is named for its commit, so every file comes from the same one.
-            return Path(hub.hf_hub_download(self.name, filename, revision=self._folder.name))
+        if (path := self._folder / filename).is_file():
+            return path
+        commit = self._folder.name  # A snapshot is named for its commit, so all files come from the same one.
+        if not self._on_hub or hub.try_to_load_from_cache(self.name, filename, revision=commit) is not None:
+            return None  # The cache also remembers which files a commit lacks.
+        try:
+            return Path(hub.hf_hub_download(self.name, filename, revision=commit))
         except Exception as error:  # The client passes on its HTTP library's errors as they are.
             if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):
                 return None
@@ -52,7 +54,8 @@ class Source:
 
     def weight_files(self) -> list[Path]:
         """The single file if there is one, as in transformers, or else the shards that the index lists."""
-        if single := self.find(WEIGHTS):
+        cached_shards = self._on_hub and (self._folder / INDEX).is_file()  # These must load offline too.
+        if not cached_shards and (single := self.find(WEIGHTS)):
             return [single]
         if not (index := self.find(INDEX)):
             raise InputError(
@@ -107,7 +110,7 @@ def _hub_snapshot(hub_id: str) -> Path:
     except Exception as error:
         raise InputError(
             f"There is no folder {hub_id!r}, and the Hugging Face Hub gave no model of that name "
-            f"({_summary(error)}). Check the spelling and the connection; a gated model needs `hf auth login`."
+            f"({_summary(error)}). Check the name and the connection; a gated model needs `hf auth login`."
         ) from error
 
 

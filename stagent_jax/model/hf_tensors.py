@@ -71,7 +71,7 @@ def _scaled(
     grid = tuple(math.ceil(size / step) for size, step in zip(values.shape[-2:], block, strict=False))
     if values.ndim < 2 or scales.shape != values.shape[:-2] + grid:
         raise InputError(
-            f"{name}{_SCALE_SUFFIX} has shape {scales.shape}, which is not one scale for each block of {block} "
+            f"{name}{_SCALE_SUFFIX} has shape {scales.shape}, which is not one scale per block of {block} "
             f"in {values.shape}. Check weight_block_size in config.json."
         )
     return Tensor(values, scales, block)

@@ -129,7 +129,7 @@ def _read(
 
 def _untangle(tensors: dict[str, Tensor], config: ModelConfig) -> dict[str, Tensor]:
     """Brings every way of saving a model to one: a tensor per expert, and no copy of a tied head."""
-    plain = {}
+    plain: dict[str, Tensor] = {}
     for name, tensor in tensors.items():
         if (fused := _FUSED.fullmatch(name)) and config.num_experts:
             experts = dict(_split_experts(tensor, fused, config))
