@@ -1,0 +1,47 @@
+import pydantic
+import pytest
+
+from stagent_jax import InputError
+from stagent_jax.model import QWEN3_30B_A3B, MeshConfig, make_mesh
+from stagent_jax.model.sharding import check_mesh
+
+
+def test_the_free_axis_takes_the_remaining_devices():
+    assert dict(make_mesh(MeshConfig(tensor=2)).shape) == {"data": 1, "fsdp": 4, "expert": 1, "tensor": 2}
+
+
+@pytest.mark.parametrize(
+    ("sizes", "message"),
+    [
+        ({"data": -1}, "mesh.data and mesh.fsdp are both -1"),
+        ({"fsdp": 2, "tensor": 2}, "does not match the 8 device"),
+        ({"expert": 3}, "mesh.expert=3.* does not match the 8 device"),
+        ({"tensor": 16}, "mesh.tensor=16 does not match the 8 device"),
+    ],
+)
+def test_a_mesh_that_does_not_match_the_devices_is_refused(sizes, message):
+    with pytest.raises(InputError, match=message):
+        make_mesh(MeshConfig(**sizes))
+
+
+@pytest.mark.parametrize("size", [0, -2])
+def test_an_axis_without_devices_is_refused(size):
+    with pytest.raises(pydantic.ValidationError, match="must be positive"):
+        MeshConfig(expert=size)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"width": 2050}, r"mesh.fsdp × mesh.expert is 4.* width \(2050\)"),
+        ({"num_experts": 127}, r"mesh.expert is 2.* experts \(127\)"),
+        ({"num_kv_heads": 1}, r"mesh.tensor is 2.* key-value heads \(1\)"),
+        ({"mlp_width": 767}, r"mesh.tensor is 2.* MLP width \(767\)"),
+        ({"vocab_size": 151_669}, r"mesh.tensor is 2.* vocabulary size \(151669\)"),
+    ],
+)
+def test_a_mesh_that_does_not_divide_the_model_is_refused(changes, message):
+    mesh = make_mesh(MeshConfig(fsdp=2, expert=2, tensor=2))
+    check_mesh(QWEN3_30B_A3B, mesh)
+    with pytest.raises(InputError, match=message):
+        check_mesh(QWEN3_30B_A3B.model_copy(update=changes), mesh)
