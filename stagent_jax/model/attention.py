@@ -1,6 +1,7 @@
 """Grouped-query attention, over a whole sequence or over a KV cache."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -52,6 +53,7 @@ class Attention(Layer):
             k = RMSNorm(config.norm_eps, name="key_norm")(k)
         q, k = rope.rotate(q, layout.rotation), rope.rotate(k, layout.rotation)
 
+        kernel: Callable[..., Array]
         if cache is None:
             kernel, extent = kernels.attention, layout.segment_ids
         else:

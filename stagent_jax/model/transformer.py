@@ -1,7 +1,7 @@
 """Qwen3, MoE and dense, and Llama: one definition for training and for sampling."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -68,7 +68,7 @@ class Transformer(Layer):
         )
         block = nn.remat(Block, prevent_cse=not self.scan) if self.remat else Block
         if self.scan:
-            self.layers = nn.scan(
+            self.layers: Any = nn.scan(
                 block,
                 variable_axes={"params": 0},
                 split_rngs={"params": True},
