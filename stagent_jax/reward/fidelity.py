@@ -2,6 +2,8 @@
 
 import collections
 import dataclasses
+import difflib
+import functools
 from collections.abc import Sequence
 from typing import Self
 
@@ -28,7 +30,7 @@ class Fact:
     def kind(self) -> str:
         return self.figures[0].kind if self.figures else "name"
 
-    @property
+    @functools.cached_property
     def phrase(self) -> str:
         return phrase(normalise(self.text))
 
@@ -43,6 +45,15 @@ class Fact:
     def is_supported(self, evidence: Evidence) -> bool:
         """Only phrases need this: the veto sees every figure, but not a name in lower case or Chinese."""
         return bool(self.figures) or self.phrase in evidence.phrases
+
+    def misspellings(self, claims: Claims, evidence: Evidence) -> list[str]:
+        """An unsupported near copy of this name. It needs no capital letter to be found."""
+        if self.figures or self.text.islower():
+            return []
+        said, length = claims.phrases.split(), len(self.phrase.split())
+        spans = dict.fromkeys(" ".join(said[i : i + length]) for i in range(len(said) - length + 1))
+        closest = difflib.get_close_matches(self.phrase.strip(), spans, n=1, cutoff=0.8)
+        return [span for span in closest if not evidence.has_name(span)]
 
 
 def count_rivals(

@@ -22,16 +22,19 @@ def judge_offline(config: RewardConfig, task: Task, row: Row, trajectory: Trajec
     claims = Claims.of(answer, evidence)
     facts = [Fact.parse(text) for text in task.check.facts]
     stated = [fact for fact in facts if fact.is_stated(claims, config.rounding)]
+    missing = [fact for fact in facts if fact not in stated]
     rivals = count_rivals(facts, claims, Evidence.of(given), config.rounding)
     pasted = is_pasted(answer, results)
 
-    unsupported = claims.unsupported(evidence, config.rounding)
+    unsupported = claims.unsupported(evidence, config.rounding) or [
+        name for fact in missing for name in fact.misspellings(claims, evidence)
+    ]
     if task.check.calls:  # The facts have to be looked up, so a lucky guess is unsupported too.
         unsupported += [fact.text for fact in stated if not (results and fact.is_supported(evidence))]
 
     faults = []
-    if missing := [fact.text for fact in facts if fact not in stated]:
-        faults.append(f"missing: {', '.join(missing)}")
+    if missing:
+        faults.append(f"missing: {', '.join(fact.text for fact in missing)}")
     if max(rivals.values(), default=0) > config.max_rivals:
         faults.append("lists too many candidates")
     if pasted:

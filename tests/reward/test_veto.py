@@ -89,6 +89,14 @@ async def test_an_invented_fact_is_vetoed_and_named(episode, answer, invented):
     assert score.note.split("; ")[0] == f"unsupported: {invented}"
 
 
+@pytest.mark.parametrize(
+    ("name", "copy"), [("Espresso edge", "Espresso edgy"), ("Kiasma", "niasma"), ("首都博物馆", "首都博物院")]
+)
+async def test_a_needed_name_is_vetoed_if_misspelt_where_it_has_no_capital(episode, name, copy):
+    score = await judge(ROW | {"check": {"facts": [name]}}, episode(f"It is {copy}.", f"{name} | 120 m"))
+    assert score.note.startswith("unsupported") and score.reward == 0.0
+
+
 async def test_a_failed_call_supports_nothing(episode):
     failed = ToolUse(name="search", arguments={}, result="No place called Cafe Esplanad.", ok=False)
     assert (await judge(ROW, episode("Cafe Esplanad.", failed))).note == "unsupported: Cafe Esplanad"
