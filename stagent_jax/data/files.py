@@ -90,8 +90,8 @@ def _records(path: Path, lines: Iterator[str], columns: Sequence[str]) -> Iterat
     header = find_header(candidates, columns)
     if header and (named_as_table or len(header.names) > 1):
         return (Record(path, line, row, in_table=True) for line, row in stream_table(path, lines, header))
-    if not header and (named_as_table or any("\t" in line.strip() for line in head)):
-        first = next((line.strip() for line in head if line.strip()), "")
+    first = next((line.strip() for line in head if line.strip()), "")
+    if first and not header and (named_as_table or any("\t" in line.strip() for line in head)):
         raise InputError(
             f"{path}:1: no header names a column {' or '.join(f'`{column}`' for column in columns)}; "
             f"the file begins {first[:80]!r}. Add a header, or rename the column."

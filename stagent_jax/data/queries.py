@@ -123,10 +123,11 @@ def _context(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _difficulty(value: Any) -> Any:
-    """A whole number even from a table's cell. A scale of the user's own is carried through."""
-    whole = re.fullmatch(r"(-?\d{1,9})(\.0*)?", str(value).strip())
-    return int(whole[1]) if whole else value
+def _difficulty(value: Any) -> int:
+    with contextlib.suppress(ValueError):
+        if (number := float(str(value))).is_integer():
+            return int(number)
+    raise _wrong("difficulty", value, "a whole number, or give the field another name")
 
 
 _NORMALISERS: dict[str, Callable[[Any], Any]] = {

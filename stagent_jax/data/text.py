@@ -27,7 +27,7 @@ _BINARY_FORMATS = {
     b"PK\x03\x04": "a spreadsheet or a zip archive",
     b"\xd0\xcf\x11\xe0": "a spreadsheet",
 }
-_UNDECODED = re.compile("[\0\udc80-\udcff]")
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _COMMON_CHINESE = re.compile(rb"[\xa1-\xa3\xb0-\xd7][\xa1-\xfe]")
 
 
@@ -42,6 +42,10 @@ def read_lines(path: Path) -> Generator[str]:
             while line := text.readline(MAX_RECORD + 1):
                 if _UNDECODED.search(line):
                     raise UnicodeError
+                if "\0" in line:
+                    raise InputError(
+                        f"{path}:{number}: the line has a NUL byte. Remove it, or save as UTF-8."
+                    )
                 yield line.removeprefix("\ufeff")  # Joining files leaves these marks on later lines too.
                 number += line.endswith("\n")
     except UnicodeError:
@@ -69,7 +73,7 @@ def _detect_encoding(path: Path, stream: io.BufferedIOBase) -> str:
         if sample.startswith(mark):
             return encoding
     even_zeros, odd_zeros = sample[::2].count(0), sample[1::2].count(0)
-    if abs(even_zeros - odd_zeros) > len(sample) / 50:
+    if abs(even_zeros - odd_zeros) > 1 + len(sample) / 50:
         return "utf-16-be" if even_zeros > odd_zeros else "utf-16-le"
 
     while sample and sample.isascii():  # ASCII reads the same in both of the remaining encodings.

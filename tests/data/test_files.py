@@ -94,6 +94,8 @@ def test_records_stream_before_a_later_fault_is_reached(write):
     ("name", "content", "message"),
     [
         ("q.jsonl", "", " has no records"),
+        ("q.csv", "\n", " has no records"),
+        ("q.txt", "a cafe\nnear Kamppi\0\n", ":2: .* NUL byte"),
         ("q.json", "[]", " has no records"),
         ("q.csv", "query\n", " has no records"),
         ("q.jsonl", '"a"\n{"query": "b"\n{"query": "c"}\n', ":2: the record is not valid JSON"),

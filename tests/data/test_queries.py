@@ -50,7 +50,7 @@ def test_null_and_blank_known_fields_are_absent(read):
         ("tools", [], []),
         ("context", {"city": "北京"}, '{"city": "北京"}'),
         ("difficulty", "-1", -1),
-        ("difficulty", "hard", "hard"),
+        ("difficulty", "2E+00", 2),
     ],
 )
 def test_known_fields_take_one_form(read, field, written, value):
@@ -62,6 +62,7 @@ def test_known_fields_take_one_form(read, field, written, value):
     [
         ("query", ["a"]),
         ("id", {}),
+        ("difficulty", "#DIV/0!"),
         ("time", "01/02/2026"),
         ("time", "2026-02-30"),
         ("time", "2026-06-01 9:30 PM"),
