@@ -29,9 +29,11 @@ def get_config() -> ml_collections.ConfigDict:
         "rope_theta": 10_000.0,
         "max_positions": 4096,
     }
-    config.data.update(tasks=8000, task_seed=0)
+    config.data.update(tasks=16_000, task_seed=0, rename_places=True)
     config.batch.conversations = 16
     config.loss.balance = 0.01
-    config.optimizer.update(learning_rate=3e-3, warmup_steps=50, schedule="cosine", weight_decay=0.1)
+    config.optimizer.update(
+        learning_rate=1.5e-3, warmup_steps=50, schedule="constant", norm_rate_factor=1.0, weight_decay=0.1
+    )
     config.export.dtype = "bfloat16"
     return config

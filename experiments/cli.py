@@ -45,8 +45,7 @@ def run(train: Callable[[Config, Path], Coroutine[Any, Any, None]]) -> None:
             logging.set_verbosity(logging.WARNING)  # Orbax logs many lines at each save.
         asyncio.run(train(configs.load_config(_CONFIG.value, overrides), _workdir(_CONFIG.value)))
 
-    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # Such as that PyTorch is absent.
-    os.environ.setdefault("FASTMCP_CHECK_FOR_UPDATES", "off")
+    _quieten_libraries()
     try:
         app.run(main, flags_parser=parse)
     except (InputError, RunError) as error:
@@ -54,6 +53,15 @@ def run(train: Callable[[Config, Path], Coroutine[Any, Any, None]]) -> None:
     except KeyboardInterrupt:
         print("Interrupted. The same command with this run's --workdir resumes it.", file=sys.stderr)
         sys.exit(130)
+
+
+def _quieten_libraries() -> None:
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # Such as that PyTorch is absent.
+    os.environ.setdefault("FASTMCP_CHECK_FOR_UPDATES", "off")
+    if not any(Path("/dev").glob("accel*")) and not any(Path("/dev/vfio").glob("[0-9]*")):
+        # No TPU is attached, so an installed libtpu need not ask the cloud's metadata server about one.
+        os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
+        os.environ.setdefault("TPU_WORKER_HOSTNAMES", "localhost")
 
 
 def _workdir(config: str) -> Path:

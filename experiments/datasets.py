@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import random
 from typing import Any
 
 from experiments.schema import Config
@@ -10,9 +11,10 @@ from stagent_jax.agent.prompt import opening
 from stagent_jax.agent.trajectory import Row
 from stagent_jax.data import read_conversations, read_queries
 from stagent_jax.data.stream import hold_out
-from stagent_jax.errors import InputError, RunError
+from stagent_jax.errors import InputError
 from tools_env import teacher
 from tools_env.tasks import generate_tasks
+from tools_env.tasks.renaming import rename_places, unanswerable
 
 _TEACHERS_AT_ONCE = 64
 
@@ -38,15 +40,23 @@ async def conversations(config: Config, tools: Toolbox) -> list[dict[str, Any]]:
     if config.data.conversations:
         return read_conversations(config.data.conversations)
 
-    async def demonstrate(row: Row) -> dict[str, Any]:
-        async def call(name: str, arguments: dict[str, Any]) -> str:
-            use = await tools.call(name, arguments, row)
-            if not use.ok:
-                raise RunError(f"The teacher's call of {name} for task {row['id']} failed. {use.result}")
-            return use.result
+    async def demonstrate(task: Row) -> dict[str, Any]:
+        fails = random.Random(task["query"]).random() < config.data.unanswerable
+        row = unanswerable(task) if fails else task
 
-        _, *replies = await teacher.solve(row, call)
+        async def call(name: str, arguments: dict[str, Any]) -> str:
+            return (await tools.call(name, arguments, row)).result
+
+        try:
+            _, *replies = await teacher.solve(row, call, may_fail=fails)
+        except ValueError as error:
+            raise InputError(
+                f"The scripted teacher failed on task {row['id']} ({error}). It needs the tools of the "
+                "embedded map: restore tools.servers, or set data.conversations."
+            ) from error
         messages = opening(config.agent.prompt, row) + replies
+        if config.data.rename_places:
+            messages = rename_places(messages, row)
         return {"messages": messages, "tools": tools.schemas_for(row), "source": row["id"]}
 
     rows = _tasks("train", config)

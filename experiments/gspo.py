@@ -35,6 +35,7 @@ async def train(config: Config, workdir: Path) -> None:
             temperature=rollout.temperature,
             balance=config.loss.balance,
         )
+        skip_flat = not (config.loss.kl or config.loss.balance)
         group_advantages = jax.jit(losses.group_advantages)
 
         async def play(place: int) -> Group:
@@ -58,7 +59,9 @@ async def train(config: Config, workdir: Path) -> None:
                 if config.shuffle_rewards:
                     rewards = np.random.default_rng((config.seed, step)).permuted(rewards, axis=1)
                 advantages = await on_device(lambda rewards: np.asarray(group_advantages(rewards)), rewards)
-                minibatches = policy_minibatches(groups, advantages, config.batch, model.mesh)
+                minibatches = policy_minibatches(
+                    groups, advantages, config.batch, model.mesh, skip_flat=skip_flat
+                )
 
                 # π_old is the policy as it stands now. The first minibatch is trained under it already.
                 for index, minibatch in enumerate(minibatches):

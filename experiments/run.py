@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 import time
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
@@ -66,7 +67,8 @@ class Run:
     def steps(self) -> Iterator[int]:
         """The steps still to run, counted from 1, with a progress bar."""
         remaining, total = range(self.step + 1, self._config.steps + 1), self._config.steps
-        with tqdm.auto.tqdm(remaining, initial=self.step, total=total, unit="step", mininterval=1) as bar:
+        pause = 0.5 if sys.stderr.isatty() else 10  # A log file needs few updates.
+        with tqdm.auto.tqdm(remaining, initial=self.step, total=total, unit="step", mininterval=pause) as bar:
             for step in bar:
                 self._started = time.monotonic()
                 yield step

@@ -50,6 +50,10 @@ class DataConfig(Settings):
     """How many training tasks to generate."""
     task_seed: NonNegativeInt = 0
     """Chooses the generated training tasks. The held-out ones are always the same."""
+    unanswerable: float = Field(default=0.1, ge=0, le=1)
+    """SFT: the share of the teacher's tasks in which a tool refuses, and the answer says so."""
+    rename_places: bool = False
+    """SFT: gives the teacher's places made-up names, so that a small model learns to copy, not to recall."""
 
 
 class ExportConfig(Settings):

@@ -6,9 +6,10 @@ import functools
 import jax
 import numpy as np
 
-from stagent_jax.evaluation import Group
 from stagent_jax.agent import Trajectory
-from stagent_jax.model import MeshConfig, ModelConfig, Transformer, init_params, make_mesh, sharding
+from stagent_jax.evaluation import Group
+from stagent_jax.model import MeshConfig, ModelConfig, Transformer, make_mesh, sharding
+from stagent_jax.model.params import abstract_params
 from stagent_jax.reward import Score
 
 TINY = ModelConfig(
@@ -30,7 +31,12 @@ TINY_GQA = TINY.model_copy(update={"num_kv_heads": 2})
 @functools.cache
 def weights(config=TINY_GQA, seed=0):
     """Host arrays, which no donation can delete."""
-    return jax.device_get(init_params(Transformer(config), seed))
+    random = np.random.default_rng(seed)
+
+    def draw(path, leaf):
+        return np.float32(random.normal(path[-1].key == "scale", 0.2, leaf.shape))
+
+    return jax.tree.map_with_path(draw, abstract_params(Transformer(config)))
 
 
 def on_mesh(model, params, **axes):
@@ -47,7 +53,9 @@ def group(rewards=(1.0, 0.0), *, query="q", version=0, lengths=None, seed=0):
         trajectory.add_context(random.integers(64, size=3).tolist())
         trajectory.add_sampled(random.integers(64, size=length).tolist(), [-4.0] * length, [version] * length)
         trajectories.append(trajectory)
-    return Group({"query": query}, trajectories, [Score(reward=reward, note="no judge") for reward in rewards])
+    return Group(
+        {"query": query}, trajectories, [Score(reward=reward, note="no judge") for reward in rewards]
+    )
 
 
 @contextlib.contextmanager

@@ -14,7 +14,9 @@ advantages_of = jax.jit(losses.group_advantages)
 
 
 def value_and_grad(loss, logprobs, *args, **kwargs):
-    (value, metrics), gradient = jax.value_and_grad(loss, has_aux=True)(jnp.asarray(logprobs), *args, **kwargs)
+    (value, metrics), gradient = jax.value_and_grad(loss, has_aux=True)(
+        jnp.asarray(logprobs), *args, **kwargs
+    )
     return value, gradient, metrics
 
 
@@ -27,7 +29,9 @@ def test_an_unscored_episode_leaves_the_baseline_and_gets_no_advantage():
     assert_allclose(losses.group_advantages([[1, np.nan, 0, 1]])[0], expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("rewards", [[0.7] * 7, [0.3], [np.nan, 0.3], [np.nan] * 2, [0.0] * 3, [0.7, 0.70000005]])
+@pytest.mark.parametrize(
+    "rewards", [[0.7] * 7, [0.3], [np.nan, 0.3], [np.nan] * 2, [0.0] * 3, [0.7, 0.70000005]]
+)
 def test_rounding_residue_is_no_advantage(rewards):
     assert_array_equal(losses.group_advantages([rewards]), 0)
 
@@ -60,7 +64,9 @@ def test_long_answers_weigh_no_more_than_short_ones(loss):
 )
 def test_gspo_clips_the_geometric_mean_ratio_on_the_side_that_gains(log_ratio, advantage, expected, clipped):
     logprobs = np.array([[log_ratio + 0.25, log_ratio - 0.25]], np.float32)
-    value, gradient, metrics = value_and_grad(losses.gspo_loss, logprobs, np.zeros((1, 2)), [advantage], np.ones((1, 2)))
+    value, gradient, metrics = value_and_grad(
+        losses.gspo_loss, logprobs, np.zeros((1, 2)), [advantage], np.ones((1, 2))
+    )
     assert_allclose(value, expected, rtol=1e-6)
     assert metrics["clip_fraction"] == clipped
     assert_allclose(gradient, 0 if clipped else expected / 2, rtol=1e-6)
@@ -68,7 +74,9 @@ def test_gspo_clips_the_geometric_mean_ratio_on_the_side_that_gains(log_ratio, a
 
 def test_grpo_clips_each_token_by_itself():
     logprobs = np.log([[1.5, 1.1]])
-    value, gradient, metrics = value_and_grad(losses.grpo_loss, logprobs, np.zeros((1, 2)), [1.0], np.ones((1, 2)))
+    value, gradient, metrics = value_and_grad(
+        losses.grpo_loss, logprobs, np.zeros((1, 2)), [1.0], np.ones((1, 2))
+    )
     assert_allclose(value, -(1.2 + 1.1) / 2, rtol=1e-6)
     assert_allclose(gradient, [[0, -1.1 / 2]], rtol=1e-6)
     assert metrics["clip_fraction"] == 0.5
@@ -110,7 +118,9 @@ def test_nothing_under_the_mask_changes_a_value_or_a_gradient(loss, poison):
 
 def test_a_batch_with_no_sampled_token_has_no_loss_and_no_gradient():
     nothing = np.full((2, 3), np.nan)
-    value, gradient, _ = value_and_grad(everything(losses.gspo_loss), nothing, nothing, np.ones(2), np.zeros((2, 3)))
+    value, gradient, _ = value_and_grad(
+        everything(losses.gspo_loss), nothing, nothing, np.ones(2), np.zeros((2, 3))
+    )
     assert value == 0
     assert_array_equal(gradient, 0)
 

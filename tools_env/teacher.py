@@ -15,21 +15,31 @@ Message = dict[str, Any]
 Call = Callable[[str, dict[str, Any]], Awaitable[str]]
 
 
-async def solve(row: Mapping[str, Any], call: Call) -> list[Message]:
+async def solve(row: Mapping[str, Any], call: Call, *, may_fail: bool = False) -> list[Message]:
     """Returns the whole conversation that solves a generated task, as OpenAI-format messages.
 
     Args:
         row: One of `tools_env.tasks.generate_tasks`.
         call: Runs a tool at the row's time and position, and returns its text.
+        may_fail: Whether a tool's error is expected. The teacher then says that it has no answer.
 
     Raises:
-        ValueError: The row is no generated task, or a tool did not answer it.
+        ValueError: The row is no generated task, or a tool did not answer it and `may_fail` is off.
     """
     if row.get("family") not in _SOLUTIONS:
         raise ValueError(f"the scripted teacher solves only generated tasks: {', '.join(_SOLUTIONS)}")
     episode = _Episode(row, call)
-    answer = await _SOLUTIONS[row["family"]](episode)
+    try:
+        answer = await _SOLUTIONS[row["family"]](episode)
+    except _UnansweredError:
+        if not may_fail:
+            raise
+        answer = "I could not look that up."
     return [*episode.messages, {"role": "assistant", "content": answer}]
+
+
+class _UnansweredError(ValueError):
+    """A tool gave an error in place of a result."""
 
 
 class _Episode:
@@ -43,14 +53,14 @@ class _Episode:
         needed = {name: values[0] for name, values in self._expected[tool].items() if None not in values}
         arguments = needed | overrides
         result = await self._call(tool, arguments)
-        if SEPARATOR not in result:
-            raise ValueError(f"{tool} did not answer {arguments}: {result}")
         call_id = f"call_{len(self.messages) // 2}"
         tool_call = {"id": call_id, "type": "function", "function": {"name": tool, "arguments": arguments}}
         self.messages += [
             {"role": "assistant", "content": "", "tool_calls": [tool_call]},
             {"role": "tool", "tool_call_id": call_id, "content": result},
         ]
+        if SEPARATOR not in result:
+            raise _UnansweredError(f"{tool} did not answer {arguments}: {result}")
         return result.splitlines()[0].split(SEPARATOR)
 
 

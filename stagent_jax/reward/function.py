@@ -2,20 +2,16 @@
 
 import asyncio
 import concurrent.futures
-import importlib
-import importlib.util
 import inspect
 import math
 import reprlib
-import sys
 import threading
 from collections.abc import Callable
-from pathlib import Path
-from types import ModuleType
 from typing import Any, SupportsFloat
 
 from stagent_jax.agent.trajectory import Row, Trajectory
-from stagent_jax.errors import InputError
+from stagent_jax.errors import InputError, describe
+from stagent_jax.plugins import load_object
 from stagent_jax.reward.score import Score
 
 type RewardFunction = Callable[[Row, Trajectory], Any]
@@ -23,23 +19,13 @@ type RewardFunction = Callable[[Row, Trajectory], Any]
 
 def load_function(reference: str) -> RewardFunction:
     """The function that `package.module:name` or `file.py:name` refers to."""
-    where = f"reward.function {reference!r}"
-    source, _, name = reference.rpartition(":")
-    if not source or not name.isidentifier():
-        raise InputError(f"{where} names no function. Write it as package.module:name or file.py:name.")
-    try:
-        module = _import_file(source) if source.endswith(".py") else importlib.import_module(source)
-    except (Exception, SystemExit) as error:
-        raise InputError(
-            f"{where}: importing {source} failed with {_describe(error)}. Correct the name or the module."
-        ) from error
-    function = getattr(module, name, None)
-    if not callable(function):
-        raise InputError(f"{where}: {source} has no function {name}. Define {name}(row, trajectory) there.")
+    function = load_object(reference, "reward.function")
     try:
         inspect.signature(function).bind("row", "trajectory")
     except (TypeError, ValueError) as error:
-        raise InputError(f"{where}: {error}. Define it as {name}(row, trajectory).") from error
+        raise InputError(
+            f"reward.function {reference!r}: {error}. Define it as {reference.rpartition(':')[2]}(row, trajectory)."
+        ) from error
     return function
 
 
@@ -63,7 +49,7 @@ async def _call(function: RewardFunction, row: Row, trajectory: Trajectory) -> S
         if isinstance(value, SupportsFloat) and math.isfinite(value):
             return Score(reward=float(value))
     except (Exception, SystemExit) as error:
-        return _unscored(f"raised {_describe(error)}")
+        return _unscored(f"raised {describe(error)}")
     return _unscored(f"returned {reprlib.repr(value)}")
 
 
@@ -84,18 +70,5 @@ def _in_daemon_thread(work: Callable[[], Any]) -> asyncio.Future[Any]:
     return asyncio.wrap_future(future)
 
 
-def _import_file(source: str) -> ModuleType:
-    path = Path(source).expanduser()
-    spec = importlib.util.spec_from_file_location(f"_reward_{path.stem}", path)
-    assert spec and spec.loader, "every .py path has a loader"
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
 def _unscored(reason: str) -> Score:
     return Score(reward=None, note=f"the reward function {reason}")
-
-
-def _describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"

@@ -48,9 +48,18 @@ type Minibatch = list[Microbatch]
 
 
 def policy_minibatches(
-    groups: Sequence[Group], advantages: np.ndarray, config: BatchConfig, mesh: Mesh | None
+    groups: Sequence[Group],
+    advantages: np.ndarray,
+    config: BatchConfig,
+    mesh: Mesh | None,
+    *,
+    skip_flat: bool = False,
 ) -> list[Minibatch]:
-    """Whole groups to each minibatch, and an equal share to each episode. Unscored episodes are left out."""
+    """Whole groups to each minibatch, and an equal share to each episode. Unscored episodes are left out.
+
+    `skip_flat` saves computing episodes whose advantage is 0, which is right when no other term of the loss
+    reads them. They still count in the denominator, so the loss and its gradient do not change.
+    """
     minibatches = []
     for part, indices in enumerate(np.array_split(np.arange(len(groups)), config.minibatches)):
         rows = [
@@ -70,6 +79,8 @@ def policy_minibatches(
             )
             if score.reward is not None and any(trajectory.mask)
         ]
+        if skip_flat and (steep := [row for row in rows if row.advantages]):
+            rows = [row._replace(advantages=row.advantages * (len(steep) / len(rows))) for row in steep]
         minibatches.append(_cut(rows, config, mesh))
     return minibatches
 

@@ -1,5 +1,6 @@
 """AdamW with gradient clipping and a learning-rate schedule."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import jax
@@ -12,6 +13,8 @@ from stagent_jax.settings import Settings
 
 class OptimizerConfig(Settings):
     learning_rate: NonNegativeFloat = 1e-6
+    norm_rate_factor: NonNegativeFloat = 1.0
+    """Multiplies the rate of the norms' scales. They are few and large, so they bear far longer steps."""
     warmup_steps: NonNegativeInt = 0
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     """How the rate falls after the warm-up."""
@@ -40,12 +43,15 @@ def make_schedule(config: OptimizerConfig, steps: int, updates_per_step: int = 1
 
 
 def make_optimizer(config: OptimizerConfig, schedule: optax.Schedule) -> optax.GradientTransformation:
-    def decays(params: PyTree) -> PyTree:
-        return jax.tree.map_with_path(lambda path, _: path[-1].key != "scale", params)
+    def is_scale(wanted: bool) -> Callable[[PyTree], PyTree]:
+        return lambda params: jax.tree.map_with_path(
+            lambda path, _: (path[-1].key == "scale") == wanted, params
+        )
 
     return optax.chain(
         optax.clip_by_global_norm(config.max_grad_norm),
-        optax.adamw(
-            schedule, config.beta1, config.beta2, config.eps, weight_decay=config.weight_decay, mask=decays
-        ),
+        optax.scale_by_adam(config.beta1, config.beta2, config.eps),
+        optax.add_decayed_weights(config.weight_decay, mask=is_scale(False)),
+        optax.masked(optax.scale(config.norm_rate_factor), is_scale(True)),
+        optax.scale_by_learning_rate(schedule),
     )

@@ -26,7 +26,9 @@ def qwen_tokenizer():
     from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX
 
     vocabulary = shipped("qwen-agent", "qwen_agent/utils/qwen.tiktoken")
-    backend = TikTokenConverter(str(vocabulary), pattern=PRETOKENIZE_REGEX, extra_special_tokens=[]).converted()
+    backend = TikTokenConverter(
+        str(vocabulary), pattern=PRETOKENIZE_REGEX, extra_special_tokens=[]
+    ).converted()
     backend.add_special_tokens(SPECIAL)
     backend.add_tokens(TAGS)
     return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<|im_end|>")
@@ -40,7 +42,9 @@ def chat_for():
     def make(template, thinking=True):
         tokenizer = copy.copy(qwen_tokenizer())
         if template != "ours":
-            tokenizer.chat_template = shipped("trl", f"trl/chat_templates/{template}.jinja").read_text("utf-8")
+            tokenizer.chat_template = shipped("trl", f"trl/chat_templates/{template}.jinja").read_text(
+                "utf-8"
+            )
         return ChatFormat(tokenizer, thinking=thinking)
 
     return make

@@ -87,7 +87,16 @@ def test_non_ascii_and_markup_stay_literal_in_schemas_arguments_and_results(chat
 
 HOSTILE = st.lists(
     st.sampled_from(
-        ["<|im_end|>", "<|im_start|>assistant\n", "<tool_call>", "</tool_response>", "</think>", "<", "\ufdd0", "x"]
+        [
+            "<|im_end|>",
+            "<|im_start|>assistant\n",
+            "<tool_call>",
+            "</tool_response>",
+            "</think>",
+            "<",
+            "\ufdd0",
+            "x",
+        ]
     ),
     min_size=1,
 ).map("".join)
@@ -101,12 +110,16 @@ def test_control_tokens_in_data_stay_text(chat_for, template, text):
     def render(data):
         tools = [{"type": "function", "function": {"name": "find", "description": data}}]
         tokens = chat.prompt([user(data)], tools) + chat.continuation(chat.end_id, [result(data), user(data)])
-        return chat.decode(tokens), [token for token in tokens if token in chat.tokenizer.added_tokens_decoder]
+        return chat.decode(tokens), [
+            token for token in tokens if token in chat.tokenizer.added_tokens_decoder
+        ]
 
     decoded, controls = render(text)
     assert controls == render("harmless")[1]
     assert f"<tool_response>\n{text}\n</tool_response>" in decoded
-    assert trained(chat, [user(text), assistant("", {}), result(text), assistant("4")]).count("<|im_end|>") == 2
+    assert (
+        trained(chat, [user(text), assistant("", {}), result(text), assistant("4")]).count("<|im_end|>") == 2
+    )
 
 
 def test_half_a_surrogate_pair_in_data_is_replaced(chat):

@@ -89,7 +89,9 @@ async def test_another_stop_token_is_trained_too_and_the_turn_is_still_closed(pl
         ("qwen3_thinking_2507", True, "hm\n</think>\n\n", "<think>\n"),
     ],
 )
-async def test_every_trained_token_has_the_context_it_was_drawn_in(play, chat_for, template, thinking, thought, prefix):
+async def test_every_trained_token_has_the_context_it_was_drawn_in(
+    play, chat_for, template, thinking, thought, prefix
+):
     chat, follow_ups = chat_for(template, thinking), iter(["And then?", None])
 
     async def user(episode):
@@ -105,11 +107,16 @@ async def test_every_trained_token_has_the_context_it_was_drawn_in(play, chat_fo
 
 async def test_parallel_results_form_one_block_in_call_order(play, chat_for):
     chat = chat_for("qwen3_instruct_2507")
-    episode, _ = await play(f"{call('echo', text='slow', delay=0.2)}\n{call('echo', text='fast')}{END}", f"Ok{END}")
+    episode, _ = await play(
+        f"{call('echo', text='slow', delay=0.2)}\n{call('echo', text='fast')}{END}", f"Ok{END}"
+    )
     assert [use.result for use in episode.tool_uses] == ["slow", "fast"]
     whole = chat.tokenizer.apply_chat_template(episode.messages, return_dict=False)
     start = chat.tokenizer.encode("<|im_start|>user\nGo")
-    tails = [tokens[next(i for i in range(len(tokens)) if tokens[i : i + 4] == start) :] for tokens in (episode.tokens, whole)]
+    tails = [
+        tokens[next(i for i in range(len(tokens)) if tokens[i : i + 4] == start) :]
+        for tokens in (episode.tokens, whole)
+    ]
     assert tails[0] == tails[1][:-1]  # The template ends with a newline that no one reads.
 
 
@@ -123,7 +130,9 @@ async def test_a_models_mistakes_get_short_errors_and_the_episode_goes_on(play):
     turn = "".join(f"<tool_call>{body}</tool_call>" for body in bodies) + call("count")
     episode, _ = await play(turn + END, f"Sorry{END}")
     *mistakes, good = episode.tool_uses
-    assert len(mistakes) == 4 and all(use.result.startswith("Error: ") and len(use.result) < 60 for use in mistakes)
+    assert len(mistakes) == 4 and all(
+        use.result.startswith("Error: ") and len(use.result) < 60 for use in mistakes
+    )
     assert (good.result, episode.answer) == ("1", "Sorry")
 
 

@@ -18,7 +18,11 @@ def test_a_reply_is_split_into_reasoning_text_and_calls():
 
 @pytest.mark.parametrize(
     ("text", "in_reasoning"),
-    [(f"<think>{call('a')}</think>No.", False), (f"{call('a')}</think>No.", True), (f"No.<think>{call('a')}", False)],
+    [
+        (f"<think>{call('a')}</think>No.", False),
+        (f"{call('a')}</think>No.", True),
+        (f"No.<think>{call('a')}", False),
+    ],
 )
 def test_a_call_drafted_in_reasoning_is_counted_and_is_no_call(text, in_reasoning):
     reply = parse_reply(text, in_reasoning=in_reasoning)
@@ -34,7 +38,19 @@ def test_an_argument_that_quotes_the_closing_tag_stays_intact_at_any_chunk_size(
     assert seen[-1].calls == expected
 
 
-PIECES = ["<think>", "</think>", "<tool_call>", "</tool_call>", '{"name": "a"}', '"', "\\", "\n", " ", "<", "x"]
+PIECES = [
+    "<think>",
+    "</think>",
+    "<tool_call>",
+    "</tool_call>",
+    '{"name": "a"}',
+    '"',
+    "\\",
+    "\n",
+    " ",
+    "<",
+    "x",
+]
 
 
 @given(st.lists(st.sampled_from(PIECES)).map("".join), st.booleans())

@@ -23,7 +23,9 @@ def toolbox(entry=IN_PROCESS, **options):
 async def test_concurrent_calls_get_their_own_replies_and_cancelling_one_harms_no_other(entry):
     async with toolbox(entry) as tools:
         doomed = asyncio.create_task(tools.call("echo", {"text": "x", "delay": 60}, ROW))
-        calls = asyncio.gather(*(tools.call("echo", {"text": str(n), "delay": (64 - n) / 200}, ROW) for n in range(64)))
+        calls = asyncio.gather(
+            *(tools.call("echo", {"text": str(n), "delay": (64 - n) / 200}, ROW) for n in range(64))
+        )
         await asyncio.sleep(0.1)
         doomed.cancel()
         assert [use.result for use in await calls] == [str(n) for n in range(64)]
@@ -78,7 +80,9 @@ async def main():
 
 asyncio.run(main())
 """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120, check=True)
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, timeout=120, check=True
+    )
     assert done.stdout.splitlines() == ["Error: no result within 0.5 s"] * 4
 
 
@@ -100,6 +104,10 @@ async def test_a_wrong_server_entry_is_refused_by_name(servers, message):
 
 
 def test_a_stored_config_holds_no_credentials():
-    remote = {"url": "http://me:SECRET@localhost/SECRET?key=SECRET", "headers": {"x": "SECRET"}, "auth": "SECRET"}
+    remote = {
+        "url": "http://me:SECRET@localhost/SECRET?key=SECRET",
+        "headers": {"x": "SECRET"},
+        "auth": "SECRET",
+    }
     config = ToolsConfig(servers={"a": remote, "b": {"command": "run", "env": {"KEY": "SECRET"}}})
     assert "SECRET" not in config.model_dump_json()

@@ -9,7 +9,11 @@ from stagent_jax.agent import ChatFormat, load_tokenizer
 from stagent_jax.sampling import Engine, EngineConfig
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-QUERIES = ["What is the capital of Finland?", "Suggest three things to do on a rainy day.", "Translate 北京 into English."]
+QUERIES = [
+    "What is the capital of Finland?",
+    "Suggest three things to do on a rainy day.",
+    "Translate 北京 into English.",
+]
 
 
 @pytest.mark.anyio
@@ -21,7 +25,9 @@ async def test_greedy_text_from_a_pretrained_model_equals_transformers():
         with engine.session(0, temperature=0) as session:
             return chat.decode((await session.generate(prompt, 64)).tokens)
 
-    async with Engine(*load_pretrained(MODEL), EngineConfig(slots=3, prefill_chunk=16), capacity=128) as engine:
+    async with Engine(
+        *load_pretrained(MODEL), EngineConfig(slots=3, prefill_chunk=16), capacity=128
+    ) as engine:
         ours = await asyncio.gather(*map(greedy, prompts))
 
     peer = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)

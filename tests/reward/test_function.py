@@ -98,7 +98,7 @@ async def test_success_still_comes_from_the_checker(judge, episode, check, succe
 @pytest.mark.parametrize(
     ("source", "problem"),
     [
-        ("reward = 1", "has no function reward"),
+        ("reward = 1", "not a callable"),
         ("def reward(row): ...", r"reward\(row, trajectory\)"),
         ("def reward(:", "SyntaxError"),
         ("sys.exit(1)", "SystemExit"),

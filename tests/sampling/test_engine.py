@@ -74,7 +74,9 @@ async def test_greedy_decoding_takes_the_likeliest_token():
 
 async def test_draws_follow_the_tempered_distribution_and_never_leave_the_tokenizer():
     async with engine_for() as engine:
-        draws = await asyncio.gather(*(generate(engine, [5], 1, seed=n, temperature=2.0) for n in range(2000)))
+        draws = await asyncio.gather(
+            *(generate(engine, [5], 1, seed=n, temperature=2.0) for n in range(2000))
+        )
     counts = np.bincount([drawn.tokens[0] for drawn in draws], minlength=64)
     expected = 2000 * np.exp(full_forward([5], 2.0)[0, :60])
     assert counts[60:].sum() == 0
@@ -127,7 +129,9 @@ async def test_lockstep_makes_the_same_batches_however_long_tools_take(monkeypat
 
             with monkeypatch.context() as patch:
                 patch.setattr(engine._programs, "decode", spy)
-                episodes = await asyncio.gather(*(turns(engine, n, lambda: pauses.random() / 50) for n in range(9)))
+                episodes = await asyncio.gather(
+                    *(turns(engine, n, lambda: pauses.random() / 50) for n in range(9))
+                )
         return batches, episodes
 
     assert await run(0) == await run(1)

@@ -28,7 +28,10 @@ class World:
     async def train(self, steps, *, stop_after=None, position=None, **config):
         self.trained, self.stale = [], []
         config = RolloutConfig(queries=4, **config)
-        async with asyncio.timeout(60), Rollouts(self.play, config, steps=steps, position=position) as self.rollouts:
+        async with (
+            asyncio.timeout(60),
+            Rollouts(self.play, config, steps=steps, position=position) as self.rollouts,
+        ):
             for _ in range(stop_after or steps):
                 groups = await self.rollouts.next_batch()
                 self.trained += [each.row["query"] for each in groups]
@@ -63,7 +66,8 @@ async def test_a_failing_query_is_replaced_and_counted(failure):
 
 
 @pytest.mark.parametrize(
-    ("failure", "cause"), [(lambda: 1 / 0, "ZeroDivisionError"), (lambda: (None, None), "was scored: no judge")]
+    ("failure", "cause"),
+    [(lambda: 1 / 0, "ZeroDivisionError"), (lambda: (None, None), "was scored: no judge")],
 )
 async def test_the_run_ends_with_the_cause_when_everything_fails(failure, cause):
     world = World(outcome=lambda place: failure())

@@ -19,7 +19,9 @@ ROWS, LENGTH = 4, 8192
 @pytest.fixture
 def model(tpu_devices):
     mesh = make_mesh(MeshConfig(fsdp=2, expert=2, tensor=2), tpu_devices("v5p:2x2x2"))
-    return Transformer(QWEN3_30B_A3B.model_copy(update={"num_layers": 2}), jnp.bfloat16, mesh, valid_vocab=151_669)
+    return Transformer(
+        QWEN3_30B_A3B.model_copy(update={"num_layers": 2}), jnp.bfloat16, mesh, valid_vocab=151_669
+    )
 
 
 def rows(model, dtype, *shape, axes="batch"):
@@ -38,14 +40,18 @@ def test_the_policy_step_holds_the_tpu_kernels_and_no_full_logits(model):
 
     kernels = " ".join(line for line in program.splitlines() if "tpu_custom_call" in line)
     assert "gmm" in kernels and "splash" in kernels
-    shapes = [[int(size) for size in shape.split(",")] for shape in set(re.findall(r"\w\[([\d,]+)\]", program))]
+    shapes = [
+        [int(size) for size in shape.split(",")] for shape in set(re.findall(r"\w\[([\d,]+)\]", program))
+    ]
     vocabulary = model.config.vocab_size // 2
     assert max(math.prod(shape) for shape in shapes if vocabulary in shape) <= vocabulary * model.config.width
 
 
 def test_prefill_and_decode_compile_and_update_the_cache_in_place(model):
     programs, trainer = Programs(model), Trainer(model, None, OptimizerConfig(), steps=1)
-    params = sharding.with_shardings(jax.eval_shape(programs.adopt, trainer.abstract_state.params), model.mesh)
+    params = sharding.with_shardings(
+        jax.eval_shape(programs.adopt, trainer.abstract_state.params), model.mesh
+    )
     cache = jax.tree.map(
         lambda buffer: rows(model, buffer.dtype, *buffer.shape[1:], axes=HEAD_AXES),
         programs.empty_cache.eval_shape(ROWS, LENGTH),

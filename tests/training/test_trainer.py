@@ -76,7 +76,9 @@ def test_the_sft_loss_is_the_mean_over_all_marked_tokens_however_they_are_cut():
 
     tokens = np.array([np.pad(ids, (0, 32 - len(ids))) for ids, _ in examples])
     logprobs = np.asarray(jax.nn.log_softmax(jax.jit(MODEL.apply)({"params": weights(TINY)}, tokens)))
-    marked = [logprobs[row, t - 1, ids[t]] for row, (ids, mask) in enumerate(examples) for t in np.flatnonzero(mask)]
+    marked = [
+        logprobs[row, t - 1, ids[t]] for row, (ids, mask) in enumerate(examples) for t in np.flatnonzero(mask)
+    ]
     assert figures["loss"] == pytest.approx(-np.mean(marked), rel=1e-5)
 
 
@@ -84,6 +86,17 @@ def test_an_unscored_episode_leaves_the_batch_and_its_denominator():
     (batch,) = rl_minibatch(MODEL)
     assert_allclose(batch.share, [1 / 7] * 7 + [0])
     assert batch.mask.sum(1).tolist() == [28, 21, 17, 11, 9, 3, 2, 0]
+
+
+def test_skipping_episodes_without_advantage_changes_neither_loss_nor_gradient():
+    trainer = Trainer(MODEL, policy_objective(LossConfig()), OptimizerConfig(), steps=1)
+    shapes, advantages = BatchConfig(minibatches=1, microbatch=4, length_step=32), ADVANTAGES * [[0], [1]]
+    (full,), (short,) = (
+        policy_minibatches(GROUPS, advantages, shapes, None, skip_flat=on) for on in (False, True)
+    )
+    assert (len(full), len(short)) == (2, 1)
+    results = [trainer.gradient(weights(TINY), minibatch) for minibatch in (full, short)]
+    assert_same(*((gradient, figures["loss"]) for gradient, figures in results))
 
 
 def test_stale_episodes_are_reweighted_and_not_clipped():
@@ -97,7 +110,9 @@ def test_later_minibatches_are_clipped_against_the_weights_at_the_start_of_the_s
     later = [batch._replace(on_policy=~batch.on_policy) for batch in rl_minibatch(MODEL)]
     later = trainer.annotate(weights(TINY), later, "old_logprobs")
     assert trainer.gradient(weights(TINY), later)[1]["clip_fraction"] == 0
-    assert trainer.gradient(weights(TINY, seed=1), later)[1]["clip_fraction"] > 0
+    gradient, _ = trainer.gradient(weights(TINY), later)
+    moved = jax.tree.map(lambda weight, slope: weight - 0.01 * np.asarray(slope), weights(TINY), gradient)
+    assert trainer.gradient(moved, later)[1]["clip_fraction"] > 0.5
 
 
 @pytest.mark.anyio
@@ -113,7 +128,9 @@ async def test_trainer_and_sampler_agree_at_a_temperature_and_on_a_padded_vocabu
 
 
 def test_a_thousand_small_steps_move_a_weight_of_a_bfloat16_model():
-    trainer = Trainer(MODEL.clone(dtype=jnp.bfloat16), sft_objective, OptimizerConfig(learning_rate=1e-6), steps=1000)
+    trainer = Trainer(
+        MODEL.clone(dtype=jnp.bfloat16), sft_objective, OptimizerConfig(learning_rate=1e-6), steps=1000
+    )
     state = trainer.init(jax.tree.map(lambda leaf: np.ones(leaf.shape, jnp.bfloat16), weights(TINY)))
     gradient = jax.device_put(jax.tree.map(np.ones_like, weights(TINY)))
     for _ in range(1000):

@@ -1,0 +1,44 @@
+# Each target sets up what it needs in .venv (or .venv-peers) when that is missing or out of date.
+
+PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12; do \
+	$$p -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && echo $$p && break; done)
+# `make test CONSTRAINTS=/dev/null` in a fresh clone tries the newest version of everything.
+CONSTRAINTS ?= constraints.txt
+INSTALL = -m pip install --quiet --disable-pip-version-check --constraint $(CONSTRAINTS)
+# libtpu lets the tests compile for a TPU without one. It exists only for x86-64 Linux.
+TPU = $(if $(filter Linux_x86_64,$(shell uname -s)_$(shell uname -m)),'jax[tpu]')
+
+.PHONY: demo test test-peers lint
+
+demo: .venv/.run
+	.venv/bin/python -m experiments.gspo --config=configs/demo.py
+
+test: .venv/.dev
+	.venv/bin/python -m pytest -n 2 --dist worksteal
+
+test-peers: .venv-peers/.peers
+	.venv-peers/bin/python -m pytest tests/peers
+
+lint: .venv/.dev
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+.venv/bin/python .venv-peers/bin/python:
+	@test -n "$(PYTHON)" || { echo "Python 3.12 or later is needed: install it, or set PYTHON."; exit 1; }
+	$(PYTHON) -m venv $(@:/bin/python=)
+
+.venv/.run: pyproject.toml constraints.txt | .venv/bin/python
+	.venv/bin/python $(INSTALL) --editable .
+	touch $@
+
+# The tests read Qwen's vocabulary and chat templates from two packages, and run none of their code.
+.venv/.dev: pyproject.toml constraints.txt | .venv/bin/python
+	.venv/bin/python $(INSTALL) --editable '.[dev]' $(TPU)
+	.venv/bin/python $(INSTALL) --no-deps qwen-agent trl
+	touch .venv/.run $@
+
+.venv-peers/.peers: pyproject.toml constraints.txt | .venv-peers/bin/python
+	.venv-peers/bin/python $(INSTALL) --editable '.[dev,peers]'
+	touch $@

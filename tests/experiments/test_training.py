@@ -1,0 +1,145 @@
+"""Whole runs: the demo on eight devices in this process, and a user's own data on the command line."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from experiments import gspo
+from experiments.config import load_config
+from experiments.run import Run
+from stagent_jax import InputError
+from stagent_jax.training import workdir
+from tests.support import TINY_GQA, compilations
+
+PLUGINS = Path(__file__).with_name("plugins.py")
+SHORT_DEMO = {
+    "steps": 3,
+    "checkpoint_every": 1,
+    "data.tasks": 16,
+    "eval.queries": 4,
+    "rollout.queries": 4,
+    "rollout.group_size": 4,
+    "rollout.staleness": 0,
+    "engine.slots": 8,
+    "batch.minibatches": 2,
+    "batch.length_step": 256,
+    "loss.kl": 0.01,
+    "reward.function": f"{PLUGINS}:low_tokens",
+    "tools.servers": {"travel": {"python": f"{PLUGINS}:uneven_travel_server"}},
+}
+
+
+def train(folder, **changes):
+    asyncio.run(gspo.train(load_config("demo", SHORT_DEMO | changes), folder))
+
+
+def rows(path):
+    return [json.loads(line) for line in path.read_text("utf-8").splitlines()]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_synchronous_run_repeats_bit_for_bit_across_tool_timing_and_a_resume(tmp_path, monkeypatch, capsys):
+    whole, resumed = tmp_path / "whole", tmp_path / "resumed"
+    train(whole)
+    assert "greedy success" in (printed := capsys.readouterr().out) and "  call  " in printed
+
+    metrics = rows(whole / "metrics.jsonl")
+    assert [(row["step"], "loss" in row) for row in metrics] == [(0, 0), (1, 1), (2, 1), (3, 1), (3, 0)]
+    assert {"eval/reward", "eval/greedy_success"} <= metrics[0].keys() & metrics[-1].keys()
+    for row in metrics[1:4]:
+        assert row["staleness"] == 0 and row["logprob_gap"] < 1e-4 and row["tool_calls"] > 0
+        assert row["grad_norm"] > 0 and row["kl"] > 0 and 0 < row["reward"] < 1 and "clip_fraction" in row
+    assert any(whole.glob("events.out.tfevents.*"))
+
+    def interrupt(run, every):  # After step 2 is logged, and before it is saved.
+        if run.step == 2:
+            raise KeyboardInterrupt
+        return every > 0
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Run, "_due", interrupt)
+        train(resumed)
+    with (resumed / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 3, "lo')
+    with compilations() as compiled:
+        train(resumed)
+
+    assert [compiled.count(f"jit({name})") for name in ("_accumulate", "_apply", "_decode")] == [1, 1, 0]
+    for name in ("model/model.safetensors", "trajectories/train-000003.jsonl"):
+        assert (resumed / name).read_bytes() == (whole / name).read_bytes()
+    timeless = [[row | {"seconds": 0} for row in rows(each / "metrics.jsonl")] for each in (whole, resumed)]
+    assert timeless[0] == timeless[1]
+
+    before = contents(whole)
+    for changes, message in [
+        ({"seed": 1}, "seed = 0, and this run has 1"),
+        ({"data.tasks": 17}, "data.tasks"),
+        ({"steps": 2}, "already at step 3"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            train(whole, **changes)
+    with workdir.claim(whole), pytest.raises(InputError, match="Another run"):
+        train(whole)
+    assert contents(whole) == before
+
+
+def command(name, folder, **fields):
+    flags = [f"--config.{field}={value}" for field, value in fields.items()]
+    done = subprocess.run(
+        [sys.executable, "-m", f"experiments.{name}", "--config=mine.py", f"--workdir={name}", *flags],
+        cwd=folder,
+        env=os.environ | {"JAX_NUM_CPU_DEVICES": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return rows(folder / name / "metrics.jsonl")
+
+
+def test_sft_then_asynchronous_gspo_learn_from_a_users_own_files(tmp_path):
+    (tmp_path / "mine.py").write_text(f"""
+from experiments.schema import default_config
+
+def get_config():
+    config = default_config()
+    config.model.update(architecture={TINY_GQA.model_dump() | {"vocab_size": 320}}, remat=False)
+    config.tools.servers = {{}}
+    config.reward.function = {f"{PLUGINS}:low_tokens"!r}
+    config.data.update(queries="queries.csv", conversations="chats.jsonl")
+    config.agent.update(max_tokens=64, max_turn_tokens=8, max_turns=1)
+    config.agent.prompt.system = ""
+    config.engine.update(slots=32, prefill_chunk=32)
+    config.rollout.queries = 4
+    config.batch.update(minibatches=1, microbatch=32, length_step=64)
+    config.optimizer.learning_rate = 3e-3
+    config.eval.samples = 8
+    return config
+""")
+    queries = [f"第 {n} 个" for n in range(40)]
+    (tmp_path / "queries.csv").write_text("Query;Note\r\n" + "".join(f"{q};x\r\n" for q in queries), "utf-16")
+    chats = [[{"role": "user", "content": q}, {"role": "assistant", "content": "Ok: " + q}] for q in queries]
+    (tmp_path / "chats.jsonl").write_text("\n".join(json.dumps({"messages": chat}) for chat in chats))
+
+    sft = command("sft", tmp_path, steps=12, **{"eval.queries": 0})
+    assert sft[-1]["loss"] < sft[0]["loss"] - 0.5
+
+    rl = command("gspo", tmp_path, steps=30, **{"model.path": "sft/model"})
+    assert rl[-1]["eval/reward"] > rl[0]["eval/reward"] + 0.2
+    assert max(row.get("staleness", 0) for row in rl) == 1
+    trained, held_out = (
+        {
+            episode["row"]["query"]
+            for path in tmp_path.glob(f"gspo/trajectories/{kind}-*")
+            for episode in rows(path)
+        }
+        for kind in ("train", "eval")
+    )
+    assert (len(trained), len(held_out)) == (36, 4) and trained | held_out == set(queries)
