@@ -16,7 +16,7 @@ SEED = Path(__file__).parent / "seed"
 
 def get_config() -> ml_collections.ConfigDict:
     config = default_config()
-    config.steps = 60
+    config.steps = 120
     config.model.update(path=str(SEED), scan=False, remat=False)
     config.mesh.update(data=-1, fsdp=1)
     config.data.task_seed = 1
@@ -26,7 +26,10 @@ def get_config() -> ml_collections.ConfigDict:
     config.agent.update(max_turns=4, max_tokens=256, max_turn_tokens=96)
     config.engine.update(slots=64, decode_steps=8, prefill_rows=16, prefill_chunk=32)
 
-    config.rollout.update(queries=8, group_size=8)
+    # Sharpening is learnt fast, through the last norm; the other weights bear only a low rate.
+    config.rollout.update(queries=16, group_size=4)
     config.batch.update(minibatches=2, microbatch=8, length_step=64)
-    config.optimizer.update(learning_rate=2e-4, schedule="linear")
+    config.loss.min_spread = 0.3
+    config.optimizer.update(learning_rate=2e-4, final_norm_factor=150, warmup_steps=3, schedule="linear")
+    config.eval.samples = 2
     return config

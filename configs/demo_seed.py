@@ -12,7 +12,7 @@ from configs import demo
 
 def get_config() -> ml_collections.ConfigDict:
     config = demo.get_config()
-    config.steps = 1000
+    config.steps = 1300
     config.checkpoint_every = 0
     config.model.path = ""
     config.model.architecture = {
@@ -32,8 +32,6 @@ def get_config() -> ml_collections.ConfigDict:
     config.data.update(tasks=16_000, task_seed=0, rename_places=True)
     config.batch.conversations = 16
     config.loss.balance = 0.01
-    config.optimizer.update(
-        learning_rate=1.5e-3, warmup_steps=50, schedule="constant", norm_rate_factor=1.0, weight_decay=0.1
-    )
+    config.optimizer = {"learning_rate": 1.5e-3, "warmup_steps": 50, "weight_decay": 0.1}
     config.export.dtype = "bfloat16"
     return config

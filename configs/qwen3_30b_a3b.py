@@ -2,8 +2,11 @@
 
     python -m experiments.gspo --config=qwen3_30b_a3b --workdir=DIR
 
-It has never been run. Its float32 weights, gradients and Adam moments alone take 490 GB. The report gives
-no hyperparameters, so these are ours, apart from the group size, the clip range and the four minibatches.
+It has never been run. By arithmetic it needs 490 GB for float32 weights, gradients and Adam moments, 825 GB
+for the KV cache and 61 GB for the reference, and 8 GB on each chip for the sampler's weights: 30 GB a chip
+on 64, before activations. That many chips span several hosts, which the commands cannot drive yet.
+
+The clip range and the four minibatches are the GSPO paper's. The other values are ours.
 """
 
 import ml_collections

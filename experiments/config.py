@@ -103,6 +103,6 @@ def _explain(error: Any) -> str:
 def _unknown(field: str) -> str:
     known = [name for name, _ in fields()]
     same_end = [name for name in known if name.endswith(f".{field}")]
-    if guess := same_end or difflib.get_close_matches(field, known, n=1, cutoff=0.8):
+    if guess := same_end or difflib.get_close_matches(field, known, n=1, cutoff=0.75):
         return f"The config has no field {field}. Did you mean {guess[0]}?"
     return f"The config has no field {field}. --help lists them all."

@@ -24,7 +24,7 @@ def queries(config: Config) -> tuple[list[Row], list[Row]]:
     data, wanted = config.data, config.eval.queries
     train = read_queries(data.queries) if data.queries else _tasks("train", config)
     if data.queries and not data.eval_queries:
-        train, held_out = hold_out(train, data.held_out, wanted)
+        train, held_out = hold_out(train, data.held_out)
         return train, held_out[:wanted]
     return train, eval_queries(config)
 

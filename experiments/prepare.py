@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
@@ -17,7 +16,7 @@ from stagent_jax.agent.tokenizer import train_tokenizer
 from stagent_jax.agent.trajectory import Row
 from stagent_jax.errors import InputError
 from stagent_jax.model import ModelConfig, Transformer, init_params, make_mesh
-from stagent_jax.model.hf_writing import check_destination
+from stagent_jax.model.params import cast_for_inference
 from stagent_jax.model.pretrained import load_config, load_pretrained
 from stagent_jax.model.sharding import PyTree, check_mesh
 from stagent_jax.reward import Judge, make_judge
@@ -41,6 +40,10 @@ class Inputs:
         if not path:
             return init_params(model, self.config.seed)
         return load_pretrained(path, model.dtype, param_dtype="float32", mesh=model.mesh, scan=model.scan)[1]
+
+    def reference_params(self) -> PyTree:
+        """The starting policy, in no more memory than computing with it needs."""
+        return cast_for_inference(self.model, self.first_params())
 
     def digest(self) -> str:
         """Tells whether a resumed run has the same training data."""
@@ -88,8 +91,8 @@ async def for_sft(config: Config, tools: Toolbox) -> Inputs:
             raise InputError(f"{conversation['source']}: the chat template leaves no reply to train on.")
         if len(tokens) > config.agent.max_tokens:
             raise InputError(
-                f"{conversation['source']}: the conversation has {len(tokens)} tokens, and agent.max_tokens is "
-                f"{config.agent.max_tokens}. Raise it, or remove the conversation."
+                f"{conversation['source']}: the conversation has {len(tokens)} tokens, and "
+                f"agent.max_tokens is {config.agent.max_tokens}. Raise it, or remove the conversation."
             )
     return Inputs("sft", config, _fit_vocabulary(model, chat), chat, tools, judge, examples, held_out)
 
@@ -104,11 +107,6 @@ def _model(config: Config) -> Transformer:
             f"agent.max_tokens is {config.agent.max_tokens}, and the model has only {shapes.max_positions} "
             "positions. Lower it."
         )
-    if config.export.folder:
-        folder = Path(config.export.folder).expanduser()
-        check_destination(folder)
-        if source.path and folder.resolve() == Path(source.path).expanduser().resolve():
-            raise InputError("export.folder is model.path, which it would overwrite. Give another folder.")
     return Transformer(shapes, jnp.dtype(source.dtype), mesh, scan=source.scan, remat=source.remat)
 
 
@@ -128,7 +126,8 @@ def _fit_vocabulary(model: Transformer, chat: ChatFormat) -> Transformer:
     size, shapes = len(chat.tokenizer), model.config
     if size > shapes.vocab_size:
         raise InputError(
-            f"The tokenizer has {size} tokens and the model {shapes.vocab_size}. Set model.tokenizer to its own."
+            f"The tokenizer has {size} tokens and the model {shapes.vocab_size}. "
+            "Set model.tokenizer to the model's own."
         )
     stop_ids = tuple(dict.fromkeys((*shapes.stop_ids, chat.end_id)))
     return model.clone(config=shapes.model_copy(update={"stop_ids": stop_ids}), valid_vocab=size)

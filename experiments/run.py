@@ -12,16 +12,19 @@ import tqdm.auto
 
 from experiments import summary
 from experiments.prepare import Inputs
-from experiments.schema import FREE_ON_RESUME
+from experiments.schema import FREE_ON_RESUME, Config
 from stagent_jax import save_pretrained
 from stagent_jax.agent import Agent
 from stagent_jax.errors import InputError, RunError, describe
 from stagent_jax.evaluation import evaluate
+from stagent_jax.model.hf_writing import check_destination
 from stagent_jax.sampling import Engine
 from stagent_jax.sampling.device import on_device
 from stagent_jax.training import Trainer, TrainState, workdir
 from stagent_jax.training.checkpoints import Checkpoints
 from stagent_jax.training.logs import Logs
+
+_MAX_STUCK_STEPS = 5
 
 
 class Run:
@@ -43,7 +46,7 @@ class Run:
         self.logs = logs
         self._inputs, self._config, self._checkpoints = inputs, inputs.config, checkpoints
         self._agent: Agent | None = None
-        self._started = time.monotonic()
+        self._started, self._stuck = time.monotonic(), 0
 
     @contextlib.asynccontextmanager
     async def agent(self) -> AsyncIterator[Agent]:
@@ -78,17 +81,23 @@ class Run:
                 )
 
     async def finish_step(self, figures: dict[str, float], position: dict[str, Any] | None = None) -> None:
-        """Logs a step, then evaluates and saves if it is time to. A checkpoint is the last word on its step."""
+        """Logs a step, then saves and evaluates if it is time to."""
         self.step += 1
         self.logs.write_metrics(self.step, figures | {"seconds": time.monotonic() - self._started})
-        if self._due(self._config.eval.every):
-            await self.evaluate()
+        self._stuck = self._stuck + 1 if figures["skipped"] == 1 else 0
+        if self._stuck == _MAX_STUCK_STEPS:
+            raise RunError(
+                f"No gradient has been finite for {_MAX_STUCK_STEPS} steps. Check the starting weights, or "
+                "lower optimizer.learning_rate."
+            )
         if self._due(self._config.checkpoint_every):
             await on_device(self._checkpoints.save, self.step, self.state, position or {})
+        await self.evaluate_if_due()
 
-    async def evaluate(self) -> None:
+    async def evaluate_if_due(self) -> None:
         inputs, config = self._inputs, self._config
-        if not inputs.held_out:
+        due = self.step == 0 or self._due(config.eval.every)
+        if not (due and inputs.held_out) or any(row["step"] == self.step for row in self.logs.evaluations()):
             return
         async with self.agent() as agent:
             figures, sampled, greedy = await evaluate(
@@ -110,7 +119,12 @@ class Run:
 async def open_run(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncIterator[Run]:
     """Starts or resumes the run in `folder`. When the block ends, exports the model and prints a summary."""
     config = inputs.config
-    stored = {"command": inputs.command, **config.model_dump(mode="json"), "training_data": inputs.digest()}
+    stored = {
+        "command": inputs.command,
+        **config.model_dump(mode="json"),
+        workdir.DATA_DIGEST: inputs.digest(),
+    }
+    export = _export_folder(config, folder)
     with _disk_errors(folder), workdir.claim(folder), contextlib.ExitStack() as stack:
         workdir.check_config(folder, stored, FREE_ON_RESUME)
         checkpoints = stack.enter_context(
@@ -127,14 +141,26 @@ async def open_run(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncItera
         logs = stack.enter_context(contextlib.closing(Logs(folder, checkpoints.latest)))
 
         run = Run(inputs, state, position, logs, checkpoints)
-        if not run.step:
-            await run.evaluate()
+        await run.evaluate_if_due()
         yield run
 
-        export = config.export.folder or folder / "model"
         save = functools.partial(save_pretrained, tokenizer=inputs.chat.tokenizer, dtype=config.export.dtype)
         await on_device(save, inputs.model, run.state.params, export)
         print(summary.closing(logs, export))
+
+
+def _export_folder(config: Config, folder: Path) -> Path:
+    export = Path(config.export.folder or folder / "model").expanduser()
+    check_destination(export)
+    if export.resolve() == folder.resolve():
+        raise InputError(
+            "export.folder is the workdir, which has a config.json of its own. Give another folder."
+        )
+    if config.model.path and export.resolve() == Path(config.model.path).expanduser().resolve():
+        raise InputError(
+            f"The trained model would overwrite model.path, {export}. Set export.folder to another folder."
+        )
+    return export
 
 
 @contextlib.contextmanager

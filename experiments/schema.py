@@ -44,8 +44,8 @@ class DataConfig(Settings):
     """SFT: a file of conversations. By default, the scripted teacher's on generated tasks."""
     eval_queries: str = ""
     """A file of held-out queries. By default a share of `queries`, or tasks about held-out places."""
-    held_out: float = Field(default=0.1, gt=0, lt=1)
-    """The share of `queries` that is held out, up to `eval.queries`, when there is no `eval_queries`."""
+    held_out: float = Field(default=0.1, ge=0, lt=1)
+    """The share of `queries` that is held out, up to 1,000, when there is no `eval_queries`."""
     tasks: PositiveInt = 4000
     """How many training tasks to generate."""
     task_seed: NonNegativeInt = 0

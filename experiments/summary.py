@@ -31,16 +31,14 @@ def opening(inputs: Inputs, folder: Path, step: int) -> str:
 def closing(logs: Logs, export: str | Path) -> str:
     """Held-out figures before and after, and the greedy episode that scored best with the most calls."""
     lines = []
-    if evaluations := [row for row in logs.rows if "eval/unscored" in row]:
+    if evaluations := logs.evaluations():
         before, after = evaluations[0], evaluations[-1]
         episodes = logs.read_episodes("greedy", after["step"])
         if episodes:
             best = max(episodes, key=lambda episode: (episode["reward"] or 0, len(episode["tool_uses"])))
             lines += ["", f"The best held-out episode, with reward {best['reward']}:", *_dialogue(best)]
-        lines += [
-            "",
-            f"{f'{len(episodes)} held-out queries':24}{f'step {before["step"]}':>10}{f'step {after["step"]}':>10}",
-        ]
+        title, steps = f"{len(episodes)} held-out queries", [f"step {row['step']}" for row in (before, after)]
+        lines += ["", f"{title:24}{steps[0]:>10}{steps[1]:>10}"]
         for label, name in _FIGURES.items():
             if name in before and name in after:
                 lines.append(f"  {label:22}{before[name]:10.3f}{after[name]:10.3f}")

@@ -18,18 +18,15 @@ _MAX_LOG_RATIO = 20.0
 """Keeps `exp` finite. A ratio this large is far outside any clip range."""
 
 
-def group_advantages(rewards: Float[ArrayLike, "queries group"]) -> Float[Array, "queries group"]:
+def group_advantages(
+    rewards: Float[ArrayLike, "queries group"], min_spread: float = 0.0
+) -> Float[Array, "queries group"]:
     """A = (r − mean r) / std r within each group, with the sample standard deviation (ddof 1).
 
     NaN means unscored: it leaves the baseline and gets 0. A group whose rewards differ by no more than
-    float32 rounding, or that has one scored episode, gets exactly 0.
+    float32 rounding or `min_spread`, or that has one scored episode, gets exactly 0.
     """
-    rewards = jnp.asarray(rewards, jnp.float32)
-    deviations = rewards - jnp.nanmean(rewards, -1, keepdims=True)
-    std = jnp.nanstd(rewards, -1, ddof=1, keepdims=True)
-    rounding = 8 * jnp.finfo(jnp.float32).eps * jnp.nanmax(jnp.abs(rewards), -1, keepdims=True)
-    spread = jnp.nanmax(rewards, -1, keepdims=True) - jnp.nanmin(rewards, -1, keepdims=True)
-    return jnp.where((spread > rounding) & ~jnp.isnan(rewards), deviations / std, 0.0)
+    return _standardize(jnp.asarray(rewards, jnp.float32), min_spread)
 
 
 def gspo_loss(
@@ -116,6 +113,15 @@ def token_mean(values: PerToken, mask: Mask) -> Float[Array, " batch"]:
 def episode_mean(values: PerToken, mask: Mask) -> Scalar:
     """The mean of `token_mean` over the episodes that have marked tokens: long ones weigh no more."""
     return token_mean(values, mask).sum() / jnp.maximum(jnp.any(mask, -1).sum(), 1)
+
+
+@jax.jit
+def _standardize(rewards: Array, min_spread: float) -> Array:
+    deviations = rewards - jnp.nanmean(rewards, -1, keepdims=True)
+    std = jnp.nanstd(rewards, -1, ddof=1, keepdims=True)
+    rounding = 8 * jnp.finfo(jnp.float32).eps * jnp.nanmax(jnp.abs(rewards), -1, keepdims=True)
+    spread = jnp.nanmax(rewards, -1, keepdims=True) - jnp.nanmin(rewards, -1, keepdims=True)
+    return jnp.where((spread > rounding + min_spread) & ~jnp.isnan(rewards), deviations / std, 0.0)
 
 
 def _difference(a: PerToken, b: PerToken, mask: Mask) -> Array:

@@ -10,7 +10,6 @@ from stagent_jax import losses
 
 POLICY_LOSSES = [losses.gspo_loss, losses.gspo_token_loss, losses.grpo_loss]
 MASK = np.array([[0, 1, 1, 0, 0, 0, 0], [0, 1, 1, 1, 1, 1, 1]], bool)
-advantages_of = jax.jit(losses.group_advantages)
 
 
 def value_and_grad(loss, logprobs, *args, **kwargs):
@@ -36,10 +35,15 @@ def test_rounding_residue_is_no_advantage(rewards):
     assert_array_equal(losses.group_advantages([rewards]), 0)
 
 
+def test_a_group_within_the_least_spread_gets_no_advantage():
+    advantages = losses.group_advantages([[0, 0.3], [0, 0.4]], min_spread=0.3)
+    assert_allclose(advantages, [[0, 0], [-(0.5**0.5), 0.5**0.5]], atol=1e-6)
+
+
 @given(st.lists(st.integers(0, 100), min_size=4, max_size=4), st.sampled_from([1e-6, 0.01, 1e3]))
 def test_advantages_do_not_depend_on_the_scale_of_rewards(rewards, scale):
     rewards = np.array([rewards], np.float32)
-    assert_allclose(advantages_of(rewards * scale), advantages_of(rewards), atol=1e-4)
+    assert_allclose(losses.group_advantages(rewards * scale), losses.group_advantages(rewards), atol=1e-4)
 
 
 @pytest.mark.parametrize("loss", POLICY_LOSSES)

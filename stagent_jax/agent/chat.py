@@ -95,7 +95,10 @@ class ChatFormat:
 
     def _ensure_tool_template(self) -> None:
         call = {"type": "function", "function": {"name": "probe", "arguments": {"x": 1}}}
-        probe = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "", "tool_calls": [call]}]
+        probe: list[Message] = [
+            {"role": "user", "content": "?"},
+            {"role": "assistant", "content": "", "tool_calls": [call]},
+        ]
         text = self.render(probe) if self.tokenizer.chat_template else ""
         if "probe" not in text:
             ours = importlib.resources.files(__package__) / "chat_template.jinja"

@@ -15,17 +15,18 @@ from fastmcp.mcp_config import RemoteMCPServer, StdioMCPServer
 from stagent_jax.errors import InputError, describe
 from stagent_jax.plugins import load_object
 
-_CLOSE_SECONDS = 5.0
+_PATIENCE = 5.0
+"""Seconds that a server gets to close, or to show that it is alive."""
 
 
 class Connection:
     """One entry of `tools.servers`. It connects on first use, and again after the server has gone."""
 
-    def __init__(self, name: str, entry: dict[str, Any]) -> None:
-        self.name = name
+    def __init__(self, name: str, entry: dict[str, Any], start_deadline: float) -> None:
+        self.name, self._start_deadline = name, start_deadline
         self._target = _resolve(f"tools.servers.{name}", entry)
         self._client: fastmcp.Client | None = None
-        self._connecting: asyncio.Task[fastmcp.Client] | None = None
+        self._ready: asyncio.Task[fastmcp.Client] | None = None
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name=f"mcp-{name}", daemon=True).start()
 
@@ -33,26 +34,26 @@ class Connection:
         async def request() -> list[Any]:
             return await (await self._connected()).list_tools()
 
-        return await self._submit(request())
+        return await asyncio.wait_for(self._submit(request()), self._start_deadline)
 
-    async def call(self, tool: str, arguments: dict[str, Any], meta: dict[str, Any]) -> Any:
+    async def call(self, tool: str, arguments: dict[str, Any], meta: dict[str, Any], deadline: float) -> Any:
         async def request() -> Any:
-            client = await self._connected()
-            try:
-                return await client.call_tool_mcp(tool, arguments, meta=meta or None)
-            except Exception:
-                await self._drop_if_dead(client)
-                raise
+            return await (await self._connected()).call_tool_mcp(tool, arguments, meta=meta or None)
 
-        return await self._submit(request())
+        try:
+            return await asyncio.wait_for(self._submit(request()), deadline)
+        except Exception:
+            self._loop.call_soon_threadsafe(self._check)
+            raise
 
     async def close(self) -> None:
         async def disconnect() -> None:
-            if self._connecting and not self._connecting.cancel():
-                await self._connecting.result().close()
+            if self._ready:
+                self._ready.cancel()
+            await self._disconnect()
 
-        with contextlib.suppress(Exception):  # A broken server cannot be closed any better.
-            await asyncio.wait_for(self._submit(disconnect()), _CLOSE_SECONDS)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._submit(disconnect()), _PATIENCE + 1)
         self._loop.call_soon_threadsafe(self._loop.stop)
 
     def _submit[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
@@ -60,24 +61,33 @@ class Connection:
 
     async def _connected(self) -> fastmcp.Client:
         """Callers share one attempt, which goes on if one of them is cancelled."""
-        if self._connecting is None or (self._connecting.done() and self._client is None):
-            self._connecting = asyncio.create_task(self._connect())
-        return await asyncio.shield(self._connecting)
+        return await asyncio.shield(self._ready or self._check())
 
-    async def _connect(self) -> fastmcp.Client:
+    def _check(self) -> asyncio.Task[fastmcp.Client]:
+        """Makes later calls wait until the server has answered, or has been connected anew."""
+        if self._ready is None or self._ready.done():
+            self._ready = self._loop.create_task(self._revive())
+            self._ready.add_done_callback(
+                lambda task: task.cancelled() or task.exception()
+            )  # Calls report it.
+        return self._ready
+
+    async def _revive(self) -> fastmcp.Client:
+        if self._client:
+            with contextlib.suppress(Exception):
+                await asyncio.wait_for(self._client.list_tools_mcp(), _PATIENCE)
+                return self._client
+            await self._disconnect()
         target = self._target
         client = fastmcp.Client(target if isinstance(target, fastmcp.FastMCP) else target.to_transport())
-        self._client = await client.__aenter__()
+        self._client = await asyncio.wait_for(client.__aenter__(), self._start_deadline)
         return client
 
-    async def _drop_if_dead(self, client: fastmcp.Client) -> None:
-        try:
-            await client.list_tools_mcp()
-        except Exception:
-            if self._client is client:
-                self._client = None
-                with contextlib.suppress(Exception):
-                    await client.close()
+    async def _disconnect(self) -> None:
+        client, self._client = self._client, None
+        if client:
+            with contextlib.suppress(Exception):  # A broken server cannot be closed any better.
+                await asyncio.wait_for(client.close(), _PATIENCE)
 
 
 def _resolve(field: str, entry: dict[str, Any]) -> Any:

@@ -42,7 +42,7 @@ class Agent:
     async def run(
         self, row: Row, *, seed: int | Sequence[int], temperature: float = 1.0, user: User | None = None
     ) -> Trajectory:
-        """Plays one episode. Tokens are only ever appended, so each is trained in the context it was drawn in."""
+        """Plays one episode. Tokens are only appended, so each is trained in the context it was drawn in."""
         config = self.config
         messages, schemas = list_tools(
             config.prompt, opening(config.prompt, row), self.tools.schemas_for(row)

@@ -1,21 +1,25 @@
 """The tools of all MCP servers as one set. Whatever goes wrong in a call comes back as text."""
 
 import asyncio
+import functools
 import json
+import time
 import urllib.parse
 from typing import Any, Self
 
 import cachetools
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, field_serializer, field_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_serializer, field_validator
 
 from stagent_jax.agent.connection import Connection
 from stagent_jax.agent.trajectory import Row, ToolUse
-from stagent_jax.errors import InputError, describe
+from stagent_jax.errors import InputError, RunError, describe
 from stagent_jax.settings import Settings
+
+_FEW_LOSSES = 8
 
 
 class ToolsConfig(Settings):
-    servers: dict[str, dict[str, Any]] = {}
+    servers: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """An `mcpServers` mapping. Each entry has "command" and "args" (stdio), "url" (HTTP), or "python"
     (`module:name` or `file.py:name`, in this process) with optional "kwargs". Add "cache": true if the same
     call at the same time and position always gives the same result."""
@@ -23,6 +27,8 @@ class ToolsConfig(Settings):
     """Seconds after which a call gives an error result."""
     start_deadline: PositiveFloat = 120.0
     """Seconds that a server may take to start and list its tools."""
+    max_outage: PositiveFloat = 600.0
+    """Seconds for which every call to a server may be lost before the run stops."""
     max_result_chars: PositiveInt = 8000
     """Longer results are cut, and say so."""
     cache_size: NonNegativeInt = 20_000
@@ -58,12 +64,13 @@ class Toolbox:
         self._config = config
         self._connections: list[Connection] = []
         self._owners: dict[str, Connection] = {}
+        self._losses: dict[Connection, tuple[float, int]] = {}  # Since when, and how many in a row.
         self._cache: cachetools.LRUCache[str, asyncio.Task] = cachetools.LRUCache(config.cache_size)
 
     async def __aenter__(self) -> Self:
         try:
             for name, entry in self._config.servers.items():
-                self._connections.append(Connection(name, entry))
+                self._connections.append(Connection(name, entry, self._config.start_deadline))
                 await self._add_tools(self._connections[-1])
         except BaseException:
             await self.__aexit__()
@@ -71,7 +78,7 @@ class Toolbox:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for task in self._cache.values():
+        for task in list(self._cache.values()):
             task.cancel()
         await asyncio.gather(*(connection.close() for connection in self._connections))
 
@@ -92,23 +99,40 @@ class Toolbox:
         key = json.dumps([name, arguments, meta], sort_keys=True)
         if (task := self._cache.get(key)) is None:  # Identical calls in flight share one task.
             task = self._cache[key] = asyncio.create_task(self._run(name, arguments, meta))
+            task.add_done_callback(functools.partial(self._forget_failure, key))
         use = await asyncio.shield(task)
-        if not use.ok and self._cache.get(key) is task:
-            del self._cache[key]
         return ToolUse(name=name, arguments=arguments, result=use.result, ok=use.ok)
 
+    def _forget_failure(self, key: str, task: asyncio.Task[ToolUse]) -> None:
+        if task.cancelled() or task.exception() or not task.result().ok:
+            self._cache.pop(key, None)
+
     async def _run(self, name: str, arguments: dict[str, Any], meta: dict[str, Any]) -> ToolUse:
+        server, deadline = self._owners[name], self._config.deadline
         try:
-            async with asyncio.timeout(self._config.deadline):
-                result = await self._owners[name].call(name, arguments, meta)
-        except TimeoutError:
-            return failed_use(name, arguments, f"no result within {self._config.deadline:g} s")
+            result = await server.call(name, arguments, meta, deadline)
         except Exception as error:
-            return failed_use(name, arguments, self._cut(f"the tool server failed ({describe(error)})"))
+            late = isinstance(error, TimeoutError)
+            cause = (
+                f"no result within {deadline:g} s" if late else f"the tool server failed ({describe(error)})"
+            )
+            self._note_loss(server, cause)
+            return failed_use(name, arguments, self._cut(cause))
+        self._losses.pop(server, None)
         text = self._cut(_as_text(result))
         if result.is_error:
             return failed_use(name, arguments, text)
         return ToolUse(name=name, arguments=arguments, result=text, ok=True)
+
+    def _note_loss(self, server: Connection, cause: str) -> None:
+        """A lost call is the model's to cope with. A lasting outage would only teach it to shun the tools."""
+        since, count = self._losses.get(server, (time.monotonic(), 0))
+        self._losses[server] = since, count + 1
+        if count >= _FEW_LOSSES and time.monotonic() - since > self._config.max_outage:
+            raise RunError(
+                f"tools.servers.{server.name} has lost {count + 1} calls in a row, for over "
+                f"{self._config.max_outage:g} s (tools.max_outage). The last: {cause}"
+            )
 
     def _cut(self, text: str) -> str:
         limit = self._config.max_result_chars
@@ -117,7 +141,7 @@ class Toolbox:
     async def _add_tools(self, connection: Connection) -> None:
         field = f"tools.servers.{connection.name}"
         try:
-            tools = await asyncio.wait_for(connection.list_tools(), self._config.start_deadline)
+            tools = await connection.list_tools()
         except Exception as error:
             raise InputError(
                 f"{field} did not list its tools ({describe(error)}). Check that the server runs by itself, "

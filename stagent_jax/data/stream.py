@@ -1,6 +1,7 @@
 """The order in which a run meets its data, and which queries it never meets."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,14 +9,16 @@ import grain
 
 from stagent_jax.agent.trajectory import Row
 
+_MOST_HELD_OUT = 1000
+
 
 def endless(items: Sequence[Any], seed: int) -> grain.MapDataset:
     """Every item once in each pass, shuffled anew. Any place can be read directly, so resuming is free."""
     return grain.MapDataset.source(items).shuffle(seed).repeat()
 
 
-def hold_out(rows: Sequence[Row], share: float, at_most: int) -> tuple[list[Row], list[Row]]:
+def hold_out(rows: Sequence[Row], share: float) -> tuple[list[Row], list[Row]]:
     """Splits rows into training and held-out ones, by their text alone: no seed or order changes it."""
     texts = sorted({row["query"] for row in rows}, key=lambda text: hashlib.sha256(text.encode()).digest())
-    held = set(texts[: min(max(round(share * len(texts)), 1), at_most, len(texts) - 1)])
+    held = set(texts[: min(math.ceil(share * len(texts) - 1e-9), _MOST_HELD_OUT, len(texts) - 1)])
     return [row for row in rows if row["query"] not in held], [row for row in rows if row["query"] in held]

@@ -32,7 +32,7 @@ class Group:
 
 
 async def play_group(
-    agent: Agent, judge: Judge, row: Row, *, size: int, seed: Sequence[int], temperature: float
+    agent: Agent, judge: Judge, row: Row, size: int, seed: Sequence[int], temperature: float
 ) -> Group:
     """Plays `size` episodes at once, and judges each as soon as it ends."""
 

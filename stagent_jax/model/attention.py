@@ -1,7 +1,6 @@
 """Grouped-query attention, over a whole sequence or over a KV cache."""
 
 import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from stagent_jax import kernels
+from stagent_jax.kernels.backends import AttentionBackend
 from stagent_jax.model import rope, sharding
 from stagent_jax.model.layers import Activations, Layer, RMSNorm
 
@@ -33,7 +33,7 @@ class Layout(NamedTuple):
     segment_ids: Int[Array, "batch length"] | None = None
     """Keeps apart the sequences that share a row."""
     slots: Int[Array, " batch"] | None = None
-    """Each row's slot in the cache; None when row i is slot i."""
+    """Each row's slot, counted among those of the row's own shard; None when row i is slot i."""
 
 
 class Attention(Layer):
@@ -53,23 +53,28 @@ class Attention(Layer):
             k = RMSNorm(config.norm_eps, name="key_norm")(k)
         q, k = rope.rotate(q, layout.rotation), rope.rotate(k, layout.rotation)
 
-        kernel: Callable[..., Array]
+        backend = self.backends().attention
         if cache is None:
-            kernel, extent = kernels.attention, layout.segment_ids
+            attend = functools.partial(kernels.attention, backend=backend)
+            inputs = [HEAD_AXES] * 3 + ["batch"]
+            y = sharding.per_shard(attend, self.mesh, inputs, HEAD_AXES)(q, k, v, layout.segment_ids)
         else:
-            cache = KV(_write(cache.keys, k, layout), _write(cache.values, v, layout))
-            k, v = cache if layout.slots is None else (buffer[layout.slots] for buffer in cache)
-            kernel, extent = kernels.cached_attention, layout.positions
-        attend = functools.partial(kernel, backend=self.backends().attention)
-        y = sharding.per_shard(attend, self.mesh, [HEAD_AXES] * 3 + ["batch _"], HEAD_AXES)(q, k, v, extent)
+            extend = functools.partial(_attend_with_cache, backend=backend)
+            inputs = [HEAD_AXES] * 3 + ["batch"] * 2
+            y, cache = sharding.per_shard(extend, self.mesh, inputs, HEAD_AXES)(
+                q, KV(k, v), cache, layout.positions, layout.slots
+            )
 
         fan_in = config.num_heads * config.head_dim
         out = self.weight("out", config.num_heads, config.head_dim, config.width, fan_in=fan_in)
         return self.matmul("bthd,hdw->btw", y, out), cache
 
 
-def _write(buffer: Array, new: Array, layout: Layout) -> Array:
-    positions = jnp.where(layout.positions < 0, buffer.shape[1], layout.positions)  # Past the end is dropped.
-    if layout.slots is None:  # A batched scatter tells the compiler that no row leaves its device.
-        return jax.vmap(lambda slot, at, row: slot.at[at].set(row, mode="drop"))(buffer, positions, new)
-    return buffer.at[layout.slots[:, None], positions].set(new, mode="drop")
+def _attend_with_cache(
+    q: Array, new: KV, cache: KV, positions: Array, slots: Array | None, *, backend: AttentionBackend
+) -> tuple[Array, KV]:
+    rows = jnp.arange(len(q)) if slots is None else slots
+    columns = jnp.where(positions < 0, cache.keys.shape[1], positions)  # Past the end is dropped.
+    cache = jax.tree.map(lambda old, new: old.at[rows[:, None], columns].set(new, mode="drop"), cache, new)
+    k, v = cache if slots is None else (buffer[slots] for buffer in cache)
+    return kernels.cached_attention(q, k, v, positions, backend=backend), cache

@@ -1,7 +1,8 @@
 """The mixture of experts: dropless top-k routing, and two ways to run the experts that it chose."""
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from stagent_jax import kernels
+from stagent_jax.kernels.backends import MatmulBackend
 from stagent_jax.model import sharding
 from stagent_jax.model.layers import Activations, Layer
 
@@ -66,7 +68,9 @@ class MoE(Layer):
             chosen -= jax.lax.axis_index(expert_axis) * len(experts.gate)
 
         tokens = x.shape[0] * x.shape[1]
-        run: Any = functools.partial(run_chosen_experts, backend=self.backends().grouped_matmul)
+        run: Callable[..., Array] = functools.partial(
+            run_chosen_experts, backend=self.backends().grouped_matmul
+        )
         if self.config.num_experts <= tokens * self.config.top_k and tokens <= _FEW_TOKENS:
             run = run_all_experts
         y = run(*(array.reshape(tokens, -1) for array in (x, chosen, gates)), experts).reshape(x.shape)
@@ -99,7 +103,7 @@ def run_chosen_experts(
     gates: Float[Array, "tokens k"],
     experts: Experts,
     *,
-    backend: Any,
+    backend: MatmulBackend,
 ) -> Float[Array, "tokens width"]:
     """Sorts tokens by expert for grouped matmuls. Choices outside `experts` sort last and give 0."""
     count, (tokens, k) = len(experts.gate), chosen.shape

@@ -137,11 +137,16 @@ def per_shard(kernel: Callable, mesh: Mesh | None, inputs: Sequence[str], output
     )
 
 
-def param_shardings(tree: PyTree, mesh: Mesh | None) -> PyTree:
-    """Shardings for parameters, or for a tree that mirrors them, such as optimizer state."""
+def param_shardings(tree: PyTree, mesh: Mesh | None, *, fsdp: bool = True) -> PyTree:
+    """Shardings for parameters, or for a tree that mirrors them, such as optimizer state.
+
+    Without `fsdp`, each device has all of the weights that it multiplies by, and none is gathered.
+    """
 
     def sharding(path: tuple[Any, ...], leaf: Any) -> NamedSharding | None:
         axes = PARAM_AXES.get(getattr(path[-1], "key", ""), "").split()
+        if not fsdp:
+            axes = ["_" if axis in ("width", "expert_width") else axis for axis in axes]
         if leaf.ndim < len(axes):
             return placement(mesh)
         return placement(mesh, " ".join(["_"] * (leaf.ndim - len(axes)) + axes))

@@ -23,9 +23,8 @@ def load_function(reference: str) -> RewardFunction:
     try:
         inspect.signature(function).bind("row", "trajectory")
     except (TypeError, ValueError) as error:
-        raise InputError(
-            f"reward.function {reference!r}: {error}. Define it as {reference.rpartition(':')[2]}(row, trajectory)."
-        ) from error
+        remedy = f"Define it as {reference.rpartition(':')[2]}(row, trajectory)."
+        raise InputError(f"reward.function {reference!r}: {error}. {remedy}") from error
     return function
 
 

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import jax
 import numpy as np
@@ -32,6 +32,9 @@ class EngineConfig(Settings):
     """Episodes prefilled in one dispatch."""
     prefill_chunk: PositiveInt = 512
     """Tokens of each episode prefilled in one dispatch."""
+    fsdp: bool = False
+    """Whether the sampler's weights are split as the trainer's are, and so gathered for every token. It is
+    slow, and saves memory: otherwise only the `expert` and `tensor` axes split them."""
 
 
 @dataclasses.dataclass
@@ -111,9 +114,10 @@ class Engine:
         self.counts: collections.Counter[str] = collections.Counter()
         """Tokens `prefilled`, `shared` from another sequence's KV, and `decoded` so far."""
         self._model, self._config, self._lockstep = model, config or EngineConfig(), lockstep
-        self._programs, self._params = programs_for(model), params
+        self._programs, self._params = programs_for(model, self._config.fsdp), params
         self._rows = sharding.round_up_batch(self._config.prefill_rows, model.mesh)
-        self._slots = Slots(sharding.round_up_batch(self._config.slots, model.mesh), capacity)
+        slots = sharding.round_up_batch(self._config.slots, model.mesh)
+        self._slots = Slots(slots, capacity, sharding.shards(model.mesh, "batch"))
         self._sessions: dict[Session, None] = {}  # An ordered set.
         self._wake, self._tick = asyncio.Event(), asyncio.Lock()
         self._scheduler: asyncio.Task | None = None
@@ -198,49 +202,52 @@ class Engine:
                 promised = slots.shared_with(request.prompt)
                 ready = np.minimum(promised, slots.cached)
                 source, shared = int(ready.argmax()), int(ready.max())
-                coming = promised[self._prefilling()].max(initial=0) - shared
+                coming = promised[slots.prefilling()].max(initial=0) - shared
                 if coming > 0 and coming >= min(self._config.prefill_chunk, len(request.prompt) - 1 - shared):
                     continue  # Another is about to prefill this prompt, or much of it: copy it next round.
                 in_place = not slots.taken[source]
-                session._slot = source if in_place else int(slots.taken.argmin())
+                session._slot = source if in_place else slots.first_free()
                 slots.take(session._slot, request.prompt, cached=shared if in_place else 0)
                 if shared and not in_place:
                     copies.append((source, session._slot, shared))
                 self.counts["shared"] += shared
             request.running = admitted = True
 
-        for batch in itertools.batched(copies, self._rows):
-            sources, targets = np.zeros(self._rows, np.int32), np.full(self._rows, len(slots.taken), np.int32)
-            for row, (source, target, shared) in enumerate(batch):
-                sources[row], targets[row], slots.cached[target] = source, target, shared
-            self._cache = await on_device(self._programs.copy, self._cache, sources, targets)
+        for some in itertools.batched(copies, self._rows):
+            await self._copy(some)
         return admitted
 
-    def _prefilling(self) -> list[int]:
-        return np.flatnonzero(self._slots.taken & (self._slots.cached < self._slots.length - 1)).tolist()
+    async def _copy(self, copies: Sequence[tuple[int, int, int]]) -> None:
+        slots, chunk = self._slots, self._config.prefill_chunk
+        sources = np.zeros((self._rows, 1), np.int32)
+        targets = np.full_like(sources, len(slots.taken))  # Unused rows write past the end, which is dropped.
+        for row, (source, target, shared) in enumerate(copies):
+            sources[row], targets[row], slots.cached[target] = source, target, shared
+        for start in range(0, max(shared for *_, shared in copies), chunk):
+            positions = np.arange(start, start + chunk, dtype=np.int32)
+            self._cache = await on_device(self._programs.copy, self._cache, sources, targets, positions)
 
     async def _prefill(self) -> None:
+        """Each shard's rows serve its own slots, so that no KV leaves its device."""
         slots, chunk = self._slots, self._config.prefill_chunk
-        while waiting := self._prefilling()[: self._rows]:
-            tokens, positions = (
-                np.zeros((self._rows, chunk), np.int32),
-                np.full((self._rows, chunk), -1, np.int32),
-            )
-            rows = np.zeros(self._rows, np.int32)
-            for row, slot in enumerate(waiting):
-                start, count = slots.cached[slot], min(chunk, slots.to_prefill(slot))
-                tokens[row, :count] = slots.tokens[slot, start : start + count]
-                positions[row, :count] = np.arange(start, start + count)
-                rows[row] = slot
-                slots.cached[slot] += count
-                self.counts["prefilled"] += count
-            self._cache = await on_device(
-                self._programs.prefill, self._params, self._cache, tokens, positions, rows
-            )
+        per_shard = self._rows // len(slots.by_shard)
+        while (waiting := slots.prefilling()).any():
+            tokens, rows = np.zeros((self._rows, chunk), np.int32), np.zeros(self._rows, np.int32)
+            positions = np.full_like(tokens, -1)
+            for shard, own in enumerate(slots.by_shard):
+                for row, index in enumerate(np.flatnonzero(waiting[own])[:per_shard], shard * per_shard):
+                    new = slots.next_chunk(own[index], chunk)
+                    tokens[row, : len(new)], positions[row, : len(new)] = slots.tokens[own[index], new], new
+                    rows[row] = index
+                    self.counts["prefilled"] += len(new)
+            prefill = self._programs.prefill
+            self._cache = await on_device(prefill, self._params, self._cache, tokens, positions, rows)
 
     async def _decode(self) -> None:
         slots, count = self._slots, len(self._slots.taken)
-        running = [(session._slot, session, request) for session, request in self._requests(running=True)]
+        running = [
+            (cast(int, session._slot), session, request) for session, request in self._requests(running=True)
+        ]
         at = Cursors(
             token=slots.tokens[np.arange(count), slots.length - 1],
             position=slots.length - 1,

@@ -31,10 +31,10 @@ class Cursors(NamedTuple):
 class Programs:
     """The compiled functions for one model. Those that take a cache update it in place."""
 
-    def __init__(self, model: Transformer) -> None:
+    def __init__(self, model: Transformer, fsdp: bool) -> None:
         self._model = model.clone(scan=False, remat=False)
         cache, rows = sharding.placement(model.mesh, HEAD_AXES), sharding.placement(model.mesh, "batch")
-        weights = sharding.param_shardings(abstract_params(self._model), model.mesh)
+        weights = sharding.param_shardings(abstract_params(self._model), model.mesh, fsdp=fsdp)
         self.adopt = jax.jit(self._adopt, out_shardings=weights)
         self.empty_cache = jax.jit(self._empty_cache, static_argnums=(0, 1), out_shardings=cache)
         self.copy = jax.jit(self._copy, donate_argnames="cache", out_shardings=cache)
@@ -55,8 +55,17 @@ class Programs:
         zeros = jnp.zeros((slots, capacity, config.num_kv_heads, config.head_dim), self._model.dtype)
         return tuple(KV(zeros, zeros) for _ in range(config.num_layers))
 
-    def _copy(self, cache: Cache, sources: Int[Array, " rows"], targets: Int[Array, " rows"]) -> Cache:
-        return jax.tree.map(lambda buffer: buffer.at[targets].set(buffer[sources], mode="drop"), cache)
+    def _copy(
+        self,
+        cache: Cache,
+        sources: Int[Array, "rows 1"],
+        targets: Int[Array, "rows 1"],
+        positions: Int[Array, " chunk"],
+    ) -> Cache:
+        """Copies part of a prefix between slots, which may be on different devices."""
+        return jax.tree.map(
+            lambda kv: kv.at[targets, positions].set(kv[sources, positions], mode="drop"), cache
+        )
 
     def _prefill(
         self,
@@ -100,9 +109,9 @@ class Programs:
 
 
 @functools.cache
-def programs_for(model: Transformer) -> Programs:
+def programs_for(model: Transformer, fsdp: bool) -> Programs:
     """Shares compiled code between engines on the same model."""
-    return Programs(model)
+    return Programs(model, fsdp)
 
 
 @jax.named_scope("draw")

@@ -23,7 +23,7 @@ class BatchConfig(Settings):
     conversations: PositiveInt = 32
     """SFT: conversations in a step."""
     microbatch: PositiveInt = 8
-    """Rows in one forward and backward pass, rounded up to fill the mesh. It changes only memory and speed."""
+    """Rows in one pass through the model, rounded up to fill the mesh. It changes only memory and speed."""
     length_step: PositiveInt = 512
     """Rows are padded to a multiple of this. Each length that occurs compiles once."""
 
@@ -73,7 +73,7 @@ def policy_minibatches(
                 old_logprobs=np.zeros(len(trajectory.tokens), np.float32),
                 on_policy=np.bool(part == 0),
             )
-            for index in indices
+            for index in indices.tolist()
             for trajectory, score, advantage in zip(
                 groups[index].trajectories, groups[index].scores, advantages[index], strict=True
             )

@@ -42,6 +42,9 @@ class Logs:
             if value is not None:
                 self._tensorboard.add_scalar(name, value, step)
 
+    def evaluations(self) -> list[dict[str, Any]]:
+        return [row for row in self.rows if any(name.startswith("eval/") for name in row)]
+
     def write_episodes(self, kind: str, step: int, groups: Iterable[Group]) -> None:
         """Stores the `train`, `eval` or `greedy` episodes of a step."""
         records = (

@@ -29,6 +29,9 @@ class LossConfig(Settings):
     """RL: how far below 1 the ratio may go. None is the loss's own: 3e-4 for GSPO, 0.2 for GRPO."""
     clip_high: NonNegativeFloat | None = None
     """RL: how far above 1. None is 4e-4 for GSPO, 0.2 for GRPO."""
+    min_spread: NonNegativeFloat = 0.0
+    """RL: a group whose rewards lie this close gets no advantage. Dividing by the standard deviation would
+    otherwise make the least difference between two failures teach as much as a success does."""
     max_weight: PositiveFloat = 2.0
     """RL: the cap on the weight that corrects an episode for staleness and sampler noise."""
     kl: NonNegativeFloat = 0.0

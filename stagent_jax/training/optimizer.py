@@ -13,8 +13,9 @@ from stagent_jax.settings import Settings
 
 class OptimizerConfig(Settings):
     learning_rate: NonNegativeFloat = 1e-6
-    norm_rate_factor: NonNegativeFloat = 1.0
-    """Multiplies the rate of the norms' scales. They are few and large, so they bear far longer steps."""
+    final_norm_factor: NonNegativeFloat = 1.0
+    """Multiplies the rate of the last norm's scale, which sets how sharp the policy is. At a rate that the
+    other weights can bear, a short run hardly moves it."""
     warmup_steps: NonNegativeInt = 0
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     """How the rate falls after the warm-up."""
@@ -43,15 +44,13 @@ def make_schedule(config: OptimizerConfig, steps: int, updates_per_step: int = 1
 
 
 def make_optimizer(config: OptimizerConfig, schedule: optax.Schedule) -> optax.GradientTransformation:
-    def is_scale(wanted: bool) -> Callable[[PyTree], PyTree]:
-        return lambda params: jax.tree.map_with_path(
-            lambda path, _: (path[-1].key == "scale") == wanted, params
-        )
+    def where(test: Callable[[tuple], bool]) -> Callable[[PyTree], PyTree]:
+        return lambda params: jax.tree.map_with_path(lambda path, _: test(path), params)
 
     return optax.chain(
         optax.clip_by_global_norm(config.max_grad_norm),
         optax.scale_by_adam(config.beta1, config.beta2, config.eps),
-        optax.add_decayed_weights(config.weight_decay, mask=is_scale(False)),
-        optax.masked(optax.scale(config.norm_rate_factor), is_scale(True)),
+        optax.add_decayed_weights(config.weight_decay, where(lambda path: path[-1].key != "scale")),
+        optax.masked(optax.scale(config.final_norm_factor), where(lambda path: path[0].key == "final_norm")),
         optax.scale_by_learning_rate(schedule),
     )

@@ -24,7 +24,7 @@ class RolloutConfig(Settings):
     group_size: int = Field(default=8, ge=2)
     """Episodes of each query."""
     temperature: PositiveFloat = 1.0
-    """Used by the sampler and the trainer alike. There is no top-p or top-k: the trainer could not match it."""
+    """Used by sampler and trainer alike. There is no top-p or top-k: the trainer could not match it."""
     staleness: NonNegativeInt = 1
     """How many steps sampling may run ahead of training. 0 is synchronous, and repeats bit for bit."""
     max_failures: PositiveInt = 32
@@ -91,6 +91,8 @@ class Rollouts:
             for place, result in zip(places, results, strict=True):
                 if isinstance(result, Group) and not _defect(result):
                     groups[place], self._failures = result, 0
+                elif isinstance(result, RunError):
+                    raise result
                 else:
                     self._drop(place, result)
         return groups

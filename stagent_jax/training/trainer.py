@@ -1,6 +1,6 @@
 """The training step, for SFT and RL alike: accumulate a minibatch's gradient, then update."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,6 @@ import optax
 from stagent_jax.model import Transformer, sharding
 from stagent_jax.model.params import abstract_params
 from stagent_jax.model.sharding import PyTree
-from stagent_jax.model.transformer import Scored
 from stagent_jax.training.batching import Microbatch, Minibatch
 from stagent_jax.training.objectives import Metrics, Objective
 from stagent_jax.training.optimizer import OptimizerConfig, make_optimizer, make_schedule
@@ -50,6 +49,7 @@ class Trainer:
             temperature,
             balance,
         )
+        self.mesh = model.mesh
         self._schedule = make_schedule(optimizer, steps, updates_per_step)
         self._optimizer = make_optimizer(optimizer, self._schedule)
         self.abstract_state = sharding.with_shardings(
@@ -84,18 +84,22 @@ class Trainer:
             sums["idle_experts"] = np.mean(load == 0)
         return total, {name: float(value) for name, value in sums.items()}
 
-    def annotate(self, params: PyTree, minibatch: Minibatch, field: str) -> Minibatch:
-        """Fills `old_logprobs` or `reference_logprobs` with the log-probs under `params`."""
-        placed = jax.device_put(minibatch, self._rows)
-        return [
-            batch._replace(**{field: self.logprobs(params, batch.tokens, batch.lengths)}) for batch in placed
-        ]
+    def with_old(self, minibatch: Minibatch, params: PyTree) -> Minibatch:
+        """Adds log π_old, where π_old has these weights."""
+        return [batch._replace(old_logprobs=self._logprobs_of(batch, params)) for batch in minibatch]
+
+    def with_reference(self, minibatch: Minibatch, params: PyTree) -> Minibatch:
+        """Adds log π_ref, where π_ref has these weights."""
+        return [batch._replace(reference_logprobs=self._logprobs_of(batch, params)) for batch in minibatch]
+
+    def _logprobs_of(self, batch: Microbatch, params: PyTree) -> jax.Array:
+        return self.logprobs(params, *jax.device_put((batch.tokens, batch.lengths), self._rows))
 
     def _init(self, params: PyTree) -> TrainState:
         params = optax.tree.cast(params, jnp.float32)
         return TrainState(params, self._optimizer.init(params), jnp.zeros((), jnp.int32))
 
-    def _score(self, params: PyTree, tokens: jax.Array, lengths: jax.Array) -> Scored:
+    def _score(self, params: PyTree, tokens: jax.Array, lengths: jax.Array) -> Any:
         return self._model.apply({"params": params}, tokens, lengths, self._temperature, method="score")
 
     def _accumulate(self, params: PyTree, total: PyTree, batch: Microbatch) -> tuple[PyTree, Metrics]:

@@ -13,6 +13,9 @@ from stagent_jax.errors import InputError, describe
 FORMAT = 1
 """The version of the workdir's layout and files, stored in `config.json`."""
 
+DATA_DIGEST = "training_data"
+"""The stored field that stands for the contents of the data files."""
+
 _OUTPUTS = ("metrics.jsonl", "trajectories/*", "checkpoints/*", "model/*")
 
 
@@ -46,13 +49,22 @@ def check_config(folder: Path, config: dict[str, Any], free: Collection[str]) ->
         raise InputError(f"{path} is not a run's config. Choose another --workdir.") from None
     if version > FORMAT:
         raise InputError(f"{folder} has format {version}; this release reads up to {FORMAT}. Upgrade it.")
-    if not any(folder.glob("checkpoints/*")) and not any(folder.glob("trajectories/train-*")):
-        return  # Nothing was trained, so the run may start afresh with any config.
+    if not any(folder.glob("checkpoints/*")):
+        if any(folder.glob("model/*")):
+            raise InputError(
+                f"{folder} has a finished run and no checkpoint of it. Choose another --workdir."
+            )
+        if not any(folder.glob("trajectories/train-*")):
+            return  # Nothing was trained, so the run may start afresh with any config.
     for field, old, new in _differences(stored, config):
         if not any(f"{field}.".startswith(f"{prefix}.") for prefix in free):
+            change = f"with {field} = {old!r}, and this run has {new!r}"
+            if field == DATA_DIGEST:
+                change = (
+                    "on other data: a data file, or what the tools or the tokenizer make of it, has changed"
+                )
             raise InputError(
-                f"{folder} was trained with {field} = {old!r}, and this run has {new!r}. "
-                "Set it back to resume, or choose another --workdir."
+                f"{folder} was trained {change}. Set it back to resume, or choose another --workdir."
             )
 
 

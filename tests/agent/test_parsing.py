@@ -84,5 +84,6 @@ def test_a_malformed_call_carries_its_error_and_spares_the_next(body, error):
 
 
 def test_arguments_may_be_json_text_or_absent():
-    text = '<tool_call>{"name": "a", "arguments": "{\\"x\\": 1}"}</tool_call><tool_call>{"name": "b"}</tool_call>'
+    text = '<tool_call>{"name": "a", "arguments": "{\\"x\\": 1}"}</tool_call>'
+    text += '<tool_call>{"name": "b"}</tool_call>'
     assert parse_reply(text).calls == [Call("a", {"x": 1}), Call("b", {})]

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from stagent_jax import InputError
-from stagent_jax.agent import Toolbox, ToolsConfig
+from stagent_jax import InputError, RunError
+from stagent_jax.agent import Toolbox, ToolsConfig, connection
 
 pytestmark = pytest.mark.anyio
 
@@ -63,6 +63,22 @@ async def test_a_server_that_exits_costs_only_the_call_in_flight():
         after = await tools.call("echo", {"text": "back"}, ROW)
     assert not lost.ok and "server failed" in lost.result
     assert after.result == "back"
+
+
+async def test_a_server_that_stops_answering_is_started_again(monkeypatch):
+    monkeypatch.setattr(connection, "_PATIENCE", 1.0)
+    async with toolbox(STDIO, deadline=1) as tools, asyncio.timeout(90):
+        assert not (await tools.call("block", {}, ROW)).ok
+        while not (use := await tools.call("echo", {"text": "back"}, ROW)).ok:
+            pass
+    assert use.result == "back"
+
+
+async def test_a_lasting_outage_stops_the_run():
+    async with toolbox(deadline=0.01, max_outage=0.05) as tools:
+        with pytest.raises(RunError, match=r"tools\.servers\.test has lost 9 calls in a row"):
+            for _ in range(9):
+                await tools.call("echo", {"text": "x", "delay": 60}, ROW)
 
 
 def test_hung_tools_give_errors_by_their_deadline_and_the_process_still_exits():

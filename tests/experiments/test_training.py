@@ -3,17 +3,18 @@
 import asyncio
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from experiments import gspo
+from experiments import gspo, sft
 from experiments.config import load_config
 from experiments.run import Run
-from stagent_jax import InputError
-from stagent_jax.training import workdir
+from stagent_jax import InputError, RunError
+from stagent_jax.training import Trainer, workdir
 from tests.support import TINY_GQA, compilations
 
 PLUGINS = Path(__file__).with_name("plugins.py")
@@ -57,6 +58,7 @@ def test_a_synchronous_run_repeats_bit_for_bit_across_tool_timing_and_a_resume(t
     for row in metrics[1:4]:
         assert row["staleness"] == 0 and row["logprob_gap"] < 1e-4 and row["tool_calls"] > 0
         assert row["grad_norm"] > 0 and row["kl"] > 0 and 0 < row["reward"] < 1 and "clip_fraction" in row
+        assert abs(row["ratio"] - 1) > 1e-5  # The second minibatch is compared with the step's first weights.
     assert any(whole.glob("events.out.tfevents.*"))
 
     def interrupt(run, every):  # After step 2 is logged, and before it is saved.
@@ -82,6 +84,7 @@ def test_a_synchronous_run_repeats_bit_for_bit_across_tool_timing_and_a_resume(t
     for changes, message in [
         ({"seed": 1}, "seed = 0, and this run has 1"),
         ({"data.tasks": 17}, "data.tasks"),
+        ({"model.path": str(whole / "model")}, "would overwrite model.path"),
         ({"steps": 2}, "already at step 3"),
     ]:
         with pytest.raises(InputError, match=message):
@@ -89,6 +92,10 @@ def test_a_synchronous_run_repeats_bit_for_bit_across_tool_timing_and_a_resume(t
     with workdir.claim(whole), pytest.raises(InputError, match="Another run"):
         train(whole)
     assert contents(whole) == before
+
+    shutil.rmtree(whole / "checkpoints")
+    with pytest.raises(InputError, match="finished run"):
+        train(whole)
 
 
 def command(name, folder, **fields):
@@ -128,8 +135,8 @@ def get_config():
     chats = [[{"role": "user", "content": q}, {"role": "assistant", "content": "Ok: " + q}] for q in queries]
     (tmp_path / "chats.jsonl").write_text("\n".join(json.dumps({"messages": chat}) for chat in chats))
 
-    sft = command("sft", tmp_path, steps=12, **{"eval.queries": 0})
-    assert sft[-1]["loss"] < sft[0]["loss"] - 0.5
+    losses = command("sft", tmp_path, steps=12, **{"eval.queries": 0})
+    assert losses[-1]["loss"] < losses[0]["loss"] - 0.5
 
     rl = command("gspo", tmp_path, steps=30, **{"model.path": "sft/model"})
     assert rl[-1]["eval/reward"] > rl[0]["eval/reward"] + 0.2
@@ -143,3 +150,14 @@ def get_config():
         for kind in ("train", "eval")
     )
     assert (len(trained), len(held_out)) == (36, 4) and trained | held_out == set(queries)
+
+
+def test_a_run_whose_gradients_are_never_finite_stops_and_exports_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        Trainer, "update", lambda self, state, minibatch: (state, {"loss": float("nan"), "skipped": 1})
+    )
+    config = load_config("demo", {"data.tasks": 8, "eval.queries": 0})
+    with pytest.raises(RunError, match="No gradient has been finite"):
+        asyncio.run(sft.train(config, tmp_path))
+    assert [row["loss"] for row in rows(tmp_path / "metrics.jsonl")] == [None] * 5
+    assert not (tmp_path / "model").exists()

@@ -58,8 +58,8 @@ async def turns(engine, seed, pause=lambda: 0):
 @pytest.mark.parametrize("axes", [{}, {"fsdp": 2, "expert": 2, "tensor": 2}], ids=["one device", "eight"])
 async def test_cached_decoding_matches_the_full_forward_pass(axes):
     model, params = on_mesh(MODEL, weights(), **axes) if axes else (MODEL, weights())
-    async with engine_for(model, params) as engine:
-        episodes = await asyncio.gather(*(turns(engine, seed) for seed in range(11)))
+    async with Engine(model, params, SHAPES.model_copy(update={"slots": 8}), capacity=CAPACITY) as engine:
+        episodes = await asyncio.gather(*(turns(engine, seed) for seed in range(19)))
     assert engine.counts["shared"] > 0
     for history in episodes:
         for context, drawn in history:

@@ -9,6 +9,7 @@ import pytest
 
 from stagent_jax.model import QWEN3_30B_A3B, MeshConfig, Transformer, make_mesh, sharding
 from stagent_jax.model.attention import HEAD_AXES
+from stagent_jax.model.params import abstract_params
 from stagent_jax.sampling.programs import Cursors, Programs
 from stagent_jax.training import LossConfig, OptimizerConfig, Trainer, policy_objective
 from stagent_jax.training.batching import Microbatch
@@ -28,6 +29,10 @@ def rows(model, dtype, *shape, axes="batch"):
     return jax.ShapeDtypeStruct((ROWS, *shape), dtype, sharding=sharding.placement(model.mesh, axes))
 
 
+def shapes_in(text):
+    return [[int(size) for size in shape.split(",")] for shape in set(re.findall(r"\w\[([\d,]+)\]", text))]
+
+
 def test_the_policy_step_holds_the_tpu_kernels_and_no_full_logits(model):
     trainer = Trainer(model, policy_objective(LossConfig()), OptimizerConfig(), steps=1)
     per_token, per_row = rows(model, "float32", LENGTH), rows(model, "float32")
@@ -40,27 +45,35 @@ def test_the_policy_step_holds_the_tpu_kernels_and_no_full_logits(model):
 
     kernels = " ".join(line for line in program.splitlines() if "tpu_custom_call" in line)
     assert "gmm" in kernels and "splash" in kernels
-    shapes = [
-        [int(size) for size in shape.split(",")] for shape in set(re.findall(r"\w\[([\d,]+)\]", program))
-    ]
     vocabulary = model.config.vocab_size // 2
-    assert max(math.prod(shape) for shape in shapes if vocabulary in shape) <= vocabulary * model.config.width
-
-
-def test_prefill_and_decode_compile_and_update_the_cache_in_place(model):
-    programs, trainer = Programs(model), Trainer(model, None, OptimizerConfig(), steps=1)
-    params = sharding.with_shardings(
-        jax.eval_shape(programs.adopt, trainer.abstract_state.params), model.mesh
+    assert (
+        max(math.prod(shape) for shape in shapes_in(program) if vocabulary in shape)
+        <= vocabulary * model.config.width
     )
+
+
+def largest(program, operation):
+    """The most elements in the result of any such operation."""
+    results = " ".join(re.findall(rf"= (.*?) (?:{operation})(?:-start)?\(", program))
+    return max(math.prod(shape) for shape in shapes_in(results))
+
+
+def test_prefill_and_decode_update_the_cache_in_place_and_move_neither_it_nor_the_weights(model):
+    programs = Programs(model, fsdp=False)
+    params = programs.adopt.eval_shape(abstract_params(model))
     cache = jax.tree.map(
         lambda buffer: rows(model, buffer.dtype, *buffer.shape[1:], axes=HEAD_AXES),
         programs.empty_cache.eval_shape(ROWS, LENGTH),
     )
-    chunk, index = rows(model, "int32", 512), rows(model, "int32")
+    chunk, index = rows(model, "int32", 64), rows(model, "int32")
     cursors = Cursors(index, index, index, rows(model, "float32"), rows(model, "uint32", 2))
     cache_bytes = sum(buffer.size * 2 for buffer in jax.tree.leaves(cache)) // model.mesh.size
-    for program in (
-        programs.prefill.lower(params, cache, chunk, chunk, index),
-        programs.decode.lower(params, cache, cursors, steps=16, stop_ids=model.config.stop_ids),
+    for lowered, tokens in (
+        (programs.prefill.lower(params, cache, chunk, chunk, index), ROWS * 64),
+        (programs.decode.lower(params, cache, cursors, steps=16, stop_ids=model.config.stop_ids), ROWS),
     ):
-        assert program.compile().memory_analysis().alias_size_in_bytes == cache_bytes
+        program = lowered.compile()
+        assert program.memory_analysis().alias_size_in_bytes == cache_bytes
+        assert (
+            largest(program.as_text(), "all-gather|all-reduce|all-to-all") <= 2 * tokens * model.config.width
+        )

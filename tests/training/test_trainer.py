@@ -19,7 +19,7 @@ from stagent_jax.training import (
     sft_minibatch,
     sft_objective,
 )
-from stagent_jax.training.optimizer import make_schedule
+from stagent_jax.training.optimizer import make_optimizer, make_schedule
 from tests.support import TINY, group, on_mesh, weights
 
 MODEL = Transformer(TINY, valid_vocab=64)
@@ -65,7 +65,8 @@ def test_loss_and_gradients_on_eight_devices_match_one(axes):
 
 @pytest.mark.parametrize("microbatch", [4, 2])
 def test_loss_and_gradients_do_not_depend_on_the_microbatch(microbatch):
-    assert len(minibatch := rl_minibatch(MODEL, microbatch)) == 8 // microbatch
+    minibatch = rl_minibatch(MODEL, microbatch)
+    assert len(minibatch) == 8 // microbatch
     assert_same(rl_trainer(MODEL).gradient(weights(TINY), minibatch), on_one_device())
 
 
@@ -108,7 +109,7 @@ def test_stale_episodes_are_reweighted_and_not_clipped():
 def test_later_minibatches_are_clipped_against_the_weights_at_the_start_of_the_step():
     trainer = rl_trainer(MODEL)
     later = [batch._replace(on_policy=~batch.on_policy) for batch in rl_minibatch(MODEL)]
-    later = trainer.annotate(weights(TINY), later, "old_logprobs")
+    later = trainer.with_old(later, weights(TINY))
     assert trainer.gradient(weights(TINY), later)[1]["clip_fraction"] == 0
     gradient, _ = trainer.gradient(weights(TINY), later)
     moved = jax.tree.map(lambda weight, slope: weight - 0.01 * np.asarray(slope), weights(TINY), gradient)
@@ -144,6 +145,14 @@ def test_a_gradient_that_is_not_finite_changes_nothing_and_is_counted():
     state, figures = trainer.update(trainer.init(weights(TINY)), minibatch)
     assert figures["skipped"] == 1
     jax.tree.map(assert_array_equal, state, trainer.init(weights(TINY)))
+
+
+def test_only_the_last_norm_takes_its_own_rate_and_no_norm_decays():
+    config = OptimizerConfig(learning_rate=0.01, final_norm_factor=30, weight_decay=1.0)
+    optimizer = make_optimizer(config, make_schedule(config, steps=1))
+    ones = {"final_norm": {"scale": jnp.ones(2)}, "mlp_norm": {"scale": jnp.ones(2)}, "head": jnp.ones(2)}
+    changes, _ = optimizer.update(ones, optimizer.init(ones), ones)
+    assert_allclose([leaf[0] for leaf in jax.tree.leaves(changes)], [-0.3, -0.02, -0.01], rtol=1e-4)
 
 
 def test_the_schedule_warms_up_from_above_zero_and_decays_to_its_floor():
