@@ -12,7 +12,7 @@ from stagent_jax.model.transformer import Transformer
 
 def abstract_params(model: Transformer) -> PyTree:
     """The shape and sharding of every float32 parameter, with no memory behind them."""
-    shapes = jax.eval_shape(_initializer(model), jax.random.key(0))
+    shapes = jax.eval_shape(lambda: _initializer(model)(jax.random.key(0)))
     return sharding.with_shardings(shapes, model.mesh)
 
 

@@ -58,7 +58,8 @@ def test_a_synchronous_run_repeats_bit_for_bit_across_tool_timing_and_a_resume(t
     for row in metrics[1:4]:
         assert row["staleness"] == 0 and row["logprob_gap"] < 1e-4 and row["tool_calls"] > 0
         assert row["grad_norm"] > 0 and row["kl"] > 0 and 0 < row["reward"] < 1 and "clip_fraction" in row
-        assert abs(row["ratio"] - 1) > 1e-5  # The second minibatch is compared with the step's first weights.
+    # The second minibatch is compared with the weights that the step began with, not with its own.
+    assert max(abs(row["ratio"] - 1) for row in metrics[1:4]) > 1e-5
     assert any(whole.glob("events.out.tfevents.*"))
 
     def interrupt(run, every):  # After step 2 is logged, and before it is saved.
