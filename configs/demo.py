@@ -19,7 +19,8 @@ def get_config() -> ml_collections.ConfigDict:
     config.steps = 120
     config.model.update(path=str(SEED), scan=False, remat=False)
     config.mesh.update(data=-1, fsdp=1)
-    config.data.task_seed = 1
+    config.data.families = ("nearest_place", "route", "weather", "nearest_then_route")
+    config.data.update(languages=("en",), task_seed=1)
 
     # A model this small knows its tools from SFT, and has no use for a long prompt.
     config.agent.prompt.update(system="", tools="names", show=())

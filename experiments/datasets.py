@@ -79,7 +79,10 @@ def check_tools(rows: list[Row], tools: Toolbox, field: str) -> None:
 def _tasks(split: Any, config: Config) -> list[Row]:
     train = split == "train"
     field, count = ("data.tasks", config.data.tasks) if train else ("eval.queries", config.eval.queries)
+    seed = config.data.task_seed if train else 0
     try:
-        return generate_tasks(split, count, config.data.task_seed if train else 0)
+        return generate_tasks(
+            split, count, seed, families=config.data.families, languages=config.data.languages
+        )
     except ValueError as error:
-        raise InputError(f"The config's {field} is too large: {error}.") from error
+        raise InputError(f"The config's {field} or data.families is wrong: {error}.") from error

@@ -48,6 +48,10 @@ class DataConfig(Settings):
     """The share of `queries` that is held out, up to 1,000, when there is no `eval_queries`."""
     tasks: PositiveInt = 4000
     """How many training tasks to generate."""
+    families: tuple[str, ...] = ()
+    """The families of generated task to use; by default all. docs/tasks.md lists them."""
+    languages: tuple[Literal["en", "zh"], ...] = Field(default=("en", "zh"), min_length=1)
+    """The languages that generated tasks are asked in."""
     task_seed: NonNegativeInt = 0
     """Chooses the generated training tasks. The held-out ones are always the same."""
     unanswerable: float = Field(default=0.1, ge=0, le=1)

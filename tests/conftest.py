@@ -8,10 +8,15 @@ os.environ["FASTMCP_CHECK_FOR_UPDATES"] = "off"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 
 import functools
+import tempfile
 
 import hypothesis
 import pytest
 from jax.experimental import topologies
+
+if "TOOLS_ENV_CACHE" not in os.environ:  # Workers inherit the folder, and so share its indexes.
+    _indexes = tempfile.TemporaryDirectory(prefix="indexes")
+    os.environ["TOOLS_ENV_CACHE"] = _indexes.name
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 hypothesis.settings.load_profile("quick")

@@ -1,8 +1,9 @@
 """Serves the tools over MCP, each behind its own cache."""
 
+import contextlib
 import datetime
-import functools
-from collections.abc import Callable
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,51 +14,94 @@ from fastmcp.tools import Tool, ToolResult
 from mcp.types import ToolAnnotations
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from tools_env.errors import RefusalError
+from tools_env.cache import Cache
+from tools_env.errors import DataError, RefusalError
+from tools_env.live import Services
 from tools_env.tools import TOOLS
-from tools_env.tools.request import Request, Situation
-from tools_env.world import EMBEDDED_MAP, World, embedded_world
+from tools_env.tools.request import Request, Situation, local_time
+from tools_env.world import Sources, World, embedded_world
+
+type File = str | os.PathLike[str] | None
 
 _MAX_ERROR = 200  # characters
+_CLOCK_SECONDS = 60  # How long a result that was given by the real clock stays right.
+_CREDITS = "Map data © OpenStreetMap contributors, under the ODbL. Cities: GeoNames, under CC BY 4.0."
 
 
 def create_server(
-    osm: str | Path | None = None,
+    osm: File = None,
     *,
-    now: datetime.datetime | None = None,
+    places: File = None,
+    gtfs: File = None,
+    air_routes: File = None,
+    climate: File = None,
+    corpus: File = None,
+    countries: Sequence[str] = (),
+    live: Mapping[str, Any] | None = None,
+    now: datetime.datetime | str | None = None,
     seed: int = 0,
     cache_size: int = 16_384,
 ) -> FastMCP:
-    """Builds the MCP server.
+    """Builds the MCP server. docs/tools.md gives the format of each file.
 
     Args:
         osm: An OpenStreetMap extract. The default is the embedded map of central Helsinki.
+        places: Places to add to the map's, with any ratings and prices.
+        gtfs: A train timetable. The default is simulated.
+        air_routes: Which airlines join which airports. The default is simulated.
+        climate: Monthly normals at stations, for the simulated weather to follow.
+        corpus: The texts that `web_search` searches. The default is made from the world's facts.
+        countries: Those that the simulated roads between cities cover. The default is the map's.
+        live: The live services that answer in place of this data. The default is none.
         now: The time of calls that have none in their `_meta`. The default is the real clock.
-        seed: Decides the simulated weather. The generated tasks' answers assume 0.
+        seed: Decides all that is simulated. The generated tasks' answers assume 0.
         cache_size: How many results each tool keeps.
 
     Raises:
-        DataError: `osm` cannot be used.
+        DataError: A file or a setting cannot be used.
     """
-    world = embedded_world() if osm is None and seed == 0 else World(Path(osm or EMBEDDED_MAP), seed)
-    server = FastMCP("tools_env", instructions="Map data © OpenStreetMap contributors, under the ODbL.")
+    files = {"osm": osm, "places": places, "gtfs": gtfs, "air_routes": air_routes}
+    files |= {"climate": climate, "corpus": corpus}
+    paths = {name: Path(file).expanduser() for name, file in files.items() if file is not None}
+    codes = countries.split(",") if isinstance(countries, str) else countries
+    sources = Sources(**paths, countries=tuple(code.strip().upper() for code in codes), seed=seed)
+    if cache_size < 0:
+        raise DataError(f"cache_size is {cache_size}. Make it 0 or more.")
+    try:
+        fixed_time = None if now is None else local_time(now)
+    except ValueError as error:
+        raise DataError(f"now {error}.") from None
+    world = embedded_world() if sources == Sources() else World(sources)
+    services = Services(live or {}, world)
+
+    @contextlib.asynccontextmanager
+    async def lifespan(_: FastMCP) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            await services.close()
+
+    server = FastMCP("tools_env", instructions=_CREDITS, lifespan=lifespan)
     for request in TOOLS:
         schema = request.model_json_schema(schema_generator=_TerseSchema)
         del schema["title"]
+        is_live = request.tool in services.tools
         tool = CachedTool(
             name=request.tool,
             description=" ".join(schema.pop("description").split()),
             parameters=schema,
-            annotations=ToolAnnotations(read_only_hint=True, open_world_hint=False),
+            annotations=ToolAnnotations(read_only_hint=True, open_world_hint=is_live),
             request=request,
-            answer=functools.lru_cache(cache_size)(functools.partial(request.answer, world=world)),
-            now=now,
+            world=world,
+            services=services if is_live else None,
+            cache=Cache(cache_size),
+            now=fixed_time,
         )
         server.add_tool(tool)
     return server
 
 
-class CachedTool(Tool):
+class CachedTool(Tool, arbitrary_types_allowed=True):
     """Validates a call, situates it and answers it.
 
     A bad call is returned as an error, not raised: a policy in training makes thousands, and FastMCP logs
@@ -65,23 +109,40 @@ class CachedTool(Tool):
     """
 
     request: type[Request]
-    answer: Callable[[Request], str]
+    world: World
+    services: Services | None
+    cache: Cache
     now: datetime.datetime | None
 
     async def run(self, arguments: dict[str, Any]) -> ToolResult:
+        context = get_context().request_context
+        meta = _without_nulls((context and context.meta) or {})
+        by_clock = not (self.now or "time" in meta)
         try:
             request = self.request.model_validate(_without_nulls(arguments))
-            return ToolResult(self.answer(request.situated(self._situation())))
+            situation = Situation.model_validate(
+                {"time": self.world.clock() if by_clock else self.now, **meta}
+            )
+            text, hit = await self._answer(request.situated(situation), situation.time)
+            return ToolResult(
+                text, meta={"cache_hit": hit} | ({"max_age": _CLOCK_SECONDS} if by_clock else {})
+            )
         except pydantic.ValidationError as error:
             reason = _first_problem(error)
         except RefusalError as error:
             reason = str(error)
         return ToolResult(reason[:_MAX_ERROR], is_error=True)
 
-    def _situation(self) -> Situation:
-        context = get_context().request_context
-        meta = _without_nulls((context and context.meta) or {})
-        return Situation.model_validate({"time": self.now or datetime.datetime.now(), **meta})
+    async def _answer(self, request: Request, now: datetime.datetime) -> tuple[str, bool]:
+        time = request.as_of(now)
+
+        async def compute() -> str:
+            if self.services:
+                return await self.services.answer(request, now)
+            return request.answer(self.world, time)
+
+        hour = now.replace(minute=0) if self.services else None  # Any live answer grows old.
+        return await self.cache.get((request, time, hour), compute)
 
 
 class _TerseSchema(GenerateJsonSchema):

@@ -65,7 +65,7 @@ class _Episode:
 
 
 async def _nearest_place(episode: _Episode) -> str:
-    name, _, distance, _ = await episode.ask(SearchPlaces.tool, limit=1)
+    name, _, distance, *_ = await episode.ask(SearchPlaces.tool, limit=1)
     return f"The nearest is {name}, {distance} away."
 
 

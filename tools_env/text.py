@@ -19,8 +19,8 @@ def stems(text: str) -> tuple[str, ...]:
 
 
 def line(*fields: object) -> str:
-    """One entry of a result."""
-    return SEPARATOR.join(map(str, fields))
+    """One entry of a result. No field can add a field or a line, whatever text the data holds."""
+    return SEPARATOR.join(" ".join(str(field).replace("|", "/").split()) for field in fields)
 
 
 def distance(metres: float) -> str:
@@ -33,7 +33,8 @@ def whole_minutes(seconds: float) -> int:
 
 
 def duration(seconds: float) -> str:
-    return f"{whole_minutes(seconds)} min"
+    hours, minutes = divmod(whole_minutes(seconds), 60)
+    return " ".join([f"{hours} h"] * bool(hours) + [f"{minutes} min"] * bool(minutes))
 
 
 def temperature(celsius: int) -> str:

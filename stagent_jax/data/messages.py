@@ -6,8 +6,8 @@ import reprlib
 from typing import Any
 
 from stagent_jax.agent.trajectory import Message
-from stagent_jax.data.json_values import parse_json
 from stagent_jax.errors import InputError
+from stagent_jax.files.json_values import parse_json
 
 _ROLES = {
     "system": "system",

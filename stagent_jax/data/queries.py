@@ -11,9 +11,9 @@ from collections.abc import Callable
 from typing import Any
 
 from stagent_jax.agent.trajectory import Row
-from stagent_jax.data.files import Record, read_records
-from stagent_jax.data.json_values import parse_json
 from stagent_jax.errors import InputError
+from stagent_jax.files.json_values import parse_json
+from stagent_jax.files.records import Record, read_records
 
 _QUERY_COLUMNS = ("query", "text")
 _FREE_TEXT = (*_QUERY_COLUMNS, "id", "context")

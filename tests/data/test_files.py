@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stagent_jax.data import read_conversations, read_queries
-from stagent_jax.data.files import read_records
-from stagent_jax.data.text import MAX_RECORD
 from stagent_jax.errors import InputError
+from stagent_jax.files.records import read_records
+from stagent_jax.files.text import MAX_RECORD
 
 ROWS = [
     {"id": "a", "query": 'Is "Töölö" far; or near, by tram?'},

@@ -10,15 +10,10 @@ The town lies on the equator, where 0.001° is 111.2 m either way. A to B is 1,1
     G ── H                The way from A to G is clipped, so G-H is an island.
 """
 
-import datetime
-
 import osmium
 import pytest
-from fastmcp import Client
 
-import tools_env
-
-NOW = datetime.datetime(2026, 6, 3, 3, 0)  # A Wednesday night.
+from tests.tools_env.support import public, serve
 
 CORNERS = {
     "A": (0, 0),
@@ -55,28 +50,6 @@ PLACES = [
 ]
 
 
-class Tools:
-    """Calls tools through an MCP client, and checks that each result is plain text alone."""
-
-    def __init__(self, client):
-        self.client = client
-
-    async def call(self, tool, meta=None, **arguments):
-        result = await self.client.call_tool(tool, arguments, meta=meta, raise_on_error=False)
-        (block,) = result.content
-        assert result.structured_content is None
-        return f"error: {block.text}" if result.is_error else block.text
-
-    async def search(self, query, **arguments):
-        return await self.call("map_search_places", query=query, **arguments)
-
-    async def route(self, origin, destination, **arguments):
-        return await self.call("map_compute_routes", origin=origin, destination=destination, **arguments)
-
-    async def forecast(self, location, date, **arguments):
-        return await self.call("weather_forecast_days", location=location, date=date, **arguments)
-
-
 @pytest.fixture(scope="session")
 def town_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("maps") / "town.osm.pbf"
@@ -91,11 +64,23 @@ def town_file(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 async def town(town_file):
-    async with Client(tools_env.create_server(town_file, now=NOW)) as client:
-        yield Tools(client)
+    async with serve(town_file) as tools:
+        yield tools
 
 
 @pytest.fixture(scope="module")
 async def helsinki():
-    async with Client(tools_env.create_server(now=NOW)) as client:
-        yield Tools(client)
+    async with serve() as tools:
+        yield tools
+
+
+@pytest.fixture(scope="module")
+async def monaco():
+    async with serve(public("osm/monaco*.pbf")) as tools:
+        yield tools
+
+
+@pytest.fixture(scope="module")
+async def andorra():
+    async with serve(public("osm/andorra*.pbf")) as tools:
+        yield tools

@@ -7,7 +7,7 @@ import osmium
 import pytest
 
 from tools_env.world import EMBEDDED_MAP
-from tools_env.world.modes import MODES
+from tools_env.world.streets.modes import MODES
 
 pytestmark = pytest.mark.anyio
 

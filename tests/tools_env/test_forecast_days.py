@@ -4,10 +4,10 @@ import statistics
 
 import pytest
 from fastmcp import Client
+from tools_env.world.simulated import weather
 
 import tools_env
 from tools_env.world.geo import Point
-from tools_env.world.simulated import weather
 
 pytestmark = pytest.mark.anyio
 

@@ -33,7 +33,7 @@ def test_rows_are_seeded_distinct_and_plain_data():
 def test_the_tasks_have_not_drifted():
     """The seed checkpoint was trained on these rows. If they must change, train it again."""
     rows = json.dumps(generate_tasks("train", 100))
-    assert hashlib.sha256(rows.encode()).hexdigest()[:16] == "3a5dd48cd388fb93"
+    assert hashlib.sha256(rows.encode()).hexdigest()[:16] == "f12bfbfa9e654190"
 
 
 def test_no_place_is_named_in_both_splits_whatever_the_seeds():

@@ -3,12 +3,12 @@
 import datetime
 import itertools
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, get_args
 
 from tools_env.tasks.families import FAMILIES, Scene
 from tools_env.tasks.split import Split, places_of
-from tools_env.tools import TOOLS
+from tools_env.tools import ComputeRoutes, ForecastDays, SearchPlaces
 from tools_env.world import embedded_world
 
 __all__ = ["generate_tasks"]
@@ -18,7 +18,14 @@ _DAYS = 3 * 365
 _PATIENCE = 2000  # Draws in a row without a new query, after which a family has run out.
 
 
-def generate_tasks(split: Split, count: int, seed: int = 0) -> list[dict[str, Any]]:
+def generate_tasks(
+    split: Split,
+    count: int,
+    seed: int = 0,
+    *,
+    families: Sequence[str] = (),
+    languages: Sequence[str] = ("en", "zh"),
+) -> list[dict[str, Any]]:
     """Returns `count` JSON-able rows with distinct queries, taking the families in turn.
 
     A longer list begins with the shorter one. Whatever the seeds, no place is named in both splits.
@@ -30,7 +37,7 @@ def generate_tasks(split: Split, count: int, seed: int = 0) -> list[dict[str, An
         raise ValueError(f"split must be 'train' or 'heldout', not {split!r}")
     if count < 0:
         raise ValueError(f"count must be 0 or more, not {count}")
-    streams = [_tasks(family, split, seed) for family in FAMILIES]
+    streams = [_tasks(family, split, seed) for family in families or FAMILIES]
     rows = list(itertools.islice(itertools.chain.from_iterable(zip(*streams, strict=False)), count))
     if len(rows) < count:
         raise ValueError(
@@ -58,7 +65,7 @@ def _tasks(name: str, split: Split, seed: int) -> Iterator[dict[str, Any]]:
             "query": query,
             "time": time.isoformat(),
             "position": str(generator.choice(places).point),
-            "tools": [request.tool for request in TOOLS],
+            "tools": [request.tool for request in (SearchPlaces, ComputeRoutes, ForecastDays)],
             "family": name,
             "intent": family.intent,
             "difficulty": family.difficulty,

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from tools_env import text
 from tools_env.tools import ComputeRoutes, ForecastDays, SearchPlaces
 from tools_env.tools.forecast_days import HORIZON_DAYS
-from tools_env.world import World, simulated
+from tools_env.world import World
 from tools_env.world.places import Hit, Place
 
 # Each category that tasks ask for, with its plural.
@@ -76,7 +76,7 @@ def _nearest_place(scene: Scene) -> Draft | None:
 def _route(scene: Scene) -> Draft | None:
     origin, destination = scene.random.sample(scene.places, 2)
     mode = scene.random.choice(list(_TRAVEL))
-    route = scene.world.roads(mode).route(origin.point, destination.point)
+    route = scene.world.streets.roads(mode).route(origin.point, destination.point)
     if route.metres < _MIN_METRES:
         return None
     return Draft(
@@ -89,7 +89,7 @@ def _route(scene: Scene) -> Draft | None:
 def _weather(scene: Scene) -> Draft:
     place = scene.random.choice(scene.places)
     day = scene.time.date() + datetime.timedelta(scene.random.randrange(HORIZON_DAYS))
-    _, low, high = simulated.weather(place.point, day, scene.world.seed)
+    _, low, high = scene.world.weather.day(place.point, day)
     return Draft(
         {"place": place.name, "date": str(day)},
         [{"tool": ForecastDays.tool, "arguments": {"location": _spellings(place), "date": [str(day)]}}],
@@ -102,7 +102,7 @@ def _nearest_then_route(scene: Scene) -> Draft | None:
     if not (hit := _draw_nearest(scene, origin)):
         return None
     mode = scene.random.choice(list(_TRAVEL))
-    route = scene.world.roads(mode).route(origin.point, hit.place.point)
+    route = scene.world.streets.roads(mode).route(origin.point, hit.place.point)
     return Draft(
         {"category": hit.place.category, "place": origin.name, "how": _TRAVEL[mode]},
         [_search_call(hit.place.category, origin), _route_call(origin, hit.place, mode)],

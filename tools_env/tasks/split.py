@@ -19,7 +19,7 @@ _PLAIN_NAME = re.compile(r"\w[\w &'-]{1,22}\w")
 @functools.cache
 def places_of(split: Split) -> tuple[Place, ...]:
     """The places that a split's tasks may name. No name here is even a part of one in the other split."""
-    places = embedded_world().places
+    places, gazetteer = embedded_world().places, embedded_world().gazetteer
     categories = {place.category for place in places.all}
     usable = [
         place
@@ -28,6 +28,7 @@ def places_of(split: Split) -> tuple[Place, ...]:
         and place.name[0].isupper()
         and len(places.named(place.name)) == 1
         and fold(place.name) not in categories
+        and not gazetteer.is_major_city(place.name)
     ]
     other_names = "\n".join(fold(place.name) for place in usable if _split_of(place) != split)
     return tuple(

@@ -9,9 +9,10 @@ from pydantic import Field, model_validator
 
 from tools_env import text
 from tools_env.tools.request import LocalTime, Location, Request, Situation
-from tools_env.world import World, simulated
+from tools_env.world import World
 from tools_env.world.geo import Point
-from tools_env.world.modes import MODES, Preference
+from tools_env.world.streets import traffic
+from tools_env.world.streets.modes import MODES, Preference
 
 ModeName = Literal["driving", "walking", "bicycling", "transit", "motorcycle", "truck"]
 
@@ -47,18 +48,18 @@ class ComputeRoutes(Request):
             return self.model_copy(update={"departure_time": situation.time})
         return self
 
-    def answer(self, world: World) -> str:
-        stops = [world.locate(stop) for stop in (self.origin, *self.intermediates, self.destination)]
+    def answer(self, world: World, now: datetime.datetime) -> str:
+        stops = [world.locate_on_map(stop) for stop in (self.origin, *self.intermediates, self.destination)]
         return "\n".join(self._describe(world, stops, mode) for mode in dict.fromkeys(self.modes))
 
     def _describe(self, world: World, stops: Sequence[Point], mode: str) -> str:
         motorised = MODES[mode].motorised
-        roads = world.roads(mode, self.preference if motorised else None)
+        roads = world.streets.roads(mode, self.preference if motorised else None)
         legs = [roads.route(*ends) for ends in itertools.pairwise(stops)]
         metres, seconds = sum(leg.metres for leg in legs), sum(leg.seconds for leg in legs)
         notes = []
         if motorised and self.traffic_aware and (time := self.departure_time or self.arrival_time):
-            seconds *= simulated.congestion(time)
+            seconds *= traffic.congestion(time)
             notes.append("simulated traffic")
         return text.line(mode, text.distance(metres), text.duration(seconds), *self._clock(seconds), *notes)
 

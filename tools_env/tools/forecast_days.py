@@ -8,7 +8,7 @@ from pydantic import Field
 from tools_env import text
 from tools_env.errors import RefusalError
 from tools_env.tools.request import Day, Location, Request, Situation
-from tools_env.world import World, simulated
+from tools_env.world import World
 
 HORIZON_DAYS = 15
 
@@ -29,12 +29,12 @@ class ForecastDays(Request):
             raise RefusalError(f"date: must be from {today} to {last}")
         return self
 
-    def answer(self, world: World) -> str:
+    def answer(self, world: World, now: datetime.datetime) -> str:
         point = world.locate(self.location)
         lines = []
         for ahead in range(self.days + 1):
             day = self.date + datetime.timedelta(ahead)
-            sky, low, high = simulated.weather(point, day, world.seed)
+            sky, low, high = world.weather.day(point, day)
             span = f"{text.temperature(low)} to {text.temperature(high)}"
             lines.append(text.line(day, sky, span, "simulated"))
         return "\n".join(lines)

@@ -13,6 +13,7 @@ from tools_env.world import World
 from tools_env.world.geo import Point
 
 _MAX_TEXT = 200  # characters
+_DATE = re.compile(r"(\d{4})(?:[-/.年](\d\d?)[-/.月](\d\d?)日?|(\d\d)(\d\d))")
 
 
 def _words(text: str) -> str:
@@ -27,9 +28,12 @@ def _location(text: str) -> str:
 
 
 def _day(value: Any) -> datetime.date:
-    if not (parts := re.fullmatch(r"(\d{4})[-/](\d\d?)[-/](\d\d?)", str(value).strip())):
+    if not (parts := _DATE.fullmatch(fold(str(value)))):
         raise ValueError("must be YYYY-MM-DD")
-    return datetime.date(*map(int, parts.groups()))
+    year, month, day = map(int, filter(None, parts.groups()))
+    if not 1900 <= year <= 2999:
+        raise ValueError("must be in the years 1900 to 2999")
+    return datetime.date(year, month, day)
 
 
 def local_time(value: Any) -> datetime.datetime:
@@ -64,9 +68,18 @@ class Request(pydantic.BaseModel, abc.ABC):
     tool: ClassVar[str]
 
     def situated(self, situation: Situation) -> Self:
-        """This request with all that it needs of the situation filled in. The result is the cache key."""
+        """This request with the defaults that the situation gives. It is part of the cache key."""
         return self
 
+    def as_of(self, now: datetime.datetime) -> datetime.datetime:
+        """`now`, rounded down as far as leaves the answer the same. It is the rest of the cache key."""
+        return datetime.datetime.min
+
     @abc.abstractmethod
-    def answer(self, world: World) -> str:
-        """The result, one line per entry. Raises `RefusalError` if there can be none."""
+    def answer(self, world: World, now: datetime.datetime) -> str:
+        """The result as of `as_of(now)`, one line per entry. Raises `RefusalError` if there can be none."""
+
+    def run(self, world: World, situation: Situation) -> str:
+        """The result, without a server or a cache."""
+        request = self.situated(situation)
+        return request.answer(world, request.as_of(situation.time))

@@ -1,5 +1,6 @@
 """The tool `map_search_places`."""
 
+import datetime
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -8,13 +9,14 @@ from tools_env import text
 from tools_env.errors import RefusalError
 from tools_env.tools.request import Location, Request, Situation, Words
 from tools_env.world import World
+from tools_env.world.places import hours
 
 _NEEDS_DATA = "Refused where the map has no {}."
 
 
 class SearchPlaces(Request):
     """Finds places by category, cuisine or name. Each line is: name | category | straight-line distance |
-    lat,lon."""
+    lat,lon | hours today."""
 
     tool = "map_search_places"
 
@@ -47,16 +49,25 @@ class SearchPlaces(Request):
         center = self.center or self.region or situation.position
         return self.model_copy(update={"center": center, "region": None})
 
-    def answer(self, world: World) -> str:
+    def as_of(self, now: datetime.datetime) -> datetime.datetime:
+        return now
+
+    def answer(self, world: World, now: datetime.datetime) -> str:
         if self.center is None:
             raise RefusalError("the user's position is unknown: give center")
-        hits = world.places.search(self.query, world.locate(self.center))
+        hits = world.places.search(self.query, world.locate_on_map(self.center))
         hits = [hit for hit in hits if hit.metres <= self.radius]
         if self.sort_by == "weight":
             exact = set(world.places.named(self.query))
             hits.sort(key=lambda hit: (hit.place not in exact, not hit.place.notable))
         lines = [
-            text.line(place.name or "unnamed", place.category, text.distance(metres), place.point)
+            text.line(
+                place.name or "unnamed",
+                place.category,
+                text.distance(metres),
+                place.point,
+                hours.describe(place.hours, now),
+            )
             for place, metres in hits[: self.limit]
         ]
         return "\n".join(lines) or "no places found"

@@ -1,49 +1,127 @@
-"""Everything that the tools know: a map's places and streets, and a seed for what is simulated."""
+"""Everything that the tools know. Each part is read, or taken from its index, when it is first needed."""
 
+import dataclasses
+import datetime
 import functools
+import zoneinfo
 from pathlib import Path
 
 import numpy as np
 
-from tools_env.errors import RefusalError
+from tools_env.errors import DataError, RefusalError
+from tools_env.world.corpus import Corpus
+from tools_env.world.gazetteer import Gazetteer, load_gazetteer
 from tools_env.world.geo import Point
-from tools_env.world.modes import MODES, Preference
-from tools_env.world.osm import read_osm
-from tools_env.world.places import Places
-from tools_env.world.roads import RoadGraph
+from tools_env.world.intercity import Intercity
+from tools_env.world.places import SETTLEMENTS, Places, load_places
+from tools_env.world.streets import Streets
+from tools_env.world.travel.flights import Flights
+from tools_env.world.travel.trains import Trains
+from tools_env.world.weather import Weather
 
 EMBEDDED_MAP = Path(__file__).parents[1] / "data" / "helsinki.osm.pbf"
 _MARGIN = 0.001  # Degrees beyond the outermost place or street that still count as on the map.
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Sources:
+    """The files that a world is made from. `create_server` describes each."""
+
+    osm: Path = EMBEDDED_MAP
+    places: Path | None = None
+    gtfs: Path | None = None
+    air_routes: Path | None = None
+    climate: Path | None = None
+    corpus: Path | None = None
+    countries: tuple[str, ...] = ()
+    seed: int = 0
+
+
 class World:
-    def __init__(self, osm: Path = EMBEDDED_MAP, seed: int = 0) -> None:
-        places, self._streets, self._nodes = read_osm(osm)
-        self.places = Places(places)
-        self.seed = seed
-        points = np.vstack([self._nodes, *(place.point for place in places)])
+    """Reads the user's files at once, so that a wrong one raises `DataError` before any call."""
+
+    def __init__(self, sources: Sources) -> None:
+        for name, path in vars(sources).items():
+            if isinstance(path, Path) and not (path.is_file() or (name == "gtfs" and path.is_dir())):
+                raise DataError(f"{path}: no such file. Correct the path given as `{name}`.")
+        self.sources = sources
+        self.streets = Streets(sources.osm)
+        self.places: Places = load_places(sources.osm, sources.places)
+        points = np.array([*self.streets.corners, *(place.point for place in self.places.all)])
         self._south_west = Point.rounded(*points.min(axis=0) - _MARGIN)
         self._north_east = Point.rounded(*points.max(axis=0) + _MARGIN)
-        self._graphs: dict[tuple[str, Preference | None], RoadGraph] = {}
+        self.center = Point.rounded(*np.median(points, axis=0))
+        parts = {"gtfs": "trains", "air_routes": "flights", "climate": "weather", "corpus": "corpus"}
+        for source, part in (parts | {"countries": "intercity"}).items():
+            if getattr(sources, source):
+                getattr(self, part)
+
+    @functools.cached_property
+    def gazetteer(self) -> Gazetteer:
+        return load_gazetteer()
+
+    @functools.cached_property
+    def country(self) -> str:
+        """That of the city nearest to the map's middle, in two letters."""
+        return self.gazetteer.nearest_city(self.center).country
+
+    @functools.cached_property
+    def intercity(self) -> Intercity:
+        return Intercity(self.gazetteer, self.sources.countries or (self.country,), self.sources.seed)
+
+    @functools.cached_property
+    def flights(self) -> Flights:
+        return Flights(self.sources.air_routes, self.gazetteer, self.sources.seed)
+
+    @functools.cached_property
+    def trains(self) -> Trains:
+        return Trains(self.sources.gtfs, self.gazetteer, self.sources.seed)
+
+    @functools.cached_property
+    def weather(self) -> Weather:
+        return Weather(self.sources.climate, self.gazetteer, self.sources.seed)
+
+    @functools.cached_property
+    def corpus(self) -> Corpus:
+        return Corpus(self.sources.corpus, self.sources.osm, self.places, self.gazetteer)
+
+    def timezone(self, point: Point) -> zoneinfo.ZoneInfo:
+        """That of the nearest city."""
+        return zoneinfo.ZoneInfo(self.gazetteer.nearest_city(point).timezone)
+
+    def clock(self) -> datetime.datetime:
+        """The real time on the map."""
+        return datetime.datetime.now(self.timezone(self.center)).replace(tzinfo=None)
 
     def locate(self, location: str) -> Point:
-        """The point on the map that a place's name, or "lat,lon", stands for."""
-        point = Point.parse(location)
-        if point is None:
+        """The point, anywhere on Earth, that "lat,lon" or the name of a place, city or airport stands for.
+
+        The map's names come first, except that "Paris" is the city, and no cafe that is named after it.
+        """
+        if point := Point.parse(location):
+            if abs(point.lat) > 90 or abs(point.lon) > 180:
+                raise RefusalError(f"{point} is not on Earth: give lat,lon, within ±90 and ±180")
+            return point
+        named = self.places.named(location)
+        settlement = any(place.category in SETTLEMENTS for place in named)
+        if settlement or (named and not self.gazetteer.is_major_city(location)):
             return self.places.resolve(location).point
-        (south, west), (north, east) = self._south_west, self._north_east
-        if not (south <= point.lat <= north and west <= point.lon <= east):
-            raise RefusalError(f"{point} is off the map ({self._south_west} to {self._north_east})")
+        return self.gazetteer.locate(location)
+
+    def locate_on_map(self, location: str) -> Point:
+        """Like `locate`, for what needs the street map. Its names always come first."""
+        named = self.places.named(location)
+        point = self.places.resolve(location).point if named else self.locate(location)
+        if not self.on_map(point):
+            raise RefusalError(f"{location} is off the map ({self._south_west} to {self._north_east})")
         return point
 
-    def roads(self, mode: str, preference: Preference | None = None) -> RoadGraph:
-        """A mode's network, which is built when it is first needed."""
-        if (mode, preference) not in self._graphs:
-            self._graphs[mode, preference] = RoadGraph(self._streets, self._nodes, MODES[mode], preference)
-        return self._graphs[mode, preference]
+    def on_map(self, point: Point) -> bool:
+        (south, west), (north, east) = self._south_west, self._north_east
+        return south <= point.lat <= north and west <= point.lon <= east
 
 
 @functools.cache
 def embedded_world() -> World:
     """Central Helsinki, read once in a process."""
-    return World()
+    return World(Sources())

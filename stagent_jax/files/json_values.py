@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from stagent_jax.data.text import MAX_RECORD
 from stagent_jax.errors import InputError
+from stagent_jax.files.text import MAX_RECORD
 
 MAX_DEPTH = 100
 """The deepest that lists and objects may nest in one record."""

@@ -1,10 +1,12 @@
-"""What no open data gives: daily weather and traffic. Results that use either say so."""
+"""Simulated weather."""
 
 import datetime
 import math
 import random
+from pathlib import Path
 from typing import NamedTuple
 
+from tools_env.world.gazetteer import Gazetteer
 from tools_env.world.geo import Point
 
 _CELLS_PER_DEGREE = 4  # Points in one cell share their weather.
@@ -12,13 +14,21 @@ _SKIES = {"clear": 25, "partly cloudy": 25, "cloudy": 22, "light rain": 18, "rai
 _WARMEST_DAY = 203  # Of the year, in the northern hemisphere.
 
 
-class Weather(NamedTuple):
+class Day(NamedTuple):
     sky: str
     low: int  # °C
     high: int
 
 
-def weather(point: Point, day: datetime.date, seed: int) -> Weather:
+class Weather:
+    def __init__(self, climate: Path | None, gazetteer: Gazetteer, seed: int) -> None:
+        self._seed = seed
+
+    def day(self, point: Point, day: datetime.date) -> Day:
+        return _simulate(point, day, self._seed)
+
+
+def _simulate(point: Point, day: datetime.date, seed: int) -> Day:
     """One day's weather near sea level: the usual for its latitude and season, plus seeded noise."""
     cell = tuple(math.floor(degrees * _CELLS_PER_DEGREE) for degrees in point)
 
@@ -33,14 +43,7 @@ def weather(point: Point, day: datetime.date, seed: int) -> Weather:
     swing = today.uniform(3, 7) + (4 if sky == "clear" else 0)
     if mean < 0:
         sky = sky.replace("rain", "snow")
-    return Weather(sky, round(mean - swing / 2), round(mean + swing / 2))
-
-
-def congestion(time: datetime.datetime) -> float:
-    """The factor on a motor vehicle's travel time: 1 at night, and up to 1.6 in a weekday's rush hours."""
-    hour = time.hour + time.minute / 60
-    peaks = {8: 0.5, 12.5: 0.2, 17: 0.6} if time.weekday() < 5 else {13: 0.2}
-    return 1 + max(height * math.exp(-(((hour - peak) / 2) ** 2)) for peak, height in peaks.items())
+    return Day(sky, round(mean - swing / 2), round(mean + swing / 2))
 
 
 def _usual_temperature(lat: float, day: datetime.date) -> float:

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from stagent_jax.data.text import MAX_RECORD
 from stagent_jax.errors import InputError
+from stagent_jax.files.text import MAX_RECORD
 
 HEADER_SEARCH = 50
 """The header is looked for in this many lines."""

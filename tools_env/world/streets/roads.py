@@ -11,7 +11,8 @@ from scipy.sparse import csgraph
 
 from tools_env.errors import RefusalError
 from tools_env.world.geo import Point, cartesian, metres_between
-from tools_env.world.modes import MODES, Mode, Preference, Tags, penalty
+from tools_env.world.osm import Tags
+from tools_env.world.streets.modes import MODES, Mode, Preference, penalty
 
 MAX_SNAP = 1000.0  # Metres. A point further than this from every usable street is off the map.
 _TREE_CACHE_BYTES = 32 << 20

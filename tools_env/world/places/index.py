@@ -22,6 +22,7 @@ class Place:
     point: Point
     aliases: tuple[str, ...] = ()
     cuisine: str = ""
+    hours: str = ""  # OpenStreetMap's `opening_hours`. Empty means unknown.
     notable: bool = False  # It has a Wikidata or Wikipedia entry.
 
 

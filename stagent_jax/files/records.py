@@ -10,10 +10,10 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from stagent_jax.data.json_values import stream_json
-from stagent_jax.data.tables import HEADER_SEARCH, find_header, stream_table
-from stagent_jax.data.text import MAX_RECORD, read_lines
 from stagent_jax.errors import InputError
+from stagent_jax.files.json_values import stream_json
+from stagent_jax.files.tables import HEADER_SEARCH, find_header, stream_table
+from stagent_jax.files.text import MAX_RECORD, read_lines
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _TABLE_SUFFIXES = (".csv", ".tsv")

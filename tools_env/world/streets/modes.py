@@ -2,10 +2,10 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
 from typing import Literal
 
-Tags = Mapping[str, str]
+from tools_env.world.osm import Tags
+
 Preference = Literal[
     "prefer_highways", "avoid_highways", "avoid_tolls", "prefer_main_roads", "avoid_highways+avoid_tolls"
 ]
