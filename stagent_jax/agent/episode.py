@@ -2,7 +2,7 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 
 from pydantic import PositiveInt
 
@@ -11,11 +11,9 @@ from stagent_jax.agent.parsing import Call, Reply
 from stagent_jax.agent.prompt import PromptConfig, list_tools, opening
 from stagent_jax.agent.toolbox import Toolbox, failed_use
 from stagent_jax.agent.trajectory import Message, Row, ToolUse, Trajectory
+from stagent_jax.agent.user import User, scripted_user
 from stagent_jax.sampling import Engine
 from stagent_jax.settings import Settings
-
-type User = Callable[[Trajectory], Awaitable[str | None]]
-"""Plays the user after each answer: returns the next message, or None to end the episode."""
 
 
 class AgentConfig(Settings):
@@ -42,8 +40,11 @@ class Agent:
     async def run(
         self, row: Row, *, seed: int | Sequence[int], temperature: float = 1.0, user: User | None = None
     ) -> Trajectory:
-        """Plays one episode. Tokens are only appended, so each is trained in the context it was drawn in."""
-        config = self.config
+        """Plays one episode. Tokens are only appended, so each is trained in the context it was drawn in.
+
+        Unless `user` is given, the user says what the row's `followups` hold, if anything.
+        """
+        config, user = self.config, user or scripted_user(row)
         messages, schemas = list_tools(
             config.prompt, opening(config.prompt, row), self.tools.schemas_for(row)
         )
@@ -66,7 +67,7 @@ class Agent:
                     return dataclasses.replace(episode, status="length")
 
                 if not reply.calls:
-                    if user is None or turn == config.max_turns or (text := await user(episode)) is None:
+                    if turn == config.max_turns or (text := await user(episode)) is None:
                         return episode
                     added = [{"role": "user", "content": text}]
                 elif turn < config.max_turns:

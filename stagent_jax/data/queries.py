@@ -10,7 +10,10 @@ import reprlib
 from collections.abc import Callable
 from typing import Any
 
+import pydantic
+
 from stagent_jax.agent.trajectory import Row
+from stagent_jax.agent.user import Script
 from stagent_jax.errors import InputError
 from stagent_jax.files.json_values import parse_json
 from stagent_jax.files.records import Record, read_records
@@ -130,6 +133,14 @@ def _difficulty(value: Any) -> int:
     raise _wrong("difficulty", value, "a whole number, or give the field another name")
 
 
+def _followups(value: Any) -> list[dict[str, Any]]:
+    with contextlib.suppress(pydantic.ValidationError):
+        if isinstance(value, list):
+            turns = [{"text": turn} if isinstance(turn, str) else turn for turn in value]
+            return Script.model_validate({"followups": turns}).model_dump()["followups"]
+    raise _wrong("followups", value, 'a list of the user\'s turns: [{"cues": ["when"], "text": "At noon."}]')
+
+
 _NORMALISERS: dict[str, Callable[[Any], Any]] = {
     "query": _query,
     "id": _id,
@@ -138,5 +149,6 @@ _NORMALISERS: dict[str, Callable[[Any], Any]] = {
     "tools": _tools,
     "context": _context,
     "difficulty": _difficulty,
+    "followups": _followups,
 }
 _KNOWN_FIELDS = {*_NORMALISERS, "text", "intent", "scenario", "check"}

@@ -1,13 +1,16 @@
 """A task's checker, which is data in its row: the calls that solve it and the facts that answer it."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import pydantic
 from pydantic import Field
 
 from stagent_jax.agent.trajectory import ToolUse
+from stagent_jax.agent.user import Phrase, Script
 from stagent_jax.reward.config import Scenario
+
+type FactText = Annotated[str, Field(pattern=r"[^\W_]")]
 
 
 class Call(pydantic.BaseModel, extra="forbid"):
@@ -35,18 +38,36 @@ class Call(pydantic.BaseModel, extra="forbid"):
 
 class Check(pydantic.BaseModel, extra="forbid", coerce_numbers_to_str=True):
     calls: list[Call] = []
-    facts: list[Annotated[str, Field(pattern=r"[^\W_]")]] = Field(min_length=1)
+    facts: list[FactText] = []
     """The names and quantities that a right answer states."""
+    alternatives: list[Annotated[list[FactText], Field(min_length=1)]] = []
+    """Other lists of facts that are just as right."""
+    ordered: bool = False
+    """Whether the facts must come in the order given, as the stops of a trip do."""
+    cues: list[Annotated[list[Phrase], Field(min_length=1)]] = []
+    """The answer holds a phrase of each group, such as ["cannot", "unable"]. No tool need support it."""
+    decoys: list[FactText] = []
+    """What a right answer does not state."""
+    no_tools: bool = False
+    """Whether it is wrong to call any tool. The facts then need no support."""
+
+    @pydantic.model_validator(mode="after")
+    def _can_be_passed_and_failed(self) -> Self:
+        if not (self.facts or self.cues):
+            raise ValueError("give at least one of `facts` or `cues`")
+        if self.no_tools and self.calls:
+            raise ValueError("give `calls` or `no_tools`, not both")
+        return self
 
     def share_of_constraints_met(self, uses: Sequence[ToolUse]) -> float:
         """Each needed call is held against the successful call that matches it best."""
         if not self.calls:
-            return 1.0
+            return float(not (self.no_tools and uses))
         met = sum(max(map(call.constraints_met, uses), default=0) for call in self.calls)
         return met / sum(call.constraints for call in self.calls)
 
 
-class Task(pydantic.BaseModel):
+class Task(Script):
     """The fields of a row that the offline judge reads."""
 
     check: Check

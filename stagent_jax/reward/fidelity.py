@@ -79,6 +79,17 @@ def count_rivals(
 
 
 def fidelity(facts: Sequence[Fact], stated: Sequence[Fact], rivals: collections.Counter[str]) -> float:
-    """The share of facts stated. One distance among three offered counts for a third, as a guess would."""
+    """How many facts are stated. One distance among three offered counts for a third, as a guess would."""
     needed = collections.Counter(fact.kind for fact in facts)
-    return sum(needed[fact.kind] / (needed[fact.kind] + rivals[fact.kind]) for fact in stated) / len(facts)
+    return sum(needed[fact.kind] / (needed[fact.kind] + rivals[fact.kind]) for fact in stated)
+
+
+def in_order(stated: Sequence[Fact], claims: Claims, rounding: float) -> bool:
+    """Whether the names first appear in this order, and the quantities too."""
+    names = [claims.phrases.index(fact.phrase) for fact in stated if not fact.figures]
+    figures = [
+        next(i for i, claim in enumerate(claims.figures) if claim.restates(fact.figures[0], rounding))
+        for fact in stated
+        if fact.figures
+    ]
+    return names == sorted(names) and figures == sorted(figures)

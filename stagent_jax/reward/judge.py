@@ -40,7 +40,7 @@ def _function_judge(config: RewardConfig) -> Judge:
     async def judge(row: Row, trajectory: Trajectory) -> Score:
         score = await call_function(function, row, trajectory, config.timeout)
         try:
-            task = Task.model_validate({"check": row.get("check")})
+            task = Task.model_validate({name: row[name] for name in ("check", "followups") if name in row})
         except pydantic.ValidationError:  # No checker, or a `check` that means something else to the user.
             return score
         verdict = judge_offline(config, task, row, trajectory)
@@ -55,7 +55,8 @@ def _require_checker(row: Row, number: int) -> None:
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"]))
-        problem = f"has a wrong `{field}` ({first['msg']})" if "check" in row else "has no `check`"
+        reason = first["msg"].removeprefix("Value error, ")
+        problem = f"has a wrong `{field}` ({reason})" if "check" in row else "has no `check`"
         raise InputError(
             f"Query {row.get('id', number)} ({reprlib.repr(row.get('query'))}) {problem}, so the offline "
             f'judge cannot score it. Give each row a checker, such as "check": {_CHECK_EXAMPLE}, '

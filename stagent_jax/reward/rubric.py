@@ -1,59 +1,75 @@
 """The offline judge: three marks from a task's checker, weighted by scenario, then the veto."""
 
 from stagent_jax.agent.trajectory import Row, Trajectory
+from stagent_jax.agent.user import says
 from stagent_jax.reward.check import Task
 from stagent_jax.reward.config import RewardConfig, Weights
 from stagent_jax.reward.evidence import Claims, Evidence, tool_texts, user_texts
-from stagent_jax.reward.fidelity import Fact, count_rivals, fidelity
+from stagent_jax.reward.fidelity import Fact, count_rivals, fidelity, in_order
 from stagent_jax.reward.names import words
 from stagent_jax.reward.presentation import is_pasted, presentation
 from stagent_jax.reward.score import Score
 
 
 def judge_offline(config: RewardConfig, task: Task, row: Row, trajectory: Trajectory) -> Score:
-    reasoning = task.check.share_of_constraints_met(trajectory.tool_uses)
-    answer = trajectory.answer
-    if not words(answer):
+    """The score against whichever of the task's right answers the episode comes closest to."""
+    if not words(trajectory.answer):
+        reasoning = task.check.share_of_constraints_met(trajectory.tool_uses)
         parts = {"reasoning": reasoning, "fidelity": 0.0, "presentation": 0.0, "vetoed": 0.0}
         return Score(reward=0.0, success=False, parts=parts, note="no answer")
-
-    given, results = user_texts(row, trajectory), tool_texts(trajectory)
-    evidence = Evidence.of(given + results)
-    claims = Claims.of(answer, evidence)
-    facts = [Fact.parse(text) for text in task.check.facts]
-    stated = [fact for fact in facts if fact.is_stated(claims, config.rounding)]
-    missing = [fact for fact in facts if fact not in stated]
-    rivals = count_rivals(facts, claims, Evidence.of(given), config.rounding)
-    pasted = is_pasted(answer, results)
-
-    unsupported = claims.unsupported(evidence, config.rounding) or [
-        name for fact in missing for name in fact.misspellings(claims, evidence)
-    ]
-    if task.check.calls:  # The facts have to be looked up, so a lucky guess is unsupported too.
-        unsupported += [fact.text for fact in stated if not (results and fact.is_supported(evidence))]
-
-    faults = []
-    if missing:
-        faults.append(f"missing: {', '.join(fact.text for fact in missing)}")
-    if max(rivals.values(), default=0) > config.max_rivals:
-        faults.append("lists too many candidates")
-    if pasted:
-        faults.append("pastes tool output")
-
-    marks = {
-        "reasoning": reasoning,
-        "fidelity": fidelity(facts, stated, rivals),
-        "presentation": 0.0 if pasted else presentation(answer, row["query"], results, config.concise_words),
-    }
-    weights: Weights = getattr(config, task.scenario)
-    reward = weights.mean(**marks) * (config.wrong_answer_cap if faults else 1.0)
-    if unsupported:
-        reward = apply_veto(config, reward)
-        faults.insert(0, f"unsupported: {', '.join(dict.fromkeys(unsupported))}")
-    parts = marks | {"vetoed": float(bool(unsupported))}
-    return Score(reward=reward, success=not faults, parts=parts, note="; ".join(faults))
+    scores = (
+        _judge(config, task, [Fact.parse(text) for text in facts], row, trajectory)
+        for facts in (task.check.facts, *task.check.alternatives)
+    )
+    return max(scores, key=lambda score: (score.success, score.reward))
 
 
 def apply_veto(config: RewardConfig, reward: float) -> float:
     """What is left of the reward of an answer that states something unsupported."""
     return {"hard": 0.0, "soft": max(0.0, reward - config.soft_penalty), "none": reward}[config.veto]
+
+
+def _judge(config: RewardConfig, task: Task, facts: list[Fact], row: Row, trajectory: Trajectory) -> Score:
+    check, answer, rounding = task.check, trajectory.answer, config.rounding
+    given, results = user_texts(row, trajectory), tool_texts(trajectory)
+    cues = [cue for group in check.cues for cue in group]
+    evidence = Evidence.of(given + results + [fact.text for fact in facts if check.no_tools] + cues)
+    claims = Claims.of(answer, evidence)
+    stated = [fact for fact in facts if fact.is_stated(claims, rounding)]
+    missing = [fact for fact in facts if fact not in stated]
+    unsaid = [group[0] for group in check.cues if not any(says(answer, cue) for cue in group)]
+    decoys = [text for text in check.decoys if Fact.parse(text).is_stated(claims, rounding)]
+    rivals = count_rivals(facts, claims, Evidence.of(given + cues), rounding)
+    pasted = is_pasted(answer, results)
+
+    unsupported = claims.unsupported(evidence, rounding) or [
+        name for fact in missing for name in fact.misspellings(claims, evidence)
+    ]
+    if check.calls:  # The facts have to be looked up, so a lucky guess is unsupported too.
+        unsupported += [fact.text for fact in stated if not (results and fact.is_supported(evidence))]
+
+    possible_faults = {
+        f"unsupported: {', '.join(dict.fromkeys(unsupported))}": unsupported,
+        f"missing: {', '.join([fact.text for fact in missing] + unsaid)}": missing or unsaid,
+        f"wrong: {', '.join(decoys)}": decoys,
+        "out of order": check.ordered and not in_order(stated, claims, rounding),
+        "lists too many candidates": max(rivals.values(), default=0) > config.max_rivals,
+        "pastes tool output": pasted,
+        "calls a tool without need": check.no_tools and trajectory.tool_uses,
+        "does not ask for what is missing": task.unsent(trajectory),
+    }
+    faults = [fault for fault, found in possible_faults.items() if found]
+
+    needed = len(facts) + len(check.cues)
+    marks = {
+        "reasoning": check.share_of_constraints_met(trajectory.tool_uses),
+        "fidelity": (fidelity(facts, stated, rivals) + len(check.cues) - len(unsaid)) / needed,
+        "presentation": 0.0 if pasted else presentation(answer, row["query"], results, config.concise_words),
+    }
+    weights: Weights = getattr(config, task.scenario)
+    wrong = len(faults) > bool(unsupported)
+    reward = weights.mean(**marks) * (config.wrong_answer_cap if wrong else 1.0)
+    if unsupported:
+        reward = apply_veto(config, reward)
+    parts = marks | {"vetoed": float(bool(unsupported))}
+    return Score(reward=reward, success=not faults, parts=parts, note="; ".join(faults))

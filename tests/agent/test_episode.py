@@ -177,3 +177,19 @@ async def test_the_prompt_shows_the_rows_context_and_can_list_tools_by_name(play
         "Time: 2026-05-01T12:00:00\nGo",
         "Hi",
     ]
+
+
+@pytest.mark.parametrize(
+    ("first", "users_turns"),
+    [
+        ("Where from?", ["Go", "Kamppi", "Thanks"]),
+        ("请问从哪里出发？", ["Go", "Kamppi", "Thanks"]),
+        ("Are you going anywhere?", ["Go"]),
+        ("I know where you are.", ["Go"]),
+    ],
+)
+async def test_the_scripted_user_gives_a_fact_only_when_asked_for_it(play, first, users_turns):
+    row = ROW | {"followups": [{"cues": ["where", "哪里"], "text": "Kamppi"}, {"text": "Thanks"}]}
+    episode, engine = await play(first + END, f"Ok{END}", f"Bye{END}", row=row)
+    assert [message["content"] for message in episode.messages if message["role"] == "user"] == users_turns
+    assert sampled(episode) == [token for turn in engine.turns[: len(users_turns)] for token in turn]

@@ -73,6 +73,8 @@ def test_known_fields_take_one_form(read, field, written, value):
         ("position", [60.1, 24.9, 3]),
         ("tools", "['search']"),
         ("tools", [{"name": "search"}]),
+        ("followups", "At noon."),
+        ("followups", [{"cue": ["when"], "text": "At noon."}]),
     ],
 )
 def test_a_wrong_field_is_refused_with_its_line_and_the_remedy(read, field, written):

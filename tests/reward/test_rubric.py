@@ -164,7 +164,7 @@ async def test_presentation_needs_the_language_of_the_query(score):
     ("fields", "problem"),
     [
         ({}, "no `check`"),
-        ({"check": {"facts": []}}, "check.facts"),
+        ({"check": {"facts": []}}, "`facts` or `cues`"),
         ({"check": {"facts": [" "]}}, "check.facts.0"),
         ({"check": {"facts": ["a"], "call": []}}, "check.call"),
         ({"check": {"facts": ["a"], "calls": [{"tool": "t", "arguments": {"q": "x"}}]}}, "arguments.q"),
