@@ -1,16 +1,15 @@
 """The tool `map_compute_routes`."""
 
 import datetime
-import itertools
-from collections.abc import Sequence
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from tools_env import text
+from tools_env.errors import RefusalError
 from tools_env.tools.request import LocalTime, Location, Request, Situation
 from tools_env.world import World
-from tools_env.world.geo import Point
+from tools_env.world.intercity.trips import Planner
 from tools_env.world.streets import traffic
 from tools_env.world.streets.modes import MODES, Preference
 
@@ -49,18 +48,32 @@ class ComputeRoutes(Request):
         return self
 
     def answer(self, world: World, now: datetime.datetime) -> str:
-        stops = [world.locate_on_map(stop) for stop in (self.origin, *self.intermediates, self.destination)]
-        return "\n".join(self._describe(world, stops, mode) for mode in dict.fromkeys(self.modes))
+        lines, refusals = [], []
+        for mode in self.modes:
+            try:
+                lines.append(self._by_road(world, mode))
+            except RefusalError as refusal:
+                lines.append(text.line(mode, f"no route: {refusal}"))
+                refusals.append(refusal)
+        if len(refusals) == len(lines):
+            raise refusals[0]
+        return "\n".join(lines)
 
-    def _describe(self, world: World, stops: Sequence[Point], mode: str) -> str:
-        motorised = MODES[mode].motorised
-        roads = world.streets.roads(mode, self.preference if motorised else None)
-        legs = [roads.route(*ends) for ends in itertools.pairwise(stops)]
+    def _by_road(self, world: World, mode: str) -> str:
+        legs = Planner(world, mode, self.preference).plan(
+            [self.origin, *self.intermediates, self.destination]
+        )
         metres, seconds = sum(leg.metres for leg in legs), sum(leg.seconds for leg in legs)
         notes = []
-        if motorised and self.traffic_aware and (time := self.departure_time or self.arrival_time):
-            seconds *= traffic.congestion(time)
+        if (
+            MODES[mode].motorised
+            and self.traffic_aware
+            and (time := self.departure_time or self.arrival_time)
+        ):
+            seconds = traffic.delayed(seconds, time, arriving=not self.departure_time)
             notes.append("simulated traffic")
+        if not all(leg.streets for leg in legs):
+            notes.append("simulated road")
         return text.line(mode, text.distance(metres), text.duration(seconds), *self._clock(seconds), *notes)
 
     def _clock(self, seconds: float) -> list[str]:

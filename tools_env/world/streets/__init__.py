@@ -6,19 +6,25 @@ from pathlib import Path
 from tools_env.world.geo import Point
 from tools_env.world.indexes import cached
 from tools_env.world.streets.modes import MODES, Preference
-from tools_env.world.streets.osm import read_streets
-from tools_env.world.streets.roads import RoadGraph
+from tools_env.world.streets.osm import read_sections
+from tools_env.world.streets.roads import Network, RoadGraph
 
 
 class Streets:
     def __init__(self, osm: Path) -> None:
-        self._streets, self._nodes = cached("streets", functools.partial(read_streets, osm), osm)
-        self.corners = Point.rounded(*self._nodes.min(axis=0)), Point.rounded(*self._nodes.max(axis=0))
+        self._networks = cached("streets", functools.partial(_build, osm), osm)
+        points = self._networks["walking"].sections.points
+        self.corners = Point.rounded(*points.min(axis=0)), Point.rounded(*points.max(axis=0))
         """South-west and north-east."""
         self._graphs: dict[tuple[str, Preference | None], RoadGraph] = {}
 
     def roads(self, mode: str, preference: Preference | None = None) -> RoadGraph:
-        """A mode's network, which is built when it is first needed."""
+        """Raises `RefusalError` if the mode may use no street. Only motor vehicles take a preference."""
         if (mode, preference) not in self._graphs:
-            self._graphs[mode, preference] = RoadGraph(self._streets, self._nodes, MODES[mode], preference)
+            self._graphs[mode, preference] = RoadGraph(self._networks[mode], preference)
         return self._graphs[mode, preference]
+
+
+def _build(osm: Path) -> dict[str, Network]:
+    sections = read_sections(osm)
+    return {name: Network(sections, mode) for name, mode in MODES.items()}

@@ -74,6 +74,12 @@ MODES = {
     "motorcycle": Mode(ways=_ROADS, access_keys=("motorcycle", *_MOTOR), top_speed=130),
     "truck": Mode(ways=_ROADS, access_keys=("hgv", "motorcar", *_MOTOR), top_speed=80),
 }
+WALKING_SPEED = MODES["walking"].speed({})
+KEYS = frozenset(
+    {"highway", "junction", "maxspeed", "oneway", "toll"}
+    | {prefix + key for mode in MODES.values() for key in mode.access_keys for prefix in ("", "oneway:")}
+)
+"""The tags that this module reads. Only these are kept."""
 
 
 def penalty(tags: Tags, preference: Preference | None) -> float:

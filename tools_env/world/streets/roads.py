@@ -1,28 +1,22 @@
 """Fastest routes over the streets that one mode of travel may use."""
 
 import functools
-import itertools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, get_args
 
 import numpy as np
-from scipy import sparse, spatial
+from scipy import spatial
 from scipy.sparse import csgraph
 
 from tools_env.errors import RefusalError
 from tools_env.world.geo import Point, cartesian, metres_between
 from tools_env.world.osm import Tags
-from tools_env.world.streets.modes import MODES, Mode, Preference, penalty
+from tools_env.world.streets.modes import WALKING_SPEED, Mode, Preference, penalty
+from tools_env.world.streets.osm import Sections
+from tools_env.world.streets.paths import Edges, path_to, spans
 
 MAX_SNAP = 1000.0  # Metres. A point further than this from every usable street is off the map.
 _TREE_CACHE_BYTES = 32 << 20
-
-
-class Street(NamedTuple):
-    """An unbroken run of nodes, which are row numbers in the map's array of node coordinates."""
-
-    nodes: list[int]
-    tags: Tags
 
 
 class Route(NamedTuple):
@@ -30,76 +24,143 @@ class Route(NamedTuple):
     seconds: float
 
 
+class Network:
+    """The largest part of a mode's streets in which every node can reach every other. It is only arrays."""
+
+    def __init__(self, sections: Sections, mode: Mode) -> None:
+        def by_section(rule: Callable[[Tags], object]) -> np.ndarray:
+            return np.array([rule(tags) for tags in sections.tags])[sections.kinds]
+
+        self.sections = sections
+        self.open = by_section(mode.directions) & by_section(mode.may_use)[:, None]
+        """[section, (forwards, backwards)]"""
+        self.open &= _in_largest_part(sections, self.open)[:, None]
+        self.pace = 1 / by_section(mode.speed)
+        """[section], in seconds a metre."""
+        section, backwards = np.nonzero(self.open)
+        ends = section[:, None], np.column_stack([backwards, 1 - backwards])
+        self.stretches = sections.bounds[ends]
+        """[edge, (from, to)]: its vertices."""
+        metres = np.abs(np.subtract(*sections.odometer[self.stretches].T))
+        tails, heads = sections.junctions[ends].T
+        self.weighted: dict[Preference | None, tuple[np.ndarray, Edges]] = {}
+        """Each section's cost a metre, and the graph of junctions."""
+        for preference in (None, *get_args(Preference)) if mode.motorised else (None,):
+            rates = self.pace * by_section(functools.partial(penalty, preference=preference))
+            edges = Edges(tails, heads, metres * rates[section], sections.junctions.max() + 1)
+            self.weighted[preference] = rates, edges
+        vertices = spans(*sections.bounds[self.open.any(axis=1)].T)
+        self.vertices = vertices[np.unique(sections.nodes[vertices], return_index=True)[1]]
+        """One for each node."""
+        self.nearest = spatial.KDTree(cartesian(sections.points[self.vertices]))
+
+
+class _Gate(NamedTuple):
+    """A junction by which a route may leave the section that it starts on, or enter its last."""
+
+    junction: int
+    vertex: int
+    cost: float
+
+
 class RoadGraph:
-    """The largest part of a mode's network in which every node can reach every other."""
+    """Routes over a network, with a straight walk between each end and its nearest node."""
 
-    def __init__(
-        self, streets: Sequence[Street], nodes: np.ndarray, mode: Mode, preference: Preference | None
-    ) -> None:
-        edges = _edges(streets, mode, preference)
-        if not edges:
+    def __init__(self, network: Network, preference: Preference | None = None) -> None:
+        if not len(network.vertices):
             raise RefusalError("the map has no streets for this mode")
-        xyz = cartesian(nodes)
-        tails, heads = np.array(list(edges)).T
-        weighted_pace, pace = np.array(list(edges.values())).T
-        metres = metres_between(xyz[tails], xyz[heads]) + 1e-6  # A sparse matrix may drop a zero.
-
-        def matrix(values: np.ndarray) -> sparse.csr_array:
-            return sparse.csr_array((values, (tails, heads)), shape=(len(nodes), len(nodes)))
-
-        _, component = csgraph.connected_components(matrix(metres), connection="strong")
-        kept = np.flatnonzero(component == np.bincount(component).argmax())
-        self._xyz = xyz[kept]
-        self._seconds = matrix(metres * pace)[kept][:, kept]
-        self._costs = matrix(metres * weighted_pace)[kept][:, kept]
-        self._nearest = spatial.KDTree(self._xyz)
-        self._snap = functools.lru_cache(4096)(self._find_node)
-        self._tree = functools.lru_cache(_TREE_CACHE_BYTES // (4 * len(kept)))(self._grow_tree)
+        self._network = network
+        self._sections = network.sections
+        self._firsts = np.ascontiguousarray(network.sections.bounds[:, 0])
+        self._rates, self._edges = network.weighted[preference]
+        self._snap = functools.lru_cache(4096)(self._find_vertex)
+        trees = _TREE_CACHE_BYTES // (12 * self._edges.costs.shape[0])
+        self._tree = functools.lru_cache(max(trees, 2))(self._grow_tree)
 
     def route(self, origin: Point, destination: Point) -> Route:
-        """The fastest route, with a straight walk between each end and its nearest node."""
-        (start, walk_on), (end, walk_off) = self._snap(origin), self._snap(destination)
-        if start == end:
-            metres = float(metres_between(cartesian(origin), cartesian(destination)))
-            return Route(metres, _walking_seconds(metres))
-        path = self._path(start, end)
-        xyz = self._xyz[path]
-        metres = float(metres_between(xyz[:-1], xyz[1:]).sum())
-        seconds = float(self._seconds[path[:-1], path[1:]].sum())
-        return Route(metres + walk_on + walk_off, seconds + _walking_seconds(walk_on + walk_off))
+        """The fastest route. Raises `RefusalError` if an end is far from every street."""
+        stretches = self._stretches(origin, destination)
+        if not len(stretches):
+            walk = float(metres_between(cartesian(origin), cartesian(destination)))
+            return Route(walk, walk / WALKING_SPEED)
+        walk = self._snap(origin)[1] + self._snap(destination)[1]
+        metres = np.abs(np.subtract(*self._sections.odometer[stretches].T))
+        seconds = metres @ self._network.pace[self._section(stretches[:, 0])]
+        return Route(float(metres.sum()) + walk, float(seconds) + walk / WALKING_SPEED)
 
-    def _path(self, start: int, end: int) -> np.ndarray:
-        previous, path = self._tree(start), [end]
-        while path[-1] != start:
-            path.append(previous.item(path[-1]))
-        return np.array(path[::-1])
+    def trace(self, origin: Point, destination: Point) -> np.ndarray:
+        """The course of `route`, as [point, (lat, lon)]."""
+        vertices = spans(*self._stretches(origin, destination).T)
+        return np.vstack([origin, self._sections.points[vertices], destination])
 
-    def _grow_tree(self, start: int) -> np.ndarray:
-        """Each node's predecessor on the cheapest path from `start`."""
-        return csgraph.dijkstra(self._costs, indices=start, return_predecessors=True)[1]
+    def reaches(self, point: Point) -> bool:
+        return self._snap(point)[1] <= MAX_SNAP
 
-    def _find_node(self, point: Point) -> tuple[int, float]:
-        metres, node = self._nearest.query(cartesian(point))
-        if metres > MAX_SNAP:
+    def check(self, point: Point) -> None:
+        if not self.reaches(point):
             raise RefusalError(f"{point} is off the map: no street within {MAX_SNAP:.0f} m")
-        return int(node), float(metres)
+
+    def nearest_node(self, point: Point) -> Point:
+        """However far away it is."""
+        return Point(*self._sections.points[self._snap(point)[0]].tolist())
+
+    def _stretches(self, origin: Point, destination: Point) -> np.ndarray:
+        """The cheapest path as [stretch, (from, to)], each a pair of vertices of one section."""
+        self.check(origin)
+        self.check(destination)
+        start, end = self._snap(origin)[0], self._snap(destination)[0]
+        if start == end:
+            return np.empty((0, 2), int)
+        cost, first, last = min(
+            (first.cost + self._tree(first.junction)[0][last.junction] + last.cost, first, last)
+            for first in self._gates(start, leaving=True)
+            for last in self._gates(end, leaving=False)
+        )
+        if self._cost(start, end) <= cost:
+            return np.array([[start, end]])
+        edges = self._edges.along(path_to(last.junction, self._tree(first.junction)[1]))
+        return np.vstack([(start, first.vertex), self._network.stretches[edges], (last.vertex, end)])
+
+    def _gates(self, vertex: int, *, leaving: bool) -> list[_Gate]:
+        section = self._section(vertex)
+        ends = zip(
+            *(a[section].tolist() for a in (self._sections.junctions, self._sections.bounds)), strict=True
+        )
+        gates = [
+            _Gate(junction, end, self._cost(vertex, end) if leaving else self._cost(end, vertex))
+            for junction, end in ends
+        ]
+        at_hand = [gate for gate in gates if gate.vertex == vertex]
+        return at_hand or [gate for gate in gates if gate.cost < np.inf]
+
+    def _cost(self, start: int, end: int) -> float:
+        """Of going from one vertex to another without leaving their section."""
+        if start == end:
+            return 0
+        section = self._section(start)
+        if section != self._section(end) or not self._network.open[section, int(end < start)]:
+            return np.inf
+        return abs(self._sections.odometer[end] - self._sections.odometer[start]) * self._rates[section]
+
+    def _section(self, vertices: np.ndarray | int) -> np.ndarray:
+        return self._firsts.searchsorted(np.asarray(vertices), side="right") - 1
+
+    def _grow_tree(self, junction: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each junction's cost from this one, and its predecessor."""
+        return csgraph.dijkstra(self._edges.costs, indices=junction, return_predecessors=True)
+
+    def _find_vertex(self, point: Point) -> tuple[int, float]:
+        metres, index = self._network.nearest.query(cartesian(point))
+        return int(self._network.vertices[index]), float(metres)
 
 
-def _edges(
-    streets: Sequence[Street], mode: Mode, preference: Preference | None
-) -> dict[tuple[int, int], tuple[float, float]]:
-    """Maps (tail, head) to seconds per metre, with and without the preference's penalty."""
-    edges: dict[tuple[int, int], tuple[float, float]] = {}
-    for nodes, tags in streets:
-        if not mode.may_use(tags):
-            continue
-        pace = 1 / mode.speed(tags)
-        paces = (pace * penalty(tags, preference), pace)
-        for run in itertools.compress([nodes, nodes[::-1]], mode.directions(tags)):
-            for edge in itertools.pairwise(run):
-                edges[edge] = min(paces, edges.get(edge, paces))  # Ways may overlap.
-    return edges
-
-
-def _walking_seconds(metres: float) -> float:
-    return metres / MODES["walking"].speed({})
+def _in_largest_part(sections: Sections, is_open: np.ndarray) -> np.ndarray:
+    """Which sections are in the strongly connected component with the most nodes."""
+    section, backwards = np.nonzero(is_open)
+    tails, heads = sections.junctions[section, backwards], sections.junctions[section, 1 - backwards]
+    graph = Edges(tails, heads, np.ones(len(section)), sections.junctions.max() + 1)
+    parts = csgraph.connected_components(graph.costs, connection="strong")[1]
+    first, last = parts[sections.junctions].T
+    inside = is_open.any(axis=1) & (first == last)
+    sizes = np.bincount(first, inside * np.diff(sections.bounds)[:, 0])
+    return inside & (first == sizes.argmax())
