@@ -1,80 +1,118 @@
 """Places, looked up by name or searched for by what they are."""
 
-import dataclasses
+import datetime
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from tools_env.errors import RefusalError
-from tools_env.text import fold, stems
+from tools_env.text import fold
 from tools_env.world.geo import Point, cartesian, metres_between
-
-SETTLEMENTS = frozenset({"city", "town", "village", "hamlet", "suburb", "quarter", "neighbourhood"})
-SAME_SITE = 100.0  # Metres within which namesakes are one place, such as a museum and its building.
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Place:
-    name: str  # Empty where the map has none, as for most chargers.
-    category: str
-    point: Point
-    aliases: tuple[str, ...] = ()
-    cuisine: str = ""
-    hours: str = ""  # OpenStreetMap's `opening_hours`. Empty means unknown.
-    notable: bool = False  # It has a Wikidata or Wikipedia entry.
-
-
-class Hit(NamedTuple):
-    place: Place
-    metres: float
+from tools_env.world.places import hours, vocabulary
+from tools_env.world.places.categories import Phrase, Term, listed, phrase, terms, wants_open, word_keys
+from tools_env.world.places.place import SAME_SITE, SETTLEMENTS, Hit, Place
+from tools_env.world.places.regions import Border, Borders
 
 
 class Places:
-    """An index of places by name, category and word."""
+    """An index of places by name, category, cuisine and word.
 
-    def __init__(self, places: Sequence[Place]) -> None:
-        self.all = tuple(places)
-        self._xyz = cartesian(np.reshape([place.point for place in places], (-1, 2)))
+    Bus stops are searched, but are not in `all` and answer to no name: most are named after a place nearby.
+    """
+
+    def __init__(self, places: Sequence[Place], borders: Iterable[Border] = ()) -> None:
+        self.all = tuple(place for place in places if place.category != "bus stop")
+        self.borders = Borders(borders)
+        self.known = {
+            field
+            for field in ("rating", "average_cost", "price")
+            if any(getattr(place, field) is not None for place in places)
+        }
+        """Which of a user's figures some place has."""
+        self._places = tuple(places)
         self._by_name: dict[str, list[int]] = defaultdict(list)
         self._by_alias: dict[str, list[int]] = defaultdict(list)
-        self._by_category: dict[tuple[str, ...], list[int]] = defaultdict(list)
+        self._by_category: dict[Phrase, set[int]] = defaultdict(set)
+        self._by_cuisine: dict[str, set[int]] = defaultdict(set)
         self._by_word: dict[str, set[int]] = defaultdict(set)
         for index, place in enumerate(places):
+            self._add(index, place)
+
+    def named(self, name: str) -> list[Place]:
+        """Every place that has this name or, failing that, this alias."""
+        return [self._places[index] for index in self._named(name)]
+
+    def resolve(self, name: str) -> Place:
+        """The one place that `name` means. A settlement wins over the stops and shops named after it."""
+        found = self.named(name)
+        if not found:
+            raise RefusalError(f"unknown place '{name}'")
+        found = [place for place in found if place.category in SETTLEMENTS] or found
+        if len(found) > 1 and distances(found, found[0].point).max() > SAME_SITE:
+            raise RefusalError(f"{len(found)} places are named '{name}': give lat,lon")
+        return found[0]
+
+    def matching(self, query: str, now: datetime.datetime | None = None) -> list[Place]:
+        """The places that `query` asks for, in the map's order. "Open now" is heeded if `now` is given."""
+        found = [self._places[index] for index in sorted(self._matching(query))]
+        if now and wants_open(query) and not self._named(query):
+            return [place for place in found if hours.is_open(place, now)]
+        return found
+
+    def search(self, query: str, center: Point, now: datetime.datetime | None = None) -> list[Hit]:
+        """The `matching` places, nearest first."""
+        found = self.matching(query, now)
+        return sorted(map(Hit, found, distances(found, center).tolist()), key=lambda hit: hit.metres)
+
+    def _add(self, index: int, place: Place) -> None:
+        if place.category != "bus stop":
             if place.name:
                 self._by_name[fold(place.name)].append(index)
             for alias in {fold(alias) for alias in place.aliases}:
                 self._by_alias[alias].append(index)
-            self._by_category[stems(place.category)].append(index)
-            for word in stems(" ".join([place.name, *place.aliases, place.category, place.cuisine])):
-                self._by_word[word].add(index)
-
-    def named(self, name: str) -> list[Place]:
-        """Every place that has this name or, failing that, this alias."""
-        return [self.all[index] for index in self._named(name)]
-
-    def resolve(self, name: str) -> Place:
-        """The one place that `name` means. A settlement wins over the stops and shops named after it."""
-        found = self._named(name)
-        if not found:
-            raise RefusalError(f"unknown place '{name}'")
-        found = [index for index in found if self.all[index].category in SETTLEMENTS] or found
-        if len(found) > 1 and metres_between(self._xyz[found], self._xyz[found[0]]).max() > SAME_SITE:
-            raise RefusalError(f"{len(found)} places are named '{name}': give lat,lon")
-        return self.all[found[0]]
-
-    def search(self, query: str, center: Point) -> list[Hit]:
-        """The places of the category `query` or, if it is none, those with all its words; nearest first."""
-        words = stems(query)
-        found = self._by_category.get(words) or self._with_words(words)
-        metres = metres_between(self._xyz[found], cartesian(center)).tolist()
-        return [Hit(self.all[index], away) for away, index in sorted(zip(metres, found, strict=True))]
+        for category in place.categories:
+            self._by_category[phrase(category)].add(index)
+        # "Hanko Sushi" serves sushi whether or not the map says so, but the Italian embassy has no kitchen.
+        is_eatery = not set(place.categories).isdisjoint(listed(vocabulary.EATERIES))
+        for text in [*place.cuisines, *([place.name, place.category] if is_eatery else [])]:
+            for word in phrase(text):
+                self._by_cuisine[word].add(index)
+        for text in [place.name, *place.aliases, place.brand, place.category, place.cuisine]:
+            for key in word_keys(phrase(text)):
+                self._by_word[key].add(index)
 
     def _named(self, name: str) -> list[int]:
         key = fold(name)
         return self._by_name.get(key) or self._by_alias.get(key, [])
 
-    def _with_words(self, words: Sequence[str]) -> list[int]:
-        having = [self._by_word.get(word, set()) for word in words]
-        return list(set.intersection(*having)) if having else []
+    def _matching(self, query: str) -> set[int]:
+        asked, words = terms(query), phrase(query)
+        is_category = [term.kind for term in asked] == ["category"]
+        if category := self._by_category.get(words):
+            return category | self._having(asked[0]) if is_category else category
+        found = _common(map(self._having, asked))
+        # A name may look like anything: "Hotel Museum", "The Good Place".
+        if not is_category and (not found or any(term.kind == "words" for term in asked)):
+            found |= _common(self._by_word.get(key, set()) for key in word_keys(words))
+        return found.union(self._named(query))
+
+    def _having(self, term: Term) -> set[int]:
+        found: set[int] = set()
+        for value in term.values:
+            if term.kind == "category":
+                found.update(self._by_category.get(phrase(value), ()))
+            elif term.kind == "cuisine":
+                found.update(_common(self._by_cuisine.get(word, set()) for word in phrase(value)))
+            else:
+                found.update(self._by_word.get(value, ()))
+        return found
+
+
+def distances(places: Sequence[Place], point: Point) -> np.ndarray:
+    """The metres from `point` to each place, in a straight line."""
+    return metres_between(cartesian(np.reshape([place.point for place in places], (-1, 2))), cartesian(point))
+
+
+def _common(sets: Iterable[set[int]]) -> set[int]:
+    return set.intersection(*(list(sets) or [set()]))
