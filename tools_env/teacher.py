@@ -1,18 +1,22 @@
 """A scripted teacher for the generated tasks.
 
-It takes what the question asks from the row's expected calls, and every fact of its answer from the tools.
+It takes what the user asks from the row, and every fact of its answer from the tools.
 """
 
-from collections.abc import Awaitable, Callable, Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tools_env.text import SEPARATOR
-from tools_env.tools import ComputeRoutes, ForecastDays, SearchPlaces
+from tools_env.tasks import words
+from tools_env.tasks.desk import Call, Desk, NoAnswerError
+from tools_env.tasks.drawing import given_of
+from tools_env.tasks.families import FAMILIES
 
 __all__ = ["solve"]
 
 Message = dict[str, Any]
-Call = Callable[[str, dict[str, Any]], Awaitable[str]]
+
+_NO_ANSWER = {"en": "I could not look that up.", "zh": "抱歉，我没有查到。"}
 
 
 async def solve(row: Mapping[str, Any], call: Call, *, may_fail: bool = False) -> list[Message]:
@@ -26,69 +30,32 @@ async def solve(row: Mapping[str, Any], call: Call, *, may_fail: bool = False) -
     Raises:
         ValueError: The row is no generated task, or a tool did not answer it and `may_fail` is off.
     """
-    if row.get("family") not in _SOLUTIONS:
-        raise ValueError(f"the scripted teacher solves only generated tasks: {', '.join(_SOLUTIONS)}")
-    episode = _Episode(row, call)
+    if row.get("family") not in FAMILIES:
+        raise ValueError(f"the scripted teacher solves only generated tasks: {', '.join(FAMILIES)}")
+    family, language = FAMILIES[row["family"]], words.language_of(row["query"])
+    messages = [{"role": "user", "content": row["query"]}]
+    if family.question:
+        messages.append({"role": "assistant", "content": family.question.wording[language]})
+        messages.append({"role": "user", "content": row["followups"][0]["text"]})
+
+    desk = Desk(call)
     try:
-        answer = await _SOLUTIONS[row["family"]](episode)
-    except _UnansweredError:
+        picks, details, terms, asides = await family.solve(desk, **given_of(row))
+        answer = words.fill(family.answer[language], picks | details | terms | asides, language)
+    except NoAnswerError:
         if not may_fail:
             raise
-        answer = "I could not look that up."
-    return [*episode.messages, {"role": "assistant", "content": answer}]
+        answer = _NO_ANSWER[language]
+    return [*messages, *_tool_messages(desk), {"role": "assistant", "content": answer}]
 
 
-class _UnansweredError(ValueError):
-    """A tool gave an error in place of a result."""
-
-
-class _Episode:
-    def __init__(self, row: Mapping[str, Any], call: Call) -> None:
-        self.messages: list[Message] = [{"role": "user", "content": row["query"]}]
-        self._expected = {expected["tool"]: expected["arguments"] for expected in row["check"]["calls"]}
-        self._call = call
-
-    async def ask(self, tool: str, **overrides: Any) -> list[str]:
-        """Calls a tool with the fewest arguments that the task accepts. Returns its first line's fields."""
-        needed = {name: values[0] for name, values in self._expected[tool].items() if None not in values}
-        arguments = needed | overrides
-        result = await self._call(tool, arguments)
-        call_id = f"call_{len(self.messages) // 2}"
-        tool_call = {"id": call_id, "type": "function", "function": {"name": tool, "arguments": arguments}}
-        self.messages += [
-            {"role": "assistant", "content": "", "tool_calls": [tool_call]},
-            {"role": "tool", "tool_call_id": call_id, "content": result},
-        ]
-        if SEPARATOR not in result:
-            raise _UnansweredError(f"{tool} did not answer {arguments}: {result}")
-        return result.splitlines()[0].split(SEPARATOR)
-
-
-async def _nearest_place(episode: _Episode) -> str:
-    name, _, distance, *_ = await episode.ask(SearchPlaces.tool, limit=1)
-    return f"The nearest is {name}, {distance} away."
-
-
-async def _route(episode: _Episode) -> str:
-    _, distance, duration = await episode.ask(ComputeRoutes.tool)
-    return f"It is {distance} and takes {duration}."
-
-
-async def _weather(episode: _Episode) -> str:
-    _, _, span, _ = await episode.ask(ForecastDays.tool)
-    low, high = span.split(" to ")
-    return f"The low is {low} and the high is {high}."
-
-
-async def _nearest_then_route(episode: _Episode) -> str:
-    name, *_ = await episode.ask(SearchPlaces.tool, limit=1)
-    _, _, duration = await episode.ask(ComputeRoutes.tool, destination=name)
-    return f"The nearest is {name}, and the trip takes {duration}."
-
-
-_SOLUTIONS = {
-    "nearest_place": _nearest_place,
-    "route": _route,
-    "weather": _weather,
-    "nearest_then_route": _nearest_then_route,
-}
+def _tool_messages(desk: Desk) -> Iterator[Message]:
+    ids = (f"call_{number}" for number in itertools.count())
+    for turn in desk.turns:
+        calls, results = [], []
+        for (lookup, result), call_id in zip(turn, ids, strict=False):
+            function = {"name": lookup.request.tool, "arguments": lookup.arguments}
+            calls.append({"id": call_id, "type": "function", "function": function})
+            results.append({"role": "tool", "tool_call_id": call_id, "content": result})
+        yield {"role": "assistant", "content": "", "tool_calls": calls}
+        yield from results

@@ -1,21 +1,17 @@
-"""Seeded tasks on the embedded map, each with the calls and the facts that solve it."""
+"""Seeded tasks on the embedded world, each with the calls and the facts that solve it."""
 
-import datetime
+import collections
 import itertools
-import random
-from collections.abc import Iterator, Sequence
-from typing import Any, get_args
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
 
-from tools_env.tasks.families import FAMILIES, Scene
-from tools_env.tasks.split import Split, places_of
-from tools_env.tools import ComputeRoutes, ForecastDays, SearchPlaces
-from tools_env.world import embedded_world
+from tools_env.tasks.drawing import draw_tasks
+from tools_env.tasks.families import FAMILIES
+from tools_env.tasks.split import SPLITS, Split
+from tools_env.tasks.words import LANGUAGES, Language
+from tools_env.tools import TOOLS
 
 __all__ = ["generate_tasks"]
-
-_FIRST_DAY = datetime.datetime(2026, 1, 1)
-_DAYS = 3 * 365
-_PATIENCE = 2000  # Draws in a row without a new query, after which a family has run out.
 
 
 def generate_tasks(
@@ -24,21 +20,35 @@ def generate_tasks(
     seed: int = 0,
     *,
     families: Sequence[str] = (),
-    languages: Sequence[str] = ("en", "zh"),
+    languages: Sequence[Language] = LANGUAGES,
 ) -> list[dict[str, Any]]:
-    """Returns `count` JSON-able rows with distinct queries, taking the families in turn.
+    """Returns `count` JSON-able rows with distinct queries, taking the families and languages in turn.
 
-    A longer list begins with the shorter one. Whatever the seeds, no place is named in both splits.
+    A longer list begins with the shorter one. Whatever the seeds, the splits share no place or trip.
+
+    Args:
+        split: `train` or `heldout`.
+        count: How many rows.
+        seed: Chooses among the split's tasks.
+        families: Those to draw from. The default is all. docs/tasks.md lists them.
+        languages: Those to ask in.
 
     Raises:
-        ValueError: The split is unknown, or does not have `count` distinct tasks.
+        ValueError: A name is unknown, or the families do not have `count` distinct tasks.
     """
-    if split not in get_args(Split):
-        raise ValueError(f"split must be 'train' or 'heldout', not {split!r}")
+    _known("split", [split], SPLITS)
+    families = _known("family", families or list(FAMILIES), FAMILIES)
+    languages = _known("language", languages, LANGUAGES)
     if count < 0:
         raise ValueError(f"count must be 0 or more, not {count}")
-    streams = [_tasks(family, split, seed) for family in families or FAMILIES]
-    rows = list(itertools.islice(itertools.chain.from_iterable(zip(*streams, strict=False)), count))
+    tools = [request.tool for request in TOOLS if any(request in FAMILIES[name].tools for name in families)]
+    seen: set[str] = set()
+    streams = [
+        draw_tasks(name, split, languages[(shift + index) % len(languages)], seed, tools, seen)
+        for shift in range(len(languages))
+        for index, name in enumerate(families)
+    ]
+    rows = [task.row for task in itertools.islice(_in_turn(streams), count)]
     if len(rows) < count:
         raise ValueError(
             f"the {split} split has about {len(rows)} distinct tasks: ask for fewer than {count}"
@@ -46,29 +56,21 @@ def generate_tasks(
     return [{"id": f"{split}-{seed}-{index}", **row} for index, row in enumerate(rows)]
 
 
-def _tasks(name: str, split: Split, seed: int) -> Iterator[dict[str, Any]]:
-    """One family's tasks, until it has no new ones."""
-    family, places = FAMILIES[name], places_of(split)
-    names = frozenset(place.name for place in places)
-    generator = random.Random(f"{name} {split} {seed}")
-    seen: set[str] = set()
-    misses = 0
-    while misses < _PATIENCE:
-        time = _FIRST_DAY + datetime.timedelta(generator.randrange(_DAYS), hours=generator.randrange(7, 22))
-        draft = family.draw(Scene(embedded_world(), places, names, generator, time))
-        if not draft or (query := generator.choice(family.wordings).format(**draft.slots)) in seen:
-            misses += 1
-            continue
-        seen.add(query)
-        misses = 0
-        yield {
-            "query": query,
-            "time": time.isoformat(),
-            "position": str(generator.choice(places).point),
-            "tools": [request.tool for request in (SearchPlaces, ComputeRoutes, ForecastDays)],
-            "family": name,
-            "intent": family.intent,
-            "difficulty": family.difficulty,
-            "scenario": family.scenario,
-            "check": {"calls": draft.calls, "facts": draft.facts},
-        }
+def _known[T: str](what: str, names: Sequence[T], valid: Collection[str]) -> list[T]:
+    """`names` without repeats."""
+    if isinstance(names, str) or not names:
+        raise ValueError(f"give a list with at least one {what}, not {names!r}")
+    for name in names:
+        if name not in valid:
+            raise ValueError(f"{what} must be one of {', '.join(valid)}, not {name!r}")
+    return list(dict.fromkeys(names))
+
+
+def _in_turn[T](streams: Iterable[Iterator[T]]) -> Iterator[T]:
+    """One item of each stream in turn. A stream that ends drops out."""
+    queue = collections.deque(streams)
+    while queue:
+        stream = queue.popleft()
+        for item in itertools.islice(stream, 1):
+            yield item
+            queue.append(stream)

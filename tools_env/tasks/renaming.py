@@ -8,19 +8,21 @@ import datetime
 import functools
 import random
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tools_env.tasks.split import places_of
+from tools_env.tasks.drawing import given_of
+from tools_env.tasks.split import places_by_name
+
+_LETTER = r"[^\W\u3400-\u9fff]"  # Chinese puts no space before or after a name.
 
 
 def rename_places[T](value: T, row: Mapping[str, Any]) -> T:
     """Renames a training task's places alike throughout `value`, such as the task's conversation."""
-    check, generator = row["check"], random.Random(row["id"])
-    arguments = [values[0] for call in check["calls"] for values in call["arguments"].values()]
-    names = {name for name in arguments + check["facts"] if isinstance(name, str) and name in _real_names()}
+    generator = random.Random(row["id"])
+    names = _places_in([*given_of(row).values(), row["check"]["facts"]])
     new = {name: _make_up(generator) for name in sorted(names, key=lambda name: (-len(name), name))}
-    pattern = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, new))})(?!\w)")
+    pattern = re.compile(rf"(?<!{_LETTER})(?:{'|'.join(map(re.escape, new))})(?!{_LETTER})")
 
     def rename(value: Any) -> Any:
         if isinstance(value, dict):
@@ -33,16 +35,25 @@ def rename_places[T](value: T, row: Mapping[str, Any]) -> T:
 
 
 def unanswerable(row: dict[str, Any]) -> dict[str, Any]:
-    """The task asked about places that are not on the map or, for the weather, about a day long past."""
-    if row["family"] != "weather":
-        return rename_places(row, row)
-    later = datetime.datetime.fromisoformat(row["time"]) + datetime.timedelta(days=60)
-    return row | {"time": later.isoformat()}
+    """The task asked about places that are not on the map or, for the weather, about a day long past.
+
+    A task that looks up no place by name has no such variant, and is returned as it is.
+    """
+    if row["family"] == "weather":
+        later = datetime.datetime.fromisoformat(row["time"]) + datetime.timedelta(days=60)
+        return row | {"time": later.isoformat()}
+    looks_up_a_name = row["check"]["calls"] and _places_in(given_of(row).values())
+    return rename_places(row, row) if looks_up_a_name else row
+
+
+def _places_in(values: Iterable[Any]) -> set[str]:
+    items = (item for value in values for item in (value if isinstance(value, list) else [value]))
+    return {item for item in items if item in places_by_name("train")}
 
 
 @functools.cache
 def _real_names() -> list[str]:
-    return [place.name for place in places_of("train")]
+    return list(places_by_name("train"))
 
 
 def _make_up(generator: random.Random) -> str:

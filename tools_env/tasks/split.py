@@ -1,4 +1,4 @@
-"""Divides the map's places between the training and the held-out tasks."""
+"""Divides places, cities and trips between the training and the held-out tasks."""
 
 import functools
 import re
@@ -10,10 +10,16 @@ from tools_env.world import embedded_world
 from tools_env.world.places import Place
 
 Split = Literal["train", "heldout"]
+SPLITS: tuple[Split, ...] = ("train", "heldout")
 
 _HELD_OUT_ONE_IN = 5
 # 3 to 24 characters, without punctuation that would blur where the name ends in a sentence.
 _PLAIN_NAME = re.compile(r"\w[\w &'-]{1,22}\w")
+
+
+def split_of(*names: str) -> Split:
+    """That of a place or a city, or of the trips either way between two."""
+    return "heldout" if zlib.crc32(" ".join(sorted(names)).encode()) % _HELD_OUT_ONE_IN == 0 else "train"
 
 
 @functools.cache
@@ -30,11 +36,17 @@ def places_of(split: Split) -> tuple[Place, ...]:
         and fold(place.name) not in categories
         and not gazetteer.is_major_city(place.name)
     ]
-    other_names = "\n".join(fold(place.name) for place in usable if _split_of(place) != split)
+    other_names = "\n".join(fold(place.name) for place in usable if split_of(place.name) != split)
     return tuple(
-        place for place in usable if _split_of(place) == split and fold(place.name) not in other_names
+        place for place in usable if split_of(place.name) == split and fold(place.name) not in other_names
     )
 
 
-def _split_of(place: Place) -> Split:
-    return "heldout" if zlib.crc32(place.name.encode()) % _HELD_OUT_ONE_IN == 0 else "train"
+@functools.cache
+def places_by_name(split: Split) -> dict[str, Place]:
+    return {place.name: place for place in places_of(split)}
+
+
+def may_name(split: Split, fact: str) -> bool:
+    """Whether a split's answer may state `fact`: it is one of the split's places, or no place on the map."""
+    return fact in places_by_name(split) or not (fact == "unnamed" or embedded_world().places.named(fact))

@@ -1,0 +1,174 @@
+"""Finding places: those open nearby, one to meet at, and one on the way."""
+
+from tools_env.tasks import words
+from tools_env.tasks.desk import Desk, Lookup, clear_best, metres, require, require_clear
+from tools_env.tasks.family import Answer, Draft, Family, Scene
+from tools_env.tools import SearchAlongRoute, SearchCentralPlaces, SearchPlaces
+
+_WITH_HOURS = ("bar", "cafe", "clothes shop", "hairdresser", "pub", "restaurant", *words.CUISINES)
+_COMMON = ("bar", "cafe", "hotel", "pub", "restaurant")
+_LISTED = 10  # How many places a search gives by default.
+_EDGE = 10  # Metres, the precision of a result. Nothing may lie this near a boundary.
+
+
+def _draw_open_nearby(scene: Scene) -> Draft | None:
+    center, query = scene.place(), scene.random.choice(_WITH_HOURS)
+    hits = scene.world.places.search(query, center.point)[:_LISTED]
+    radii = [
+        radius
+        for radius in range(100, 1000, 50)
+        if len(hits) > 2
+        and hits[1].metres < radius < hits[-1].metres
+        and all(abs(hit.metres - radius) > _EDGE for hit in hits)
+    ]
+    if not radii:
+        return None
+    radius = scene.random.choice(radii)
+    if query in words.CUISINES:  # "Sushi" may find more than "sushi restaurant" does.
+        searches = (scene.world.places.search(each, center.point) for each in words.spellings(query, "zh"))
+        if len({sum(hit.metres <= radius for hit in found) for found in searches}) > 1:
+            return None
+    is_user = scene.random.random() < 0.5
+    return Draft(
+        {"query": query, "center": None if is_user else center.name, "radius": radius},
+        {
+            "opening hours": {"only_open": False},
+            "radius": {"radius": 5000},
+            "kind": {"query": "restaurant" if query != "restaurant" else "cafe"},
+            "position": {"center": scene.place().name},
+        },
+        center.point if is_user else None,
+    )
+
+
+async def _solve_open_nearby(
+    desk: Desk, query: str, center: str | None, radius: int, only_open: bool = True
+) -> Answer:
+    found = await desk.read(
+        Lookup(SearchPlaces, query=query, center=center).using(radius=radius, sort_by="distance")
+    )
+    names = [name for name, _, _, _, hours, *_ in found if hours.startswith("open now") or not only_open]
+    require(names, "nothing is open")
+    return Answer({"names": names})
+
+
+OPEN_NEARBY = Family(
+    wordings={
+        "en": (
+            "Name every {query} within {radius} m of {center} that is known to be open now, and no others.",
+            "I want any {query} within {radius} m of {center} whose hours show it open right now. "
+            "List all that qualify, and only those.",
+            "What is open now within {radius} m of {center}? Give only the name of each {query}, "
+            "leaving out those with unknown hours.",
+            "List each {query} no more than {radius} m from {center} that is definitely open at the moment. "
+            "Just their names, please.",
+        ),
+        "zh": (
+            "离{center}{radius}米以内，有哪些{query}现在确定在营业？只列出符合条件的名字。",
+            "帮我找距离{center}不超过{radius}米、此刻正在营业的{query}。营业时间不明的不算，只要店名。",
+            "请列出{center}周围{radius}米内所有确认正在营业的{query}，别的不用提。",
+            "现在还开着的{query}有哪些？要在{center}附近{radius}米以内，营业时间未知的不要，只报名字。",
+        ),
+    },
+    draw=_draw_open_nearby,
+    solve=_solve_open_nearby,
+    answer={"en": "Open now: {names}.", "zh": "现在营业的有{names}。"},
+    tools=(SearchPlaces,),
+    intent="constrained_poi_search",
+    difficulty=3,
+    scenario="retrieval",
+    exclusive=True,
+)
+
+_FAIRNESS = {"min_max_distance": max, "total_distance": sum}
+
+
+def _draw_meeting_place(scene: Scene) -> Draft:
+    origins = [place.name for place in scene.random.sample(scene.places, 3)]
+    query, (goal, other_goal) = scene.random.choice(_COMMON), scene.random.sample(list(_FAIRNESS), 2)
+    return Draft(
+        {"query": query, "origins": origins, "sort_by": goal},
+        {"goal": {"sort_by": other_goal}, "everyone": {"origins": scene.random.sample(origins, 2)}},
+    )
+
+
+async def _solve_meeting_place(desk: Desk, query: str, origins: list[str], sort_by: str) -> Answer:
+    lookup = Lookup(SearchCentralPlaces, query=query, origins=origins, sort_by=sort_by).using(limit=2)
+    name, _, distances, *_ = clear_best(
+        await desk.read(lookup), lambda row: _FAIRNESS[sort_by](map(metres, row[2].split(", "))), _EDGE
+    )
+    return Answer({"name": name}, {"distances": distances.split(", ")})
+
+
+MEETING_PLACE = Family(
+    wordings={
+        "en": (
+            "Three of us are at {origins}. Which {query} minimises {sort_by}? "
+            "Give its name and each person's distance.",
+            "Pick one {query} for us to meet at, so that {sort_by} is as small as possible. "
+            "We start from {origins}. How far is it from each?",
+            "We are coming from {origins} and want to keep {sort_by} to a minimum. "
+            "Name the best {query} and the three distances.",
+        ),
+        "zh": (
+            "我们三个人分别在{origins}，想找一家{query}见面，让{sort_by}最小。请给出名字和每个人的距离。",
+            "三人从{origins}出发聚会，哪家{query}能使{sort_by}最短？各自离它多远？",
+            "帮我们选一家{query}碰头，要求{sort_by}尽量小。出发点是{origins}。告诉我店名和三个距离。",
+        ),
+    },
+    draw=_draw_meeting_place,
+    solve=_solve_meeting_place,
+    answer={
+        "en": "Meet at {name}. Your distances are {distances}.",
+        "zh": "建议在{name}见面，你们的距离分别是{distances}。",
+    },
+    tools=(SearchCentralPlaces,),
+    intent="spatial_optimized_poi_search",
+    difficulty=3,
+    scenario="retrieval",
+)
+
+
+def _draw_stop_on_route(scene: Scene) -> Draft:
+    origin, destination = (place.name for place in scene.random.sample(scene.places, 2))
+    query, buffer = scene.random.choice(_COMMON), scene.random.randrange(30, 90, 10)
+    return Draft(
+        {"query": query, "origin": origin, "destination": destination, "buffer": buffer},
+        {"buffer": {"buffer": buffer + 30}, "direction": {"origin": destination, "destination": origin}},
+    )
+
+
+async def _solve_stop_on_route(desk: Desk, query: str, origin: str, destination: str, buffer: int) -> Answer:
+    lookup = Lookup(
+        SearchAlongRoute, query=query, origin=origin, destination=destination, transport_mode="walking"
+    )
+    found = await desk.read(lookup.using(buffer_radius=buffer))
+    name, _, along, off, *_ = clear_best(found, lambda row: metres(row[2]), _EDGE)
+    require_clear(metres(off) < buffer and len(found) < _LISTED)  # A full list is only a sample.
+    return Answer({"name": name}, {"along": along.removesuffix(" along")})
+
+
+STOP_ON_ROUTE = Family(
+    wordings={
+        "en": (
+            "I am walking from {origin} to {destination}. Which is the first {query} within {buffer} m of "
+            "the route, and how far along is it?",
+            "On foot from {origin} to {destination}, I want to stop at the first {query} that is at most "
+            "{buffer} m off my way. Name it, and say how far into the walk it comes.",
+            "Find the earliest {query} along the walk from {origin} to {destination}, no more than "
+            "{buffer} m from the path. Give its name and its distance along the route.",
+        ),
+        "zh": (
+            "我从{origin}步行去{destination}，路线两侧{buffer}米以内的第一家{query}是哪家？在沿途多远的地方？",
+            "从{origin}走到{destination}，想在最先经过的{query}停一下，偏离路线不超过{buffer}米。它叫什么，走多远能到那一段？",
+            "查一下{origin}到{destination}的步行沿途，离路线{buffer}米内最早出现的{query}，给出名字和沿路线的距离。",
+        ),
+    },
+    draw=_draw_stop_on_route,
+    solve=_solve_stop_on_route,
+    answer={"en": "The first is {name}, {along} along the way.", "zh": "第一家是{name}，在沿途{along}处。"},
+    tools=(SearchAlongRoute,),
+    intent="spatial_optimized_poi_search",
+    difficulty=2,
+    scenario="retrieval",
+)

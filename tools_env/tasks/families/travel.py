@@ -1,0 +1,133 @@
+"""Choosing a flight, a train, or one of either, under a time limit."""
+
+import functools
+from typing import NamedTuple
+
+from tools_env.tasks.desk import Desk, Lookup, clear_best, clock, require_clear, times
+from tools_env.tasks.family import Answer, Draft, Family, Given, Scene
+from tools_env.tasks.split import split_of
+from tools_env.tasks.words import COUNTRIES
+from tools_env.tools import Request, SearchFlights, SearchTrains
+
+_TIMETABLES: dict[str, type[Request]] = {"flight": SearchFlights, "train": SearchTrains}
+_GOALS = (("cheapest", "after"), ("cheapest", "by"), ("earliest", "after"))
+_LIMITS = {"after": range(8 * 60, 17 * 60, 30), "by": range(12 * 60, 22 * 60, 30)}
+
+
+class _Service(NamedTuple):
+    kind: str
+    number: str
+    leaves: int  # Minutes after midnight.
+    arrives: int
+    fare: str
+
+    def cost(self, goal: str) -> float:
+        return float(self.fare.split()[0]) if goal == "cheapest" else self.arrives
+
+
+def _draw_trip(scene: Scene) -> Given | None:
+    """Two cities whose trips belong to the split, and a day."""
+    origin, destination = scene.random.sample(list(scene.random.choice(COUNTRIES)), 2)
+    if split_of(origin, destination) != scene.split:
+        return None
+    return {"origin": origin, "destination": destination, "date": str(scene.day(1, 30))}
+
+
+def _draw(kinds: list[str], scene: Scene) -> Draft | None:
+    if not (trip := _draw_trip(scene)):
+        return None
+    goal, rule = scene.random.choice(_GOALS)
+    limit = clock(scene.random.choice(_LIMITS[rule]))
+    breaks: dict[str, Given] = {
+        "time limit": {"rule": None},
+        "goal": {"goal": "earliest" if goal == "cheapest" else "cheapest"},
+    }
+    if len(kinds) > 1:
+        breaks["comparison"] = {"kinds": [scene.random.choice(kinds)]}
+    return Draft(trip | {"kinds": kinds, "goal": goal, "rule": rule, "limit": limit}, breaks)
+
+
+async def _solve(
+    desk: Desk, kinds: list[str], goal: str, rule: str | None, limit: str, **trip: str
+) -> Answer:
+    tables = await desk.read_all([Lookup(_TIMETABLES[kind], **trip) for kind in kinds])
+    require_clear(all(len(table[-1]) > 1 for table in tables))  # Or a last line says that more are not shown.
+    services = [
+        _Service(kind, number, times(leaves)[0], times(arrives)[0], fare)
+        for kind, table in zip(kinds, tables, strict=True)
+        for _, number, leaves, arrives, _, fare, *_ in table
+    ]
+    if rule:
+        (minute,) = times(limit)
+        spare = {
+            each: each.leaves - minute if rule == "after" else minute - each.arrives for each in services
+        }
+        require_clear(all(spare.values()))
+        services = [each for each in services if spare[each] > 0]
+    best = clear_best(services, lambda each: each.cost(goal), lead=1)
+    details = {"leaves": clock(best.leaves), "arrives": clock(best.arrives), "fare": best.fare}
+    kind = {"kind": best.kind}
+    return Answer({"number": best.number}, details, terms=kind if len(kinds) > 1 else {}, asides=kind)
+
+
+_choice = functools.partial(
+    Family,
+    solve=_solve,
+    answer={
+        "en": "Take the {kind} {number}. It leaves at {leaves}, arrives at {arrives} and costs {fare}.",
+        "zh": "建议乘坐{kind}{number}，{leaves}出发，{arrives}到达，票价{fare}。",
+    },
+    scenario="planning",
+)
+
+
+def _one_kind(kind: str, intent: str) -> Family:
+    return _choice(
+        wordings={
+            "en": (
+                "Which is the {goal} {kinds} from {origin} to {destination} on {date} that {rule} {limit}? "
+                "Give its number, both times and the fare.",
+                "I am going from {origin} to {destination} on {date}. Find the {goal} {kinds} that {rule} "
+                "{limit}, with its number, departure, arrival and price.",
+                "{origin} to {destination}, {date}: I need the {goal} {kinds} that {rule} {limit} that day. "
+                "What are its number, times and fare?",
+            ),
+            "zh": (
+                "{date}从{origin}到{destination}，{limit}{rule}的{kinds}里哪一班{goal}？请给出班次、起止时间和票价。",
+                "我{date}要从{origin}去{destination}，帮我找{limit}{rule}、{goal}的{kinds}，告诉我班次号、出发和到达时间以及价格。",
+                "查{origin}至{destination}的{kinds}，日期{date}，要求当天{limit}{rule}。{goal}的是哪班？几点走，几点到，多少钱？",
+            ),
+        },
+        draw=functools.partial(_draw, [kind]),
+        tools=(_TIMETABLES[kind],),
+        intent=intent,
+        difficulty=2,
+    )
+
+
+FLIGHT = _one_kind("flight", "dynamic_pricing_and_availability")
+TRAIN = _one_kind("train", "public_transit_schedules_and_routes")
+
+TRAIN_OR_FLIGHT = _choice(
+    wordings={
+        "en": (
+            "Train or plane from {origin} to {destination} on {date}? I want the {goal} one that {rule} "
+            "{limit}. Give only that one: its kind, number, both times and fare.",
+            "Compare trains and flights from {origin} to {destination} on {date}, and pick the {goal} "
+            "service that {rule} {limit}. Say which kind it is, with its number, times and price, and name "
+            "no other.",
+            "On {date} I can fly or take the train from {origin} to {destination}. Which is the {goal} option "
+            "that {rule} {limit}? Just the winner, please: kind, number, departure, arrival and fare.",
+        ),
+        "zh": (
+            "{date}从{origin}去{destination}，坐火车还是飞机？我要{limit}{rule}里{goal}的一班。只说这一班的类型、班次、起止时间和票价。",
+            "比较{date}{origin}到{destination}的火车和航班，选出{limit}{rule}且{goal}的，给出交通方式、班次号、出发到达时间和价格，其他的不用提。",
+            "我{date}从{origin}到{destination}，飞机火车都行，但必须{limit}{rule}。哪一班{goal}？只报它的类型、班次、两头的时间和票价。",
+        ),
+    },
+    draw=functools.partial(_draw, list(_TIMETABLES)),
+    tools=(SearchFlights, SearchTrains),
+    intent="transportation_mode_comparison",
+    difficulty=4,
+    exclusive=True,
+)

@@ -1,0 +1,89 @@
+"""What a family of tasks is made of: its wordings, a way to draw one, and a way to solve it."""
+
+import dataclasses
+import datetime
+import random
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Literal, NamedTuple
+
+from tools_env.tasks.split import Split, places_of
+from tools_env.tasks.words import Language
+from tools_env.tools import Request
+from tools_env.world import World
+from tools_env.world.geo import Point
+from tools_env.world.places import Place
+
+type Given = dict[str, Any]
+"""What the user says, as JSON values. They fill a wording, and are the solution's keyword arguments."""
+
+type Wordings = Mapping[Language, tuple[str, ...]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Scene:
+    """What a task is drawn from."""
+
+    world: World
+    split: Split
+    random: random.Random
+    time: datetime.datetime
+
+    @property
+    def places(self) -> tuple[Place, ...]:
+        """Those that the split may name."""
+        return places_of(self.split)
+
+    def place(self) -> Place:
+        return self.random.choice(self.places)
+
+    def day(self, first: int, last: int) -> datetime.date:
+        """A day that is from `first` to `last` days ahead."""
+        return self.time.date() + datetime.timedelta(self.random.randrange(first, last + 1))
+
+
+class Draft(NamedTuple):
+    given: Given
+    breaks: Mapping[str, Given] = {}
+    """For each constraint, the change to `given` that breaks it. Each must change the answer's picks."""
+    position: Point | None = None
+    """The user's, if the task depends on it."""
+
+
+class Answer(NamedTuple):
+    """What a solution found. Each value is a text or a list of texts, and fills the answer's wording."""
+
+    picks: Given
+    """The facts that settle the question. A constraint binds if it changes them."""
+    details: Given = {}
+    """The other facts that the query asks for."""
+    terms: Given = {}
+    """What must be said in the user's language, in any of the ways that `words.CUES` lists."""
+    asides: Given = {}
+    """What the teacher says and the checker does not ask for."""
+
+
+class Question(NamedTuple):
+    """What the agent must ask before it can solve a task, and the scripted user's replies."""
+
+    term: str  # A key of `words.CUES`.
+    wording: Mapping[Language, str]
+    replies: Wordings
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Family:
+    wordings: Wordings
+    draw: Callable[[Scene], Draft | None]
+    """None if this draw makes no fair task."""
+    solve: Callable[..., Awaitable[Answer]]
+    """Takes a `Desk` and what is given. A `NoAnswerError` discards the draw."""
+    answer: Mapping[Language, str]
+    tools: tuple[type[Request], ...]
+    intent: str
+    difficulty: int
+    scenario: Literal["planning", "retrieval", "consultation"]
+    question: Question | None = None
+    ordered: bool = False
+    """Whether the order of the picks is part of the answer."""
+    exclusive: bool = False
+    """Whether the query says to name nothing but the picks. What a broken constraint adds is then a decoy."""
