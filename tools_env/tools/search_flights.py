@@ -2,21 +2,24 @@
 
 import datetime
 
-from pydantic import Field
-
-from tools_env.tools.request import Day, Location, Request
+from tools_env import text
+from tools_env.tools.trip_search import TripSearch, listing
 from tools_env.world import World
 
 
-class SearchFlights(Request):
-    """Lists flights."""
+class SearchFlights(TripSearch):
+    """Lists direct flights between two cities or airports, with local times and fares."""
 
     tool = "travel_search_flights"
 
-    origin: Location
-    destination: Location
-    date: Day
-    days: int = Field(0, ge=0, le=15, description="How many further days to list.")
-
     def answer(self, world: World, now: datetime.datetime) -> str:
-        raise NotImplementedError
+        flights = world.flights
+        ends = self.ends(world, flights.find)
+        if trips := flights.between(*ends, self.dates):
+            return listing(trips)
+        if flights.has_route(*ends):
+            reason = "the route is flown on other weekdays"
+        else:
+            hubs = flights.changes(*ends)
+            reason = "no direct route" + (f": change at {' or '.join(hubs)}" if hubs else "")
+        return text.line("no flights found", reason, *["simulated"] * (not world.sources.air_routes))

@@ -2,21 +2,18 @@
 
 import datetime
 
-from pydantic import Field
-
-from tools_env.tools.request import Day, Location, Request
+from tools_env.tools.trip_search import TripSearch, listing
 from tools_env.world import World
 
 
-class SearchTrains(Request):
-    """Lists trains."""
+class SearchTrains(TripSearch):
+    """Lists direct trains between two cities or stations, with local times and fares."""
 
     tool = "travel_search_trains"
 
-    origin: Location
-    destination: Location
-    date: Day
-    days: int = Field(0, ge=0, le=15, description="How many further days to list.")
-
     def answer(self, world: World, now: datetime.datetime) -> str:
-        raise NotImplementedError
+        trains = world.trains
+        result = listing(trains.between(*self.ends(world, trains.find), self.dates)) or "no trains found"
+        if self.dates[-1] > trains.last_day:
+            result += f"\nthe timetable ends on {trains.last_day}"
+        return result

@@ -1,10 +1,25 @@
-"""Trains between cities."""
+"""Direct trains, from the user's timetable or a simulated one."""
 
+import datetime
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from tools_env.world.gazetteer import Gazetteer
+from tools_env.world.travel.gtfs import Timetable
+from tools_env.world.travel.simulated_trains import SimulatedTrains
+from tools_env.world.travel.trips import Trip
 
 
 class Trains:
     def __init__(self, gtfs: Path | None, gazetteer: Gazetteer, seed: int) -> None:
-        raise NotImplementedError
+        self._source = Timetable(gtfs, gazetteer, seed) if gtfs else SimulatedTrains(gazetteer, seed)
+        self.last_day = self._source.last_day
+
+    def find(self, location: str) -> Any:
+        """One end of a journey, for `between`. Raises `RefusalError` if no trains serve `location`."""
+        return self._source.find(location)
+
+    def between(self, origin: Any, destination: Any, days: Sequence[datetime.date]) -> list[Trip]:
+        """The trains that leave on `days`, in order. Raises `RefusalError` if that cannot be known."""
+        return self._source.between(origin, destination, days)

@@ -1,0 +1,92 @@
+"""The texts that `web_search` searches, ranked by BM25."""
+
+import logging
+import sys
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+
+from tools_env.world.corpus.facts import place_passage, world_facts
+from tools_env.world.corpus.passages import Passage, read_passages
+from tools_env.world.corpus.terms import query_terms, text_terms
+from tools_env.world.gazetteer import Gazetteer
+from tools_env.world.indexes import cached
+from tools_env.world.places import Places
+
+__all__ = ["Corpus", "Passage"]
+
+_SHORTLIST = 100  # The passages that are ranked again, by whether the query names their subject.
+_NAMED = 1.5  # What that multiplies a score by.
+_WEAKEST = 0.6  # The share of the best score that another result needs.
+_COMMON = 0.1, 100  # A term says little if it is in this share of the passages, and this many.
+
+
+class Corpus:
+    def __init__(self, corpus: Path | None, osm: Path, places: Places, gazetteer: Gazetteer) -> None:
+        if corpus:
+            self._index = cached("corpus", lambda: _Index(read_passages(corpus)), corpus)
+        else:
+            notable = [place_passage(place) for place in places.all if place.notable and place.name]
+            name = f"facts-{zlib.crc32(ascii(notable).encode())}"
+            self._index = cached(
+                name, lambda: _Index([*world_facts(gazetteer), *dict.fromkeys(notable)]), osm
+            )
+
+    def search(self, query: str, limit: int = 3) -> list[Passage]:
+        """The best passages, best first. There are none if nothing telling in `query` is in any."""
+        return self._index.search(query, limit)
+
+
+class _Index:
+    """Keeps the scores that bm25s gives each term in each passage, so that a search need not import it."""
+
+    def __init__(self, passages: Sequence[Passage]) -> None:
+        self._passages = [tuple(passage._replace(keywords="")) for passage in passages]
+        self._weights = np.array([passage.weight for passage in passages], np.float32)
+        texts = [text_terms(" ".join([*one.names, one.keywords, one.text])) or [""] for one in passages]
+        self._terms = {
+            term: index for index, term in enumerate(dict.fromkeys(t for text in texts for t in text))
+        }
+        numbered = [[self._terms[term] for term in text] for text in texts]
+        # Facts differ in length by their kind, not by how wordy they are, so length counts for little.
+        bm25 = _import_bm25s().BM25(k1=1.2, b=0.4)
+        bm25.index((numbered, self._terms), create_empty_token=False, show_progress=False)
+        self._scores, self._rows, self._starts = (bm25.scores[part] for part in ("data", "indices", "indptr"))
+
+    def search(self, query: str, limit: int) -> list[Passage]:
+        terms = query_terms(query)
+        known = [self._terms[term] for term in terms if term in self._terms]
+        spans = [slice(self._starts[term], self._starts[term + 1]) for term in known]
+        common = max(_COMMON[0] * len(self._passages), _COMMON[1])
+        if not known or (len(known) < len(terms) and all(span.stop - span.start > common for span in spans)):
+            return []  # As for "population of Xyzzy", which every city would otherwise answer.
+        scores = np.zeros_like(self._weights)
+        for span in spans:
+            scores[self._rows[span]] += self._scores[span]
+        matches = np.flatnonzero(scores)
+        scores *= self._weights
+        ranked, asked = [], set(terms)
+        for row in matches[np.argsort(-scores[matches], kind="stable")[:_SHORTLIST]]:
+            passage = Passage._make(self._passages[row])
+            is_named = any(name and asked.issuperset(name) for name in map(query_terms, passage.names))
+            ranked.append((scores[row] * (_NAMED if is_named else 1), passage))
+        ranked.sort(key=lambda pair: -pair[0])
+        return [passage for score, passage in ranked[:limit] if score >= _WEAKEST * ranked[0][0]]
+
+
+def _import_bm25s() -> ModuleType:
+    """Where it can import JAX, bm25s runs an operation on it, which would take the trainer's accelerator."""
+    loaded = sys.modules.get("jax.lax")
+    sys.modules["jax.lax"] = None  # type: ignore[assignment]
+    try:
+        import bm25s
+    finally:
+        if loaded:
+            sys.modules["jax.lax"] = loaded
+        else:
+            del sys.modules["jax.lax"]
+    logging.getLogger("bm25s").setLevel(logging.WARNING)
+    return bm25s

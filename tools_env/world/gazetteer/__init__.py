@@ -1,0 +1,188 @@
+"""The world's real cities, airports and countries."""
+
+import functools
+import gc
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy import spatial
+
+from tools_env.errors import RefusalError
+from tools_env.text import fold
+from tools_env.world.gazetteer.airports import Airport, Airports, Catchments
+from tools_env.world.gazetteer.cities import City, read_cities
+from tools_env.world.gazetteer.countries import Country, read_countries, read_qualifiers
+from tools_env.world.gazetteer.names import HAN, Names, key
+from tools_env.world.geo import Point, cartesian, metres_between
+from tools_env.world.indexes import cached
+
+__all__ = ["Airport", "Catchments", "City", "Country", "Gazetteer", "load_gazetteer"]
+
+_MAJOR = 100_000  # People. So large a city wins over a shop of its name.
+_DOMINANT = 5  # A city wins over its namesakes if it has this many times their fame.
+_ALIAS_WEIGHT = 0.02  # How much of its fame a city has under another name than its main one.
+_SAME_CITY = 20_000  # Metres within which namesakes are one city, listed twice.
+_HUB = 1_000_000  # People. The airport of so many is known without the word "airport", as Heathrow is.
+_PROVINCE = re.compile("^.{2,6}?(省|自治区)(?=..)")
+_AIRPORT = re.compile(r"\bairport\b|(国际)?机场$")
+# Some district is called each of these, but whoever says one means another place.
+_EVERYDAY = frozenset(
+    "airport bar beach best capital center central centre centro city downtown east harbor harbour here "
+    "home hospital hotel market midtown north of office park port school south station university uptown "
+    "west work".split()
+) | {"city center", "city centre", "old town", "old city", "the city", "市中心", "中心", "老城", "市区"}
+
+
+class Gazetteer:
+    def __init__(self) -> None:
+        entries = read_cities()
+        self.cities = [entry.city for entry in entries]
+        """Those of 15,000 people or more, and capitals; the largest first."""
+        self.countries = read_countries()
+        self.airports = Airports()
+        civil = [airport for airport in self.airports.by_code.values() if airport.has_airlines]
+        self.catchments = Catchments(self.cities, civil, all_served=False)
+        self._qualifiers = read_qualifiers(self.countries)
+        self._fame = np.array([entry.fame for entry in entries])
+        self._radii = np.array([city.radius for city in self.cities])
+        self._nearest = spatial.KDTree(cartesian([city.point for city in self.cities]))
+        self._names = Names((key(city.name), index) for index, city in enumerate(self.cities))
+        self._aliases = Names((name, index) for index, entry in enumerate(entries) for name in entry.aliases)
+        self._major = {fold(city.name) for city in self.cities if city.population >= _MAJOR}
+
+    def city(self, name: str) -> City:
+        """The city that `name` means. Raises `RefusalError` if there is none, or no clear one."""
+        if not (found := self.cities_named(name)):
+            raise self._unknown(name)
+        best, fame = found[0]
+        rivals = [
+            city
+            for city, other in found[1:]
+            if other * _DOMINANT > fame
+            and metres_between(cartesian(city.point), cartesian(best.point)) > _SAME_CITY
+        ]
+        if rivals:
+            raise _ambiguous(name, [f"{city.label} ({city.point})" for city in [best, *rivals]])
+        return best
+
+    def cities_named(self, name: str) -> list[tuple[City, float]]:
+        """Every city that `name` could mean, with its fame; the most famous first."""
+        for bare, areas in self._readings(name):
+            main = [index for index in self._names[bare] if self._is_in(index, areas)]
+            weights = dict.fromkeys(main, 1.0)
+            if not any(self.cities[index].population >= _MAJOR for index in main):
+                others = [index for index in self._aliases[bare] if self._is_in(index, areas)]
+                weights = dict.fromkeys(others, _ALIAS_WEIGHT) | weights
+            if weights:
+                found = [
+                    (self.cities[index], self._fame[index] * weight) for index, weight in weights.items()
+                ]
+                return sorted(found, key=lambda pair: -pair[1])
+        return []
+
+    def find(self, name: str) -> City | Airport:
+        """The city or airport that `name` means. Raises `RefusalError` as `city` does."""
+        cities = self.cities_named(name)
+        if airport := self.airports.by_code.get(name.strip().upper()):
+            # Calls have no case, so size tells "MAN" from Man in Ivory Coast, and Pau from "PAU".
+            people = self.catchments.people.get(airport.code, 0)
+            if not cities or people > cities[0][0].population:
+                return airport
+        return self.city(name) if cities else self._airport(name)
+
+    def locate(self, name: str) -> Point:
+        """Where a city or an airport is. Raises `RefusalError` as `city` does."""
+        return self.find(name).point
+
+    def is_major_city(self, name: str) -> bool:
+        """Whether this is a large city's main name."""
+        return fold(name) in self._major
+
+    def nearest_city(self, point: Point) -> City:
+        return self.cities[self._nearest.query(cartesian(point))[1]]
+
+    def city_at(self, point: Point) -> City:
+        """The largest city that reaches `point`, which is no district of another; or else the nearest.
+
+        Raises `RefusalError` if that is over 50 km away.
+        """
+        metres, indexes = self._nearest.query(cartesian(point), 200)
+        if metres[0] > 50_000:
+            raise RefusalError(f"no city is within 50 km of {point}")
+        return self.cities[min(indexes[metres <= self._radii[indexes]], default=indexes[0])]
+
+    def _airport(self, name: str) -> Airport:
+        found = self.airports.named(name)
+        if not _AIRPORT.search(key(name)):
+            found = [one for one in found if self.catchments.people.get(one.code, 0) >= _HUB]
+            found = found if key(name) not in _EVERYDAY else []
+        elif not found:
+            rest = _AIRPORT.sub("", key(name)).strip()
+            if rest.upper() in self.airports.by_code:
+                return self.airports.by_code[rest.upper()]
+            if self.cities_named(rest):
+                found = self._airports_of(rest)
+            elif HAN.match(
+                rest
+            ):  # The data has no Chinese names of airports, but they begin with the city's.
+                for cut in reversed(range(2, len(rest))):
+                    if self.cities_named(rest[:cut]) and (likely := self._airports_of(rest[:cut])):
+                        raise _ambiguous(name, [f"{one.code} ({one.name})" for one in likely])
+        found = [one for one in found if one.has_airlines] or found
+        if len(found) > 1:
+            raise _ambiguous(name, [f"{one.code} ({one.name})" for one in found])
+        if not found:
+            raise self._unknown(name)
+        return found[0]
+
+    def _airports_of(self, city: str) -> list[Airport]:
+        return [self.airports.by_code[code] for code in self.catchments.of(self.city(city))]
+
+    def _readings(self, name: str) -> Iterator[tuple[str, list[set[str]]]]:
+        """Each way to split `name` into a city's name and the areas that the city must lie in."""
+        whole = _PROVINCE.sub("", key(name))
+        if whole not in _EVERYDAY:
+            yield whole, []
+        words = whole.split()
+        for cut in reversed(range(1, len(words))):
+            if areas := self._areas(words[cut:]):
+                yield " ".join(words[:cut]), areas
+        if HAN.match(whole):  # Chinese puts the country first.
+            for cut in range(2, len(whole) - 1):
+                if area := self._qualifiers.get(whole[:cut]):
+                    yield _PROVINCE.sub("", whole[cut:].strip()), [area]
+
+    def _areas(self, words: Sequence[str]) -> list[set[str]]:
+        """Reads "france", or "new york us". Other words give no areas."""
+        for cut in range(len(words), 0, -1):
+            parts = [" ".join(part) for part in (words[:cut], words[cut:]) if part]
+            if all(part in self._qualifiers for part in parts):
+                return [self._qualifiers[part] for part in parts]
+        return []
+
+    def _is_in(self, index: int, areas: Sequence[set[str]]) -> bool:
+        city = self.cities[index]
+        return all(city.country in area or f"{city.country}.{city.region}" in area for area in areas)
+
+    def _unknown(self, name: str) -> RefusalError:
+        if len(name) > 3 and key(name) in self._qualifiers:
+            return RefusalError(f"'{name}' is a country or a state: give a city")
+        advice = ": give its IATA code" if _AIRPORT.search(key(name)) else ""
+        return RefusalError(f"unknown place '{name}'{advice}")
+
+
+def _ambiguous(name: str, candidates: Sequence[str]) -> RefusalError:
+    more = f"; {len(candidates) - 3} more" if len(candidates) > 3 else ""
+    return RefusalError(f"'{name}' could be {'; '.join(candidates[:3])}{more}")
+
+
+@functools.cache
+def load_gazetteer() -> Gazetteer:
+    collecting = gc.isenabled()
+    gc.disable()  # Most of the time to load so many small objects would go to looking for cycles.
+    try:
+        return cached("gazetteer", Gazetteer)
+    finally:
+        if collecting:
+            gc.enable()
