@@ -3,6 +3,7 @@
 import datetime
 import itertools
 import math
+import re
 from typing import Literal, Self
 
 from pydantic import Field
@@ -13,6 +14,11 @@ from tools_env.world import World
 from tools_env.world.places import Hit
 from tools_env.world.places.area import REACH, Area
 from tools_env.world.places.criteria import MAX_LIMIT, Criteria, PriceCategory, result_line
+
+_WHAT_AND_WHERE = (
+    re.compile("(?P<what>.+?) (?:in|near|around|at|close to) (?P<where>.+)"),
+    re.compile("(?P<where>.+?)(?:附近的?|周边的?|的) ?(?P<what>.+)"),
+)
 
 
 class SearchPlaces(Request):
@@ -49,6 +55,8 @@ class SearchPlaces(Request):
         )
         criteria.check(world.places)
         hits = self._in_area(world, now)
+        if not hits:
+            self._refuse_a_location_in_the_query(world)
         criteria.check_currencies([hit.place for hit in hits])
         hits = [hit for hit in hits if criteria.accepts(hit.place)]
         # The sorts are stable, so ties stay nearest first.
@@ -73,6 +81,14 @@ class SearchPlaces(Request):
         if area:
             return list(itertools.compress(hits, area.contains([hit.place for hit in hits], reach)))
         return hits
+
+    def _refuse_a_location_in_the_query(self, world: World) -> None:
+        """To say of "cafes in Monaco" that there are none would mislead."""
+        places = world.places
+        for parts in filter(None, (pattern.fullmatch(self.query) for pattern in _WHAT_AND_WHERE)):
+            is_location = places.named(parts["where"]) or places.borders.named(parts["where"])
+            if is_location and places.matching(parts["what"]) and not places.matching(self.query):
+                raise RefusalError(f"give '{parts['where']}' as center or region, not in the query")
 
     def _rank(self, hit: Hit, criteria: Criteria) -> float:
         """Places without the figure come last."""

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from tools_env.text import stems
+from tools_env.text import fold, stems
 from tools_env.world.places import vocabulary
 
 type Phrase = tuple[str, ...]
@@ -26,6 +26,11 @@ def phrase(text: str) -> Phrase:
     return stems(_HAN.sub(r" \1 ", text))
 
 
+def bare(name: str) -> str:
+    """`name` without case, accents or punctuation, so that "monte carlo" is Monte-Carlo."""
+    return " ".join(re.findall(r"[^\W_]+", fold(name)))
+
+
 def word_keys(words: Sequence[str]) -> set[str]:
     """What to index `words` by: each, and each pair of Chinese characters, so that 上海 is not 海上."""
     return {*words, *(a + b for a, b in itertools.pairwise(words) if _HAN.match(a) and _HAN.match(b))}
@@ -39,6 +44,13 @@ def listed(phrases: str) -> tuple[str, ...]:
 def terms(query: str) -> list[Term]:
     """What `query` asks a place to be."""
     return [term for term in _read(query) if term.kind not in ("open", "filler")]
+
+
+def subject(query: str) -> Phrase:
+    """The stems of `query` without "open now", "nearest" and the like, unless it has no others."""
+    idle = (Term("open"), Term("filler"))
+    kept = [word for part in _split(phrase(query)) if _meanings().get(part) not in idle for word in part]
+    return tuple(kept) or phrase(query)
 
 
 def wants_open(query: str) -> bool:

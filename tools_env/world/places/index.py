@@ -9,8 +9,8 @@ import numpy as np
 from tools_env.errors import RefusalError
 from tools_env.text import fold
 from tools_env.world.geo import Point, cartesian, metres_between
-from tools_env.world.places import hours, vocabulary
-from tools_env.world.places.categories import Phrase, Term, listed, phrase, terms, wants_open, word_keys
+from tools_env.world.places import categories, hours, vocabulary
+from tools_env.world.places.categories import Phrase, Term, bare, listed, phrase, word_keys
 from tools_env.world.places.place import SAME_SITE, SETTLEMENTS, Hit, Place
 from tools_env.world.places.regions import Border, Borders
 
@@ -33,6 +33,7 @@ class Places:
         self._places = tuple(places)
         self._by_name: dict[str, list[int]] = defaultdict(list)
         self._by_alias: dict[str, list[int]] = defaultdict(list)
+        self._by_bare_name: dict[str, list[int]] = defaultdict(list)
         self._by_category: dict[Phrase, set[int]] = defaultdict(set)
         self._by_cuisine: dict[str, set[int]] = defaultdict(set)
         self._by_word: dict[str, set[int]] = defaultdict(set)
@@ -40,7 +41,7 @@ class Places:
             self._add(index, place)
 
     def named(self, name: str) -> list[Place]:
-        """Every place that has this name or, failing that, this alias."""
+        """Every place that has this name or, failing that, this alias, or either but for punctuation."""
         return [self._places[index] for index in self._named(name)]
 
     def resolve(self, name: str) -> Place:
@@ -56,7 +57,7 @@ class Places:
     def matching(self, query: str, now: datetime.datetime | None = None) -> list[Place]:
         """The places that `query` asks for, in the map's order. "Open now" is heeded if `now` is given."""
         found = [self._places[index] for index in sorted(self._matching(query))]
-        if now and wants_open(query) and not self._named(query):
+        if now and categories.wants_open(query) and not self._named(query):
             return [place for place in found if hours.is_open(place, now)]
         return found
 
@@ -71,6 +72,8 @@ class Places:
                 self._by_name[fold(place.name)].append(index)
             for alias in {fold(alias) for alias in place.aliases}:
                 self._by_alias[alias].append(index)
+            for name in {bare(name) for name in (place.name, *place.aliases)} - {""}:
+                self._by_bare_name[name].append(index)
         for category in place.categories:
             self._by_category[phrase(category)].add(index)
         # "Hanko Sushi" serves sushi whether or not the map says so, but the Italian embassy has no kitchen.
@@ -84,16 +87,16 @@ class Places:
 
     def _named(self, name: str) -> list[int]:
         key = fold(name)
-        return self._by_name.get(key) or self._by_alias.get(key, [])
+        return self._by_name.get(key) or self._by_alias.get(key) or self._by_bare_name.get(bare(name), [])
 
     def _matching(self, query: str) -> set[int]:
-        asked, words = terms(query), phrase(query)
-        is_category = [term.kind for term in asked] == ["category"]
+        terms, words = categories.terms(query), categories.subject(query)
+        kinds = [term.kind for term in terms]
+        found = _common(map(self._having, terms))
         if category := self._by_category.get(words):
-            return category | self._having(asked[0]) if is_category else category
-        found = _common(map(self._having, asked))
-        # A name may look like anything: "Hotel Museum", "The Good Place".
-        if not is_category and (not found or any(term.kind == "words" for term in asked)):
+            return category | found if kinds in (["category"], ["cuisine"]) else category
+        # A name may read like anything: "Hotel Museum", "The Good Place".
+        if "words" in kinds or not (found or kinds == ["category"]):
             found |= _common(self._by_word.get(key, set()) for key in word_keys(words))
         return found.union(self._named(query))
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tools_env.errors import RefusalError
-from tools_env.text import fold
 from tools_env.world.geo import Point
+from tools_env.world.places.categories import bare
 
 
 class Border(NamedTuple):
@@ -36,12 +36,12 @@ class Borders:
         self.all = tuple(borders)
         self._by_name: dict[str, list[Border]] = defaultdict(list)
         for border in self.all:
-            for name in {fold(name) for name in (border.name, *border.aliases)}:
+            for name in {bare(name) for name in (border.name, *border.aliases)} - {""}:
                 self._by_name[name].append(border)
 
     def named(self, name: str) -> Border | None:
         """The border of this name. Of a city and the province or country around it, the city's."""
-        found = sorted(self._by_name.get(fold(name), ()), key=lambda border: _shape(border.wkb).area)
+        found = sorted(self._by_name.get(bare(name), ()), key=lambda border: _shape(border.wkb).area)
         if not all(outer.contains([found[0].middle()]).all() for outer in found[1:]):
             raise RefusalError(f"{len(found)} regions are named '{name}': give center and radius")
         return found[0] if found else None

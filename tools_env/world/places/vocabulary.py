@@ -178,7 +178,7 @@ CUISINES = {
     "vegan": "纯素",
     "vegetarian": "veggie, 素食, 素菜",
     "vietnamese": "越南",
-    "western": "西餐, 西餐厅, 西式",
+    "western food": "western restaurant, 西餐, 西餐厅, 西式",
 }
 
 # A cuisine, and those that count as it too.
@@ -194,7 +194,7 @@ NARROWER_CUISINES = {
     "seafood": "fish",
     "spanish": "tapas",
     "vegetarian": "vegan",
-    "western": "french, italian, spanish, german, american, european, steak",
+    "western food": "western, french, italian, spanish, german, american, european, steak",
 }
 
 # Words that ask for the places that are open, and words that ask for nothing.
