@@ -52,7 +52,7 @@ async def train(config: Config, workdir: Path) -> None:
 
                 figures |= {"staleness": staleness(groups, step - 1), "dropped_groups": rollouts.dropped}
                 run.logs.write_episodes("train", step, groups)
-                await run.finish_step(summarize(groups) | figures, rollouts.position())
+                await run.finish_step(summarize(groups) | figures | tools.take_figures(), rollouts.position())
 
 
 async def learn(config: Config, run: Run, trainer: Trainer, groups: list[Group], reference: PyTree) -> dict:

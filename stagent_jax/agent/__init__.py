@@ -2,8 +2,9 @@
 
 from stagent_jax.agent.chat import ChatFormat
 from stagent_jax.agent.episode import Agent, AgentConfig
+from stagent_jax.agent.servers import ToolsConfig
 from stagent_jax.agent.tokenizer import load_tokenizer
-from stagent_jax.agent.toolbox import Toolbox, ToolsConfig
+from stagent_jax.agent.toolbox import Toolbox
 from stagent_jax.agent.trajectory import ToolUse, Trajectory
 
 __all__ = [

@@ -1,111 +1,96 @@
-"""The link to one MCP server, kept on a thread of its own.
-
-A server that blocks, hangs or dies can then stall neither the episodes' event loop nor the process's exit.
-"""
+"""A session with one MCP server, which is opened on first use and again after the server has gone."""
 
 import asyncio
 import contextlib
-import threading
-from collections.abc import Coroutine
+import itertools
+import time
 from typing import Any
 
 import fastmcp
-from fastmcp.mcp_config import RemoteMCPServer, StdioMCPServer
+import mcp
+from absl import logging
 
-from stagent_jax.errors import InputError, describe
-from stagent_jax.plugins import load_object
+from stagent_jax.agent.servers import Server, ToolsConfig
+from stagent_jax.errors import RunError, describe
 
 _PATIENCE = 5.0
 """Seconds that a server gets to close, or to show that it is alive."""
+_REFUSALS = (mcp.types.INVALID_PARAMS, mcp.types.METHOD_NOT_FOUND)
 
 
 class Connection:
-    """One entry of `tools.servers`. It connects on first use, and again after the server has gone."""
+    """Only the calls that a server dies with are lost. Later ones wait until it is back."""
 
-    def __init__(self, name: str, entry: dict[str, Any], start_deadline: float) -> None:
-        self.name, self._start_deadline = name, start_deadline
-        self._target = _resolve(f"tools.servers.{name}", entry)
+    def __init__(self, server: Server, config: ToolsConfig) -> None:
+        self.server, self._config = server, config
         self._client: fastmcp.Client | None = None
-        self._ready: asyncio.Task[fastmcp.Client] | None = None
-        self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, name=f"mcp-{name}", daemon=True).start()
+        self._in_doubt = False
+        self._mending: asyncio.Task[None] | None = None
 
     async def list_tools(self) -> list[Any]:
-        async def request() -> list[Any]:
-            return await (await self._connected()).list_tools()
+        client = await self._connect()
+        return await self.server.run(client.list_tools(), self._config.start_deadline)
 
-        return await asyncio.wait_for(self._submit(request()), self._start_deadline)
-
-    async def call(self, tool: str, arguments: dict[str, Any], meta: dict[str, Any], deadline: float) -> Any:
-        async def request() -> Any:
-            return await (await self._connected()).call_tool_mcp(tool, arguments, meta=meta or None)
-
+    async def call(
+        self, tool: str, arguments: dict[str, Any], meta: dict[str, Any]
+    ) -> mcp.types.CallToolResult:
+        """The reply. `RunError` means that the server is gone for good; any other, that this call is lost."""
+        client = await self._ready()
         try:
-            return await asyncio.wait_for(self._submit(request()), deadline)
-        except Exception:
-            self._loop.call_soon_threadsafe(self._check)
+            request = client.call_tool_mcp(tool, arguments, meta=meta or None)
+            return await self.server.run(request, self._config.deadline)
+        except Exception as error:
+            if isinstance(error, mcp.MCPError) and error.code in _REFUSALS:  # Some servers refuse a call so.
+                return mcp.types.CallToolResult(
+                    content=[mcp.types.TextContent(text=str(error))], is_error=True
+                )
+            self._in_doubt |= client is self._client
             raise
 
     async def close(self) -> None:
-        async def disconnect() -> None:
-            if self._ready:
-                self._ready.cancel()
-            await self._disconnect()
+        if self._mending:
+            self._mending.cancel()
+        await self._disconnect()
 
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._submit(disconnect()), _PATIENCE + 1)
-        self._loop.call_soon_threadsafe(self._loop.stop)
+    async def _ready(self) -> fastmcp.Client:
+        while self._in_doubt or not self._client:
+            if not self._mending or self._mending.done():
+                self._mending = asyncio.create_task(self._mend())
+                self._mending.add_done_callback(lambda task: task.cancelled() or task.exception())
+            await asyncio.shield(self._mending)  # Callers share one attempt, which outlives any of them.
+        return self._client
 
-    def _submit[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
-        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
-
-    async def _connected(self) -> fastmcp.Client:
-        """Callers share one attempt, which goes on if one of them is cancelled."""
-        return await asyncio.shield(self._ready or self._check())
-
-    def _check(self) -> asyncio.Task[fastmcp.Client]:
-        """Makes later calls wait until the server has answered, or has been connected anew."""
-        if self._ready is None or self._ready.done():
-            self._ready = self._loop.create_task(self._revive())
-            self._ready.add_done_callback(
-                lambda task: task.cancelled() or task.exception()
-            )  # Calls report it.
-        return self._ready
-
-    async def _revive(self) -> fastmcp.Client:
+    async def _mend(self) -> None:
         if self._client:
             with contextlib.suppress(Exception):
-                await asyncio.wait_for(self._client.list_tools_mcp(), _PATIENCE)
-                return self._client
+                await self.server.run(self._client.list_tools_mcp(), _PATIENCE)
+                self._in_doubt = False
+                return
+            logging.warning("%s has stopped answering. Calls wait until it is back.", self.server.field)
+        since, limit = time.monotonic(), self._config.max_outage
+        for attempt in itertools.count():
             await self._disconnect()
-        target = self._target
-        client = fastmcp.Client(target if isinstance(target, fastmcp.FastMCP) else target.to_transport())
-        self._client = await asyncio.wait_for(client.__aenter__(), self._start_deadline)
+            try:
+                await self._connect()
+                return
+            except Exception as error:
+                if time.monotonic() - since > limit:
+                    raise RunError(
+                        f"{self.server.field} has been out of reach for over {limit:g} s (tools.max_outage): "
+                        f"{describe(error)}. Start it again, then resume the run."
+                    ) from error
+            await asyncio.sleep(min(0.1 * 2 ** min(attempt, 10), _PATIENCE))
+
+    async def _connect(self) -> fastmcp.Client:
+        async def connect() -> fastmcp.Client:
+            return await self.server.client().__aenter__()
+
+        client = self._client = await self.server.run(connect(), self._config.start_deadline)
+        self._in_doubt = False
         return client
 
     async def _disconnect(self) -> None:
         client, self._client = self._client, None
         if client:
             with contextlib.suppress(Exception):  # A broken server cannot be closed any better.
-                await asyncio.wait_for(client.close(), _PATIENCE)
-
-
-def _resolve(field: str, entry: dict[str, Any]) -> Any:
-    """A FastMCP server in this process, or the description of one elsewhere."""
-    if len(entry.keys() & {"python", "command", "url"}) != 1:
-        raise InputError(f'{field} must have exactly one of "python", "command" and "url".')
-    try:
-        if "command" in entry:
-            return StdioMCPServer.model_validate(entry)
-        if "url" in entry:
-            return RemoteMCPServer.model_validate(entry)
-        server = load_object(str(entry["python"]), f"{field}.python")
-        if not isinstance(server, fastmcp.FastMCP):
-            server = server(**entry.get("kwargs", {}))
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"{field} cannot be set up ({describe(error)}). Correct the entry.") from error
-    if not isinstance(server, fastmcp.FastMCP):
-        raise InputError(f"{field}.python must name a FastMCP server, or a function that returns one.")
-    return server
+                await self.server.run(client.close(), _PATIENCE)

@@ -44,7 +44,12 @@ class Agent:
 
         Unless `user` is given, the user says what the row's `followups` hold, if anything.
         """
-        config, user = self.config, user or scripted_user(row)
+        async with self.tools.for_episode() as tools:
+            agent = dataclasses.replace(self, tools=tools)
+            return await agent._play(row, seed, temperature, user or scripted_user(row))
+
+    async def _play(self, row: Row, seed: int | Sequence[int], temperature: float, user: User) -> Trajectory:
+        config = self.config
         messages, schemas = list_tools(
             config.prompt, opening(config.prompt, row), self.tools.schemas_for(row)
         )

@@ -1,35 +1,14 @@
 import asyncio
-import contextlib
-import json
 from pathlib import Path
 
 import pytest
 
 from stagent_jax.agent import Agent, AgentConfig, Toolbox, ToolsConfig
-from stagent_jax.sampling import Completion
+from tests.agent.scripted import END, ScriptedEngine, call
 
 pytestmark = pytest.mark.anyio
 
-END = "<|im_end|>"
 ROW = {"query": "Go", "tools": ["echo", "count"]}
-
-
-class ScriptedEngine:
-    """Stands in for the sampler: says the given turns, each as text or as ids, and keeps the prompts."""
-
-    def __init__(self, chat, turns):
-        self.turns = [chat.tokenizer.encode(turn) if isinstance(turn, str) else turn for turn in turns]
-        self.stop_ids = chat.tokenizer.convert_tokens_to_ids([END, "<|endoftext|>"])
-        self.prompts = []
-
-    @contextlib.contextmanager
-    def session(self, seed, temperature):
-        yield self
-
-    async def generate(self, tokens, max_tokens):
-        drawn = self.turns[len(self.prompts)][:max_tokens]
-        self.prompts.append(list(tokens))
-        return Completion(drawn, [-1.0] * len(drawn), [7] * len(drawn), drawn[-1] in self.stop_ids)
 
 
 @pytest.fixture
@@ -44,10 +23,6 @@ async def play(chat_for):
             return await Agent(engine, chat, tools, AgentConfig(**limits)).run(row, seed=0, user=user), engine
 
         yield play
-
-
-def call(name, **arguments):
-    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
 
 
 def sampled(episode):

@@ -57,6 +57,36 @@ async def test_only_servers_that_allow_it_are_cached_and_never_their_failures():
         assert await results(tools, ({"fail": True}, ROW)) == ["Error: failure 4"]
 
 
+async def test_each_listed_tool_has_a_bounded_cache_of_its_own():
+    async with toolbox(IN_PROCESS | {"cache": ["echo", "fresh"]}, cache_size=2) as tools:
+
+        async def result(name, **arguments):
+            return (await tools.call(name, arguments, ROW)).result
+
+        assert [await result("fresh", max_age=age) for age in (0, 0, 999, 999)] == ["1", "2", "3", "3"]
+        assert [await result("echo", text=text) for text in "abacab"] == list("abacab")
+        assert [await result("count"), await result("count"), await result("fresh", max_age=999)] == list(
+            "453"
+        )
+        assert tools.take_figures() == {
+            "lost_calls": 0,
+            "cache_hit_rate": 4 / 13,
+            "cache_hit_rate/echo": 2 / 6,
+            "cache_hit_rate/count": 0,
+            "cache_hit_rate/fresh": 2 / 5,
+        }
+        assert tools.take_figures() == {"lost_calls": 0}
+
+
+async def test_a_hit_in_the_servers_own_cache_counts_too():
+    async with toolbox({"python": "tools_env:create_server"}) as tools:
+        for query in ("cafe", " CAFÉ", "bar", "cafe"):
+            await tools.call(
+                "map_search_places", {"query": query}, {"time": "2026-06-01", "position": "60.17,24.94"}
+            )
+        assert tools.take_figures()["cache_hit_rate"] == 0.5
+
+
 async def test_a_server_that_exits_costs_only_the_call_in_flight():
     async with toolbox(STDIO) as tools:
         lost = await tools.call("die", {}, ROW)
@@ -67,11 +97,9 @@ async def test_a_server_that_exits_costs_only_the_call_in_flight():
 
 async def test_a_server_that_stops_answering_is_started_again(monkeypatch):
     monkeypatch.setattr(connection, "_PATIENCE", 1.0)
-    async with toolbox(STDIO, deadline=1) as tools, asyncio.timeout(90):
+    async with toolbox(STDIO, deadline=2) as tools, asyncio.timeout(90):
         assert not (await tools.call("block", {}, ROW)).ok
-        while not (use := await tools.call("echo", {"text": "back"}, ROW)).ok:
-            pass
-    assert use.result == "back"
+        assert (await tools.call("echo", {"text": "back"}, ROW)).result == "back"
 
 
 async def test_a_lasting_outage_stops_the_run():
@@ -109,6 +137,12 @@ asyncio.run(main())
         ({"a": {"python": "no_such_module:server"}}, "tools.servers.a.python"),
         ({"a": {"python": "builtins:dict"}}, "must name a FastMCP server"),
         ({"a": IN_PROCESS | {"kwargs": {"x": 1}}}, "unexpected keyword"),
+        ({"a": IN_PROCESS | {"cached": True}}, 'unknown key "cached". It may have: python, kwargs, cache'),
+        ({"a": STDIO | {"disabled": True}}, 'unknown key "disabled"'),
+        ({"a": IN_PROCESS | {"cache": "false"}}, "cache must be true, false or a list"),
+        ({"a": IN_PROCESS | {"cache": ["eco"]}}, "cache names eco. Its tools are: echo"),
+        ({"a": IN_PROCESS | {"session": True}}, 'session must be "shared" or "episode"'),
+        ({"a": IN_PROCESS | {"session": "episode", "cache": True}}, "Remove one"),
         ({"a": {"command": "no-such-program"}}, "tools.servers.a did not list its tools"),
         ({"mcpServers": {"a": IN_PROCESS, "b": IN_PROCESS}}, "both have a tool"),
     ],
@@ -125,5 +159,6 @@ def test_a_stored_config_holds_no_credentials():
         "headers": {"x": "SECRET"},
         "auth": "SECRET",
     }
-    config = ToolsConfig(servers={"a": remote, "b": {"command": "run", "env": {"KEY": "SECRET"}}})
+    local = {"python": "a:b", "kwargs": {"live": {"searxng": "https://me:SECRET@localhost"}}}
+    config = ToolsConfig(servers={"a": remote, "c": local, "b": {"command": "run", "env": {"KEY": "SECRET"}}})
     assert "SECRET" not in config.model_dump_json()

@@ -43,6 +43,14 @@ def rows(path):
     return [json.loads(line) for line in path.read_text("utf-8").splitlines()]
 
 
+def lasting_metrics(folder):
+    """All but those that depend on the clock, or on how warm the caches are."""
+    return [
+        {name: value for name, value in row.items() if not name.startswith(("seconds", "cache_hit_rate"))}
+        for row in rows(folder / "metrics.jsonl")
+    ]
+
+
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
@@ -58,6 +66,7 @@ def test_a_synchronous_run_repeats_bit_for_bit_across_tool_timing_and_a_resume(t
     for row in metrics[1:4]:
         assert row["staleness"] == 0 and row["logprob_gap"] < 1e-4 and row["tool_calls"] > 0
         assert row["grad_norm"] > 0 and row["kl"] > 0 and 0 < row["reward"] < 1 and "clip_fraction" in row
+        assert 0 < row["cache_hit_rate"] < 1 and row["lost_calls"] == 0
     # The second minibatch is compared with the weights that the step began with, not with its own.
     assert max(abs(row["ratio"] - 1) for row in metrics[1:4]) > 1e-5
     assert any(whole.glob("events.out.tfevents.*"))
@@ -78,8 +87,7 @@ def test_a_synchronous_run_repeats_bit_for_bit_across_tool_timing_and_a_resume(t
     assert [compiled.count(f"jit({name})") for name in ("_accumulate", "_apply", "_decode")] == [1, 1, 0]
     for name in ("model/model.safetensors", "trajectories/train-000003.jsonl"):
         assert (resumed / name).read_bytes() == (whole / name).read_bytes()
-    timeless = [[row | {"seconds": 0} for row in rows(each / "metrics.jsonl")] for each in (whole, resumed)]
-    assert timeless[0] == timeless[1]
+    assert lasting_metrics(whole) == lasting_metrics(resumed)
 
     before = contents(whole)
     for changes, message in [
