@@ -4,7 +4,14 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from stagent_jax.reward.lexicon import MONTHS, NUMBER_WORDS, UNITS
+from stagent_jax.reward.lexicon import (
+    CHINESE_DAY_PARTS,
+    CHINESE_DIGITS,
+    CHINESE_POWERS,
+    MONTHS,
+    NUMBER_WORDS,
+    UNITS,
+)
 
 
 class Figure(NamedTuple):
@@ -38,9 +45,10 @@ _UNIT = rf"(?:{_any_of(UNITS)})(?!(?<=[a-z])[a-zà-ÿ])"
 _DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?"
 _SPELLED = rf"(?:{_any_of(NUMBER_WORDS)})(?:[ -](?:{_any_of(NUMBER_WORDS)}))?(?=[ -]{_UNIT})"
 _CURRENCY = "[€$£¥]"
+_FLIGHT_NUMBER = r"(?-i:\d[A-Z]\d{2,4}\b)"  # Such as 3U8633. Those that begin with a letter hold no figure.
 
 _FIGURE = re.compile(
-    rf"""(?:(?<![a-z\d])|(?<=\dT))(?:
+    rf"""(?:(?<![a-z\d])|(?<=\dT))(?!{_FLIGHT_NUMBER})(?:
         (?P<year>\d{{4}})[-/](?P<month>\d\d?)[-/](?P<day>\d\d?)(?:T|(?!\d))
       | (?:(?P<year_zh>\d{{4}})年)?(?P<month_zh>\d\d?)月(?P<day_zh>\d\d?)[日号]
       | (?P<day_first>\d\d?)(?:st|nd|rd|th)?\ (?:of\ )?(?P<month_last>{_MONTH})\b
@@ -55,7 +63,22 @@ _FIGURE = re.compile(
     )""",
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
-_HOURS_THEN_MINUTES = re.compile(r"(?<![\d.])(\d{1,3}) ?(?:h|hrs?|hours?|小时) ?(?:and )?(\d\d?) ?(?=min|分)")
+_HOURS_THEN_MINUTES = re.compile(
+    r"(?<![\d.])(\d{1,3}) ?(?:h|hrs?|hours?|个?小时),? ?(?:and |零)?(\d\d?) ?(?:(?=min|分钟)|(?P<short>分))"
+)
+
+# Chinese numerals are also words, as in 一点 (a little) and 一天 (one day), so only some units make them figures.
+_NUMERAL = "".join(CHINESE_DIGITS | CHINESE_POWERS)
+_DAY_PART = _any_of(CHINESE_DAY_PARTS)
+_CHINESE_NUMBER = re.compile(
+    rf"(?<![\d{_NUMERAL}几数上每点万])(?![百千])[{_NUMERAL}]{{1,7}}(?=分钟|个?小时|公里|米|欧元)"
+    rf"|(?:{'|'.join(f'(?<={part})' for part in CHINESE_DAY_PARTS)})[{_NUMERAL}]{{1,3}}(?=点)"
+    rf"|(?<=[点时])(?!十分)[{_NUMERAL}]{{2,3}}(?=分)"
+)
+_CHINESE_TIME = re.compile(
+    rf"(?:(?P<part>{_DAY_PART}) ?)?(?<![\d.:])(?P<hour>\d\d?)"
+    r"(?:(?(part):(?P<after_colon>\d\d)|(?!))| ?[点时] ?(?:(?P<half>半)|(?P<minute>\d\d?)(?!\d) ?分?)?)"
+)
 
 
 def split_figures(text: str) -> tuple[list[Figure], str]:
@@ -66,8 +89,30 @@ def split_figures(text: str) -> tuple[list[Figure], str]:
         figures.extend(_read(match))
         return "# "
 
-    text = _HOURS_THEN_MINUTES.sub(lambda match: f"{int(match[1]) * 60 + int(match[2])} ", text)
-    return figures, _FIGURE.sub(take, text)
+    text = _CHINESE_TIME.sub(_clock_time, _CHINESE_NUMBER.sub(_in_digits, text))
+    return figures, _FIGURE.sub(take, _HOURS_THEN_MINUTES.sub(_in_minutes, text))
+
+
+def _in_digits(match: re.Match[str]) -> str:
+    total = digit = 0
+    for character in match[0]:
+        if character in CHINESE_POWERS:
+            total, digit = total + (digit or 1) * CHINESE_POWERS[character], 0
+        else:
+            digit = CHINESE_DIGITS[character]
+    return str(total + digit)
+
+
+def _clock_time(match: re.Match[str]) -> str:
+    hour = int(match["hour"])
+    if match["part"] and hour <= 12:
+        first = CHINESE_DAY_PARTS[match["part"]]
+        hour = first + (hour - first) % 12
+    return f" {hour}:{30 if match['half'] else int(match['minute'] or match['after_colon'] or 0):02} "
+
+
+def _in_minutes(match: re.Match[str]) -> str:
+    return f"{int(match[1]) * 60 + int(match[2])} {'分钟' if match['short'] else ''}"
 
 
 def _read(match: re.Match[str]) -> Iterator[Figure]:

@@ -26,8 +26,9 @@ _SPELLINGS = {
     Unit("duration", 60): "min, mins, minute, minutes, 分钟",
     Unit("duration", 3600): "h, hr, hrs, hour, hours, 小时, 个小时",
     Unit("duration", 86400): "day, days, 天",
-    Unit("speed"): "km/h, kph",
-    Unit("speed", 3.6): "m/s",
+    Unit("speed"): "km/h, kph, km per hour, 公里/小时, 公里每小时, 千米/小时, 千米每小时",
+    Unit("speed", 3.6): "m/s, metre per second, metres per second, meter per second, meters per second, "
+    "米/秒, 米每秒",
     Unit("speed", 1.609344): "mph",
     Unit("temperature"): "°c, ° c, °, degree, degrees, degrees c, degrees celsius, celsius, 度, 摄氏度",
     Unit("temperature", 5 / 9, 32): "°f, ° f, degrees f, degrees fahrenheit, fahrenheit, 华氏度",
@@ -43,6 +44,20 @@ _ONES = _words("""zero one two three four five six seven eight nine ten eleven t
     fifteen sixteen seventeen eighteen nineteen""")
 _TENS = _words("twenty thirty forty fifty sixty seventy eighty ninety")
 NUMBER_WORDS = {word: i for i, word in enumerate(_ONES)} | {word: 10 * i for i, word in enumerate(_TENS, 2)}
+
+CHINESE_DIGITS = {digit: i for i, digit in enumerate("零一二三四五六七八九")} | {"两": 2}
+CHINESE_POWERS = {"十": 10, "百": 100, "千": 1000}
+CHINESE_DAY_PARTS = {
+    "凌晨": 0,
+    "早上": 1,
+    "早晨": 1,
+    "上午": 1,
+    "中午": 10,
+    "下午": 12,
+    "傍晚": 12,
+    "晚上": 13,
+}
+"""The first of the twelve hours that a time after each word may mean: 中午1点 is 13:00."""
 
 MONTHS = _words("january february march april may june july august september october november december")
 WEEKDAYS = _words("monday tuesday wednesday thursday friday saturday sunday")
@@ -69,6 +84,10 @@ ORDINARY_WORDS = frozenset(
     traffic travel trip try turn under unfortunately unless until use using via visit wait walk walking want
     warm we wear weather well what when where whether which while who why will wind with within without
     would yes yet you your
+
+    airport arrives board catch charge charger chargers charging code departs depart elevation ev
+    fare final flight flights fly kind leaves meet mode number order plane rank ranked recharge
+    service stops ticket train trains transit type winner
     """)
 )
 """Words that a capital letter does not make into a name."""

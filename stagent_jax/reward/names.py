@@ -12,12 +12,13 @@ _LETTERS = rf"[^\W_{_HAN_AND_KANA}]+"
 _WORD = re.compile(rf"{_LETTERS}|[{_HAN_AND_KANA}]")
 _TOKEN = re.compile(rf"{_LETTERS}|[^\s*_\"“”-]")
 _CLITIC = re.compile(r"(?<=\w)['’`](?:s|m|d|ll|re|ve)\b|(?<=\w)n['’]t\b")
+_CHINESE_COMMA = re.compile(r"(?<=\d)，(?=\d)")  # It parts two numbers, and never groups one's thousands.
 _SENTENCE_END = re.compile(r"[.!?:•]\s|\n| [-–—] ")
 
 
 def normalise(text: str) -> str:
     """Folds the Unicode spellings of one character together: full-width digits, `℃`, no-break spaces."""
-    return unicodedata.normalize("NFKC", text)
+    return unicodedata.normalize("NFKC", _CHINESE_COMMA.sub(", ", text))
 
 
 def words(text: str) -> list[str]:
@@ -54,7 +55,8 @@ def _opens_a_name(run: list[str], following: str, known: Collection[str]) -> boo
         return True
     if first.endswith(("ing", "ly")):
         return False
-    return len(run) > 1 or following in NAME_VERBS or following in ("", ".", "(")
+    in_chinese = bool(re.match(f"[{_HAN_AND_KANA}、。]", following))  # No capital opens such a sentence.
+    return len(run) > 1 or following in NAME_VERBS or following in ("", ".", "(") or in_chinese
 
 
 def _is_garbled(word: str, known: Collection[str]) -> bool:

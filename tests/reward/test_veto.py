@@ -22,6 +22,7 @@ Ravintola Töölö | restaurant | 1.4 km | €12.50 | open 08:00-14:30
 Ekberg | bakery | 847 m
 walking | 2350 m | 11 min
 train G123 | 1 h 35 min
+SIM-F4971 | 3U8633 | Oulu Charger 3 | 13:05 | 89 EUR | wind 4 m/s
 2026-06-03 | light rain | -9°C to 1.4°C | 40%"""
 
 judge = make_judge(RewardConfig(), [ROW])
@@ -43,6 +44,13 @@ judge = make_judge(RewardConfig(), [ROW])
         "1. Ekberg\n2. Cafe Esplanad",
         "Cycling is pleasant. Grab a coat, as I'm told it rains.",
         "步行约2.4公里，１１分钟，6月3日零下9度。",
+        "Flight SIM-F4971 or 3U8633 leaves at 13:05 and takes 1 hour, 35 minutes.",
+        "Charge at Oulu Charger 3. The wind is 4 metres per second, or 14 km/h.",
+        "Ekberg上午8点开门，下午两点半关门，也就是下午2:30或14点30分。",
+        "航班3U8633中午1点05分起飞，即下午一点零五分，用时1个小时35分，票价八十九欧元。",
+        "步行十一分钟，约八百五十米，风速4米/秒。",
+        "在Oulu Charger 3，120米外。",
+        "哪一天都行，早一点到十分方便，只有几十米。",
     ],
 )
 async def test_supported_facts_pass_in_any_wording(episode, answer):
@@ -81,6 +89,15 @@ async def test_supported_facts_pass_in_any_wording(episode, answer):
         ("Fazer is 120 m away.", "Fazer"),
         ("The nearest: Fazer.", "Fazer"),
         ("步行13分钟。", "13分钟"),
+        ("步行十三分钟。", "13分钟"),
+        ("晚上8点开门。", "20:00"),
+        ("下午2点35分关门。", "14:35"),
+        ("下午8:00开门。", "20:00"),
+        ("用时1小时36分。", "96 分钟"),
+        ("风速120米/秒。", "120米/秒"),
+        ("Fazer最近。", "Fazer"),
+        ("Take the flight 3U8634.", "3U8634"),
+        ("Flight SIM-F4972 is next.", "SIM F4972"),
     ],
 )
 async def test_an_invented_fact_is_vetoed_and_named(episode, answer, invented):
@@ -123,6 +140,7 @@ async def test_a_distance_may_be_rounded_but_not_changed(episode, metres, factor
 
 
 PIECES = [*'0123456789 -:.,\n|°€#İſK北\\"', "9" * 400, "min", "km", "May", "pm", "six", "2026-13-45", "Cafe"]
+PIECES += ["十", "零", "两", "千", "点", "半", "分", "小时", "下午", "米", "，"]
 NOISE = st.text() | st.lists(st.sampled_from(PIECES), max_size=40).map("".join)
 
 
