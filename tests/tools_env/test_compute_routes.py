@@ -1,11 +1,13 @@
 import itertools
-import math
 import random
 
 import networkx as nx
+import numpy as np
 import osmium
 import pytest
 
+from tests.tools_env.maps import haversine, metres, minutes, spell, write_map
+from tests.tools_env.support import public, serve
 from tools_env.world import EMBEDDED_MAP
 from tools_env.world.streets.modes import MODES
 
@@ -56,6 +58,32 @@ async def test_traffic_follows_the_time_of_the_query_and_spares_walkers(town):
     ]
 
 
+async def test_a_mode_without_a_route_does_not_hide_the_others(town):
+    assert (await town.route("B", "E", modes=["walking", "driving", "walking"])).splitlines() == [
+        "walking | no route: 0.0000,0.0300 is off the map: no street within 1000 m",
+        "driving | 2220 m | 2 min",
+    ]
+
+
+async def test_a_map_of_footways_has_no_route_for_a_car(tmp_path):
+    path = write_map(tmp_path, {"a": (0, 0), "b": (0, 0.01)}, [("ab", {"highway": "footway"})])
+    async with serve(path) as tools:
+        assert (await tools.route("0,0", "0,0.01", modes=["driving", "walking"])).splitlines() == [
+            "driving | no route: the map has no streets for this mode",
+            "walking | 1110 m | 14 min",
+        ]
+
+
+async def test_a_one_way_ring_is_followed_round_from_between_its_junctions(tmp_path):
+    corners = {"a": (0, 0), "b": (0, 0.01), "c": (0.01, 0.01), "d": (0.01, 0)}
+    async with serve(
+        write_map(tmp_path, corners, [("abcda", {"highway": "primary", "oneway": "yes"})])
+    ) as tools:
+        for (i, origin), (j, destination) in itertools.permutations(enumerate(corners.values()), 2):
+            result = await tools.route(spell(origin), spell(destination))
+            assert metres(result.split(" | ")[1]) == pytest.approx(1112 * ((j - i) % 4), abs=5)
+
+
 async def test_preferring_main_roads_accepts_a_longer_trip(helsinki):
     ends = "60.1650,24.9400", "60.1750,24.9520"
     usual, main = await helsinki.route(*ends), await helsinki.route(*ends, preference="prefer_main_roads")
@@ -65,7 +93,10 @@ async def test_preferring_main_roads_accepts_a_longer_trip(helsinki):
 @pytest.mark.parametrize(
     ("destination", "arguments", "reason"),
     [
-        ("B", {"modes": ["transit"]}, "transit is not available"),
+        ("B", {"modes": ["transit"]}, "the map has no transit lines"),
+        ("B", {"modes": ["transit"], "preference": "avoid_tolls"}, "preference applies only to motor"),
+        ("0.005,0.03", {"modes": ["walking", "bicycling"]}, "0.0050,0.0300 is off the map: no street within"),
+        ("Nowhere at all", {"modes": ["walking", "driving"]}, "unknown place 'nowhere at all'"),
         ("B", {"modes": []}, "modes: give at least one"),
         ("B", {"modes": "walking"}, "modes: must be a list"),
         ("B", {"modes": ["flying"]}, "modes: must be 'driving', 'walking'"),
@@ -86,6 +117,7 @@ async def test_refusals(town, destination, arguments, reason):
     [
         ({"highway": "primary_link"}, {"walking", "bicycling", "driving"}),
         ({"highway": "motorway"}, {"driving"}),
+        ({"highway": "trunk", "motorroad": "yes"}, {"driving"}),
         ({"highway": "steps", "access": "yes"}, {"walking"}),
         ({"highway": "footway", "bicycle": "yes"}, {"walking", "bicycling"}),
         ({"highway": "service", "access": "private", "foot": "yes"}, {"walking"}),
@@ -102,6 +134,9 @@ def test_access_tags(tags, users):
     ("mode", "tags", "directions"),
     [
         ("driving", {"oneway": "-1"}, (False, True)),
+        ("driving", {"oneway": "reversible"}, (False, False)),
+        ("driving", {"oneway": "yes", "cycleway": "opposite_lane"}, (True, False)),
+        ("bicycling", {"oneway": "yes", "cycleway": "opposite_lane"}, (True, True)),
         ("driving", {"junction": "roundabout"}, (True, False)),
         ("driving", {"oneway": "yes", "oneway:bicycle": "no"}, (True, False)),
         ("bicycling", {"oneway": "yes", "oneway:bicycle": "no"}, (True, True)),
@@ -111,41 +146,51 @@ def test_one_way_tags(mode, tags, directions):
     assert MODES[mode].directions({"highway": "residential", **tags}) == directions
 
 
-def haversine(a, b):
-    lat_a, lon_a, lat_b, lon_b = map(math.radians, (*a, *b))
-    across = math.cos(lat_a) * math.cos(lat_b) * math.sin((lon_b - lon_a) / 2) ** 2
-    return 2 * 6_371_000 * math.asin(math.sqrt(math.sin((lat_b - lat_a) / 2) ** 2 + across))
-
-
-def reference_graph(mode):
+def reference_graph(path, mode):
     """Shares the reading of tags with the server, and nothing of its geometry, graph or search."""
     graph = nx.DiGraph()
-    ways = osmium.FileProcessor(EMBEDDED_MAP).with_locations().with_filter(osmium.filter.KeyFilter("highway"))
-    for way in ways:
+    for way in osmium.FileProcessor(path).with_locations().with_filter(osmium.filter.KeyFilter("highway")):
         if not (way.is_way() and mode.may_use(tags := dict(way.tags))):
             continue
-        forwards, backwards = mode.directions(tags)
-        points = [(node.lat, node.lon) if node.location.valid() else None for node in way.nodes]
-        for a, b in filter(all, itertools.pairwise(points)):
-            metres = haversine(a, b)
-            edges = [(a, b)] * forwards + [(b, a)] * backwards
-            graph.add_edges_from(edges, metres=metres, seconds=metres / mode.speed(tags))
-    return graph.subgraph(max(nx.strongly_connected_components(graph), key=len)).copy()
+        (forwards, backwards), speed = mode.directions(tags), mode.speed(tags)
+        nodes = [(node.lat, node.lon, node.ref) if node.location.valid() else None for node in way.nodes]
+        for a, b in filter(all, itertools.pairwise(nodes)):
+            length = haversine(a[:2], b[:2])
+            for edge in [(a, b)] * forwards + [(b, a)] * backwards:
+                if not graph.has_edge(*edge) or length / speed < graph.edges[edge]["seconds"]:
+                    graph.add_edge(*edge, metres=length, seconds=length / speed)
+    return graph
+
+
+async def check_against_networkx(tools, path, mode, trips):
+    graph, generator = reference_graph(path, MODES[mode]), random.Random(0)
+    nodes = sorted(max(nx.strongly_connected_components(graph), key=len))
+    lats, lons, _ = np.array(nodes).T
+    for _ in range(trips):
+        ends = [
+            tuple(round(x + generator.uniform(-3e-4, 3e-4), 4) for x in generator.choice(nodes)[:2])
+            for _ in "ab"
+        ]
+        nearest = [nodes[np.hypot(lats - a, (lons - b) * np.cos(np.radians(a))).argmin()] for a, b in ends]
+        walk = sum(haversine(end, node[:2]) for end, node in zip(ends, nearest, strict=True))
+        seconds, route = nx.bidirectional_dijkstra(graph, *nearest, weight="seconds")
+        length = walk + nx.path_weight(graph, route, "metres")
+
+        _, distance, time = (await tools.route(*map(spell, ends), modes=[mode])).split(" | ")
+
+        assert metres(distance) == pytest.approx(length, abs=5.1 if length < 9990 else 50.1)
+        assert minutes(time) == pytest.approx(max(1, (seconds + walk / (4.8 / 3.6)) / 60), abs=0.51)
 
 
 @pytest.mark.parametrize("mode", ["walking", "bicycling", "driving"])
 async def test_helsinki_routes_agree_with_networkx(helsinki, mode):
-    graph, generator = reference_graph(MODES[mode]), random.Random(0)
-    for _ in range(15):
-        ends = [
-            (generator.randint(601650, 601780) / 1e4, generator.randint(249360, 249530) / 1e4) for _ in "ab"
-        ]
-        nodes = [min(graph, key=lambda node, end=end: haversine(end, node)) for end in ends]
-        walk = sum(map(haversine, ends, nodes))
-        seconds, path = nx.bidirectional_dijkstra(graph, *nodes, weight="seconds")
+    await check_against_networkx(helsinki, EMBEDDED_MAP, mode, 20)
 
-        result = await helsinki.route(*(f"{lat},{lon}" for lat, lon in ends), modes=[mode])
 
-        _, metres, minutes = (field.split()[0] for field in result.split(" | "))
-        assert int(metres) == pytest.approx(walk + nx.path_weight(graph, path, "metres"), abs=5.1)
-        assert int(minutes) == pytest.approx(max(1, (seconds + walk / (4.8 / 3.6)) / 60), abs=0.51)
+@pytest.mark.parametrize("mode", ["walking", "bicycling", "driving", "truck"])
+async def test_monaco_routes_agree_with_networkx(monaco, mode):
+    await check_against_networkx(monaco, public("osm/monaco*.pbf"), mode, 15)
+
+
+async def test_andorra_routes_agree_with_networkx(andorra):
+    await check_against_networkx(andorra, public("osm/andorra*.pbf"), "driving", 15)

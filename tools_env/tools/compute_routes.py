@@ -1,9 +1,10 @@
 """The tool `map_compute_routes`."""
 
 import datetime
+import itertools
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from tools_env import text
 from tools_env.errors import RefusalError
@@ -14,10 +15,11 @@ from tools_env.world.streets import traffic
 from tools_env.world.streets.modes import MODES, Preference
 
 ModeName = Literal["driving", "walking", "bicycling", "transit", "motorcycle", "truck"]
+_NO_WALK = 5  # Metres. So short a walk would be spelled "0 m".
 
 
 class ComputeRoutes(Request):
-    """Finds the fastest route along the streets. Each line is: mode | distance | time."""
+    """Finds the fastest route on the map, or a drive between cities. Each line: mode | distance | time."""
 
     tool = "map_compute_routes"
 
@@ -30,28 +32,38 @@ class ComputeRoutes(Request):
     traffic_aware: bool = Field(False, description="Slows motor vehicles by simulated traffic.")
     preference: Preference | None = Field(None, description="Roads for motor vehicles to seek or avoid.")
 
+    @field_validator("modes")
+    @classmethod
+    def _once_each(cls, modes: tuple[ModeName, ...]) -> tuple[ModeName, ...]:
+        if not modes:
+            raise ValueError("give at least one")
+        return tuple(dict.fromkeys(modes))
+
     @model_validator(mode="after")
-    def _refuse_what_cannot_be_routed(self) -> Self:
-        if not self.modes:
-            raise ValueError("modes: give at least one")
-        if "transit" in self.modes:
-            raise ValueError("transit is not available: no timetable is loaded")
+    def _refuse_contradictions(self) -> Self:
         if self.departure_time and self.arrival_time:
             raise ValueError("give departure_time or arrival_time, not both")
-        if self.preference and not any(MODES[mode].motorised for mode in self.modes):
+        if self.preference and not any(mode in MODES and MODES[mode].motorised for mode in self.modes):
             raise ValueError("preference applies only to motor vehicles")
         return self
 
     def situated(self, situation: Situation) -> Self:
-        if self.traffic_aware and not (self.departure_time or self.arrival_time):
+        if self.traffic_aware and not self._time:
             return self.model_copy(update={"departure_time": situation.time})
         return self
+
+    def as_of(self, now: datetime.datetime) -> datetime.datetime:
+        return datetime.datetime.min.replace(
+            hour=now.hour if "transit" in self.modes and not self._time else 0
+        )
 
     def answer(self, world: World, now: datetime.datetime) -> str:
         lines, refusals = [], []
         for mode in self.modes:
             try:
-                lines.append(self._by_road(world, mode))
+                lines.append(
+                    self._by_transit(world, now) if mode == "transit" else self._by_road(world, mode)
+                )
             except RefusalError as refusal:
                 lines.append(text.line(mode, f"no route: {refusal}"))
                 refusals.append(refusal)
@@ -59,21 +71,36 @@ class ComputeRoutes(Request):
             raise refusals[0]
         return "\n".join(lines)
 
+    @property
+    def _stops(self) -> tuple[str, ...]:
+        return self.origin, *self.intermediates, self.destination
+
+    @property
+    def _time(self) -> datetime.datetime | None:
+        return self.departure_time or self.arrival_time
+
     def _by_road(self, world: World, mode: str) -> str:
-        legs = Planner(world, mode, self.preference).plan(
-            [self.origin, *self.intermediates, self.destination]
-        )
+        legs = Planner(world, mode, self.preference).plan(self._stops)
         metres, seconds = sum(leg.metres for leg in legs), sum(leg.seconds for leg in legs)
         notes = []
-        if (
-            MODES[mode].motorised
-            and self.traffic_aware
-            and (time := self.departure_time or self.arrival_time)
-        ):
-            seconds = traffic.delayed(seconds, time, arriving=not self.departure_time)
+        if MODES[mode].motorised and self.traffic_aware and self._time:
+            seconds = traffic.delayed(seconds, self._time, arriving=not self.departure_time)
             notes.append("simulated traffic")
         if not all(leg.streets for leg in legs):
             notes.append("simulated road")
+        return self._line(mode, metres, seconds, *notes)
+
+    def _by_transit(self, world: World, now: datetime.datetime) -> str:
+        ends = itertools.pairwise([world.locate_on_map(stop) for stop in self._stops])
+        stages = [stage for a, b in ends for stage in world.streets.transit(a, b, (self._time or now).hour)]
+        metres, seconds = sum(stage.metres for stage in stages), sum(stage.seconds for stage in stages)
+        legs = "walk all the way: no line is faster"
+        if any(stage.ride for stage in stages):
+            shown = [stage for stage in stages if stage.ride or stage.metres > _NO_WALK]
+            legs = "; ".join(stage.ride or f"walk {text.distance(stage.metres)}" for stage in shown)
+        return self._line("transit", metres, seconds, legs, "simulated timing")
+
+    def _line(self, mode: str, metres: float, seconds: float, *notes: str) -> str:
         return text.line(mode, text.distance(metres), text.duration(seconds), *self._clock(seconds), *notes)
 
     def _clock(self, seconds: float) -> list[str]:

@@ -14,6 +14,8 @@ from tools_env.world import World
 from tools_env.world.intercity import CHARGER, FUEL, Stop
 from tools_env.world.intercity.trips import Planner
 from tools_env.world.places import Place, hours
+from tools_env.world.places.categories import category_of
+from tools_env.world.places.criteria import MAX_LIMIT
 from tools_env.world.streets.paths import beside
 
 _BUFFERS = {"driving": 2000, "walking": 500}
@@ -39,7 +41,7 @@ class SearchAlongRoute(Request):
     buffer_radius: int | None = Field(
         None, ge=1, le=20000, description="Metres. Default: 2000 driving, 500 walking."
     )
-    limit: int = Field(10, ge=1, le=100)
+    limit: int = Field(10, ge=1, le=MAX_LIMIT)
 
     def situated(self, situation: Situation) -> Self:
         return self.model_copy(update={"buffer_radius": self._radius})
@@ -50,8 +52,8 @@ class SearchAlongRoute(Request):
     def answer(self, world: World, now: datetime.datetime) -> str:
         planner = Planner(world, self.transport_mode)
         legs = planner.plan([self.origin, self.destination])
-        category = self.query if self.query in (CHARGER, FUEL) else {"charger": CHARGER}.get(self.query)
-        places = [hit.place for hit in world.places.search(category or self.query, world.center)]
+        category = category_of(self.query)
+        places = world.places.matching(self.query, now)
         points = np.reshape([place.point for place in places], (-1, 2))
         finds: list[_Find] = []
         metres = 0.0
@@ -98,5 +100,5 @@ def _line(find: _Find, now: datetime.datetime) -> str:
         f"{along / 1000:.1f} km along",
         f"{text.distance(off)} off",
         place.point,
-        "simulated" if isinstance(place, Stop) else hours.describe(place.hours, now),
+        "simulated" if isinstance(place, Stop) else hours.field(place, now),
     )

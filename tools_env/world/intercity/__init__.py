@@ -86,9 +86,8 @@ def _region(gazetteer: Gazetteer, countries: Sequence[str]) -> tuple[str, ...]:
     """The countries, with their neighbours if they are too small to drive far in: Monaco is 3 km long."""
     codes = np.array([city.country for city in gazetteer.cities])
     if unknown := sorted(set(countries) - set(codes.tolist())):
-        raise DataError(
-            f"countries: no city is known in '{unknown[0]}'. Give ISO 3166 codes of two letters, such as FI or GB."
-        )
+        remedy = "Give ISO 3166 codes of two letters, such as FI or GB."
+        raise DataError(f"countries: no city is known in '{unknown[0]}'. {remedy}")
     xyz = cartesian([city.point for city in gazetteer.cities])
     inside = np.isin(codes, countries)
     if metres_between(xyz[inside].min(axis=0), xyz[inside].max(axis=0)) <= _SMALL:

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import math
 import random
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -20,6 +21,17 @@ _SAMPLE = 1000.0  # Metres between the points of a road that are looked at.
 _MAX_SEA = 8  # Samples. So much of a road may be bridges, or bays that it would skirt.
 _SHORTCUT = 1.05  # A road is left out if the way through a third city is no more than this much longer.
 _IN_TOWN = 3000.0  # Metres at each end of a road.
+_TRUNK_SHARE = 5  # One city in so many is large.
+_BENDS = (-0.1, 0.1, -0.25, 0.25, -0.5, 0.5, -1, 1)
+_MAX_BENT = 500_000.0  # metres
+
+type Pair = tuple[int, int]
+
+
+class _Road(NamedTuple):
+    course: np.ndarray  # [point, (x, y, z)]
+    sea: np.ndarray  # [point]
+    metres: float
 
 
 class Stop(NamedTuple):
@@ -38,14 +50,15 @@ class Layout(NamedTuple):
 
 
 def lay_out(cities: Sequence[City], seed: int) -> Layout:
+    """`cities` are in order of size."""
     xyz = cartesian([city.point for city in cities])
     shift = np.array([random.Random(f"{seed} {axis}").random() for axis in "xyz"])
     stops: list[Stop] = []
     counts: collections.Counter[str] = collections.Counter()
     edges, lengths = [], []
-    for (a, b), (course, sea) in _roads(xyz).items():
+    for (a, b), (course, sea, metres) in _roads(xyz).items():
         detour = random.Random(f"{seed} {cities[a].point} {cities[b].point}").uniform(*_DETOURS)
-        length = detour * _arc(xyz[a], xyz[b])
+        length = detour * metres
         nodes, marks = [a], [0.0]
         for sample, category in sorted(_stops(course, sea, shift).items()):
             share = sample / (len(course) - 1)
@@ -62,26 +75,38 @@ def lay_out(cities: Sequence[City], seed: int) -> Layout:
     return Layout(stops, np.array(edges, int).reshape(-1, 2), *np.reshape(lengths, (-1, 2)).T)
 
 
-def _roads(xyz: np.ndarray) -> dict[tuple[int, int], tuple[np.ndarray, np.ndarray]]:
-    """The pairs of cities that a road joins, each with points along it and which of them are at sea."""
-    if not (courses := {(a, b): _course(xyz[a], xyz[b]) for a, b in _neighbours(xyz)}):
-        return {}
-    cuts = np.cumsum([len(course) for course in courses.values()])[:-1]
-    seas = dict(zip(courses, np.split(at_sea(_degrees(np.vstack([*courses.values()]))), cuts), strict=True))
+def _roads(xyz: np.ndarray) -> dict[Pair, _Road]:
+    """Each city has roads to its neighbours. The largest, which come first, also have roads to each other."""
+    pairs = sorted({*_neighbours(xyz), *_neighbours(xyz[: len(xyz) // _TRUNK_SHARE])})
+    roads = dict(_survey(xyz, [(pair, 0) for pair in pairs]))
+    # A road that would cross a bay may yet go round it, with the least bend that keeps it ashore.
+    wet = [(a, b) for a, b in pairs if (a, b) not in roads and _arc(xyz[a], xyz[b]) < _MAX_BENT]
+    roads |= reversed(_survey(xyz, list(itertools.product(wet, _BENDS))))
     lengths: dict[int, dict[int, float]] = collections.defaultdict(dict)
-    for (a, b), sea in seas.items():
-        if sea.sum() <= _MAX_SEA:
-            lengths[a][b] = lengths[b][a] = _arc(xyz[a], xyz[b])
+    for (a, b), road in roads.items():
+        lengths[a][b] = lengths[b][a] = road.metres
 
     def needed(a: int, b: int) -> bool:
         direct = lengths[a][b]
         ways = [(lengths[a][c], lengths[c][b]) for c in lengths[a].keys() & lengths[b].keys()]
         return not any(max(way) < direct and sum(way) < _SHORTCUT * direct for way in ways)
 
-    return {(a, b): (courses[a, b], seas[a, b]) for a, b in courses if b in lengths[a] and needed(a, b)}
+    return {pair: road for pair, road in roads.items() if needed(*pair)}
 
 
-def _neighbours(xyz: np.ndarray) -> list[tuple[int, int]]:
+def _survey(xyz: np.ndarray, plans: Sequence[tuple[Pair, float]]) -> list[tuple[Pair, _Road]]:
+    """Of roads that are planned between two cities and with some bend, those that keep to the land."""
+    if not (courses := [_course(xyz[a], xyz[b], bend) for (a, b), bend in plans]):
+        return []
+    seas = np.split(at_sea(_degrees(np.vstack(courses))), np.cumsum(list(map(len, courses)))[:-1])
+    return [
+        (pair, _Road(course, sea, float(metres_between(course[:-1], course[1:]).sum())))
+        for (pair, _), course, sea in zip(plans, courses, seas, strict=True)
+        if sea.sum() <= _MAX_SEA
+    ]
+
+
+def _neighbours(xyz: np.ndarray) -> list[Pair]:
     """The Delaunay graph, which on a sphere is the convex hull. Its far side is closed by an added point."""
     if len(xyz) < 4:
         return list(itertools.combinations(range(len(xyz)), 2))
@@ -107,8 +132,12 @@ def _stops(course: np.ndarray, sea: np.ndarray, shift: np.ndarray) -> dict[int, 
     return stops
 
 
-def _course(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    chord = np.linspace(a, b, int(_arc(a, b) // _SAMPLE) + 3)
+def _course(a: np.ndarray, b: np.ndarray, bend: float) -> np.ndarray:
+    """Evenly spaced points. The middle one is `bend` times the distance to one side of the great circle."""
+    shares = np.linspace(0, 1, int(_arc(a, b) * math.hypot(1, 2 * bend) // _SAMPLE) + 3)[:, None]
+    chord = a + shares * (b - a)
+    if bend:
+        chord += bend * (1 - np.abs(2 * shares - 1)) * np.cross(a, b) / EARTH_RADIUS
     return chord * (EARTH_RADIUS / np.linalg.norm(chord, axis=1, keepdims=True))
 
 

@@ -1,6 +1,7 @@
 """Trips that keep to the street map where they can, and take the simulated roads where they must."""
 
 import itertools
+import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -33,39 +34,39 @@ class Planner:
         self.roads = world.streets.roads(mode, self._preference)
 
     def plan(self, locations: Sequence[str]) -> list[Leg]:
-        """The legs of the trip through places that are given by name or as "lat,lon"."""
-        if not MODES[self._mode].motorised:
-            points = [self._world.locate_on_map(location) for location in locations]
-            return [self._by_street(*ends) for ends in itertools.pairwise(points)]
-        return [leg for ends in itertools.pairwise(self._locate(locations)) for leg in self._drive(*ends)]
+        """The legs of the trip through places that are given by name or as "lat,lon".
 
-    def _locate(self, locations: Sequence[str]) -> list[Point]:
-        """A cafe that is named after a town is the cafe, unless the town is large or the trip is long."""
-        points = [
-            self._find(name, towns_first=self._world.gazetteer.is_major_city(name)) for name in locations
-        ]
-        if all(map(self._on_streets, points)):
-            return points
-        return [self._find(name, towns_first=True) for name in locations]
+        A cafe that is named after a town is the cafe, unless a drive leaves the map or the town is large.
+        """
+        if MODES[self._mode].motorised and any(map(self._is_away, locations)):
+            points = [self._world.intercity.named(location) or self._find(location) for location in locations]
+            return [leg for ends in itertools.pairwise(points) for leg in self._drive(*ends)]
+        points = [self._world.locate_on_map(location) for location in locations]
+        return [self._by_street(*ends) for ends in itertools.pairwise(points)]
 
-    def _find(self, location: str, *, towns_first: bool) -> Point:
+    def _is_away(self, location: str) -> bool:
+        """Whether it may be off the street map. A trip that stays on it seldom loads the simulated roads."""
         world = self._world
-        named = world.places.named(location)
-        if not Point.parse(location) and (towns_first or not named):
-            point = world.intercity.named(location)
-            if point and not (named and world.on_map(point)):
-                return point
-        point = world.places.resolve(location).point if named else world.locate(location)
-        if not (self._on_streets(point) or world.intercity.has(point)):
-            if world.on_map(point):
-                self.roads.check(point)
-            countries = ", ".join(world.intercity.countries[:8]) + "..." * (
-                len(world.intercity.countries) > 8
-            )
-            raise RefusalError(
-                f"{location} is off the map, and at no city or stop of the simulated roads ({countries})"
-            )
-        return point
+        if point := Point.parse(location):
+            return not self._on_streets(point)
+        if not world.places.named(location):
+            return True
+        city = world.intercity.named(location) if world.gazetteer.is_major_city(location) else None
+        return city is not None and not world.on_map(city)
+
+    def _find(self, location: str) -> Point:
+        world = self._world
+        point = (
+            world.places.resolve(location).point if world.places.named(location) else world.locate(location)
+        )
+        if self._on_streets(point) or world.intercity.has(point):
+            return point
+        if world.on_map(point):
+            self.roads.check(point)
+        countries = textwrap.shorten(", ".join(world.intercity.countries), 40, placeholder="...")
+        raise RefusalError(
+            f"{location} is off the map, and at no city or stop of the simulated roads ({countries})"
+        )
 
     def _on_streets(self, point: Point) -> bool:
         return self._world.on_map(point) and self.roads.reaches(point)

@@ -49,15 +49,17 @@ class Mode:
                 # Only a mode's own tag opens a way of another class, as bicycle=yes does a footway.
                 opened = key == self.access_keys[0] and kind in _FOOTWAYS
                 return tags[key] in _OPEN and (kind in self.ways or opened)
-        return kind in self.ways
+        return kind in self.ways and (self.motorised or tags.get("motorroad") != "yes")
 
     def directions(self, tags: Tags) -> tuple[bool, bool]:
         """Whether the way may be followed forwards, and backwards."""
         if "vehicle" not in self.access_keys:
             return True, True
+        if not self.motorised and tags.get("cycleway", "").startswith("opposite"):
+            return True, True
         implied = tags.get("junction") in ("roundabout", "circular") or tags["highway"] == "motorway"
         oneway = tags.get(f"oneway:{self.access_keys[0]}", tags.get("oneway", "yes" if implied else "no"))
-        return oneway != "-1", oneway not in ("yes", "true", "1")
+        return oneway not in ("-1", "reverse", "reversible"), oneway not in ("yes", "true", "1", "reversible")
 
     def speed(self, tags: Tags) -> float:
         """In metres a second."""
@@ -76,8 +78,8 @@ MODES = {
 }
 WALKING_SPEED = MODES["walking"].speed({})
 KEYS = frozenset(
-    {"highway", "junction", "maxspeed", "oneway", "toll"}
-    | {prefix + key for mode in MODES.values() for key in mode.access_keys for prefix in ("", "oneway:")}
+    {"cycleway", "highway", "junction", "maxspeed", "motorroad", "oneway", "toll"}
+    | {key for mode in MODES.values() for key in (*mode.access_keys, f"oneway:{mode.access_keys[0]}")}
 )
 """The tags that this module reads. Only these are kept."""
 
@@ -99,6 +101,6 @@ def _way_class(tags: Tags) -> str:
 
 
 def _speed_limit(tags: Tags) -> float:
-    if limit := re.fullmatch(r"([1-9]\d*) ?(mph)?", tags.get("maxspeed", "")):
+    if limit := re.fullmatch(r"([1-9]\d{0,2}) ?(mph)?", tags.get("maxspeed", "")):
         return int(limit[1]) * (1.609 if limit[2] else 1)
     return _ROAD_SPEEDS.get(_way_class(tags), 10)

@@ -93,6 +93,24 @@ class RoadGraph:
         vertices = spans(*self._stretches(origin, destination).T)
         return np.vstack([origin, self._sections.points[vertices], destination])
 
+    def seconds_to(self, origin: Point, points: np.ndarray, limit: float) -> np.ndarray:
+        """The time of `route` to each of [point, (lat, lon)], which may be infinite if it is over `limit`.
+
+        It is for walking, which has no one-way streets and no preference.
+        """
+        start, walk_on = self._snap(origin)
+        walk_off, nearest = self._network.nearest.query(cartesian(points))
+        ends = self._network.vertices[nearest]
+        sections, odometer = self._section(ends), self._sections.odometer
+        junctions, _, costs = zip(*self._gates(start, leaving=True), strict=True)
+        trees = csgraph.dijkstra(self._edges.costs, indices=junctions, limit=limit)
+        entries = (trees[:, self._sections.junctions[sections]] + np.reshape(costs, (-1, 1, 1))).min(axis=0)
+        inside = np.abs(odometer[ends, None] - odometer[self._sections.bounds[sections]])
+        direct = np.where(sections == self._section(start), np.abs(odometer[ends] - odometer[start]), np.inf)
+        metres = np.minimum((entries * WALKING_SPEED + inside).min(axis=1), direct) + walk_on + walk_off
+        straight = metres_between(cartesian(origin), cartesian(points))
+        return np.where(ends == start, straight, metres) / WALKING_SPEED
+
     def reaches(self, point: Point) -> bool:
         return self._snap(point)[1] <= MAX_SNAP
 
