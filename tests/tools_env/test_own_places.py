@@ -129,7 +129,11 @@ ROW = {"name": "Nook", "lat": 0.001, "lon": 0.002, "category": "cafe", "rating":
     ("name", "text", "encoding"),
     [
         ("a.json", json.dumps([ROW | {"aliases": [], "price": None}], indent=2), "utf-8"),
-        ("a.jsonl", json.dumps(ROW | {"category": ["Cafés"]}), "utf-8-sig"),
+        (
+            "a.jsonl",
+            json.dumps(ROW | {"name": "Nook\0", "category": ["Cafés"], "currency": "ＥＵＲ"}),
+            "utf-8-sig",
+        ),
         (
             "a.csv",
             "Mine\n\nTitle;Latitude;Lng;Type;Score;Avg Cost\nNook;0,001;0,002;cafe;4,5;1.250,00\n",

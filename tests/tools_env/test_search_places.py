@@ -1,4 +1,5 @@
 import collections
+import functools
 import re
 
 import osmium
@@ -200,14 +201,11 @@ async def test_names_in_other_languages(monaco, query, first):
     assert names(await monaco.search(query, region="Monaco"))[0] == first
 
 
-def tagged(path, wanted):
-    """The tags of the nodes, ways and multipolygons that are `wanted`, read without the package's help."""
-    objects = osmium.FileProcessor(path).with_filter(osmium.filter.KeyFilter("amenity", "shop", "tourism"))
-    return [
-        dict(item.tags)
-        for item in objects
-        if wanted(item.tags) and (not item.is_relation() or item.tags.get("type") == "multipolygon")
-    ]
+@functools.cache
+def businesses(pattern):
+    """The tags of each amenity, shop and sight, read without the package's help."""
+    keys = osmium.filter.KeyFilter("amenity", "shop", "tourism", "leisure", "historic")
+    return [dict(item.tags) for item in osmium.FileProcessor(public(pattern)).with_filter(keys)]
 
 
 async def test_the_known_counts_of_chargers_and_fuel_stations(monaco, andorra):
@@ -217,15 +215,19 @@ async def test_the_known_counts_of_chargers_and_fuel_stations(monaco, andorra):
     assert len(names(await andorra.search("gas station", center="Encamp", **wide))) == 59
 
 
-@pytest.mark.parametrize("pattern", ["osm/monaco*.pbf", "osm/andorra*.pbf"])
-def test_every_named_business_of_a_map_is_a_place_with_its_hours(pattern):
-    businesses = tagged(public(pattern), lambda tags: "name" in tags)
-    expected = collections.Counter(
-        (plain(tags["name"]), tags.get("opening_hours", "")) for tags in businesses
-    )
+@pytest.mark.parametrize(
+    ("pattern", "counts", "lost"),
+    [
+        ("osm/monaco*.pbf", (794, 186), 2),  # A clipped harbour, and a relation that joins a museum's sites.
+        ("osm/andorra*.pbf", (1609, 120), 1),  # A clipped park.
+    ],
+)
+def test_the_named_businesses_of_a_map_are_places_with_their_hours(pattern, counts, lost):
+    named = [tags for tags in businesses(pattern) if "name" in tags]
+    assert (len(named), sum("opening_hours" in tags for tags in named)) == counts
+    expected = collections.Counter((plain(tags["name"]), tags.get("opening_hours", "")) for tags in named)
     found = collections.Counter((place.name, place.hours) for place in load_places(public(pattern), None).all)
-    assert len(businesses) > 700
-    assert not expected - found
+    assert (expected - found).total() == lost
 
 
 def plain(name):
@@ -250,7 +252,7 @@ def plain(name):
     ],
 )
 async def test_andorra_agrees_with_its_tags(andorra, query, wanted):
-    expected = [plain(tags.get("name", "unnamed")) for tags in tagged(public("osm/andorra*.pbf"), wanted)]
+    expected = [plain(tags.get("name", "unnamed")) for tags in businesses("osm/andorra*.pbf") if wanted(tags)]
     found = await andorra.search(query, center="Encamp", radius=20000, limit=100)
     assert len(expected) > 10
     assert sorted(names(found)) == sorted(expected)

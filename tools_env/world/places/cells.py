@@ -6,6 +6,7 @@ import unicodedata
 from typing import Any
 
 _BLANKS = frozenset({"", "-", "--", "n/a", "#n/a", "na", "nan", "none", "null", "\\n"})
+_CONTROLS = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f\u200b\ufeff]")
 _NUMBER = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d{1,2})?")
 _MONEY = re.compile(r"([^\d\s.,+-]{1,3})?\s*(\d[\d.,' ]*?)\s*([^\d\s.,+-]{1,3})?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,' ])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
@@ -20,7 +21,7 @@ def is_blank(value: Any) -> bool:
 def words(value: Any, column: str) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise ValueError(f"`{column}` is {reprlib.repr(value)}. Write it as text.")
-    return " ".join(str(value).split())
+    return " ".join(_CONTROLS.sub("", str(value)).split())
 
 
 def several(value: Any, column: str, separators: str) -> list[str]:
@@ -60,8 +61,8 @@ def money(value: Any, column: str) -> tuple[float, str]:
     return number(amount, column, 0, _MAX_MONEY), currency(parts[1] or parts[3] or "")
 
 
-def currency(text: str) -> str:
-    if text and not _is_currency(text):
+def currency(value: Any) -> str:
+    if (text := _plain(value, "currency")) and not _is_currency(text):
         raise ValueError(f"`currency` is {reprlib.repr(text)}. Write a code of three letters, such as EUR.")
     return _CURRENCIES.get(text.upper(), text.upper())
 

@@ -27,7 +27,7 @@ _COLUMNS = {
     "category": ("categories", "type", "kind", "amenity", "类别", "类型"),
     "cuisine": ("cuisines", "菜系"),
     "hours": ("opening_hours", "open_hours", "营业时间"),
-    "rating": ("average_rating", "avg_rating", "score", "stars", "评分"),
+    "rating": ("average_rating", "avg_rating", "score", "评分"),
     "average_cost": ("avg_cost", "cost", "cost_per_person", "人均", "人均消费"),
     "price": ("价格",),
     "currency": ("currency_code", "货币"),
@@ -111,7 +111,7 @@ def _check_on_map(point: Point, south_west: Any, north_east: Any) -> None:
 def _place(record: Any) -> Place:
     row = _fields(record)
     amounts = {name: cells.money(row[name], name) for name in ("average_cost", "price") if name in row}
-    currencies = {cells.currency(cells.words(row.get("currency", ""), "currency"))}
+    currencies = {cells.currency(row.get("currency", ""))}
     currencies = (currencies | {currency for _, currency in amounts.values()}) - {""}
     # "$25" beside "USD" is one currency.
     currencies = {code for code in currencies if code.isalpha()} or currencies
