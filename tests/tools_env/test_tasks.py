@@ -1,17 +1,35 @@
-import collections
 import hashlib
+import itertools
 import json
 import re
+import string
 
 import pytest
 
 from tools_env.tasks import generate_tasks
-from tools_env.tasks.families import CATEGORIES, FAMILIES
-from tools_env.tasks.split import places_of
+from tools_env.tasks.drawing import given_of
+from tools_env.tasks.families import FAMILIES
+from tools_env.tasks.renaming import rename_places, unanswerable
+from tools_env.tasks.split import places_by_name, places_of
+from tools_env.tasks.words import CATEGORIES, language_of
 from tools_env.teacher import solve
 from tools_env.text import fold
+from tools_env.tools import TOOLS
 
 pytestmark = pytest.mark.anyio
+
+DEMO = {"families": ("nearest_place", "route", "weather", "nearest_then_route"), "languages": ("en",)}
+ROUND = 2 * len(FAMILIES)  # Each family in each language.
+
+
+@pytest.fixture(scope="module")
+def train():
+    return generate_tasks("train", 3 * ROUND, seed=1)
+
+
+@pytest.fixture(scope="module")
+def heldout():
+    return generate_tasks("heldout", 2 * ROUND)
 
 
 def caller(tools, row):
@@ -21,86 +39,136 @@ def caller(tools, row):
     return call
 
 
-def test_rows_are_seeded_distinct_and_plain_data():
-    rows = generate_tasks("heldout", 600)
-    assert json.loads(json.dumps(rows)) == rows
-    assert rows[:50] == generate_tasks("heldout", 50)
-    assert [row["query"] for row in rows[:50]] != [row["query"] for row in generate_tasks("heldout", 50, 1)]
-    assert len({row["query"] for row in rows}) == len({row["id"] for row in rows}) == 600
-    assert [row["family"] for row in rows] == list(FAMILIES) * 150
+def digest(value):
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
 
 
-def test_the_tasks_have_not_drifted():
-    """The seed checkpoint was trained on these rows. If they must change, train it again."""
-    rows = json.dumps(generate_tasks("train", 100))
-    assert hashlib.sha256(rows.encode()).hexdigest()[:16] == "f12bfbfa9e654190"
+def test_rows_are_seeded_distinct_and_plain_data(train):
+    assert json.loads(json.dumps(train)) == train
+    assert train[:30] == generate_tasks("train", 30, seed=1)
+    assert not {row["query"] for row in train[:6]} & {row["query"] for row in generate_tasks("train", 6)}
+    assert len({row["query"] for row in train}) == len({row["id"] for row in train}) == len(train)
+    assert [row["family"] for row in train] == list(FAMILIES) * 6
+    assert len({(row["family"], language_of(row["query"])) for row in train[:ROUND]}) == ROUND
 
 
-def test_no_place_is_named_in_both_splits_whatever_the_seeds():
-    def named(rows):
-        for row in rows:
-            if row["family"].startswith("nearest"):
-                yield row["check"]["facts"][0]
-            for call in row["check"]["calls"]:
-                keys = call["arguments"].keys() & {"center", "origin", "destination", "location"}
-                yield from (call["arguments"][key][0] for key in keys)
+def test_every_tool_is_needed_and_every_difficulty_occurs(train):
+    names = [request.tool for request in TOOLS]
+    assert {row["difficulty"] for row in train} == set(range(-1, 6))
+    assert all(row["tools"] == names for row in train)
+    for name, family in FAMILIES.items():
+        called = {call["tool"] for row in train if row["family"] == name for call in row["check"]["calls"]}
+        assert called == {request.tool for request in family.tools}
+    assert {request.tool for family in FAMILIES.values() for request in family.tools} == set(names)
 
-    train = generate_tasks("train", 2000, seed=1)
+
+def test_a_row_offers_the_tools_of_the_chosen_families():
+    rows = generate_tasks("train", 4, families=["train", "route"], languages=["zh"])
+    assert [row["family"] for row in rows] == ["train", "route"] * 2
+    assert {language_of(row["query"]) for row in rows} == {"zh"}
+    assert rows[0]["tools"] == rows[1]["tools"] == ["map_compute_routes", "travel_search_trains"]
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_wording_of_a_family_states_the_same_things(name):
+    wordings = FAMILIES[name].wordings
+    assert min(len(wordings["en"]), len(wordings["zh"])) >= 3
+    slots = {
+        frozenset(slot for _, slot, _, _ in string.Formatter().parse(wording) if slot)
+        for wording in wordings["en"] + wordings["zh"]
+    }
+    assert len(slots) == 1
+
+
+async def test_the_demo_s_tasks_and_conversations_have_not_drifted(helsinki):
+    """The seed checkpoint was trained on these. If they must change, train it again."""
+    rows = generate_tasks("train", 100, **DEMO)
+    assert digest(rows) == "f12bfbfa9e654190"
+    assert digest([rename_places(unanswerable(row), row) for row in rows]) == "62b63d67b1579de5"
+    conversations = [await solve(row, caller(helsinki, row)) for row in rows[:24]]
+    said = [[message for message in messages if message["role"] != "tool"] for messages in conversations]
+    assert digest(said) == "7c1d415bc4841c15"
+
+
+def test_the_splits_share_no_place_or_trip(train, heldout):
+    def texts(row):
+        values = [*given_of(row).values(), row["check"]["facts"]]
+        return {str(item) for value in values for item in (value if isinstance(value, list) else [value])}
+
+    def subjects(rows):
+        for given in map(given_of, rows):
+            yield (
+                frozenset([given.get("origin"), given.get("destination")]) if "destination" in given else None
+            )
+            yield given.get("location") or given.get("airport")
+
+    train = train + generate_tasks("train", 400, **DEMO)
     train_text = fold(" ".join(f"{row['query']} {row['check']['facts']}" for row in train))
-    held_out = set(named(generate_tasks("heldout", 600, seed=2)))
-    assert len(held_out) > 200
+    held_out = set().union(*map(texts, heldout)) & places_by_name("heldout").keys()
+    assert len(held_out) > 70
     assert [name for name in held_out if re.search(rf"{re.escape(fold(name))}\b", train_text)] == []
-    assert set(named(train)) <= {place.name for place in places_of("train")}
+    assert not set().union(*map(texts, heldout)) & places_by_name("train").keys()
+    assert set(subjects(train)) & set(subjects(heldout)) == {None}
 
 
 @pytest.mark.parametrize(
-    ("split", "count", "message"), [("test", 1, "split must be"), ("train", -1, "count")]
+    ("arguments", "message"),
+    [
+        ({"split": "test"}, "split must be one of train, heldout, not 'test'"),
+        ({"count": -1}, "count must be 0 or more"),
+        ({"families": ["rout"]}, "family must be one of nearest_place, route, .*, not 'rout'"),
+        ({"families": "route"}, "give a list with at least one family"),
+        ({"languages": ["fi"]}, "language must be one of en, zh, not 'fi'"),
+        ({"languages": []}, "at least one language"),
+    ],
 )
-def test_bad_requests_are_refused(split, count, message):
+def test_bad_requests_are_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
-        generate_tasks(split, count)
+        generate_tasks(**{"split": "train", "count": 1} | arguments)
 
 
-def test_asking_for_more_tasks_than_exist_is_refused(monkeypatch):
-    monkeypatch.setattr("tools_env.tasks.places_of", lambda split: places_of(split)[:3])
-    with pytest.raises(ValueError, match="ask for fewer"):
-        generate_tasks("heldout", 1000)
+def test_a_family_that_runs_out_leaves_the_others_going(monkeypatch):
+    monkeypatch.setattr("tools_env.tasks.family.places_of", lambda split: places_of(split)[:2])
+    rows = generate_tasks("heldout", 70, families=["route", "weather"], languages=["en"])
+    assert sum(row["family"] == "route" for row in rows) == 2 * 3 * 4  # Directions, modes and wordings.
+    with pytest.raises(ValueError, match="about 24 distinct tasks: ask for fewer than 25"):
+        generate_tasks("heldout", 25, families=["route"], languages=["en"])
 
 
-async def test_plurals_find_what_singulars_do(helsinki):
-    for singular, plural in CATEGORIES.items():
-        found = await helsinki.search(plural, center="Helsinki", limit=999)
-        assert {line.split(" | ")[1] for line in found.splitlines()} == {singular}
+async def test_plurals_and_chinese_words_find_what_singulars_do(helsinki):
+    for singular, others in CATEGORIES.items():
+        found = [await helsinki.search(query, center="Helsinki", limit=20) for query in (singular, *others)]
+        assert len(set(found)) == 1 and f" | {singular} | " in found[0]
 
 
-@pytest.mark.parametrize("split", ["train", "heldout"])
-async def test_the_teacher_states_the_facts_without_seeing_them(helsinki, split):
-    calls = collections.defaultdict(set)
-    for row in generate_tasks(split, 120):
-        facts = row["check"].pop("facts")
-        question, *steps, answer = await solve(row, caller(helsinki, row))
-
+async def test_the_teacher_reads_the_facts_from_the_tools(helsinki, heldout):
+    for row in heldout[:ROUND]:
+        blind = row | {"check": {"calls": row["check"]["calls"]}}
+        question, *steps, answer = await solve(blind, caller(helsinki, row))
         assert question == {"role": "user", "content": row["query"]}
-        assert all(f" {fact}" in answer["content"] for fact in facts)
-        for asked, told, expected in zip(steps[::2], steps[1::2], row["check"]["calls"], strict=True):
-            (call,) = asked["tool_calls"]
-            assert (told["role"], told["tool_call_id"]) == ("tool", call["id"])
-            assert call["function"]["name"] == expected["tool"]
-            for name, accepted in expected["arguments"].items():
-                assert call["function"]["arguments"].get(name) in accepted
-            calls[row["family"]].add(call["id"])
-    assert [len(ids) for ids in calls.values()] == [1, 1, 1, 2]
+        assert language_of(answer["content"]) == language_of(row["query"])
+        if language_of(row["query"]) == "en":
+            assert all(f" {fact}" in answer["content"] for fact in row["check"]["facts"])
+        asked = [call["id"] for step in steps for call in step.get("tool_calls", [])]
+        assert asked == [step["tool_call_id"] for step in steps if step["role"] == "tool"]
+        assert len(set(asked)) == len(asked) >= len(row["check"]["calls"])
 
 
-async def test_every_accepted_value_gives_the_same_result(helsinki):
-    for row in generate_tasks("heldout", 24):
-        call = caller(helsinki, row)
+async def test_every_accepted_value_gives_the_same_result(helsinki, heldout):
+    def gist(result):
+        """Without a ranking's title, which repeats the query, or the order of a meeting's origins."""
+        return [sorted(re.split(r" \| |, ", line)) for line in result.splitlines() if " | " in line]
+
+    for row in heldout[:ROUND]:
+        call, given = caller(helsinki, row), given_of(row)
         for expected in row["check"]["calls"]:
             plainest = {name: values[0] for name, values in expected["arguments"].items()}
+            plainest |= {"radius": given["radius"]} if "radius" in given else {}
             result = await call(expected["tool"], plainest)
             for name, (_, *others) in expected["arguments"].items():
-                for value in others:
-                    assert await call(expected["tool"], plainest | {name: value}) == result
+                for value in others[::5] if name == "origins" else others:
+                    other = await call(expected["tool"], plainest | {name: value})
+                    assert gist(other) == gist(result) != [], (row["query"], name, value)
 
 
 async def test_the_teacher_does_not_answer_from_an_error(town):
@@ -109,3 +177,27 @@ async def test_the_teacher_does_not_answer_from_an_error(town):
         await solve(row, caller(town, row))
     with pytest.raises(ValueError, match="only generated tasks"):
         await solve({"query": "Where is the sea?"}, caller(town, row))
+
+
+async def test_a_task_made_unanswerable_is_given_up_and_any_other_is_still_solved(helsinki, train):
+    unchanged = set()
+    for task in train[:ROUND]:
+        row = unanswerable(task)
+        *_, answer = await solve(row, caller(helsinki, row), may_fail=True)
+        assert (answer["content"] in ("I could not look that up.", "抱歉，我没有查到。")) == (row != task)
+        unchanged |= {row["family"]} if row == task else set()
+    assert {"flight", "decline"} <= unchanged and not {"itinerary", "meeting_place", "weather"} & unchanged
+
+
+async def test_made_up_names_replace_the_real_ones_throughout_in_both_languages(helsinki, train):
+    for row in (
+        row for row in train[:ROUND] if row["family"] in ("itinerary", "meeting_place", "ask_then_route")
+    ):
+        messages = await solve(row, caller(helsinki, row))
+        given = given_of(row)
+        names = itertools.chain(given.get("stops", []), given.get("origins", []), [given.get("destination")])
+        real, renamed = (
+            json.dumps(each, ensure_ascii=False) for each in (messages, rename_places(messages, row))
+        )
+        for name in filter(None, names):
+            assert name in real and not re.search(rf"(?<![a-z]){re.escape(name)}(?![a-z])", renamed)

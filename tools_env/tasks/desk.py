@@ -12,6 +12,7 @@ type Call = Callable[[str, dict[str, Any]], Awaitable[str]]
 type Table = list[list[str]]
 
 _CLOCK = re.compile(r"(\d\d):(\d\d)(?: \(\+(\d+) days?\))?")
+_NOTHING = re.compile(r"no \w+ found")
 _DAY = 24 * 60  # minutes
 
 
@@ -61,7 +62,7 @@ class Desk:
         turn = [(lookup, await self._call(lookup.request.tool, lookup.arguments)) for lookup in lookups]
         self.turns.append(turn)
         for lookup, result in turn:
-            if SEPARATOR not in result:
+            if SEPARATOR not in result or _NOTHING.match(result):
                 raise NoAnswerError(f"{lookup.request.tool} did not answer {lookup.arguments}: {result}")
         return [[line.split(SEPARATOR) for line in result.splitlines()] for _, result in turn]
 

@@ -2,15 +2,17 @@
 
 import dataclasses
 import datetime
+import functools
+import math
 import random
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
-from tools_env.tasks.split import Split, places_of
+from tools_env.tasks.split import Split, places_by_name, places_of
 from tools_env.tasks.words import Language
 from tools_env.tools import Request
 from tools_env.world import World
-from tools_env.world.geo import Point
+from tools_env.world.geo import Point, cartesian
 from tools_env.world.places import Place
 
 type Given = dict[str, Any]
@@ -36,9 +38,21 @@ class Scene:
     def place(self) -> Place:
         return self.random.choice(self.places)
 
+    def owns(self, place: Place) -> bool:
+        return place.name in places_by_name(self.split)
+
     def day(self, first: int, last: int) -> datetime.date:
         """A day that is from `first` to `last` days ahead."""
         return self.time.date() + datetime.timedelta(self.random.randrange(first, last + 1))
+
+
+def metres_apart(a: Place, b: Place) -> float:
+    return math.dist(_xyz(a.point), _xyz(b.point))
+
+
+@functools.cache
+def _xyz(point: Point) -> list[float]:
+    return cartesian(point).tolist()
 
 
 class Draft(NamedTuple):

@@ -1,8 +1,13 @@
 """How the values in a task are said in English and in Chinese."""
 
+import contextlib
+import functools
 import re
 from collections.abc import Mapping
 from typing import Any, Literal
+
+from tools_env.errors import RefusalError
+from tools_env.world import embedded_world
 
 Language = Literal["en", "zh"]
 LANGUAGES: tuple[Language, ...] = ("en", "zh")
@@ -36,17 +41,6 @@ CUISINES = {
 }
 _QUERIES = CATEGORIES | CUISINES | {"sights": ("sight", "景点"), "charger": ("charging station", "充电站")}
 
-_CITIES = (
-    "Changsha 长沙, Chengdu 成都, Guiyang 贵阳, Hangzhou 杭州, Hefei 合肥, Jinan 济南, Kunming 昆明, Nanchang 南昌, "
-    "Nanjing 南京, Qingdao 青岛, Tianjin 天津, Wuhan 武汉, Xiamen 厦门, Zhengzhou 郑州",
-    "Bordeaux 波尔多, Lille 里尔, Lyon 里昂, Marseille 马赛, Nantes 南特, Paris 巴黎, Toulouse 图卢兹",
-    "Berlin 柏林, Dresden 德累斯顿, Hamburg 汉堡, Munich 慕尼黑, Nuremberg 纽伦堡, Stuttgart 斯图加特",
-    "Bari 巴里, Bologna 博洛尼亚, Milan 米兰, Naples 那不勒斯, Rome 罗马, Turin 都灵",
-    "Barcelona 巴塞罗那, Bilbao 毕尔巴鄂, Madrid 马德里, Málaga 马拉加, Zaragoza 萨拉戈萨",
-)
-COUNTRIES = [dict(city.split() for city in cities.split(", ")) for cities in _CITIES]
-"""The cities that flights and trains are asked for, a country at a time, with their Chinese names."""
-
 _PHRASES: dict[str | None, tuple[str, str]] = {
     None: ("me", "我"),
     "walking": ("on foot", "步行"),
@@ -72,8 +66,6 @@ _PHRASES: dict[str | None, tuple[str, str]] = {
     "light snow": ("light snow", "小雪"),
     "snow": ("snow", "雪"),
 }
-_CHINESE = {query: chinese for query, (_, chinese) in _QUERIES.items()} | {"Helsinki": "赫尔辛基"}
-_CHINESE |= {city: chinese for cities in COUNTRIES for city, chinese in cities.items()}
 _UNITS = {"m/s": "米/秒", "km": "公里", "m": "米", "h": "小时", "min": "分钟", "EUR": "欧元"}
 _QUANTITY = re.compile(rf"(\d[\d.]*) ({'|'.join(_UNITS)})\b ?")
 _DATE = re.compile(r"(\d{4})-0?(\d+)-0?(\d+)")
@@ -110,7 +102,7 @@ def cues(term: str, language: Language) -> list[str]:
 def spellings(value: str, language: Language) -> list[str]:
     """The ways to give a tool this category or city, for an agent that was asked in `language`."""
     english = [value, _QUERIES[value][0]] if value in _QUERIES else [value]
-    return [*english, _CHINESE[value]] if language == "zh" and value in _CHINESE else english
+    return list(dict.fromkeys([*english, _chinese(value)])) if language == "zh" else english
 
 
 def fill(wording: str, values: Mapping[str, Any], language: Language) -> str:
@@ -131,4 +123,17 @@ def _say(value: Any, language: Language) -> str:
         return "{}年{}月{}日".format(*date.groups())
     if not _QUANTITY.sub("", text):
         return _QUANTITY.sub(lambda found: found[1] + _UNITS[found[2]], text)
-    return _CHINESE.get(text, text)
+    return _chinese(text)
+
+
+@functools.cache
+def _chinese(name: str) -> str:
+    """A category's or a large city's name in Chinese, if the tools take it to mean the same. Others keep theirs."""
+    if name in _QUERIES:
+        return _QUERIES[name][1]
+    gazetteer = embedded_world().gazetteer
+    with contextlib.suppress(RefusalError):
+        city = gazetteer.city(name) if gazetteer.is_major_city(name) else None
+        if city and city.chinese and gazetteer.city(city.chinese) == city:
+            return city.chinese
+    return name

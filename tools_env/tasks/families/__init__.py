@@ -17,6 +17,8 @@ FAMILIES = {
     "route": basics.ROUTE,
     "weather": basics.WEATHER,
     "nearest_then_route": basics.NEAREST_THEN_ROUTE,
+    "current_weather": information.CURRENT_WEATHER,
+    "web_fact": information.WEB_FACT,
     "ranked_place": information.RANKED_PLACE,
     "open_nearby": discovery.OPEN_NEARBY,
     "meeting_place": discovery.MEETING_PLACE,

@@ -5,7 +5,6 @@ The demo's checkpoint was trained on their English tasks, so those must not chan
 
 from tools_env.tasks.desk import Desk, Lookup
 from tools_env.tasks.family import Answer, Draft, Family, Scene
-from tools_env.tasks.split import places_by_name
 from tools_env.tasks.words import CATEGORIES
 from tools_env.tools import ComputeRoutes, ForecastDays, SearchPlaces
 from tools_env.tools.forecast_days import HORIZON_DAYS
@@ -20,7 +19,7 @@ def nearest(scene: Scene, category: str, center: Place) -> Place | None:
     """The nearest place of a category, if it wins clearly and the split may name it."""
     first, second, *_ = scene.world.places.search(category, center.point)
     clear = first.metres >= _MIN_METRES and second.metres - first.metres >= _MIN_LEAD
-    return first.place if clear and first.place.name in places_by_name(scene.split) else None
+    return first.place if clear and scene.owns(first.place) else None
 
 
 def _draw_nearest_place(scene: Scene) -> Draft | None:

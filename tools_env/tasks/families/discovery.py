@@ -1,36 +1,52 @@
 """Finding places: those open nearby, one to meet at, and one on the way."""
 
+import functools
+import itertools
+import math
+
+import numpy as np
+
 from tools_env.tasks import words
-from tools_env.tasks.desk import Desk, Lookup, clear_best, metres, require, require_clear
-from tools_env.tasks.family import Answer, Draft, Family, Scene
+from tools_env.tasks.desk import Desk, Lookup, clear_best, metres, require
+from tools_env.tasks.family import Answer, Draft, Family, Given, Scene, metres_apart
 from tools_env.tools import SearchAlongRoute, SearchCentralPlaces, SearchPlaces
+from tools_env.world import embedded_world
+from tools_env.world.places import Place, hours
+from tools_env.world.streets.paths import beside
 
 _WITH_HOURS = ("bar", "cafe", "clothes shop", "hairdresser", "pub", "restaurant", *words.CUISINES)
 _COMMON = ("bar", "cafe", "hotel", "pub", "restaurant")
-_LISTED = 10  # How many places a search gives by default.
+_LISTED = 10  # How many places a search gives by default. No task needs more.
 _EDGE = 10  # Metres, the precision of a result. Nothing may lie this near a boundary.
+_STEP = 100  # Metres, the precision of a distance along a route.
+_BUFFERS = range(30, 150, 10)
+
+
+@functools.cache
+def _doubtful(query: str) -> set[Place]:
+    """The places that only some spellings of a query find: "sushi" finds more than "sushi restaurant"."""
+    found = [set(embedded_world().places.matching(each)) for each in words.spellings(query, "zh")]
+    return set.union(*found) - set.intersection(*found)
 
 
 def _draw_open_nearby(scene: Scene) -> Draft | None:
     center, query = scene.place(), scene.random.choice(_WITH_HOURS)
     hits = scene.world.places.search(query, center.point)[:_LISTED]
+    open_now = [hit for hit in hits if hours.is_open(hit.place, scene.time)]
+    if len(open_now) < 2:
+        return None
+    unfit = [hit.metres for hit in open_now if not scene.owns(hit.place)]
+    unfit += [metres_apart(center, place) for place in _doubtful(query)]
     radii = [
         radius
-        for radius in range(100, 1000, 50)
-        if len(hits) > 2
-        and hits[1].metres < radius < hits[-1].metres
-        and all(abs(hit.metres - radius) > _EDGE for hit in hits)
+        for radius in range(100, int(min([open_now[-1].metres, *unfit])) - _EDGE, 25)
+        if radius > open_now[0].metres and all(abs(hit.metres - radius) > _EDGE for hit in hits)
     ]
     if not radii:
         return None
-    radius = scene.random.choice(radii)
-    if query in words.CUISINES:  # "Sushi" may find more than "sushi restaurant" does.
-        searches = (scene.world.places.search(each, center.point) for each in words.spellings(query, "zh"))
-        if len({sum(hit.metres <= radius for hit in found) for found in searches}) > 1:
-            return None
     is_user = scene.random.random() < 0.5
     return Draft(
-        {"query": query, "center": None if is_user else center.name, "radius": radius},
+        {"query": query, "center": None if is_user else center.name, "radius": scene.random.choice(radii)},
         {
             "opening hours": {"only_open": False},
             "radius": {"radius": 5000},
@@ -47,7 +63,7 @@ async def _solve_open_nearby(
     found = await desk.read(
         Lookup(SearchPlaces, query=query, center=center).using(radius=radius, sort_by="distance")
     )
-    names = [name for name, _, _, _, hours, *_ in found if hours.startswith("open now") or not only_open]
+    names = [name for name, _, _, _, state, *_ in found if state.startswith("open now") or not only_open]
     require(names, "nothing is open")
     return Answer({"names": names})
 
@@ -129,22 +145,42 @@ MEETING_PLACE = Family(
 )
 
 
-def _draw_stop_on_route(scene: Scene) -> Draft:
-    origin, destination = (place.name for place in scene.random.sample(scene.places, 2))
-    query, buffer = scene.random.choice(_COMMON), scene.random.randrange(30, 90, 10)
-    return Draft(
-        {"query": query, "origin": origin, "destination": destination, "buffer": buffer},
-        {"buffer": {"buffer": buffer + 30}, "direction": {"origin": destination, "destination": origin}},
-    )
+@functools.cache
+def _stops() -> tuple[list[tuple[str, Place]], np.ndarray]:
+    """Each place that a walk might stop at, with the query that finds it, and their points."""
+    stops = [(query, place) for query in _COMMON for place in embedded_world().places.matching(query)]
+    return stops, np.array([place.point for _, place in stops])
 
 
-async def _solve_stop_on_route(desk: Desk, query: str, origin: str, destination: str, buffer: int) -> Answer:
-    lookup = Lookup(
-        SearchAlongRoute, query=query, origin=origin, destination=destination, transport_mode="walking"
-    )
-    found = await desk.read(lookup.using(buffer_radius=buffer))
-    name, _, along, off, *_ = clear_best(found, lambda row: metres(row[2]), _EDGE)
-    require_clear(metres(off) < buffer and len(found) < _LISTED)  # A full list is only a sample.
+def _draw_stop_on_route(scene: Scene) -> Draft | None:
+    """The first place within the buffer is well ahead of the second, and one beyond the buffer is earlier."""
+    origin, destination = scene.random.sample(scene.places, 2)
+    stops, points = _stops()
+    path = scene.world.streets.roads("walking").trace(origin.point, destination.point)
+    near = (values.tolist() for values in beside(path, points, _BUFFERS.stop))
+    passed = [
+        (along, off, *stops[i]) for i, along, off in sorted(zip(*near, strict=True), key=lambda n: n[1])
+    ]
+    choices = list(itertools.product(_COMMON, _BUFFERS))
+    for query, buffer in scene.random.sample(choices, len(choices)):
+        found = [(along, off, place) for along, off, kind, place in passed if kind == query]
+        inside = [(along, off, place) for along, off, place in found if off <= buffer + _EDGE]
+        if 2 <= len(inside) < _LISTED and inside[0] != found[0]:
+            (along, off, place), (next_along, _, _) = inside[:2]
+            if scene.owns(place) and off <= buffer and _STEP <= along <= next_along - _STEP:
+                ends = {"origin": origin.name, "destination": destination.name}
+                reverse = {"origin": destination.name, "destination": origin.name}
+                breaks: dict[str, Given] = {
+                    "buffer": {"buffer": math.ceil(found[0][1])},
+                    "direction": reverse,
+                }
+                return Draft({"query": query, **ends, "buffer": buffer}, breaks)
+    return None
+
+
+async def _solve_stop_on_route(desk: Desk, query: str, buffer: int, **ends: str) -> Answer:
+    lookup = Lookup(SearchAlongRoute, query=query, **ends, transport_mode="walking")
+    name, _, along, *_ = (await desk.read(lookup.using(buffer_radius=buffer)))[0]
     return Answer({"name": name}, {"along": along.removesuffix(" along")})
 
 

@@ -1,12 +1,21 @@
 """Looking things up: a ranking, the weather now, and a fact on the web."""
 
-from tools_env.tasks.desk import Desk, Lookup, require
+import collections
+import functools
+import re
+
+from tools_env.tasks.desk import Desk, Lookup, NoAnswerError, require
 from tools_env.tasks.families.basics import MODES, solve_route
 from tools_env.tasks.family import Answer, Draft, Family, Scene
-from tools_env.tools import ComputeRoutes, CurrentConditions, SearchRankingList
+from tools_env.tasks.split import Split, split_of
+from tools_env.tools import ComputeRoutes, CurrentConditions, SearchRankingList, WebSearch
+from tools_env.world import embedded_world
 
 _RANKED = ("hotel", "museum", "park", "restaurant", "sights", "theatre")
 _RANKS = range(1, 6)
+_LARGE = 500_000  # People in a city, or near an airport, that a task may ask about.
+_PLAIN_NAME = re.compile(r"[A-Z][a-z]+( [A-Z][a-z]+)*")
+_AIRPORT_FACTS = re.compile(r"IATA code is (\w+)\. Its elevation is (\d+ m)\.")
 
 
 def _draw_ranked_place(scene: Scene) -> Draft:
@@ -55,4 +64,105 @@ RANKED_PLACE = Family(
     difficulty=2,
     scenario="retrieval",
     exclusive=True,
+)
+
+
+@functools.cache
+def _cities(split: Split) -> list[str]:
+    cities = embedded_world().gazetteer.cities
+    namesakes = collections.Counter(city.name for city in cities)
+    names = (city.name for city in cities if city.population >= _LARGE and namesakes[city.name] == 1)
+    return [name for name in names if _PLAIN_NAME.fullmatch(name) and split_of(name) == split]
+
+
+def _draw_current_weather(scene: Scene) -> Draft:
+    if scene.random.random() < 0.5:
+        return Draft({"location": scene.place().name})
+    return Draft({"location": scene.random.choice(_cities(scene.split))})
+
+
+async def _solve_current_weather(desk: Desk, location: str) -> Answer:
+    ((_, sky, temperature, wind, *_),) = await desk.read(Lookup(CurrentConditions, location=location))
+    return Answer({"temperature": temperature, "wind": wind.removeprefix("wind ")}, asides={"sky": sky})
+
+
+CURRENT_WEATHER = Family(
+    wordings={
+        "en": (
+            "What are the temperature and the wind speed at {location} right now?",
+            "How warm and how windy is it at {location} at the moment?",
+            "Give me the current temperature and wind for {location}.",
+            "I am about to step outside at {location}. How many degrees is it, and how strong is the wind?",
+        ),
+        "zh": (
+            "{location}现在多少度？风速多大？",
+            "查一下{location}此刻的气温和风速。",
+            "{location}的实时温度和风速是多少？",
+            "我在{location}，马上要出门。外面现在几度，风速多少？",
+        ),
+    },
+    draw=_draw_current_weather,
+    solve=_solve_current_weather,
+    answer={
+        "en": "It is {temperature} now ({sky}), with a wind of {wind}.",
+        "zh": "现在天气{sky}，气温{temperature}，风速{wind}。",
+    },
+    tools=(CurrentConditions,),
+    intent="realtime_weather",
+    difficulty=1,
+    scenario="consultation",
+)
+
+
+@functools.cache
+def _airports(split: Split) -> list[str]:
+    gazetteer = embedded_world().gazetteer
+    airports = gazetteer.airports.by_code.values()
+    namesakes = collections.Counter(airport.name for airport in airports)
+    return [
+        airport.name
+        for airport in airports
+        if gazetteer.catchments.people.get(airport.code, 0) >= _LARGE
+        and namesakes[airport.name] == 1
+        and _PLAIN_NAME.fullmatch(airport.name)
+        and split_of(airport.city) == split
+    ]
+
+
+def _draw_web_fact(scene: Scene) -> Draft:
+    return Draft({"airport": scene.random.choice(_airports(scene.split))})
+
+
+async def _solve_web_fact(desk: Desk, airport: str) -> Answer:
+    title, text, *_ = (await desk.read(Lookup(WebSearch).using(query=airport)))[0]
+    if title != airport or not (found := _AIRPORT_FACTS.search(text)):
+        raise NoAnswerError("the first result does not tell")
+    return Answer({"code": found[1], "elevation": found[2]})
+
+
+WEB_FACT = Family(
+    wordings={
+        "en": (
+            "What is the IATA code of {airport}, and how high above sea level is it?",
+            "Look up the elevation and the three-letter code of {airport}.",
+            "I am flying to {airport}. Find its airport code and its altitude in metres.",
+            "Search for {airport}: which IATA code does it have, and at what elevation does it lie?",
+        ),
+        "zh": (
+            "{airport}的三字码是什么？海拔多高？",
+            "帮我查一下{airport}的海拔和机场代码。",
+            "我要飞{airport}，请查它的三字代码，以及海拔多少米。",
+            "搜一下{airport}：机场三字码和海拔各是多少？",
+        ),
+    },
+    draw=_draw_web_fact,
+    solve=_solve_web_fact,
+    answer={
+        "en": "Its code is {code}, and its elevation is {elevation}.",
+        "zh": "代码是{code}，海拔{elevation}。",
+    },
+    tools=(WebSearch,),
+    intent="basic_attributes",
+    difficulty=1,
+    scenario="retrieval",
 )

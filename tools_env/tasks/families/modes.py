@@ -1,34 +1,30 @@
 """Getting across town: by public transport against the clock, or by the faster of two modes."""
 
+from typing import Any
+
 from tools_env.tasks.desk import Desk, Lookup, clear_best, clock, minutes, times
 from tools_env.tasks.families.basics import MODES
-from tools_env.tasks.family import Answer, Draft, Family, Scene
+from tools_env.tasks.family import Answer, Draft, Family, Scene, metres_apart
 from tools_env.tools import ComputeRoutes
 
 _MIN_LEAD = 2  # minutes
+_WORTH_A_RIDE = 1000  # metres
 
 
-def _draw_transit_trip(scene: Scene) -> Draft:
-    origin, destination = (place.name for place in scene.random.sample(scene.places, 2))
+def _draw_transit_trip(scene: Scene) -> Draft | None:
+    origin, destination = scene.random.sample(scene.places, 2)
+    if metres_apart(origin, destination) < _WORTH_A_RIDE:
+        return None
     deadline = clock(scene.time.hour * 60 + scene.random.randrange(45, 120, 5))
-    trip = {"origin": origin, "destination": destination, "modes": ["transit"]}
+    trip = {"origin": origin.name, "destination": destination.name, "modes": ["transit"]}
     return Draft(
-        trip | {"date": str(scene.time.date()), "deadline": deadline},
-        {"mode": {"modes": ["walking"]}, "deadline": {"at": "departure_time"}},
+        trip | {"date": str(scene.time.date()), "deadline": deadline}, {"mode": {"modes": ["walking"]}}
     )
 
 
-async def _solve_transit_trip(
-    desk: Desk,
-    origin: str,
-    destination: str,
-    modes: list[str],
-    date: str,
-    deadline: str,
-    at: str = "arrival_time",
-) -> Answer:
-    lookup = Lookup(ComputeRoutes, origin=origin, destination=destination, modes=modes)
-    _, _, duration, leave, *_ = (await desk.read(lookup.using(**{at: f"{date}T{deadline}"})))[0]
+async def _solve_transit_trip(desk: Desk, date: str, deadline: str, **trip: Any) -> Answer:
+    lookup = Lookup(ComputeRoutes, **trip).using(arrival_time=f"{date}T{deadline}")
+    _, _, duration, leave, *_ = (await desk.read(lookup))[0]
     return Answer({"leave": clock(times(leave)[0])}, {"duration": duration})
 
 

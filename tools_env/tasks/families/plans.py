@@ -6,7 +6,7 @@ import re
 
 from tools_env.tasks.desk import Desk, Lookup, clear_best, clock, minutes, require_clear, times
 from tools_env.tasks.families.basics import nearest, solve_nearest_then_route, solve_weather
-from tools_env.tasks.family import Answer, Draft, Family, Scene
+from tools_env.tasks.family import Answer, Draft, Family, Scene, metres_apart
 from tools_env.tasks.split import Split, places_of
 from tools_env.tools import ComputeRoutes, ForecastDays, SearchPlaces
 from tools_env.world.places import Place, hours
@@ -77,36 +77,25 @@ def _fits(open_hours: str, first: int, last: int) -> bool:
 
 
 def _draw_itinerary(scene: Scene) -> Draft | None:
-    """One stop opens or closes during the round. The others are open throughout."""
-    tight, *others = scene.random.sample(_sights(scene.split), 8)
-    if not (edges := times(hours.field(tight, scene.time))):
+    """The shortest round would reach its first stop before it opens, or leave its last after it closes."""
+    origin, stops = scene.place(), scene.random.sample(_sights(scene.split), 3)
+    shortest = min(
+        itertools.permutations(stops),
+        key=lambda order: sum(itertools.starmap(metres_apart, itertools.pairwise([origin, *order]))),
+    )
+    is_early = scene.random.random() < 0.5
+    tight, *others = shortest if is_early else shortest[::-1]
+    if origin in stops or not (edges := times(hours.field(tight, scene.time))):
         return None
     stay = scene.random.choice(_STAYS)
-    before_opening = edges[0] - scene.random.randrange(30, stay + 30, 15)
-    before_closing = edges[-1] - stay - scene.random.randrange(30, stay + 30, 15)
-    start = scene.random.choice([before_opening, before_closing])
-    if start < scene.time.hour * 60:
-        return None
+    start = (edges[0] if is_early else edges[-1] - stay) - scene.random.randrange(30, stay + 30, 15)
     end = start + 3 * stay + _WALKS
-    easy = (place for place in others if _fits(hours.field(place, scene.time), start, end))
-    stops, origin = [place.name for place in (tight, *itertools.islice(easy, 2))], scene.place().name
-    if len(stops) < 3 or origin in stops:
+    if start < scene.time.hour * 60 or not all(_fits(hours.field(p, scene.time), start, end) for p in others):
         return None
-    scene.random.shuffle(stops)
+    given = {"origin": origin.name, "stops": [stop.name for stop in stops], "mode": "walking", "stay": stay}
     return Draft(
-        {
-            "origin": origin,
-            "stops": stops,
-            "date": str(scene.time.date()),
-            "start": clock(start),
-            "stay": stay,
-        },
-        {
-            "opening hours": {"within_hours": False},
-            "finishing first": {"hurry": -1},
-            "length of stay": {"stay": stay - 15},
-            "travel times": {"mode": "bicycling"},
-        },
+        given | {"date": str(scene.time.date()), "start": clock(start)},
+        {"opening hours": {"within_hours": False}, "finishing first": {"hurry": -1}},
     )
 
 
@@ -117,7 +106,7 @@ async def _solve_itinerary(
     date: str,
     start: str,
     stay: int,
-    mode: str = "walking",
+    mode: str,
     within_hours: bool = True,
     hurry: int = 1,
 ) -> Answer:

@@ -36,7 +36,7 @@ def _long_trips(split: Split) -> list[tuple[str, str]]:
 def _draw(scene: Scene) -> Draft:
     origin, destination = scene.random.choice(_long_trips(scene.split))
     full = scene.random.randrange(180, 330, 10)
-    left = scene.random.randrange(80, full - 40, 10)
+    left = scene.random.randrange(80, min(full - 40, _SHORTEST - full), 10)  # So one stop never suffices.
     return Draft(
         {"origin": origin, "destination": destination, "left": left, "full": full},
         {"range": {"full": full + 60}, "present charge": {"left": full}, "few stops": {"everywhere": True}},

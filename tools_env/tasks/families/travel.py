@@ -1,17 +1,26 @@
 """Choosing a flight, a train, or one of either, under a time limit."""
 
 import functools
+import itertools
 from typing import NamedTuple
 
 from tools_env.tasks.desk import Desk, Lookup, clear_best, clock, require_clear, times
 from tools_env.tasks.family import Answer, Draft, Family, Given, Scene
-from tools_env.tasks.split import split_of
-from tools_env.tasks.words import COUNTRIES
+from tools_env.tasks.split import Split, split_of
 from tools_env.tools import Request, SearchFlights, SearchTrains
+from tools_env.world import embedded_world
 
+_CITIES = (  # A country to a line, since the simulated trains cross no border.
+    "Changsha Chengdu Guiyang Hangzhou Hefei Jinan Kunming Nanchang Nanjing Qingdao Tianjin Wuhan Xiamen",
+    "Bordeaux Lille Lyon Marseille Nantes Nice Paris Strasbourg Toulouse",
+    "Berlin Bremen Dresden Hamburg Munich Nuremberg Stuttgart",
+    "Bari Bologna Milan Naples Rome Turin",
+    "Alicante Barcelona Bilbao Madrid Málaga Zaragoza",
+    "Fukuoka Hiroshima Kagoshima Nagoya Niigata Sendai",
+)
 _TIMETABLES: dict[str, type[Request]] = {"flight": SearchFlights, "train": SearchTrains}
 _GOALS = (("cheapest", "after"), ("cheapest", "by"), ("earliest", "after"))
-_LIMITS = {"after": range(8 * 60, 17 * 60, 30), "by": range(12 * 60, 22 * 60, 30)}
+_LIMITS = {"after": range(10 * 60, 18 * 60, 30), "by": range(11 * 60, 19 * 60, 30)}
 
 
 class _Service(NamedTuple):
@@ -25,17 +34,20 @@ class _Service(NamedTuple):
         return float(self.fare.split()[0]) if goal == "cheapest" else self.arrives
 
 
-def _draw_trip(scene: Scene) -> Given | None:
-    """Two cities whose trips belong to the split, and a day."""
-    origin, destination = scene.random.sample(list(scene.random.choice(COUNTRIES)), 2)
-    if split_of(origin, destination) != scene.split:
-        return None
-    return {"origin": origin, "destination": destination, "date": str(scene.day(1, 30))}
+@functools.cache
+def _trips(split: Split, by_air: bool) -> list[tuple[str, str]]:
+    flights = embedded_world().flights
+    pairs = (pair for cities in _CITIES for pair in itertools.permutations(cities.split(), 2))
+    return [
+        pair
+        for pair in pairs
+        if split_of(*pair) == split and (not by_air or flights.has_route(*map(flights.find, pair)))
+    ]
 
 
-def _draw(kinds: list[str], scene: Scene) -> Draft | None:
-    if not (trip := _draw_trip(scene)):
-        return None
+def _draw(kinds: list[str], scene: Scene) -> Draft:
+    origin, destination = scene.random.choice(_trips(scene.split, "flight" in kinds))
+    trip = {"origin": origin, "destination": destination, "date": str(scene.day(1, 30))}
     goal, rule = scene.random.choice(_GOALS)
     limit = clock(scene.random.choice(_LIMITS[rule]))
     breaks: dict[str, Given] = {
