@@ -1,13 +1,10 @@
 import datetime
 import re
-import statistics
 
 import pytest
 from fastmcp import Client
-from tools_env.world.simulated import weather
 
 import tools_env
-from tools_env.world.geo import Point
 
 pytestmark = pytest.mark.anyio
 
@@ -50,27 +47,9 @@ async def test_a_cached_forecast_is_still_refused_once_its_day_has_passed(town):
         ("A", "2026-06-03", {"days": 0}, "days: must be greater than or equal to 1"),
         ("A", "2026-06-03", {"days": 16}, "days: must be less than or equal to 15"),
         ("A", "2026-06-03", {"meta": {"time": "soon"}}, "time: must be ISO 8601"),
-        ("48.85,2.35", "2026-06-03", {}, "48.8500,2.3500 is off the map"),
+        ("98.85,2.35", "2026-06-03", {}, "98.8500,2.3500 is not on Earth"),
+        ("Xyzzy", "2026-06-03", {}, "unknown place 'xyzzy'"),
     ],
 )
 async def test_refusals(town, location, date, arguments, reason):
     assert (await town.forecast(location, date, **arguments)).startswith(f"error: {reason}")
-
-
-@pytest.mark.parametrize(
-    ("point", "month", "coldest", "warmest", "falls"),
-    [
-        (Point(60.17, 24.94), 1, -9, -2, "snow"),  # Helsinki
-        (Point(60.17, 24.94), 7, 14, 21, "rain"),
-        (Point(1.35, 103.82), 1, 24, 30, "rain"),  # Singapore
-        (Point(-33.87, 151.21), 1, 20, 28, "rain"),  # Sydney
-        (Point(-33.87, 151.21), 7, 10, 16, "rain"),
-    ],
-)
-def test_weather_suits_the_latitude_and_season(point, month, coldest, warmest, falls):
-    days = [
-        weather(point, datetime.date(2026, month, day), seed) for day in range(1, 29) for seed in range(4)
-    ]
-    assert coldest < statistics.mean((day.low + day.high) / 2 for day in days) < warmest
-    assert statistics.mode(day.sky[-4:] for day in days if day.sky.endswith(("rain", "snow"))) == falls
-    assert all(day.low < day.high for day in days)

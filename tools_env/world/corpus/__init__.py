@@ -11,10 +11,10 @@ import numpy as np
 
 from tools_env.world.corpus.facts import place_passage, world_facts
 from tools_env.world.corpus.passages import Passage, read_passages
-from tools_env.world.corpus.terms import query_terms, text_terms
+from tools_env.world.corpus.terms import mentions, query_terms, text_terms
 from tools_env.world.gazetteer import Gazetteer
 from tools_env.world.indexes import cached
-from tools_env.world.places import Places
+from tools_env.world.places import SETTLEMENTS, Places
 
 __all__ = ["Corpus", "Passage"]
 
@@ -29,7 +29,8 @@ class Corpus:
         if corpus:
             self._index = cached("corpus", lambda: _Index(read_passages(corpus)), corpus)
         else:
-            notable = [place_passage(place) for place in places.all if place.notable and place.name]
+            sights = [place for place in places.all if place.notable and place.category not in SETTLEMENTS]
+            notable = [place_passage(place) for place in sights if place.name]
             name = f"facts-{zlib.crc32(ascii(notable).encode())}"
             self._index = cached(
                 name, lambda: _Index([*world_facts(gazetteer), *dict.fromkeys(notable)]), osm
@@ -68,10 +69,10 @@ class _Index:
             scores[self._rows[span]] += self._scores[span]
         matches = np.flatnonzero(scores)
         scores *= self._weights
-        ranked, asked = [], set(terms)
+        ranked = []
         for row in matches[np.argsort(-scores[matches], kind="stable")[:_SHORTLIST]]:
             passage = Passage._make(self._passages[row])
-            is_named = any(name and asked.issuperset(name) for name in map(query_terms, passage.names))
+            is_named = any(mentions(query, name) for name in passage.names)
             ranked.append((scores[row] * (_NAMED if is_named else 1), passage))
         ranked.sort(key=lambda pair: -pair[0])
         return [passage for score, passage in ranked[:limit] if score >= _WEAKEST * ranked[0][0]]

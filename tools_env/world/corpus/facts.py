@@ -35,8 +35,10 @@ def city_passage(city: City, country: Country) -> Passage:
     text = f"{_with_chinese(city.name, city.chinese)} is a city in {country.name}."
     text += _sentence("Its population is {}.", city.population)
     text += _sentence("Its time zone is {}.", city.timezone)
+    text += f" It is at {city.point}."
     keywords = f"{country.chinese} people inhabitants timezone 城市 人口 时区"
-    names = (city.name, city.name.removesuffix(" City"), city.chinese)
+    short = city.name.removesuffix(" City")  # New York, but not Mexico.
+    names = (city.name, city.chinese, *[short] * (city.population > 1_000_000 and short != country.name))
     return Passage(city.name, text, "GeoNames", names, keywords, _weight(city.population))
 
 

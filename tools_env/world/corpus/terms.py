@@ -8,9 +8,9 @@ from tools_env.world.gazetteer.names import simplified
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese.
 _RUN = re.compile(f"([{_UNSPACED}]+)|([^\\W_{_UNSPACED}]+)")
-_STOP_WORDS = frozenset(
-    "a about an and are as at be by did do does for from has have how i in is it its many me much of on or s "
-    "tell that the their there this to was were what when where which who why with".split()
+_STOP_WORDS = re.compile(
+    "a|about|an|and|are|as|at|be|by|did|do|does|for|from|has|have|how|i|in|is|it|its|many|me|much|of|on|or|s"
+    "|tell|that|the|their|there|this|to|was|were|what|when|where|which|who|why|with"
 )
 _ASKING = re.compile("请问|是什么|什么|多少|哪里|哪个|哪些|怎么样|怎么|[的吗呢]")
 
@@ -31,6 +31,15 @@ def query_terms(query: str) -> list[str]:
     return list(dict.fromkeys(terms))
 
 
+def mentions(query: str, name: str) -> bool:
+    """Whether `query` has every word of `name`, unstemmed: "Paris" does not mention Pari."""
+    words, wanted = _RUN.findall(_plain(query)), _RUN.findall(_plain(name))
+    return bool(wanted) and all(
+        any(unspaced in run for run, _ in words) if unspaced else ("", word) in words
+        for unspaced, word in wanted
+    )
+
+
 def _plain(text: str) -> str:
     return text.lower() if text.isascii() else fold(simplified(text))
 
@@ -41,4 +50,4 @@ def _pairs(run: str) -> list[str]:
 
 @functools.lru_cache(2**16)
 def _stem(word: str) -> list[str]:
-    return [] if word in _STOP_WORDS else list(stems(word))
+    return [] if _STOP_WORDS.fullmatch(word) else list(stems(word))

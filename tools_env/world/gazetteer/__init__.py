@@ -27,11 +27,12 @@ _HUB = 1_000_000  # People. The airport of so many is known without the word "ai
 _PROVINCE = re.compile("^.{2,6}?(省|自治区)(?=..)")
 _AIRPORT = re.compile(r"\bairport\b|(国际)?机场$")
 # Some district is called each of these, but whoever says one means another place.
-_EVERYDAY = frozenset(
-    "airport bar beach best capital center central centre centro city downtown east harbor harbour here "
-    "home hospital hotel market midtown north of office park port school south station university uptown "
-    "west work".split()
-) | {"city center", "city centre", "old town", "old city", "the city", "市中心", "中心", "老城", "市区"}
+_EVERYDAY = re.compile(
+    "airport|bar|beach|best|capital|center|central|centre|centro|city|city center|city centre|downtown|east"
+    "|forest|gateway|harbor|harbour|here|home|hospital|hotel|market|metro|midtown|north|of|office|old city"
+    "|old town|opera|park|police|port|rest|school|south|station|terminus|the city|university|uptown|west|work"
+    "|中心|市中心|市区|老城"
+)
 
 
 class Gazetteer:
@@ -47,7 +48,7 @@ class Gazetteer:
         self._fame = np.array([entry.fame for entry in entries])
         self._radii = np.array([city.radius for city in self.cities])
         self._nearest = spatial.KDTree(cartesian([city.point for city in self.cities]))
-        self._names = Names((key(city.name), index) for index, city in enumerate(self.cities))
+        self._names = Names((name, index) for index, entry in enumerate(entries) for name in entry.names)
         self._aliases = Names((name, index) for index, entry in enumerate(entries) for name in entry.aliases)
         self._major = {fold(city.name) for city in self.cities if city.population >= _MAJOR}
 
@@ -56,6 +57,9 @@ class Gazetteer:
         if not (found := self.cities_named(name)):
             raise self._unknown(name)
         best, fame = found[0]
+        areas = self._areas_named(name)
+        if areas and best.country not in areas and best.population < _HUB / 2:
+            raise self._unknown(name)  # "Florida" is not the town in Cuba.
         rivals = [
             city
             for city, other in found[1:]
@@ -115,8 +119,9 @@ class Gazetteer:
     def _airport(self, name: str) -> Airport:
         found = self.airports.named(name)
         if not _AIRPORT.search(key(name)):
-            found = [one for one in found if self.catchments.people.get(one.code, 0) >= _HUB]
-            found = found if key(name) not in _EVERYDAY else []
+            people = self.catchments.people
+            found = [one for one in found if people.get(one.code, 0) >= _HUB or key(one.name) == key(name)]
+            found = [] if _EVERYDAY.fullmatch(key(name)) else found
         elif not found:
             rest = _AIRPORT.sub("", key(name)).strip()
             if rest.upper() in self.airports.by_code:
@@ -142,7 +147,7 @@ class Gazetteer:
     def _readings(self, name: str) -> Iterator[tuple[str, list[set[str]]]]:
         """Each way to split `name` into a city's name and the areas that the city must lie in."""
         whole = _PROVINCE.sub("", key(name))
-        if whole not in _EVERYDAY:
+        if not _EVERYDAY.fullmatch(whole):
             yield whole, []
         words = whole.split()
         for cut in reversed(range(1, len(words))):
@@ -161,12 +166,16 @@ class Gazetteer:
                 return [self._qualifiers[part] for part in parts]
         return []
 
+    def _areas_named(self, name: str) -> set[str]:
+        """The countries and states of which this is the name, and not just the code."""
+        return set() if name.isascii() and len(name) <= 3 else self._qualifiers.get(key(name), set())
+
     def _is_in(self, index: int, areas: Sequence[set[str]]) -> bool:
         city = self.cities[index]
         return all(city.country in area or f"{city.country}.{city.region}" in area for area in areas)
 
     def _unknown(self, name: str) -> RefusalError:
-        if len(name) > 3 and key(name) in self._qualifiers:
+        if self._areas_named(name):
             return RefusalError(f"'{name}' is a country or a state: give a city")
         advice = ": give its IATA code" if _AIRPORT.search(key(name)) else ""
         return RefusalError(f"unknown place '{name}'{advice}")

@@ -17,12 +17,19 @@ _FOOT = 0.3048  # metres
 _REACH = 100_000  # Metres that people travel to an airport.
 _GENERIC = {"airport", "international", "regional", "municipal", "national", "field"}
 _NO_AIRLINES = re.compile(
-    r"\b(Air ?Base|Air Force|Air Station|Air Facility|Army|Naval|Military|Base Aerea|AFB|AAF|AFS|ARB|ANGB|NAS|NAF"
-    r"|MCAS|LRRS|RAF|RNAS|RAAF|RNZAF|CFB|Heli\w*port|Seaplane|SPB|Executive|Airpark|Airstrip)\b",
+    r"\b(Air ?Base|Air Force|Air Station|Air Facility|Army|Naval|Military|Base Aerea|AFB|AAF|AFS|ARB|ANGB"
+    r"|NAS|NAF|MCAS|LRRS|RAF|RNAS|RAAF|RNZAF|CFB|Heli\w*port|Seaplane|SPB|Executive|Airpark|Airstrip)\b",
     re.IGNORECASE,
 )
-# The data still lists these, under names that do not show that they are closed or have no airlines.
-_CLOSED = {"ANK", "BFI", "BQH", "DKR", "ISL", "LBG", "NAY", "PLU", "SXF", "TEB", "THF", "TXL"}
+# Names mislead for these: airfields of large cities that are closed or have next to no airlines, and air
+# bases that have them.
+_MISNAMED = {
+    False: "AAH ADJ ANK BBU BFE BFH BFI BFK BNJ BQH CPQ DET DKR ESH ESS EUM FTW GEX GKE GUT HSK ILS ISL KEL "
+    "LBG LHB LYN MGL MIQ MKC MSC NAY NQT NTR OMF PLU PRY QGU QNV QUT RAL RIR RTO SPG SWS SWU SXF SZV "
+    "TEB THF TXL WFD YAO YIP YND",
+    True: "AAT AOG HIN KHS KIK KUV MSJ NLU REU XCR ZAZ",
+}
+_HAS_AIRLINES = {code: verdict for verdict, codes in _MISNAMED.items() for code in codes.split()}
 
 
 class Airport(NamedTuple):
@@ -37,7 +44,7 @@ class Airport(NamedTuple):
     @property
     def has_airlines(self) -> bool:
         """As far as its name tells: an air base or a heliport has none."""
-        return self.code not in _CLOSED and not _NO_AIRLINES.search(self.name)
+        return _HAS_AIRLINES.get(self.code, not _NO_AIRLINES.search(self.name))
 
 
 class Airports:
@@ -121,7 +128,7 @@ def _handicap(airport: Airport, city: City, is_in_group: bool) -> float:
     """How many kilometres further a traveller would go to avoid this airport. The data has no sizes."""
     minor = re.search(r"\b(Municipal|County|Field|Airfield|Aerodrome|Downtown)\b", airport.name)
     size = -40 if is_in_group else -30 if "International" in airport.name else 20 if minor else 0
-    return size + 50 * (airport.country != city.country)
+    return size + 50 * (airport.country != city.country) - 60 * (airport.code in city.codes)
 
 
 def _words(name: str) -> list[str]:

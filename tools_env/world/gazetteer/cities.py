@@ -11,9 +11,8 @@ from tools_env.world.gazetteer.names import HAN, is_only_simplified, key, short_
 from tools_env.world.geo import Point
 
 _WELL_KNOWN = 50_000  # People. A smaller town's foreign and former names are more often noise than meant.
-_FAMOUS = 55  # names
 _CHINESE = re.compile("[\u3400-\u9fff·]{2,}")
-_NICKNAMES = {"NYC", "LA", "SF", "DC", "HK", "KL", "HCMC", "CDMX", "Rio"}
+_NICKNAMES = {"NYC", "LA", "SF", "DC", "HK", "KL", "HCMC", "CDMX", "Rio", "Åbo"}
 
 
 class City(NamedTuple):
@@ -24,6 +23,7 @@ class City(NamedTuple):
     timezone: str
     region: str = ""  # GeoNames' code of its state or province.
     chinese: str = ""  # In simplified characters. Empty if it has no Chinese name.
+    codes: tuple[str, ...] = ()  # What airlines call it, such as "HEL" or "PAR".
 
     @property
     def label(self) -> str:
@@ -38,7 +38,8 @@ class City(NamedTuple):
 
 class Entry(NamedTuple):
     city: City
-    aliases: set[str]  # As keys.
+    names: set[str]  # As keys: its own, and any that is short for it, as Newcastle is.
+    aliases: set[str]
     fame: int  # Its people, weighted by its names: Venice is small, but every language has a word for it.
 
 
@@ -58,21 +59,29 @@ def read_cities() -> list[Entry]:
             facts["timezone"],
             facts["admin1code"],
             _chinese_name(list(filter(_CHINESE.fullmatch, others)), standard),
+            tuple(name for name in others if len(name) == 3 and name.isascii() and name.isupper()),
         )
         fame = (city.population + 1) * (len(others) + 10) ** 2
-        entries.append(Entry(city, set(_aliases(city, others)), fame))
+        name, aliases = key(city.name), set(_aliases(city, others))
+        names = {name, *(alias for alias in aliases if name.startswith(f"{alias} "))}
+        entries.append(Entry(city, names, aliases, fame))
     return sorted(entries, key=lambda entry: -entry.city.population)
 
 
 def _aliases(city: City, others: Sequence[str]) -> Iterator[str]:
     """Leaves out codes ("PAR") and machine transliterations ("ba li", "pari"), which are in one case."""
-    shortest = 4 if len(others) >= _FAMOUS else 7  # Short ones are often words: Uman is also "Human".
+    is_famous = len(others) >= 55 or city.population >= 500_000
     for name in others:
-        if name in _NICKNAMES or (len(name) > 1 and HAN.match(name)):
+        if len(name) > 1 and HAN.match(name):
             yield key(name)
-        elif city.population >= _WELL_KNOWN and not (name.islower() or name.isupper()):
-            if len(name) >= (shortest if name.isascii() else 3):
-                yield key(name)
+        elif city.population >= _WELL_KNOWN and (
+            name in _NICKNAMES or not (name.islower() or name.isupper())
+        ):
+            alias = key(name)
+            # A short one is often an English word: Uman is also "Human".
+            shortest = 3 if not alias.isascii() else 4 if is_famous else 7
+            if len(alias) >= shortest or name in _NICKNAMES:
+                yield alias
 
 
 def _chinese_name(names: Sequence[str], standard: Collection[str]) -> str:

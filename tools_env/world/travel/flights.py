@@ -116,7 +116,7 @@ class Flights:
 
 
 def _block_minutes(origin: Point, destination: Point, km: float) -> float:
-    """From gate to gate: 35 minutes to taxi, climb and land, and a cruise that the westerlies help or slow."""
+    """From gate to gate: 35 minutes to taxi, climb and land, and a cruise with or against the westerlies."""
     lat = math.radians((origin.lat + destination.lat) / 2)
     east = (destination.lon - origin.lon + 180) % 360 - 180
     eastward = math.sin(math.atan2(east * math.cos(lat), destination.lat - origin.lat))

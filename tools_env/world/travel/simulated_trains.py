@@ -13,19 +13,32 @@ from tools_env.world.travel.trips import Trip, demand, departures, kilometres, l
 _WINDING = 1.2  # The track's length over the straight line.
 _LONGEST = 3500  # kilometres
 _LARGE = 300_000  # The fewest people at a stop of high-speed trains.
-# Average km/h, stops included, in the countries that have trains between cities.
-_ORDINARY = dict.fromkeys("AT BE CH CN DE DK ES FI FR GB IE IT JP KR NL PL PT SA SE TW".split(), 115)
-_ORDINARY |= dict.fromkeys(
-    "AU AZ BD BG BY CA CZ DZ EE EG GE GR HR HU IL IN IR KZ LT LU LV MA MY NO PK RO RS RU SI SK TH TN TR UA US "
-    "UZ VN".split(),
-    75,
-)
+# The countries that have trains between cities, by those trains' average km/h, stops included.
+_NETWORKS = {
+    115: "AT BE CH CN DE DK ES FI FR GB IE IT JP KR NL PL PT SA SE TW",
+    85: "AU BY CA CZ EE HU IL LT LU LV MA MY NO RU SK TR US UZ",
+    65: "AZ BD BG DZ EG GE GR HR IN IR KZ PK RO RS SI TH TN UA VN",
+}
+_ORDINARY = {country: speed for speed, countries in _NETWORKS.items() for country in countries.split()}
 _HIGH_SPEED = {"CN": 270, "DE": 150, "ES": 210, "FR": 210, "IT": 180, "JP": 210, "KR": 180, "TW": 200}
 # GeoNames' regions, mostly islands, that no track joins to the rest of their country.
-_CUT_OFF = frozenset(
-    "AU.06 CA.05 CA.09 CA.12 CA.13 CA.14 ES.07 ES.53 ES.CE ES.ML FR.94 GB.NIR GR.ESYE22 GR.ESYE41 GR.ESYE42 "
-    "GR.ESYE43 IN.01 IT.14 JP.47 KR.01 MY.11 MY.15 MY.16 PT.10 PT.23 RU.44 RU.64 RU.92 SE.05 US.AK US.HI".split()
-)
+_CUT_OFF = {
+    "AU": ["06"],  # Tasmania
+    "CA": ["05", "09", "12", "13", "14"],  # Newfoundland, Prince Edward Island and the territories
+    "ES": ["07", "53", "CE", "ML"],  # The Balearics, the Canaries, Ceuta and Melilla
+    "FR": ["94"],  # Corsica
+    "GB": ["NIR"],
+    "GR": ["ESYE22", "ESYE41", "ESYE42", "ESYE43"],  # The Ionian and Aegean islands, and Crete
+    "IN": ["01"],  # The Andamans
+    "IT": ["14"],  # Sardinia
+    "JP": ["47"],  # Okinawa
+    "KR": ["01"],  # Jeju
+    "MY": ["11", "15", "16"],  # Borneo
+    "PT": ["10", "23"],  # Madeira and the Azores
+    "RU": ["44", "64", "92"],  # Magadan, Sakhalin and Kamchatka
+    "SE": ["05"],  # Gotland
+    "US": ["AK", "HI"],
+}
 
 
 class SimulatedTrains:
@@ -39,7 +52,7 @@ class SimulatedTrains:
         place = Point.parse(location) or self._gazetteer.find(location)
         if not isinstance(place, City):
             place = self._gazetteer.city_at(place if isinstance(place, Point) else place.point)
-        if place.country not in _ORDINARY or f"{place.country}.{place.region}" in _CUT_OFF:
+        if place.country not in _ORDINARY or place.region in _CUT_OFF.get(place.country, ()):
             raise RefusalError(f"no simulated trains serve {place.label}")
         return place
 

@@ -59,7 +59,7 @@ class Weather:
         return Day(sky, round(mean - swing / 2), round(mean + swing / 2))
 
     def at(self, point: Point, time: datetime.datetime) -> Conditions:
-        """The weather in the hour of `time`, which is local to `point`. It lies within that day's forecast."""
+        """The weather in the hour of `time`, which is local to `point`. It fits that day's forecast."""
         sky, low, high = self.day(point, time.date())
         warming = _WARMEST_HOUR - _COLDEST_HOUR
         hours = (time.hour - _COLDEST_HOUR) % 24

@@ -30,7 +30,7 @@ _COLUMNS = {
 }
 _KNOWN = {"month", *_ID, *(name for names, _, _ in _COLUMNS.values() for name in names)}
 _MISSING = re.compile(r"|-+|na|n/a|#n/a|nan|null|none|\\n|-99(99?)?(\.[09]+)?", re.IGNORECASE)
-_MONTHS = "january february march april may june july august september october november december".split()
+_MONTHS = "january february march april may june july august september october november december"
 
 type _Position = tuple[float, float, float]  # Latitude, longitude and elevation.
 
@@ -114,7 +114,7 @@ def _position(fields: dict[str, Any]) -> _Position | None:
 def _normal(fields: dict[str, Any], month: int) -> Normal:
     mean, high, low, wet_days = (_number(fields, name) for name in ("mean", "high", "low", "wet_days"))
     if high < low:
-        high = low = math.nan
+        raise ValueError("`tmin_c` is above `tmax_c`. Correct one.")
     wet_share = np.minimum(1, wet_days / calendar.monthrange(2001, month + 1)[1])
     return Normal(mean if math.isnan(high + low) else (high + low) / 2, high - low, float(wet_share))
 
@@ -122,7 +122,7 @@ def _normal(fields: dict[str, Any], month: int) -> Normal:
 def _month(cell: Any) -> int:
     """From 0."""
     text = str(cell).strip().lower().removesuffix("月")
-    for month, name in enumerate(_MONTHS):
+    for month, name in enumerate(_MONTHS.split()):
         if text in (name, name[:3]) or re.fullmatch(rf"0?{month + 1}([.,]0+)?", text):
             return month
     raise ValueError(f"`month` is {text[:40]!r}. Make it 1 to 12.")

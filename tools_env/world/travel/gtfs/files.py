@@ -45,8 +45,8 @@ class Feed:
                     if any(cells := [cell.strip() for cell in cells]):
                         if len(cells) < needed or any(cells[len(header) :]):
                             raise ValueError(
-                                f"the row has {len(cells)} cells and the header {len(header)}. If the file is "
-                                "cut short, copy it again; if a name has a comma, put it in double quotes."
+                                f"the row has {len(cells)} cells and the header {len(header)}. If the file "
+                                "is cut short, copy it again. Put double quotes around a cell with a comma."
                             )
                         take(dict(zip(header, cells, strict=False)))
                     line = rows.line_num + 1

@@ -158,8 +158,8 @@ def _check_most_are_there(feed: Feed, member: str, missing: list[str], total: in
     if len(missing) > total / 20:
         raise feed.error(
             member,
-            f"it lacks {len(missing)} of the {total} trains in trips.txt, such as {missing[0]!r}. If it is cut "
-            "short, copy it again.",
+            f"it lacks {len(missing)} of the {total} trains in trips.txt, such as {missing[0]!r}. If it is "
+            "cut short, copy it again.",
         )
 
 

@@ -13,6 +13,7 @@ from tools_env.world.geo import Point, cartesian, metres_between
 from tools_env.world.travel.gtfs.stops import Station
 
 _SAME_SITE = 1000  # Metres within which stations are halls or platforms of one.
+_AIRPORT_SITE = 3000
 _OUTSKIRTS = 30_000  # Metres within which a station that bears a city's name is the city's.
 _STATION = re.compile(r"\b(railway|train|station|gare( de| d)?)\b|(?<=..)(火车)?站$")
 
@@ -25,9 +26,9 @@ class Stations:
         self._bare_names = list(map(_bare, self._names))
 
     def find(self, location: str) -> list[Station]:
-        """A station, or a city's with the most central first. Raises `RefusalError` if there is no clear one."""
+        """A station, or a city's, the most central first. Raises `RefusalError` if none is clearly meant."""
         if point := Point.parse(location):
-            return self._at(point, location)
+            return self._at(point, location, _SAME_SITE)
         name, bare = key(location), _bare(key(location))
         exact = [index for index, other in enumerate(self._names) if other == name]
         for city in self._cities(location):
@@ -39,7 +40,9 @@ class Stations:
             found = _containing(name, self._names) or _containing(bare, self._bare_names)
         if not found:
             place = self._gazetteer.find(location)
-            return self._at(place.point, place.label if isinstance(place, City) else place.name)
+            if isinstance(place, City):
+                return self._at(place.point, place.label, _SAME_SITE)
+            return self._at(place.point, place.name, _AIRPORT_SITE)
         if metres_between(self._places[found], self._places[found[0]]).max() > _SAME_SITE:
             candidates = "; ".join(f"{self._all[i].name} ({self._all[i].point})" for i in found[:3])
             raise RefusalError(f"'{location}' could be {len(found)} stations: {candidates}")
@@ -57,12 +60,12 @@ class Stations:
         near = sorted(np.flatnonzero(metres <= max(city.radius, _OUTSKIRTS)), key=metres.__getitem__)
         return [int(i) for i in near if metres[i] <= city.radius or f"{self._names[i]} ".startswith(name)]
 
-    def _at(self, point: Point, name: str) -> list[Station]:
+    def _at(self, point: Point, name: str, reach: float) -> list[Station]:
         metres = metres_between(self._places, cartesian(point))
         nearest = int(metres.argmin())
-        if metres[nearest] <= _SAME_SITE:
+        if metres[nearest] <= reach:
             namesakes = [i for i, other in enumerate(self._names) if other == self._names[nearest]]
-            return [self._all[index] for index in namesakes if metres[index] <= 2 * _SAME_SITE]
+            return [self._all[index] for index in namesakes if metres[index] <= reach + _SAME_SITE]
         if metres[nearest] <= _OUTSKIRTS and (found := self._in(self._gazetteer.city_at(point))):
             return [self._all[index] for index in found]
         hint = f": the nearest is {self._all[nearest].name}, {text.distance(metres[nearest])} away"
