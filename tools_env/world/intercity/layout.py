@@ -55,7 +55,8 @@ def lay_out(cities: Sequence[City], seed: int) -> Layout:
     shift = np.array([random.Random(f"{seed} {axis}").random() for axis in "xyz"])
     stops: list[Stop] = []
     counts: collections.Counter[str] = collections.Counter()
-    edges, lengths = [], []
+    edges: list[Pair] = []
+    lengths = []
     for (a, b), (course, sea, metres) in _roads(xyz).items():
         detour = random.Random(f"{seed} {cities[a].point} {cities[b].point}").uniform(*_DETOURS)
         length = detour * metres
@@ -72,7 +73,7 @@ def lay_out(cities: Sequence[City], seed: int) -> Layout:
         for start, end in itertools.pairwise([*marks, length]):
             open_road = max(0, min(end, length - town) - max(start, town))
             lengths.append((end - start, end - start - open_road))
-    return Layout(stops, np.array(edges, int).reshape(-1, 2), *np.reshape(lengths, (-1, 2)).T)
+    return Layout(stops, np.array(edges, np.int64).reshape(-1, 2), *np.reshape(lengths, (-1, 2)).T)
 
 
 def _roads(xyz: np.ndarray) -> dict[Pair, _Road]:

@@ -96,7 +96,7 @@ def _read_members(path: Path, keys: set[tuple[str, int]]) -> dict[tuple[str, int
             else:
                 runs = [[(item.lat, item.lon)]] if item.location.valid() else []
             if runs:
-                members[key] = _Member(item.tags.get("name", ""), runs)
+                members[key] = _Member(item.tags.get("name") or "", runs)
     return members
 
 
