@@ -1,6 +1,5 @@
 """The map's places: what they are, where, and when they are open."""
 
-import dataclasses
 from pathlib import Path
 
 from tools_env.world.indexes import cached
@@ -11,16 +10,12 @@ from tools_env.world.places.place import SETTLEMENTS, Hit, Place
 
 __all__ = ["SETTLEMENTS", "Hit", "Place", "Places", "load_places"]
 
-_EMBEDDED = Path(__file__).parents[2] / "data"
-
 
 def load_places(osm: Path, own: Path | None) -> Places:
     """The places of an OpenStreetMap file, with those of the user's own file."""
 
     def build() -> Places:
         places, borders = cached("map-places", lambda: read_map(osm), osm)  # It outlasts edits to `own`.
-        if osm.parent == _EMBEDDED:  # The demo model was trained on results in which no day is a holiday.
-            places = [dataclasses.replace(place, holidays=False) for place in places]
         return Places(with_own(places, own) if own else places, borders)
 
     return cached("places", build, osm, own)
