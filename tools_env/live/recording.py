@@ -129,7 +129,7 @@ class Recording:
         try:
             value = json.loads(line.decode())
         except (ValueError, RecursionError):
-            if line.startswith(_START) or _START.startswith(line.partition(_START)[0]):
+            if _is_cut_short(line):
                 return not line
             value = None
         if not isinstance(value, dict) or not isinstance(version := value.get("recording"), int):
@@ -154,3 +154,13 @@ class Recording:
         """The user gets the cause, and the agent no path."""
         logging.getLogger(__name__).error("%s cannot be kept: %s", self._path, cause)
         return ServiceError("the recording cannot be kept: see the server's log")
+
+
+def _is_cut_short(line: bytes) -> bool:
+    """Whether a line that is not JSON is the start of an entry, perhaps with another written onto it."""
+    first = line[:1] + line[1:].partition(_START)[0]
+    try:
+        _, end = json.JSONDecoder().raw_decode(text := first.decode())
+    except (ValueError, RecursionError):
+        return first.startswith(_START) or _START.startswith(first)
+    return first.startswith(_START) and end == len(text)

@@ -49,7 +49,7 @@ class Searxng(Backend):
         ]
         if not lines and reply.unresponsive_engines:  # An outage looks like an empty result otherwise.
             raise ServiceError(f"SearXNG had no answer from {len(reply.unresponsive_engines)} of its engines")
-        return "\n".join(lines[:_RESULTS]) or "no results found"
+        return "\n".join(lines[:_RESULTS]) or "no results"
 
 
 def _check(status: int, json: Any) -> None:

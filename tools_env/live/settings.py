@@ -12,8 +12,6 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from tools_env.errors import DataError
 
-SERVICES = ("amap", "open_meteo", "searxng")
-
 
 def _address(url: str) -> str:
     try:
@@ -59,6 +57,13 @@ class SearxngSettings(_Model):
     per_second: float = Field(2, gt=0)
 
 
+SERVICES: dict[str, type[_Model]] = {
+    "amap": AmapSettings,
+    "open_meteo": OpenMeteoSettings,
+    "searxng": SearxngSettings,
+}
+
+
 class Settings(_Model):
     amap: Annotated[AmapSettings | None, BeforeValidator(_in_full)] = None
     open_meteo: Annotated[OpenMeteoSettings | None, BeforeValidator(_in_full)] = None
@@ -92,8 +97,7 @@ def read_settings(settings: Mapping[str, Any]) -> Settings:
     path = [str(part) for part in problem["loc"]]
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
     if problem["type"] == "extra_forbidden":
-        models = dict(zip(SERVICES, (AmapSettings, OpenMeteoSettings, SearxngSettings), strict=True))
-        known = ", ".join(models.get(path[0], Settings).model_fields)
+        known = ", ".join(SERVICES.get(path[0], Settings).model_fields)
         reason = f"no such setting. Use {known}. Keys come from AMAP_KEY and OPEN_METEO_KEY"
     elif problem["type"] == "model_type":
         reason = "must be true, an address or a mapping" if path else 'must be a mapping, like {"amap": true}'

@@ -75,6 +75,7 @@ async def test_a_search_is_in_wgs84_with_hours_ratings_and_costs(china, cafes):
         ({"center": None, "region": "北京"}, "丙甲丁乙远"),
         ({"center": None, "region": "北京", "radius": 500}, "甲乙"),
         ({"center": None, "region": "西单"}, "丙甲丁乙"),
+        ({"region": "39.9120,116.4800", "radius": 10_000}, "远"),
         ({"region": "天津"}, ["no places found"]),
     ],
 )

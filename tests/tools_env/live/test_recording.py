@@ -142,7 +142,9 @@ def test_a_file_cut_at_any_byte_opens(saved):
         assert "web_search" in tools_env.live.Services({"replay": str(saved)}, None).tools
 
 
-@pytest.mark.parametrize("torn", [b'{"rec', '{"recording":1,"text":"北'.encode()[:-1], b"\0" * 99])
+@pytest.mark.parametrize(
+    "torn", [b'{"rec', '{"recording":1,"text":"北'.encode()[:-1], b"\0" * 99, b'{"r{"recording":1}\n']
+)
 async def test_recording_goes_on_after_a_kill_in_mid_write(searxng, saved, torn):
     saved.write_bytes(before := FORMAT_1.encode() + torn)
     async with live(searxng, record=str(saved)) as tools:
@@ -188,6 +190,7 @@ async def test_a_server_reuses_what_another_has_just_recorded(searxng, path):
     [
         ('{"query": "a training row"}\n', r"live.jsonl:1: not a line of a recording"),
         (FORMAT_1 + "name,rating\n", r"live.jsonl:3: not a line of a recording"),
+        (FORMAT_1.replace("\n", ",\n"), r"live.jsonl:1: not a line of a recording"),
         (FORMAT_1.replace(":1,", ":2,"), r"live.jsonl:1: format 2 is newer than this release"),
         (FORMAT_1.replace('"time"', '"when"'), r"live.jsonl:1: time: Field required"),
     ],

@@ -38,4 +38,4 @@ async def test_an_instance_without_json_says_how_to_turn_it_on(web, searxng):
 async def test_an_outage_is_not_taken_for_an_empty_result(web, searxng):
     searxng.script.extend([{"results": [], "unresponsive_engines": [["a", "timeout"]]}, {"results": []}])
     assert await web("x") == "error: SearXNG had no answer from 1 of its engines"
-    assert await web("x") == "no results found"
+    assert await web("x") == "no results"

@@ -11,6 +11,7 @@ from tools_env.live.amap.api import MAX_RADIUS, Api
 from tools_env.live.errors import ServiceError
 from tools_env.tools.search_along_route import SearchAlongRoute, _Find, _line, _spread
 from tools_env.world.geo import Point
+from tools_env.world.places import Place
 from tools_env.world.streets.paths import beside, odometer
 
 _CIRCLES = 12  # The most that are searched, unless the route is too long for so few.
@@ -25,7 +26,7 @@ async def search(api: Api, request: SearchAlongRoute, now: datetime.datetime) ->
     path, buffer = np.array(corners), request._radius
     centers, radius = _circles(path, buffer)
     pages = min(api.pages, _MAX_REQUESTS // len(centers))
-    found = {}
+    found: dict[Place, None] = {}
     for center in centers:
         async for page in pois.pages(api, request.query, now, pages, **pois.around(center, radius)):
             found |= dict.fromkeys(page)

@@ -31,12 +31,12 @@ async def search(api: Api, request: SearchPlaces, now: datetime.datetime) -> str
         raise RefusalError("the user's position is unknown: give center")
     center, area = middle.point, (region and region.area) or None
     radius = request.radius or (None if area else REACH)
+    circles = [(center, radius)] if radius else []
+    if region and request.center and not area:
+        circles.append((region.point, REACH))
 
     def accepts(place: Place) -> bool:
-        inside = area or not (region and request.center) or distances([place], region.point)[0] <= REACH
-        return (
-            bool(inside) and criteria.accepts(place) and distances([place], center)[0] <= (radius or math.inf)
-        )
+        return criteria.accepts(place) and all(distances([place], at)[0] <= reach for at, reach in circles)
 
     if radius and request.sort_by == "distance":
         places = await _outwards(api, request.query, now, center, radius, accepts, request.limit, area)

@@ -106,8 +106,8 @@ class Segment(_Part):
     @classmethod
     def _drop_a_blank_railway(cls, fields: Any) -> Any:
         """A segment without a train may still have a `railway`, of empty lists."""
-        blank = isinstance(fields, dict) and isinstance(train := fields.get("railway"), dict)
-        return fields | {"railway": None} if blank and not train.get("name") else fields
+        train = fields.get("railway") if isinstance(fields, dict) else None
+        return fields | {"railway": None} if isinstance(train, dict) and not train.get("name") else fields
 
 
 class _Step(_Part):
