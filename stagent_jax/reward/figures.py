@@ -67,7 +67,7 @@ _HOURS_THEN_MINUTES = re.compile(
     r"(?<![\d.])(\d{1,3}) ?(?:h|hrs?|hours?|个?小时),? ?(?:and |零)?(\d\d?) ?(?:(?=min|分钟)|(?P<short>分))"
 )
 
-# Chinese numerals are also words, as in 一点 (a little) and 一天 (one day), so only some units make them figures.
+# Chinese numerals are also parts of words, as in 一点 (a little), so only some units make them figures.
 _NUMERAL = "".join(CHINESE_DIGITS | CHINESE_POWERS)
 _DAY_PART = _any_of(CHINESE_DAY_PARTS)
 _CHINESE_NUMBER = re.compile(
