@@ -9,7 +9,7 @@ import pytest
 from tests.tools_env.maps import haversine, metres, minutes, spell, write_map
 from tests.tools_env.support import public, serve
 from tools_env.world import EMBEDDED_MAP
-from tools_env.world.streets.modes import MODES
+from tools_env.world.streets.modes import KEYS, MODES
 
 pytestmark = pytest.mark.anyio
 
@@ -140,10 +140,18 @@ def test_access_tags(tags, users):
         ("driving", {"junction": "roundabout"}, (True, False)),
         ("driving", {"oneway": "yes", "oneway:bicycle": "no"}, (True, False)),
         ("bicycling", {"oneway": "yes", "oneway:bicycle": "no"}, (True, True)),
+        ("driving", {"oneway:motor_vehicle": "yes"}, (True, False)),
+        ("motorcycle", {"oneway:motor_vehicle": "-1"}, (False, True)),
+        ("bicycling", {"oneway:motor_vehicle": "yes"}, (True, True)),
+        ("bicycling", {"oneway:vehicle": "yes"}, (True, False)),
+        ("truck", {"oneway:motorcar": "yes"}, (True, False)),
+        ("truck", {"oneway:motor_vehicle": "yes", "oneway:hgv": "no"}, (True, True)),
+        ("walking", {"oneway": "yes", "oneway:vehicle": "yes"}, (True, True)),
     ],
 )
 def test_one_way_tags(mode, tags, directions):
     assert MODES[mode].directions({"highway": "residential", **tags}) == directions
+    assert set(tags) <= KEYS  # Any other is dropped when a map is read.
 
 
 def reference_graph(path, mode):

@@ -42,6 +42,11 @@ class Mode:
     def motorised(self) -> bool:
         return "motor_vehicle" in self.access_keys
 
+    @property
+    def oneway_keys(self) -> tuple[str, ...]:
+        """The most specific first."""
+        return (*(f"oneway:{key}" for key in self.access_keys if key != "access"), "oneway")
+
     def may_use(self, tags: Tags) -> bool:
         kind = _way_class(tags)
         for key in self.access_keys:
@@ -58,7 +63,7 @@ class Mode:
         if not self.motorised and tags.get("cycleway", "").startswith("opposite"):
             return True, True
         implied = tags.get("junction") in ("roundabout", "circular") or tags["highway"] == "motorway"
-        oneway = tags.get(f"oneway:{self.access_keys[0]}", tags.get("oneway", "yes" if implied else "no"))
+        oneway = next((tags[key] for key in self.oneway_keys if key in tags), "yes" if implied else "no")
         return oneway not in ("-1", "reverse", "reversible"), oneway not in ("yes", "true", "1", "reversible")
 
     def speed(self, tags: Tags) -> float:
@@ -78,8 +83,8 @@ MODES = {
 }
 WALKING_SPEED = MODES["walking"].speed({})
 KEYS = frozenset(
-    {"cycleway", "highway", "junction", "maxspeed", "motorroad", "oneway", "toll"}
-    | {key for mode in MODES.values() for key in (*mode.access_keys, f"oneway:{mode.access_keys[0]}")}
+    {"cycleway", "highway", "junction", "maxspeed", "motorroad", "toll"}
+    | {key for mode in MODES.values() for key in (*mode.access_keys, *mode.oneway_keys)}
 )
 """The tags that this module reads. Only these are kept."""
 
