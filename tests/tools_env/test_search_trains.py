@@ -43,7 +43,7 @@ copy,08:00:00,08:00:00,W2,1,,
 copy,11:00:00,11:00:00,E,2,,
 night,23:30:00,23:30:00,W2,1,,
 night,24:20:00,24:30:00,M,2,,
-night,25:00:00,25:00:00,H,3,1,0
+night,25:00:00,25:00:00,H,3,1.0,0.0
 night,28:15:00,28:15:00,E,4,,
 shuttle,00:00:00,00:00:00,E,1,,
 shuttle,00:10:00,00:12:00,H,2,,
@@ -170,6 +170,7 @@ async def test_refusals_of_a_feed(small, origin, date, reason):
 
 async def test_a_feed_may_be_nested_or_a_folder_and_saved_on_windows(small, town_file, tmp_path):
     windows = {name: "\ufeff" + content.replace("\n", "\r\n") + "\r\n" for name, content in FEED.items()}
+    windows["calendar.txt"] = windows["calendar.txt"].replace(",", ";")
     (tmp_path / "folder").mkdir()
     for name, content in windows.items():
         (tmp_path / "folder" / name).write_text(content, newline="")

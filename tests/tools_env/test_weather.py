@@ -138,6 +138,7 @@ def test_the_curve_is_as_near_to_real_stations_as_the_manual_says():
         (HEADER + "a,60,25,,7,warm,,,\n", "climate.csv:2: `tmean_c` is 'warm'"),
         (HEADER + "a,60,25,,7,,20,10,\n", "climate.csv:2: `tmin_c` is above `tmax_c`"),
         (HEADER + 'a,60,25,"1,200",7,5,,,\n', "climate.csv:2: `elevation_m` is '1,200'"),
+        ("lat;lon;Elevation m;month;tmean_c\n60,5;25;1.200;7;5\n", "climate.csv:2: `elevation_m` is '1.200'"),
         (HEADER + "a,60,25,,7,5,,,\na,60,25,,7,6,,,\n", "climate.csv:3: a second row for a in month 7"),
         (HEADER + "a,60,25,,7,,,,3\n", "climate.csv: no row has a temperature"),
         ("station,month,tmean_c\na,7,5\n", "climate.csv:2: the row has no `lat` and `lon`"),

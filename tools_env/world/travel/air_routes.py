@@ -1,5 +1,6 @@
 """Reads which airlines fly between which airports."""
 
+import contextlib
 import csv
 import logging
 import re
@@ -59,15 +60,12 @@ def _parse(fields: dict[str, Any] | str) -> _Row:
                 "give the file a header with `src` and `dst`."
             )
         fields = dict(zip(_ROUTES_DAT, cells, strict=True))
-    stops = _cell(fields, ["stops"])
-    if not re.fullmatch(r"(\d+([.,]0+)?)?", stops):
-        raise ValueError(f"`stops` is {stops!r}. Make it a whole number, or leave it empty.")
     return _Row(
         _code(fields, _ORIGIN),
         _code(fields, _DESTINATION),
         _airline(_cell(fields, _AIRLINE)),
         _cell(fields, ["codeshare"]).lower() in ("y", "yes", "true", "1"),
-        not stops.strip("0.,"),
+        _stops(_cell(fields, ["stops"])) == 0,
     )
 
 
@@ -83,6 +81,13 @@ def _code(fields: dict[str, Any], names: tuple[str, ...]) -> str:
             f"`{names[0]}` is {repr(code[:40]) if code else 'missing'}. Give an IATA airport code."
         )
     return code.upper()
+
+
+def _stops(cell: str) -> float:
+    with contextlib.suppress(ValueError):
+        if (stops := float(cell.replace(",", ".") or 0)).is_integer():
+            return stops
+    raise ValueError(f"`stops` is {cell[:40]!r}. Make it a whole number, or leave it empty.")
 
 
 def _airline(name: str) -> str:

@@ -29,6 +29,7 @@ _COLUMNS = {
     "wet_days": (("wet_days",), 0, 31),
 }
 _KNOWN = {"month", *_ID, *(name for names, _, _ in _COLUMNS.values() for name in names)}
+_KNOWN |= {name.replace("_", " ") for name in _KNOWN}
 _MISSING = re.compile(r"|-+|na|n/a|#n/a|nan|null|none|\\n|-99(99?)?(\.[09]+)?", re.IGNORECASE)
 _MONTHS = "january february march april may june july august september october november december"
 
@@ -133,7 +134,8 @@ def _number(fields: dict[str, Any], column: str) -> float:
     text = _cell(fields, names).replace("−", "-").replace(",", ".")
     if _MISSING.fullmatch(text) and not (column == "lon" and text.split(".")[0] == "-99"):
         return math.nan
-    if column == "elevation" and re.fullmatch(r"[1-8],\d{3}", _cell(fields, names)):
+    thousands = r"[1-8][,.]\d{3}" if "," in _cell(fields, _COLUMNS["lat"][0]) else r"[1-8],\d{3}"
+    if column == "elevation" and re.fullmatch(thousands, _cell(fields, names)):
         raise ValueError(f"`{names[0]}` is {_cell(fields, names)!r}. Write it with no thousands separator.")
     try:
         if least <= float(text) <= most:
@@ -146,4 +148,7 @@ def _number(fields: dict[str, Any], column: str) -> float:
 
 
 def _cell(fields: dict[str, Any], names: Sequence[str]) -> str:
-    return next((str(fields[name]).strip() for name in names if fields.get(name) is not None), "")
+    for name in names:
+        if (cell := fields.get(name, fields.get(name.replace("_", " ")))) is not None:
+            return str(cell).strip()
+    return ""

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection
 
-from tools_env.world.travel.gtfs.files import Feed, Row
+from tools_env.world.travel.gtfs.files import Feed, Row, whole_number
 
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
@@ -35,11 +35,11 @@ def read_services(feed: Feed, wanted: Collection[str]) -> dict[str, Service]:
     services: dict[str, Service] = defaultdict(Service)
 
     def add_weeks(row: Row) -> None:
-        weekdays = {index for index, name in enumerate(_WEEKDAYS) if _is(row, name, "1", "0")}
+        weekdays = {index for index, name in enumerate(_WEEKDAYS) if _is(row, name, 1, 0)}
         services[row["service_id"]].weeks.append((_date(row, "start_date"), _date(row, "end_date"), weekdays))
 
     def add_exception(row: Row) -> None:
-        services[row["service_id"]].exceptions[_date(row, "date")] = _is(row, "exception_type", "1", "2")
+        services[row["service_id"]].exceptions[_date(row, "date")] = _is(row, "exception_type", 1, 2)
 
     if "calendar.txt" in feed:
         feed.visit("calendar.txt", ["service_id", *_WEEKDAYS, "start_date", "end_date"], add_weeks)
@@ -48,10 +48,10 @@ def read_services(feed: Feed, wanted: Collection[str]) -> dict[str, Service]:
     return {name: service for name, service in services.items() if name in wanted}
 
 
-def _is(row: Row, column: str, yes: str, no: str) -> bool:
-    if row[column] not in (yes, no):
-        raise ValueError(f"`{column}` is {row[column][:40]!r}. Make it {yes} or {no}.")
-    return row[column] == yes
+def _is(row: Row, column: str, yes: int, no: int) -> bool:
+    if (number := whole_number(row, column)) not in (yes, no):
+        raise ValueError(f"`{column}` is {number}. Make it {yes} or {no}.")
+    return number == yes
 
 
 def _date(row: Row, column: str) -> datetime.date:

@@ -3,11 +3,13 @@
 import contextlib
 import csv
 import io
+import itertools
 import lzma
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from tools_env.errors import DataError
 
@@ -33,12 +35,12 @@ class Feed:
         line = 1
         try:
             with self._members[member].open("rb") as stream:
-                rows = csv.reader(_lines(stream), skipinitialspace=True, strict=True)
+                rows = _rows(stream)
                 header = [name.strip().lower() for name in next(filter(any, rows), [])]
                 if not header:
                     return
                 if missing := [column for column in columns if column not in header]:
-                    raise ValueError(f"no column is named `{missing[0]}`. Add it to a header with commas.")
+                    raise ValueError(f"no column is named `{missing[0]}`. Name it in the first line.")
                 needed = max(map(header.index, columns)) + 1
                 line = rows.line_num + 1
                 for cells in rows:
@@ -75,6 +77,16 @@ def open_feed(path: Path) -> Iterator[Feed]:
         yield Feed(path, _members(path, [zipfile.Path(archive, name) for name in archive.namelist()]))
 
 
+def whole_number(row: Row, column: str, blank: int | None = None) -> int:
+    """`blank` is the value of an optional column's empty cell. A data frame writes 1 as "1.0"."""
+    cell = row.get(column, "").removesuffix(".0")
+    if cell.isdecimal() and len(cell) < 10:
+        return int(cell)
+    if cell or blank is None:
+        raise ValueError(f"`{column}` is {cell[:40]!r}. Make it a whole number.")
+    return blank
+
+
 def files_of(path: Path) -> list[Path]:
     """Those whose change is a change of the feed."""
     if not path.is_dir():
@@ -91,6 +103,10 @@ def _members[P: (Path, zipfile.Path)](path: Path, files: list[P]) -> dict[str, P
     return {file.name.lower(): file for file in files if not folders or str(file.parent) in folders}
 
 
-def _lines(stream: io.BufferedReader) -> io.TextIOWrapper:
+def _rows(stream: Any) -> Any:
+    """A CSV reader. GTFS has commas and UTF-8, but a spreadsheet may have saved the file otherwise."""
     is_utf16 = stream.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff")
-    return io.TextIOWrapper(stream, "utf-16" if is_utf16 else "utf-8-sig", newline="")
+    lines = io.TextIOWrapper(stream, "utf-16" if is_utf16 else "utf-8-sig", newline="")
+    first = lines.readline()
+    mark = max(",;\t", key=first.count)
+    return csv.reader(itertools.chain([first], lines), delimiter=mark, skipinitialspace=True, strict=True)

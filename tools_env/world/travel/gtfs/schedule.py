@@ -12,7 +12,7 @@ import numpy as np
 from tools_env.world.geo import cartesian, metres_between
 from tools_env.world.travel.gtfs.calendar import read_services
 from tools_env.world.travel.gtfs.fares import Fares
-from tools_env.world.travel.gtfs.files import Feed, Row, open_feed
+from tools_env.world.travel.gtfs.files import Feed, Row, open_feed, whole_number
 from tools_env.world.travel.gtfs.stops import read_stops, read_timezone
 
 _RAIL = {2, *range(100, 118)}  # The basic route type, and the extended ones.
@@ -88,7 +88,7 @@ def _read_trains(feed: Feed) -> tuple[dict[str, Train], set[str]]:
     others: set[str] = set()
 
     def add_route(row: Row) -> None:
-        routes[row["route_id"]] = row if _whole_number(row, "route_type") in _RAIL else None
+        routes[row["route_id"]] = row if whole_number(row, "route_type") in _RAIL else None
 
     def add_trip(row: Row) -> None:
         if row["route_id"] not in routes:
@@ -126,9 +126,9 @@ def _read_calls(feed: Feed, trains: dict[str, int], others: set[str], stops: dic
         if row["stop_id"] not in stops:
             raise ValueError(_dangling(row, "stop_id", "stops.txt"))
         arrives, leaves = row["arrival_time"], row["departure_time"]
-        cells.extend([trains[row["trip_id"]], _whole_number(row, "stop_sequence"), stops[row["stop_id"]]])
+        cells.extend([trains[row["trip_id"]], whole_number(row, "stop_sequence"), stops[row["stop_id"]]])
         cells.extend([_seconds(arrives or leaves), _seconds(leaves or arrives)])
-        cells.extend([row.get("pickup_type") != "1", row.get("drop_off_type") != "1"])
+        cells.extend([whole_number(row, "pickup_type", 0) != 1, whole_number(row, "drop_off_type", 0) != 1])
 
     feed.visit(
         "stop_times.txt", ["trip_id", "arrival_time", "departure_time", "stop_id", "stop_sequence"], add
@@ -143,9 +143,9 @@ def _read_repeats(feed: Feed, trains: dict[str, int]) -> dict[int, list[tuple[in
     def add(row: Row) -> None:
         if row["trip_id"] in trains:
             first, end = _seconds(row["start_time"]), _seconds(row["end_time"])
-            if _BLANK in (first, end) or (headway := _whole_number(row, "headway_secs")) < 1:
+            if _BLANK in (first, end) or (headway := whole_number(row, "headway_secs")) < 1:
                 raise ValueError("a time is blank or `headway_secs` is 0. Give both times and a headway.")
-            is_exact = row.get("exact_times") == "1"
+            is_exact = whole_number(row, "exact_times", 0) == 1
             repeats[trains[row["trip_id"]]] += [(start, is_exact) for start in range(first, end, headway)]
 
     if "frequencies.txt" in feed:
@@ -170,12 +170,6 @@ def _seconds(time: str) -> int:
     if not (parts := _TIME.fullmatch(time)):
         raise ValueError(f"{time[:40]!r} is no time. Write it as HH:MM:SS.")
     return 3600 * int(parts[1]) + 60 * int(parts[2]) + int(parts[3] or 0)
-
-
-def _whole_number(row: Row, column: str) -> int:
-    if not (row[column].isdecimal() and len(row[column]) < 10):
-        raise ValueError(f"`{column}` is {row[column][:40]!r}. Make it a whole number.")
-    return int(row[column])
 
 
 def _dangling(row: Row, column: str, member: str) -> str:
