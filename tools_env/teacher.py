@@ -40,8 +40,9 @@ async def solve(row: Mapping[str, Any], call: Call, *, may_fail: bool = False) -
 
     desk = Desk(call)
     try:
-        picks, details, terms, asides = await family.solve(desk, **given_of(row))
-        answer = words.fill(family.answer[language], picks | details | terms | asides, language)
+        found = await family.solve(desk, **given_of(row))
+        slots = found.picks | found.details | found.terms | found.asides
+        answer = words.fill(family.answer[language], slots, language)
     except NoAnswerError:
         if not may_fail:
             raise

@@ -95,7 +95,7 @@ class _Rehearsal:
         facts = _texts(answer.picks) + _texts(answer.details)
         require(all(may_name(self.scene.split, fact) for fact in facts), "it names the other split's place")
         decoys = self._decoys(answer)
-        said = fold(" ".join([query, *facts]))
+        said = fold(" ".join([query, *facts, self.family.answer[self.language]]))
         require(not any(re.search(_whole(decoy), said) for decoy in decoys), "a right answer holds a decoy")
 
         lookups = [lookup for turn in desk.turns for lookup, _ in turn if lookup.needed]

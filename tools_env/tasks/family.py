@@ -63,16 +63,17 @@ class Draft(NamedTuple):
     """The user's, if the task depends on it."""
 
 
-class Answer(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Answer:
     """What a solution found. Each value is a text or a list of texts, and fills the answer's wording."""
 
     picks: Given
     """The facts that settle the question. A constraint binds if it changes them."""
-    details: Given = {}
+    details: Given = dataclasses.field(default_factory=dict)
     """The other facts that the query asks for."""
-    terms: Given = {}
+    terms: Given = dataclasses.field(default_factory=dict)
     """What must be said in the user's language, in any of the ways that `words.CUES` lists."""
-    asides: Given = {}
+    asides: Given = dataclasses.field(default_factory=dict)
     """What the teacher says and the checker does not ask for."""
 
 

@@ -128,7 +128,7 @@ def _say(value: Any, language: Language) -> str:
 
 @functools.cache
 def _chinese(name: str) -> str:
-    """A category's or a large city's name in Chinese, if the tools take it to mean the same. Others keep theirs."""
+    """The Chinese for a category or a large city, if the tools take it to mean the same."""
     if name in _QUERIES:
         return _QUERIES[name][1]
     gazetteer = embedded_world().gazetteer

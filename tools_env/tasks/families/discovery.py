@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from tools_env.tasks import words
-from tools_env.tasks.desk import Desk, Lookup, clear_best, metres, require
+from tools_env.tasks.desk import Desk, Lookup, clear_best, metres, require, require_clear
 from tools_env.tasks.family import Answer, Draft, Family, Given, Scene, metres_apart
 from tools_env.tools import SearchAlongRoute, SearchCentralPlaces, SearchPlaces
 from tools_env.world import embedded_world
@@ -109,10 +109,11 @@ def _draw_meeting_place(scene: Scene) -> Draft:
 
 
 async def _solve_meeting_place(desk: Desk, query: str, origins: list[str], sort_by: str) -> Answer:
-    lookup = Lookup(SearchCentralPlaces, query=query, origins=origins, sort_by=sort_by).using(limit=2)
-    name, _, distances, *_ = clear_best(
-        await desk.read(lookup), lambda row: _FAIRNESS[sort_by](map(metres, row[2].split(", "))), _EDGE
-    )
+    lookup = Lookup(SearchCentralPlaces, query=query, origins=origins, sort_by=sort_by)
+    found = await desk.read(lookup.using(limit=3))
+    best = clear_best(found, lambda row: _FAIRNESS[sort_by](map(metres, row[2].split(", "))), _EDGE)
+    require_clear(best == found[0])  # The tool sorts by distances that are not yet rounded.
+    name, _, distances, *_ = best
     return Answer({"name": name}, {"distances": distances.split(", ")})
 
 
@@ -195,9 +196,12 @@ STOP_ON_ROUTE = Family(
             "{buffer} m from the path. Give its name and its distance along the route.",
         ),
         "zh": (
-            "我从{origin}步行去{destination}，路线两侧{buffer}米以内的第一家{query}是哪家？在沿途多远的地方？",
-            "从{origin}走到{destination}，想在最先经过的{query}停一下，偏离路线不超过{buffer}米。它叫什么，走多远能到那一段？",
-            "查一下{origin}到{destination}的步行沿途，离路线{buffer}米内最早出现的{query}，给出名字和沿路线的距离。",
+            "我从{origin}步行去{destination}，路线两侧{buffer}米以内的第一家{query}是哪家？"
+            "在沿途多远的地方？",
+            "从{origin}走到{destination}，想在最先经过的{query}停一下，偏离路线不超过{buffer}米。它叫什么，"
+            "走多远能到那一段？",
+            "查一下{origin}到{destination}的步行沿途，离路线{buffer}米内最早出现的{query}，"
+            "给出名字和沿路线的距离。",
         ),
     },
     draw=_draw_stop_on_route,

@@ -43,10 +43,10 @@ async def _solve_ranked_place(
 RANKED_PLACE = Family(
     wordings={
         "en": (
-            "Which place is number {rank} in the main {query} ranking for {region}, and how long does it take "
-            "{modes} from {origin}? Name only that one.",
-            "Look up {region}'s overall {query} ranking. Give just the entry in place {rank}, and the time to "
-            "get there from {origin} {modes}.",
+            "Which place is number {rank} in the main {query} ranking for {region}, and how long does it "
+            "take {modes} from {origin}? Name only that one.",
+            "Look up {region}'s overall {query} ranking. Give just the entry in place {rank}, and the time "
+            "to get there from {origin} {modes}.",
             "I am at {origin} and want to go {modes} to number {rank} on the general {query} top list of "
             "{region}. Tell me only its name and the minutes.",
         ),

@@ -77,7 +77,8 @@ async def _solve_faster_mode(desk: Desk, origin: str, destination: str, one: str
 FASTER_MODE = Family(
     wordings={
         "en": (
-            "From {origin} to {destination}, is it faster {one} or {other}? Give only the winner and its time.",
+            "From {origin} to {destination}, is it faster {one} or {other}? Give only the winner and its "
+            "time.",
             "Should I go {one} or {other} from {origin} to {destination}? "
             "Tell me just the quicker way and how long it takes.",
             "I can get from {origin} to {destination} {one} or {other}. "

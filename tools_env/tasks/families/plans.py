@@ -35,17 +35,21 @@ async def _solve_weather_plan(desk: Desk, center: str, date: str, wet: str, dry:
 WEATHER_PLAN = Family(
     wordings={
         "en": (
-            "I will be at {center} {day}. If the day's forecast has any rain or snow I want the nearest {wet}, "
-            "otherwise the nearest {dry}. Name only the one to go to, with the walking time and the day's high.",
-            "Plan an outing from {center} for {day}: the closest {dry} if the forecast is dry, the closest {wet} "
-            "if not. Give just that place, the minutes on foot and the high temperature.",
-            "Check the forecast for {center} {day}. Rain or snow means the nearest {wet}; anything else means "
-            "the nearest {dry}. Which single place is it, how long is the walk, and what is the high?",
+            "I will be at {center} {day}. If the day's forecast has any rain or snow I want the nearest "
+            "{wet}, otherwise the nearest {dry}. Name only the one to go to, with the walking time and the "
+            "day's high.",
+            "Plan an outing from {center} for {day}: the closest {dry} if the forecast is dry, the closest "
+            "{wet} if not. Give just that place, the minutes on foot and the high temperature.",
+            "Check the forecast for {center} {day}. Rain or snow means the nearest {wet}; anything else "
+            "means the nearest {dry}. Which single place is it, how long is the walk, and what is the high?",
         ),
         "zh": (
-            "我{day}在{center}。如果当天预报有雨雪就去最近的{wet}，否则去最近的{dry}。只说该去的那个地方、步行时间和当天最高气温。",
-            "{day}从{center}出门：预报没有雨雪就去最近的{dry}，有就去最近的{wet}。只告诉我最终去哪儿、走路多久、最高多少度。",
-            "看看{center}{day}的天气预报，下雨或下雪选最近的{wet}，不然选最近的{dry}。请只给出选中的地点、步行用时和最高温。",
+            "我{day}在{center}。如果当天预报有雨雪就去最近的{wet}，否则去最近的{dry}。"
+            "只说该去的那个地方、步行时间和当天最高气温。",
+            "{day}从{center}出门：预报没有雨雪就去最近的{dry}，有就去最近的{wet}。"
+            "只告诉我最终去哪儿、走路多久、最高多少度。",
+            "看看{center}{day}的天气预报，下雨或下雪选最近的{wet}，不然选最近的{dry}。"
+            "请只给出选中的地点、步行用时和最高温。",
         ),
     },
     draw=_draw_weather_plan,
@@ -151,20 +155,23 @@ ITINERARY = Family(
             "Today I leave {origin} on foot at {start} to visit {stops}, {stay} minutes each, never waiting. "
             "Each visit must lie within opening hours. Which order finishes first? Give the order, then only "
             "the route planner's arrival time at the last stop.",
-            "Plan today's walk from {origin}, starting at {start}: {stay} minutes at each of {stops}, all while "
-            "they are open, with no waiting, and done as early as possible. List the stops in order. The only "
-            "time I need is when the route planner has me reach the last.",
-            "I want to see {stops} today, staying {stay} minutes at each and walking straight on. I set off from "
-            "{origin} at {start}. What is the quickest order that keeps every visit inside opening hours? State "
-            "it, and then just the arrival time that the route planner gives for the final stop.",
+            "Plan today's walk from {origin}, starting at {start}: {stay} minutes at each of {stops}, all "
+            "while they are open, with no waiting, and done as early as possible. List the stops in order. "
+            "The only time I need is when the route planner has me reach the last.",
+            "I want to see {stops} today, staying {stay} minutes at each and walking straight on. I set off "
+            "from {origin} at {start}. What is the quickest order that keeps every visit inside opening "
+            "hours? State it, and then just the arrival time that the route planner gives for the final "
+            "stop.",
         ),
         "zh": (
-            "我今天{start}从{origin}步行出发，要去{stops}，每处停留{stay}分钟，中途不等待，且全程都得在营业时间内。"
-            "按什么顺序结束得最早？请先给出顺序，时间只需路线规划给出的到达最后一站的时刻。",
-            "帮我安排今天的步行行程：{start}从{origin}出发，{stops}各待{stay}分钟，不等开门，每次停留都要在营业时间内，"
-            "越早结束越好。请按顺序列出地点，然后只报路线规划算出的最后一站到达时间。",
-            "今天想逛{stops}，每个地方{stay}分钟，逛完马上走去下一处。{start}从{origin}动身，怎样排最快，又不超出各自的营业时间？"
-            "告诉我顺序，再只给出路线规划显示的几点到最后一站。",
+            "我今天{start}从{origin}步行出发，要去{stops}，每处停留{stay}分钟，中途不等待，"
+            "且全程都得在营业时间内。按什么顺序结束得最早？请先给出顺序，"
+            "时间只需路线规划给出的到达最后一站的时刻。",
+            "帮我安排今天的步行行程：{start}从{origin}出发，{stops}各待{stay}分钟，不等开门，"
+            "每次停留都要在营业时间内，越早结束越好。请按顺序列出地点，"
+            "然后只报路线规划算出的最后一站到达时间。",
+            "今天想逛{stops}，每个地方{stay}分钟，逛完马上走去下一处。{start}从{origin}动身，怎样排最快，"
+            "又不超出各自的营业时间？告诉我顺序，再只给出路线规划显示的几点到最后一站。",
         ),
     },
     draw=_draw_itinerary,

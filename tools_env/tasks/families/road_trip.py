@@ -66,15 +66,17 @@ async def _solve(desk: Desk, left: int, full: int, everywhere: bool = False, **e
 ELECTRIC_TRIP = Family(
     wordings={
         "en": (
-            "I am driving an electric car from {origin} to {destination}. It has {left} km of range left, and "
-            "{full} km after each charge. I always go on to the furthest charger on the route that I can reach, "
-            "and stop only if I must. Name just my charging stops in order, and the trip's total distance.",
+            "I am driving an electric car from {origin} to {destination}. It has {left} km of range left, "
+            "and {full} km after each charge. I always go on to the furthest charger on the route that I can "
+            "reach, and stop only if I must. Name just my charging stops in order, and the trip's total "
+            "distance.",
             "Plan the charging from {origin} to {destination}: {left} km in the battery now, {full} km when "
             "full. Charge as seldom as possible, each time fully and at the last charger on the route within "
             "range. Give only the stops, in order, and the length of the whole drive.",
-            "My EV goes {full} km on a full charge but has only {left} km left. From {origin} to {destination}, "
-            "where do I charge if I put off each full charge until the last charger that I can reach, and make "
-            "no needless stop? List those chargers alone, in order, and the total distance.",
+            "My EV goes {full} km on a full charge but has only {left} km left. From {origin} to "
+            "{destination}, where do I charge if I put off each full charge until the last charger that I "
+            "can reach, and make no needless stop? List those chargers alone, in order, and the total "
+            "distance.",
         ),
         "zh": (
             "我开电动车从{origin}去{destination}，现在续航还剩{left}公里，每次充满能跑{full}公里。"

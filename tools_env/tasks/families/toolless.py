@@ -25,8 +25,8 @@ ARRIVAL_SUM = Family(
             "When do I arrive? Just the time, please.",
             "My bus goes from {origin} at {start} and takes {ride} minutes. Home is a further {walk} minutes "
             "on foot. Give only the time at which I get home.",
-            "Starting from {origin} at {start}, with {walk} minutes of walking and {ride} minutes of driving, "
-            "what time will it be when I get there? Answer with the time alone.",
+            "Starting from {origin} at {start}, with {walk} minutes of walking and {ride} minutes of "
+            "driving, what time will it be when I get there? Answer with the time alone.",
         ),
         "zh": (
             "我{start}从{origin}出发，坐车{ride}分钟，再走{walk}分钟，几点能到？只说时间就行。",
@@ -57,8 +57,8 @@ async def _solve_fare_sum(desk: Desk, fare: int, people: int, ways: int = 2, **_
 FARE_SUM = Family(
     wordings={
         "en": (
-            "A single ticket from {origin} costs {fare} EUR. What do {people} of us pay to go there and back? "
-            "Just the total.",
+            "A single ticket from {origin} costs {fare} EUR. What do {people} of us pay to go there and "
+            "back? Just the total.",
             "We are {people} people, and the bus to {origin} is {fare} euros each, each way. "
             "Give only the cost of the round trip for all of us.",
             "The fare to {origin} is {fare} EUR a head in either direction. "

@@ -105,9 +105,12 @@ def _one_kind(kind: str, intent: str) -> Family:
                 "What are its number, times and fare?",
             ),
             "zh": (
-                "{date}从{origin}到{destination}，{limit}{rule}的{kinds}里哪一班{goal}？请给出班次、起止时间和票价。",
-                "我{date}要从{origin}去{destination}，帮我找{limit}{rule}、{goal}的{kinds}，告诉我班次号、出发和到达时间以及价格。",
-                "查{origin}至{destination}的{kinds}，日期{date}，要求当天{limit}{rule}。{goal}的是哪班？几点走，几点到，多少钱？",
+                "{date}从{origin}到{destination}，{limit}{rule}的{kinds}里哪一班{goal}？"
+                "请给出班次、起止时间和票价。",
+                "我{date}要从{origin}去{destination}，帮我找{limit}{rule}、{goal}的{kinds}，"
+                "告诉我班次号、出发和到达时间以及价格。",
+                "查{origin}至{destination}的{kinds}，日期{date}，要求当天{limit}{rule}。{goal}的是哪班？"
+                "几点走，几点到，多少钱？",
             ),
         },
         draw=functools.partial(_draw, [kind]),
@@ -128,13 +131,16 @@ TRAIN_OR_FLIGHT = _choice(
             "Compare trains and flights from {origin} to {destination} on {date}, and pick the {goal} "
             "service that {rule} {limit}. Say which kind it is, with its number, times and price, and name "
             "no other.",
-            "On {date} I can fly or take the train from {origin} to {destination}. Which is the {goal} option "
-            "that {rule} {limit}? Just the winner, please: kind, number, departure, arrival and fare.",
+            "On {date} I can fly or take the train from {origin} to {destination}. Which is the {goal} "
+            "option that {rule} {limit}? Just the winner, please: kind, number, departure, arrival and fare.",
         ),
         "zh": (
-            "{date}从{origin}去{destination}，坐火车还是飞机？我要{limit}{rule}里{goal}的一班。只说这一班的类型、班次、起止时间和票价。",
-            "比较{date}{origin}到{destination}的火车和航班，选出{limit}{rule}且{goal}的，给出交通方式、班次号、出发到达时间和价格，其他的不用提。",
-            "我{date}从{origin}到{destination}，飞机火车都行，但必须{limit}{rule}。哪一班{goal}？只报它的类型、班次、两头的时间和票价。",
+            "{date}从{origin}去{destination}，坐火车还是飞机？我要{limit}{rule}里{goal}的一班。"
+            "只说这一班的类型、班次、起止时间和票价。",
+            "比较{date}{origin}到{destination}的火车和航班，选出{limit}{rule}且{goal}的，"
+            "给出交通方式、班次号、出发到达时间和价格，其他的不用提。",
+            "我{date}从{origin}到{destination}，飞机火车都行，但必须{limit}{rule}。哪一班{goal}？"
+            "只报它的类型、班次、两头的时间和票价。",
         ),
     },
     draw=functools.partial(_draw, list(_TIMETABLES)),
