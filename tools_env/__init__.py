@@ -1,4 +1,4 @@
-"""Map and weather tools as an MCP server, with tasks whose answers can be checked."""
+"""Map and travel tools as an MCP server, with tasks whose answers can be checked."""
 
 from tools_env.errors import DataError
 from tools_env.server import create_server

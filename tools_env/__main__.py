@@ -1,18 +1,18 @@
-"""Serves the map and weather tools over MCP, on stdio or HTTP."""
+"""Serves the map and travel tools over MCP, on stdio or HTTP."""
 
 import argparse
-import datetime
 import sys
 
-from tools_env import DataError, create_server
-from tools_env.tools.request import local_time
+from tools_env import DataError, create_server, live
 
-
-def _time(text: str) -> datetime.datetime:
-    try:
-        return local_time(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+_FILES = {
+    "osm": "an OpenStreetMap extract (default: central Helsinki)",
+    "places": "places to add to the map's, with any ratings and prices",
+    "gtfs": "a train timetable (default: simulated)",
+    "air_routes": "which airlines join which airports (default: simulated)",
+    "climate": "monthly normals for the simulated weather to follow",
+    "corpus": "the texts that web_search searches (default: the world's facts)",
+}
 
 
 def _port(text: str) -> int:
@@ -23,16 +23,21 @@ def _port(text: str) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools_env", description=__doc__)
-    parser.add_argument("--osm", metavar="FILE", help="an OpenStreetMap extract (default: central Helsinki)")
-    parser.add_argument("--now", type=_time, help="the time of calls that carry none (default: the clock)")
-    parser.add_argument("--seed", type=int, default=0, help="decides the simulated weather (default: 0)")
+    for name, description in _FILES.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", metavar="FILE", help=description)
+    parser.add_argument("--countries", default=(), help="those that the simulated roads cover, as in FI,SE")
+    parser.add_argument("--now", help="the time of calls that carry none (default: the clock)")
+    parser.add_argument("--seed", type=int, default=0, help="decides all that is simulated (default: 0)")
+    parser.add_argument("--cache-size", type=int, default=16_384, help="results that each tool keeps")
     parser.add_argument("--transport", choices=["stdio", "http"], default="stdio", help="(default: stdio)")
     parser.add_argument("--host", default="127.0.0.1", help="for HTTP (default: %(default)s)")
     parser.add_argument("--port", type=_port, default=8000, help="for HTTP (default: %(default)s)")
+    live.add_flags(parser)
     flags = parser.parse_args()
 
+    options = {name: getattr(flags, name) for name in (*_FILES, "countries", "now", "seed", "cache_size")}
     try:
-        server = create_server(flags.osm, now=flags.now, seed=flags.seed)
+        server = create_server(**options, live=live.settings_from(flags))
     except DataError as error:
         sys.exit(str(error))
     if flags.transport == "stdio":
