@@ -29,6 +29,8 @@ def load_object(reference: str, field: str) -> Any:
 
 def _import_file(source: str) -> ModuleType:
     path = Path(source).expanduser()
+    if (folder := str(path.resolve().parent)) not in sys.path:
+        sys.path.append(folder)  # So that it can import the files beside it, as a script can.
     spec = importlib.util.spec_from_file_location(f"_plugin_{path.stem}", path)
     assert spec and spec.loader, "every .py path has a loader"
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
