@@ -1,0 +1,1 @@
+"""Measures the product's real code paths."""
