@@ -1,6 +1,7 @@
 """The command line that the training commands share."""
 
 import asyncio
+import collections
 import os
 import sys
 import textwrap
@@ -27,14 +28,7 @@ def run(train: Callable[[Config, Path], Coroutine[Any, Any, None]]) -> None:
         if {"--help", "-h", "--helpshort"} & set(argv):
             print(_help(sys.modules[train.__module__].__doc__ or ""))
             sys.exit()
-        others, arguments = [], iter(argv)
-        for argument in arguments:
-            if argument.startswith("--config."):
-                field, equals, value = argument.removeprefix("--config.").partition("=")
-                overrides[field] = value if equals else next(arguments, "")
-            else:
-                others.append(argument)
-        return app.parse_flags_with_usage(others)
+        return app.parse_flags_with_usage(take_overrides(argv, overrides))
 
     def main(argv: list[str]) -> None:
         if argv[1:]:
@@ -53,6 +47,23 @@ def run(train: Callable[[Config, Path], Coroutine[Any, Any, None]]) -> None:
     except KeyboardInterrupt:
         print("Interrupted. The same command with this run's --workdir resumes it.", file=sys.stderr)
         sys.exit(130)
+
+
+def take_overrides(argv: list[str], overrides: dict[str, str]) -> list[str]:
+    """Moves each `--config.FIELD=VALUE` into `overrides`, and returns the other arguments."""
+    others, arguments = [], collections.deque(argv)
+    while arguments:
+        argument = arguments.popleft()
+        name, equals, value = argument.removeprefix("--").partition("=")
+        if argument.startswith("--config."):
+            if not equals and (not arguments or arguments[0].startswith("--")):
+                raise InputError(f"{argument} has no value. Write it as {argument}=VALUE.")
+            overrides[name.removeprefix("config.")] = value if equals else arguments.popleft()
+        elif argument.startswith("--") and name not in flags.FLAGS and (field := configs.guess_field(name)):
+            raise InputError(f"There is no flag --{name}. Did you mean --config.{field}?")
+        else:
+            others.append(argument)
+    return others
 
 
 def _quieten_libraries() -> None:

@@ -51,6 +51,19 @@ def fields(group: type[Settings] = Config, prefix: str = "") -> Iterator[tuple[s
             yield prefix + name, info
 
 
+def guess_field(field: str) -> str | None:
+    """The field that was probably meant. Within a real group only the last part counts as the spelling."""
+    known = [name for name, _ in fields()]
+    if same_end := [name for name in known if f".{name}".endswith(f".{field}")]:
+        return same_end[0]
+    group = field[: field.rfind(".") + 1]
+    if not any(name.startswith(group) for name in known):
+        group = ""
+    endings = [name.removeprefix(group) for name in known if name.startswith(group)]
+    close = difflib.get_close_matches(field.removeprefix(group), endings, n=1, cutoff=0.75)
+    return group + close[0] if close else None
+
+
 def _read(name: str) -> dict[str, Any]:
     if name in packaged_configs():
         source = f"configs.{name}"
@@ -101,8 +114,11 @@ def _explain(error: Any) -> str:
 
 
 def _unknown(field: str) -> str:
-    known = [name for name, _ in fields()]
-    same_end = [name for name in known if name.endswith(f".{field}")]
-    if guess := same_end or difflib.get_close_matches(field, known, n=1, cutoff=0.75):
-        return f"The config has no field {field}. Did you mean {guess[0]}?"
-    return f"The config has no field {field}. --help lists them all."
+    group = field.rpartition(".")[0]
+    if guess := guess_field(field):
+        hint = f"Did you mean {guess}?"
+    elif group and (names := [name for name, _ in fields() if name.startswith(f"{group}.")]):
+        hint = f"{group} has: {', '.join(name.removeprefix(f'{group}.') for name in names)}."
+    else:
+        hint = "--help lists them all."
+    return f"The config has no field {field}. {hint}"

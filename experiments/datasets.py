@@ -26,13 +26,14 @@ def queries(config: Config) -> tuple[list[Row], list[Row]]:
     if data.queries and not data.eval_queries:
         train, held_out = hold_out(train, data.held_out)
         return train, held_out[:wanted]
-    return train, eval_queries(config)
+    return train, _held_out(config)
 
 
 def eval_queries(config: Config) -> list[Row]:
-    if config.data.eval_queries:
-        return read_queries(config.data.eval_queries)[: config.eval.queries]
-    return queries(config)[1] if config.data.queries else _tasks("heldout", config)
+    """The held-out queries for SFT. The generated tasks say nothing of a user's own conversations."""
+    if config.data.queries and not config.data.eval_queries:
+        return queries(config)[1]
+    return [] if config.data.conversations and not config.data.eval_queries else _held_out(config)
 
 
 async def conversations(config: Config, tools: Toolbox) -> list[dict[str, Any]]:
@@ -74,6 +75,11 @@ def check_tools(rows: list[Row], tools: Toolbox, field: str) -> None:
                 f"Query {row['id']} uses the tool {missing[0]}, which no server has. "
                 f"Add its server to tools.servers, or set {field} to a file that suits your tools."
             )
+
+
+def _held_out(config: Config) -> list[Row]:
+    file = config.data.eval_queries
+    return read_queries(file)[: config.eval.queries] if file else _tasks("heldout", config)
 
 
 def _tasks(split: Any, config: Config) -> list[Row]:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from experiments import datasets
 from experiments.schema import Config
 from stagent_jax.agent import ChatFormat, Toolbox, load_tokenizer
-from stagent_jax.agent.prompt import list_tools, opening
+from stagent_jax.agent.prompt import PromptConfig, list_tools, opening
 from stagent_jax.agent.tokenizer import train_tokenizer
 from stagent_jax.agent.trajectory import Row
 from stagent_jax.errors import InputError
@@ -62,6 +62,7 @@ def for_rl(config: Config, tools: Toolbox) -> Inputs:
     model = _model(config)
     train, held_out = datasets.queries(config)
     datasets.check_tools(train + held_out, tools, "data.queries")
+    _check_shown(config.agent.prompt, train)
     judge = make_judge(config.reward, train + held_out)
     chat = _chat(config, model.config, None)
 
@@ -95,6 +96,15 @@ async def for_sft(config: Config, tools: Toolbox) -> Inputs:
                 f"agent.max_tokens is {config.agent.max_tokens}. Raise it, or remove the conversation."
             )
     return Inputs("sft", config, _fit_vocabulary(model, chat), chat, tools, judge, examples, held_out)
+
+
+def _check_shown(prompt: PromptConfig, rows: list[Row]) -> None:
+    fields = {field for row in rows for field in row}
+    if absent := set(prompt.show) - set(PromptConfig().show) - fields:
+        raise InputError(
+            f"agent.prompt.show names {min(absent)}, which no query has. "
+            f"They have: {', '.join(sorted(fields))}."
+        )
 
 
 def _model(config: Config) -> Transformer:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from experiments.prepare import Inputs
 from stagent_jax.model.params import abstract_params
@@ -18,10 +19,15 @@ _FIGURES = {"reward": "eval/reward", "greedy success": "eval/greedy_success", "v
 def opening(inputs: Inputs, folder: Path, step: int) -> str:
     model, kernels = inputs.model, inputs.model.backends()
     size = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(abstract_params(model)))
+    shapes, slots, tokens = model.config, inputs.config.engine.slots, inputs.config.agent.max_tokens
+    token_bytes = (
+        2 * shapes.num_layers * shapes.num_kv_heads * shapes.head_dim * np.dtype(model.dtype).itemsize
+    )
     mesh = " × ".join(f"{axis} {count}" for axis, count in model.mesh.shape.items()) if model.mesh else ""
     return (
         f"workdir  {folder}{f', resuming after step {step}' if step else ''}\n"
         f"model    {size:,} parameters, computing in {inputs.config.model.dtype}\n"
+        f"sampler  {slots} slots of {tokens:,} tokens, in {slots * tokens * token_bytes / 1e9:.2f} GB\n"
         f"devices  {jax.device_count()} {jax.devices()[0].device_kind}: {mesh}\n"
         f"kernels  {kernels.grouped_matmul} grouped matmul, {kernels.attention} attention\n"
         f"data     {len(inputs.train):,} to train on, {len(inputs.held_out):,} held out"
@@ -32,8 +38,10 @@ def closing(logs: Logs, export: str | Path) -> str:
     """Held-out figures before and after, and the greedy episode that scored best with the most calls."""
     lines = []
     if evaluations := logs.evaluations():
-        before, after = evaluations[0], evaluations[-1]
+        after = evaluations[-1]
         episodes = logs.read_episodes("greedy", after["step"])
+        # A resumed run may hold out other queries, and figures on those cannot be compared.
+        before = next(row for row in evaluations if _rows(logs, row["step"]) == _rows(logs, after["step"]))
         if episodes:
             best = max(episodes, key=lambda episode: (episode["reward"] or 0, len(episode["tool_uses"])))
             lines += ["", f"The best held-out episode, with reward {best['reward']}:", *_dialogue(best)]
@@ -43,6 +51,10 @@ def closing(logs: Logs, export: str | Path) -> str:
             if name in before and name in after:
                 lines.append(f"  {label:22}{before[name]:10.3f}{after[name]:10.3f}")
     return "\n".join([*lines, "", f"The model is in {export}."])
+
+
+def _rows(logs: Logs, step: int) -> list[dict[str, Any]]:
+    return [episode["row"] for episode in logs.read_episodes("greedy", step)]
 
 
 def _dialogue(episode: dict[str, Any]) -> list[str]:

@@ -7,6 +7,7 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from stagent_jax.agent import Agent
 from stagent_jax.agent.trajectory import Row
+from stagent_jax.errors import RunError
 from stagent_jax.evaluation.groups import Group, play_group, summarize
 from stagent_jax.reward import Judge
 from stagent_jax.settings import Settings
@@ -35,6 +36,8 @@ async def evaluate(
             for size, heat in ((samples, temperature), (1, 0.0))
         )
     )
+    if all(score.reward is None for group in groups for score in group.scores):
+        raise RunError(f"No held-out episode was scored: {groups[0].scores[0].note}. Correct the reward.")
     sampled, greedy = groups[::2], groups[1::2]
     figures = {f"eval/{name}": value for name, value in summarize(sampled).items()}
     for name, value in summarize(greedy).items():

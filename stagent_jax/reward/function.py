@@ -6,8 +6,11 @@ import inspect
 import math
 import reprlib
 import threading
+import traceback
 from collections.abc import Callable
 from typing import Any, SupportsFloat
+
+from absl import logging
 
 from stagent_jax.agent.trajectory import Row, Trajectory
 from stagent_jax.errors import InputError, describe
@@ -48,6 +51,7 @@ async def _call(function: RewardFunction, row: Row, trajectory: Trajectory) -> S
         if isinstance(value, SupportsFloat) and math.isfinite(value):
             return Score(reward=float(value))
     except (Exception, SystemExit) as error:
+        logging.log_first_n(logging.WARNING, "reward.function failed: %s", 3, traceback.format_exc())
         return _unscored(f"raised {describe(error)}")
     return _unscored(f"returned {reprlib.repr(value)}")
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from experiments import gspo, sft
+from experiments import cli, gspo, sft
 from experiments.config import fields, load_config, packaged_configs
 from stagent_jax import InputError
 from tests.support import compilations
@@ -36,6 +36,10 @@ def test_overrides_are_read_by_the_type_of_their_field():
         ({"learning_rate": "3"}, "Did you mean optimizer.learning_rate?"),
         ({"rolout.staleness": "0"}, "Did you mean rollout.staleness?"),
         ({"rollout.top_p": "0.9"}, "no field rollout.top_p"),
+        ({"optimizer.lr": "1"}, "optimizer has: learning_rate, "),
+        ({"loss.k1ind": "grpo"}, "Did you mean loss.kind?"),
+        ({"agent.prompt.show": "['time', 'citty']"}, "names citty, which no query has"),
+        ({"data.families": "['rout']"}, "nearest_place"),
         ({"steps.more": "1"}, "no field steps.more"),
         ({"steps": "many"}, "steps = 'many' is wrong"),
         ({"steps": "0"}, "steps = 0 is wrong: it should be greater than 0"),
@@ -103,6 +107,21 @@ def test_a_broken_config_file_is_refused(source, message, tmp_path):
     (tmp_path / "mine.py").write_text(source)
     with pytest.raises(InputError, match=message):
         load_config(str(tmp_path / "mine.py"))
+
+
+@pytest.mark.parametrize(
+    ("argv", "message"),
+    [
+        (["--steps=5"], "Did you mean --config.steps?"),
+        (["--learning_rate", "1"], "Did you mean --config.optimizer.learning_rate?"),
+        (["--config.model.path", "--workdir=run"], "--config.model.path has no value"),
+        (["--config.model.path"], "--config.model.path has no value"),
+    ],
+)
+def test_a_field_written_as_a_flag_or_without_a_value_is_refused(argv, message):
+    with pytest.raises(InputError) as refusal:
+        cli.take_overrides(argv, {})
+    assert message in str(refusal.value)
 
 
 def run(*flags):

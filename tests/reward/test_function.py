@@ -116,3 +116,13 @@ def test_a_broken_function_is_refused_at_the_start(judge, source, problem):
 def test_a_wrong_reference_is_refused_at_the_start(function, problem):
     with pytest.raises(InputError, match=problem):
         make_judge(RewardConfig(function=function), [])
+
+
+async def test_a_reward_file_can_import_the_files_beside_it(tmp_path, episode, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "neighbour_of_reward.py").write_text("VALUE = 0.25")
+    (tmp_path / "mine.py").write_text(
+        "from neighbour_of_reward import VALUE\nreward = lambda row, episode: VALUE"
+    )
+    judge = make_judge(RewardConfig(function=f"{tmp_path}/mine.py:reward"), [])
+    assert (await judge({}, episode("Hi"))).reward == 0.25

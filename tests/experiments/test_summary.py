@@ -1,0 +1,31 @@
+import contextlib
+
+import pytest
+
+from experiments import summary
+from stagent_jax import RunError
+from stagent_jax.evaluation import evaluate
+from stagent_jax.reward import Score
+from stagent_jax.training.logs import Logs
+from tests.support import group
+
+
+def test_before_and_after_are_figures_on_the_same_queries(tmp_path):
+    with contextlib.closing(Logs(tmp_path, 0)) as logs:
+        for step, query in [(0, "easy"), (5, "hard"), (9, "hard")]:
+            logs.write_episodes("greedy", step, [group([1.0], query=query)])
+            logs.write_metrics(step, {"eval/reward": step / 10})
+        assert "step 5 step 9 reward 0.500 0.900" in " ".join(summary.closing(logs, "model").split())
+
+
+@pytest.mark.anyio
+async def test_an_evaluation_with_no_scored_episode_stops_the_run():
+    class Agent:
+        async def run(self, row, **_):
+            return group().trajectories[0]
+
+    async def judge(row, trajectory):
+        return Score(reward=None, note="the reward function raised KeyError: 'depot'")
+
+    with pytest.raises(RunError, match=r"No held-out episode was scored.*KeyError: 'depot'"):
+        await evaluate(Agent(), judge, [{"query": "?"}], samples=2, temperature=1.0)
