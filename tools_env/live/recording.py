@@ -120,8 +120,9 @@ class Recording:
             file.seek(self._offset)
             for line in file:
                 torn += not self._read_line(line.removeprefix(codecs.BOM_UTF8).strip(b" \t\r\n\0"))
-                if line.endswith(b"\n"):  # Otherwise it may still be growing, and is read again.
-                    self._offset, self._lines = self._offset + len(line), self._lines + 1
+                if not line.endswith(b"\n"):  # It may still be growing, and its rest is no line of its own.
+                    break
+                self._offset, self._lines = self._offset + len(line), self._lines + 1
         return torn
 
     def _read_line(self, line: bytes) -> bool:
