@@ -42,7 +42,7 @@ def create_server(
     seed: int = 0,
     cache_size: int = 16_384,
 ) -> FastMCP:
-    """Builds the MCP server. docs/tools.md gives the format of each file.
+    """Builds the MCP server. docs/tools.md links to the format of each file.
 
     Args:
         osm: An OpenStreetMap extract. The default is the embedded map of central Helsinki.
@@ -81,7 +81,7 @@ def create_server(
         finally:
             await services.close()
 
-    server = FastMCP("tools_env", instructions=_CREDITS, lifespan=lifespan)
+    server = FastMCP("tools_env", instructions=" ".join([_CREDITS, *services.credits]), lifespan=lifespan)
     for request in TOOLS:
         schema = request.model_json_schema(schema_generator=_TerseSchema)
         del schema["title"]

@@ -17,11 +17,13 @@ class Services:
     def __init__(self, settings: Mapping[str, Any], world: World) -> None:
         self.tools: frozenset[str] = frozenset()
         """The names of the tools that a service answers."""
+        self.credits: list[str] = []
         if settings and ((checked := read_settings(settings)).services or checked.replay):
             from tools_env.live.answers import Answers  # An offline server does not pay for the import.
 
             self._answers = Answers(checked, world)
             self.tools = frozenset(self._answers.services)
+            self.credits = self._answers.credits
 
     async def answer(self, request: Request, now: datetime.datetime) -> str:
         """The result in the offline tool's format. Any failure is a `RefusalError`."""

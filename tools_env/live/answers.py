@@ -31,6 +31,7 @@ class Answers:
             if not names:
                 raise DataError(f"{path} holds no calls. Make it with `record` first.")
         self.services = {request.tool: name for name in names for request in _BACKENDS[name].tools}
+        self.credits = [_BACKENDS[name].credit for name in names if _BACKENDS[name].credit]
 
     async def answer(self, request: Request, now: datetime.datetime) -> str:
         by_clock = abs(self._world.clock() - now) < _PRESENT

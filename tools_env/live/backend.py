@@ -19,6 +19,8 @@ class Backend(abc.ABC):
     tools: ClassVar[tuple[type[Request], ...]]
     timezone: ClassVar[datetime.tzinfo | None] = None
     """That of all its places, if they share one."""
+    credit: ClassVar[str] = ""
+    """What its licence asks to be said."""
     http: Http
 
     @abc.abstractmethod

@@ -65,6 +65,7 @@ class _Forecast(Reply):
 
 class OpenMeteo(Backend):
     tools = (CurrentConditions, ForecastDays)
+    credit = "Weather data by Open-Meteo.com, under CC BY 4.0."
 
     def __init__(self, settings: Settings, world: World) -> None:
         own = settings.open_meteo

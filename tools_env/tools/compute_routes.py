@@ -29,7 +29,7 @@ class ComputeRoutes(Request):
     modes: tuple[ModeName, ...] = Field(("driving",), description="One route is given for each.")
     departure_time: LocalTime | None = Field(None, description="ISO 8601. Adds when you arrive.")
     arrival_time: LocalTime | None = Field(None, description="ISO 8601. Adds when to leave. Give one time.")
-    traffic_aware: bool = Field(False, description="Slows motor vehicles by simulated traffic.")
+    traffic_aware: bool = Field(False, description="Slows motor vehicles by the traffic.")
     preference: Preference | None = Field(None, description="Roads for motor vehicles to seek or avoid.")
 
     @field_validator("modes")
@@ -88,7 +88,7 @@ class ComputeRoutes(Request):
             notes.append("simulated traffic")
         if not all(leg.streets for leg in legs):
             notes.append("simulated road")
-        return self._line(mode, metres, seconds, *notes)
+        return self.line(mode, metres, seconds, *notes)
 
     def _by_transit(self, world: World, now: datetime.datetime) -> str:
         ends = itertools.pairwise([world.locate_on_map(stop) for stop in self._stops])
@@ -98,9 +98,9 @@ class ComputeRoutes(Request):
         if any(stage.ride for stage in stages):
             shown = [stage for stage in stages if stage.ride or stage.metres > _NO_WALK]
             legs = "; ".join(stage.ride or f"walk {text.distance(stage.metres)}" for stage in shown)
-        return self._line("transit", metres, seconds, legs, "simulated timing")
+        return self.line("transit", metres, seconds, legs, "simulated timing")
 
-    def _line(self, mode: str, metres: float, seconds: float, *notes: str) -> str:
+    def line(self, mode: str, metres: float, seconds: float, *notes: str) -> str:
         return text.line(mode, text.distance(metres), text.duration(seconds), *self._clock(seconds), *notes)
 
     def _clock(self, seconds: float) -> list[str]:

@@ -22,15 +22,17 @@ _BUFFERS = {"driving": 2000, "walking": 500}
 _STRETCHES = 200  # In each of so many equal parts of a route, the place nearest to it is preferred.
 
 
-class _Find(NamedTuple):
+class Find(NamedTuple):
+    """A place, and how many metres along and off the route it lies."""
+
     along: float
     off: float
     place: Place | Stop
 
 
 class SearchAlongRoute(Request):
-    """Finds places beside a route, in order; over limit, a sample spread along it. Between cities there are
-    only simulated chargers and fuel. Each line is: name | category | along | off | lat,lon | hours."""
+    """Finds places beside a route, in order; over limit, a sample spread along it. Between cities there may
+    be only chargers and fuel. Each line is: name | category | along | off | lat,lon | hours."""
 
     tool = "map_search_along_route"
 
@@ -44,7 +46,7 @@ class SearchAlongRoute(Request):
     limit: int = Field(10, ge=1, le=MAX_LIMIT)
 
     def situated(self, situation: Situation) -> Self:
-        return self.model_copy(update={"buffer_radius": self._radius})
+        return self.model_copy(update={"buffer_radius": self.radius})
 
     def as_of(self, now: datetime.datetime) -> datetime.datetime:
         return now
@@ -55,29 +57,29 @@ class SearchAlongRoute(Request):
         category = category_of(self.query)
         places = world.places.matching(self.query, now)
         points = np.reshape([place.point for place in places], (-1, 2))
-        finds: list[_Find] = []
+        finds: list[Find] = []
         metres = 0.0
         for leg in legs:
-            finds += [
-                _Find(metres + along, 0, stop) for along, stop in leg.stops if stop.category == category
-            ]
+            finds += [Find(metres + along, 0, stop) for along, stop in leg.stops if stop.category == category]
             if leg.streets:
-                near = (a.tolist() for a in beside(planner.roads.trace(*leg.streets), points, self._radius))
-                finds += [_Find(metres + along, off, places[i]) for i, along, off in zip(*near, strict=True)]
+                near = (a.tolist() for a in beside(planner.roads.trace(*leg.streets), points, self.radius))
+                finds += [Find(metres + along, off, places[i]) for i, along, off in zip(*near, strict=True)]
             metres += leg.metres
         if not finds and category not in (CHARGER, FUEL) and not all(leg.streets for leg in legs):
             raise RefusalError("the route leaves the street map, and only chargers and fuel are known off it")
-        return "\n".join(_line(find, now) for find in _spread(finds, metres, self.limit)) or "no places found"
+        lines = [find_line(find, now) for find in spread(finds, metres, self.limit)]
+        return "\n".join(lines) or "no places found"
 
     @property
-    def _radius(self) -> int:
+    def radius(self) -> int:
+        """`buffer_radius`, or the mode's default."""
         return self.buffer_radius or _BUFFERS[self.transport_mode]
 
 
-def _spread(finds: Sequence[_Find], metres: float, limit: int) -> list[_Find]:
+def spread(finds: Sequence[Find], metres: float, limit: int) -> list[Find]:
     """At most `limit` finds in route order, chosen to leave no long part of the route without one."""
     nearest_first = sorted(finds, key=lambda find: find.off)
-    best: dict[int, _Find] = {}
+    best: dict[int, Find] = {}
     others = [
         find
         for find in nearest_first
@@ -92,7 +94,7 @@ def _spread(finds: Sequence[_Find], metres: float, limit: int) -> list[_Find]:
     return kept
 
 
-def _line(find: _Find, now: datetime.datetime) -> str:
+def find_line(find: Find, now: datetime.datetime) -> str:
     along, off, place = find
     return text.line(
         place.name or "unnamed",

@@ -12,7 +12,7 @@ from tools_env.world.places.criteria import MAX_LIMIT, Criteria, PriceCategory, 
 from tools_env.world.places.index import distances
 
 # Each order is a norm of a place's distances: their sum, the root of the sum of squares, and the longest.
-_NORMS = {"total_distance": 1, "balanced": 2, "min_max_distance": np.inf}
+NORMS = {"total_distance": 1, "balanced": 2, "min_max_distance": np.inf}
 
 
 class SearchCentralPlaces(Request):
@@ -44,7 +44,7 @@ class SearchCentralPlaces(Request):
         metres = np.stack([distances(places, origin) for origin in origins], axis=1)  # [place, origin]
         longest = metres.max(axis=1)
         # Every place on the line between two origins has the same total, so ties go to the fairer one.
-        order = np.lexsort([longest, np.linalg.norm(metres, _NORMS[self.sort_by], axis=1).round(2)])
+        order = np.lexsort([longest, np.linalg.norm(metres, NORMS[self.sort_by], axis=1).round(2)])
         near = order[longest[order] <= self.radius]
         criteria.check_currencies([places[index] for index in near])
         chosen = [index for index in near if criteria.accepts(places[index])][: self.limit]

@@ -64,7 +64,7 @@ class SearchPlaces(Request):
             exact = set(world.places.named(self.query))
             hits.sort(key=lambda hit: (hit.place not in exact, not hit.place.notable))
         elif self.sort_by != "distance":
-            hits.sort(key=lambda hit: self._rank(hit, criteria))
+            hits.sort(key=lambda hit: self.rank(hit, criteria))
         lines = [result_line(place, [metres], now) for place, metres in hits[: self.limit]]
         return "\n".join(lines) or "no places found"
 
@@ -90,8 +90,8 @@ class SearchPlaces(Request):
             if is_location and places.matching(parts["what"]) and not places.matching(self.query):
                 raise RefusalError(f"give '{parts['where']}' as center or region, not in the query")
 
-    def _rank(self, hit: Hit, criteria: Criteria) -> float:
-        """Places without the figure come last."""
+    def rank(self, hit: Hit, criteria: Criteria) -> float:
+        """The key of an order by rating or price. Places without the figure come last."""
         figure = hit.place.rating if self.sort_by == "rating:d" else criteria.price(hit.place)
         if figure is None:
             return math.inf

@@ -1,5 +1,6 @@
 import pytest
 
+import tools_env
 from tests.tools_env.live.stand_ins import Raw, as_json, live
 
 pytestmark = pytest.mark.anyio
@@ -13,6 +14,11 @@ async def tools(open_meteo):
 
 def current(tools, location="60.17,24.94"):
     return tools.call("weather_current_conditions", location=location)
+
+
+def test_it_is_credited_when_it_is_on(open_meteo):
+    assert "Open-Meteo" in tools_env.create_server(live={"open_meteo": open_meteo.url}).instructions
+    assert "Open-Meteo" not in tools_env.create_server().instructions
 
 
 async def test_current_conditions_of_a_named_city(tools, open_meteo):

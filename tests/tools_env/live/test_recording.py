@@ -9,6 +9,7 @@ import tools_env
 from tests.tools_env.live.stand_ins import HOME, Raw, failure, live, poi
 from tests.tools_env.live.test_odd_replies import CALLS
 from tests.tools_env.support import serve
+from tools_env.live.recording import Entry, Recording
 from tools_env.world import World
 
 pytestmark = pytest.mark.anyio
@@ -120,14 +121,16 @@ async def test_a_run_by_the_clock_is_repeated_on_a_later_day(amap, open_meteo, p
     async def run(client):
         async with client as tools:
             route = await tools.route("西单", "东单", traffic_aware=True)
-            return route, await tools.search("咖啡", center=HOME), await weather(tools)
+            forecast = await tools.forecast(HOME, "2026-06-04")
+            return route, await tools.search("咖啡", center=HOME), await weather(tools), forecast
 
     runs = []
     for open_meteo.temperature, time in [(3, "2026-06-03T09:30"), (4, "2026-06-04T07:10")]:
         clock(time)
         runs.append(await run(live(amap, open_meteo, now=None, record=str(path))))
     assert "arrive 2026-06-03 14:35" in runs[0][0] and "open now" in runs[0][1]  # By China's clock.
-    assert all(first != second for first, second in zip(*runs, strict=True))
+    assert all(first != second for first, second in zip(runs[0][:3], runs[1], strict=False))
+    assert runs[0][3].startswith("2026-06-04 | cloudy")
     clock("2027-01-01T23:00")
     assert await run(serve(now=None, live={"replay": str(path)})) == runs[0]
     assert await run(serve(now="2026-06-04T12:00", live={"replay": str(path)})) == runs[1]
@@ -152,6 +155,20 @@ async def test_recording_goes_on_after_a_kill_in_mid_write(searxng, saved, torn)
     assert len(searxng.seen) == 1 and saved.read_bytes().startswith(before)
     async with serve(live={"replay": str(saved)}) as tools:
         assert [await web(tools), await web(tools, "trains")] == recorded
+
+
+def test_a_line_that_grows_while_it_is_read_is_read_whole_later(saved, monkeypatch):
+    whole, read_line = FORMAT_1.encode(), Recording._read_line
+    saved.write_bytes(whole[:-40])
+
+    def read_and_grow(recording, line):
+        if not line.endswith(b"}"):
+            saved.write_bytes(whole)
+        return read_line(recording, line)
+
+    monkeypatch.setattr(Recording, "_read_line", read_and_grow)
+    last = Entry.model_validate_json(whole.splitlines()[-1])
+    assert Recording(saved, writes=True).find(last) == last
 
 
 WRITERS = """

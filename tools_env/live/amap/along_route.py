@@ -9,7 +9,7 @@ from tools_env.errors import RefusalError
 from tools_env.live.amap import pois, routes
 from tools_env.live.amap.api import MAX_RADIUS, Api
 from tools_env.live.errors import ServiceError
-from tools_env.tools.search_along_route import SearchAlongRoute, _Find, _line, _spread
+from tools_env.tools.search_along_route import Find, SearchAlongRoute, find_line, spread
 from tools_env.world.geo import Point
 from tools_env.world.places import Place
 from tools_env.world.streets.paths import beside, odometer
@@ -23,7 +23,7 @@ async def search(api: Api, request: SearchAlongRoute, now: datetime.datetime) ->
     route = await routes.path(api, request.transport_mode, ends, show_fields="cost,polyline")
     if not (corners := [point for step in route.steps for point in step.polyline]):
         raise ServiceError("Amap sent a route without its shape")
-    path, buffer = np.array(corners), request._radius
+    path, buffer = np.array(corners), request.radius
     centers, radius = _circles(path, buffer)
     pages = min(api.pages, _MAX_REQUESTS // len(centers))
     found: dict[Place, None] = {}
@@ -32,8 +32,8 @@ async def search(api: Api, request: SearchAlongRoute, now: datetime.datetime) ->
             found |= dict.fromkeys(page)
     listed = list(found)
     near = beside(path, np.reshape([place.point for place in listed], (-1, 2)), buffer)
-    finds = [_Find(along, off, listed[index]) for index, along, off in zip(*near, strict=True)]
-    lines = [_line(find, now) for find in _spread(finds, odometer(path)[-1], request.limit)]
+    finds = [Find(along, off, listed[index]) for index, along, off in zip(*near, strict=True)]
+    lines = [find_line(find, now) for find in spread(finds, odometer(path)[-1], request.limit)]
     return "\n".join(lines) or "no places found"
 
 

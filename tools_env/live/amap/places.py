@@ -11,7 +11,7 @@ from tools_env import text
 from tools_env.errors import RefusalError
 from tools_env.live.amap import pois
 from tools_env.live.amap.api import Api
-from tools_env.tools.search_central_places import _NORMS, SearchCentralPlaces
+from tools_env.tools.search_central_places import NORMS, SearchCentralPlaces
 from tools_env.tools.search_places import SearchPlaces
 from tools_env.tools.search_ranking_list import SearchRankingList
 from tools_env.world.geo import Point, cartesian, metres_between
@@ -52,7 +52,7 @@ async def search(api: Api, request: SearchPlaces, now: datetime.datetime) -> str
     if request.sort_by != "weight":
         hits.sort(key=lambda hit: hit.metres)
     if request.sort_by not in ("weight", "distance"):
-        hits.sort(key=lambda hit: request._rank(hit, criteria))
+        hits.sort(key=lambda hit: request.rank(hit, criteria))
     return "\n".join(result_line(place, [metres], now) for place, metres in hits[: request.limit]) or _NONE
 
 
@@ -64,7 +64,7 @@ async def central(api: Api, request: SearchCentralPlaces, now: datetime.datetime
         return metres_between(ends, cartesian(point))
 
     def cost(point: Sequence[float]) -> float:
-        return float(np.linalg.norm(away(point), _NORMS[request.sort_by]))
+        return float(np.linalg.norm(away(point), NORMS[request.sort_by]))
 
     def accepts(place: Place) -> bool:
         return criteria.accepts(place) and away(place.point).max() <= request.radius

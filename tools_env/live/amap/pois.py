@@ -46,7 +46,6 @@ def _place(poi: Poi, point: Point) -> Place:
         category=clipped(poi.type.split("|")[0].split(";")[-1]) or "place",  # Of "broad;middle;narrow|...".
         point=point,
         hours=_opening_hours(poi.business.opentime_today),
-        holidays=False,
         rating=poi.business.rating,
         average_cost=poi.business.cost,
         currency="CNY",

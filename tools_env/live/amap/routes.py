@@ -71,7 +71,7 @@ async def _describe(
         parts = [await path(api, mode, ends) for ends in itertools.pairwise(stops)]
     else:
         raise RefusalError(f"Amap's routes have no {mode} mode: use driving")
-    return request._line(
+    return request.line(
         mode, sum(part.distance for part in parts), sum(part.seconds for part in parts), *notes
     )
 

@@ -16,7 +16,7 @@ _COMMENT = re.compile(r'(\b(?:open|closed|off|unknown)\s*)?("[^"]*")(\s*:)?', re
 
 def field(place: Place, now: datetime.datetime) -> str:
     """The place's hours as a result gives them, with the holidays and the sun of its position."""
-    return describe(place.hours, now, place.point if place.holidays else None)
+    return describe(place.hours, now, place.point)
 
 
 def is_open(place: Place, now: datetime.datetime) -> bool:

@@ -19,7 +19,6 @@ class Place:
     brand: str = ""
     cuisine: str = ""  # Several are separated by semicolons.
     hours: str = ""  # OpenStreetMap's `opening_hours`. Empty means unknown.
-    holidays: bool = True  # Whether its hours follow the public holidays and the sun of its position.
     notable: bool = False  # It has a Wikidata or Wikipedia entry.
     translations: int = 0  # The languages in which the map gives it a different name.
     stars: int = 0  # A hotel's class.
