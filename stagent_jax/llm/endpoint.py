@@ -1,0 +1,222 @@
+"""A chat call that is retried, counted, capped, and paid for once."""
+
+import asyncio
+import contextlib
+import copy
+import dataclasses
+import hashlib
+import json
+import os
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import tenacity
+from absl import logging
+
+from stagent_jax.errors import RunError
+from stagent_jax.llm import wire
+from stagent_jax.llm.client import Client, RefusedError, TransientError
+from stagent_jax.llm.config import EndpointConfig, check
+from stagent_jax.llm.store import Store
+from stagent_jax.llm.wire import Body, Message
+
+_FIGURES = ("calls", "cache_hits", "retries", "failures", "input_tokens", "output_tokens", "cost")
+_FEW_FAILURES, _LONGEST_BACKOFF = 8, 60.0
+
+
+class EndpointError(Exception):
+    """One call failed for good: its retries ran out, or the server refused it. Other calls may succeed."""
+
+
+@dataclasses.dataclass
+class _Request:
+    digest: str
+    body: Body
+    parse: Callable[[Message], Any]
+    callers: int = 0
+    sent: bool = False
+    """Whether the server is working on it now."""
+
+
+class Endpoint:
+    """Usable while open: `async with Endpoint(config, "reward.judge", workdir) as endpoint`.
+
+    Args:
+        config: It is checked here, and nothing is opened or written.
+        name: The config's field, for messages. Spending is booked under it.
+        folder: Where replies and spending are kept, unless `config.cache` names another.
+    """
+
+    def __init__(self, config: EndpointConfig, name: str, folder: str | os.PathLike[str]) -> None:
+        check(config, name)
+        self.config, self.name = config, name
+        self._folder = Path(config.cache or folder).expanduser()
+        self._running: dict[str, tuple[_Request, asyncio.Task[Message]]] = {}
+        self._figures: dict[str, float] = dict.fromkeys(_FIGURES, 0)
+        self._outage: tuple[float, int] | None = None  # Since when, and how many failures in a row.
+        self._open = False
+
+    async def __aenter__(self) -> Self:
+        self._store = Store(self._folder, self.name)
+        self._client = Client(self.config, self.name)
+        self._slots = asyncio.Semaphore(self.config.concurrency)
+        self._open = True
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        """Unless interrupted, waits for the replies on their way, which will be billed in any case."""
+        self._open = False
+        try:
+            sent = [task for request, task in self._running.values() if request.sent]
+            if sent and (kind is None or issubclass(kind, Exception)):
+                logging.info("Waiting for %d replies from %s, to keep them.", len(sent), self.name)
+                await asyncio.wait(sent)
+        finally:
+            tasks = [task for _, task in self._running.values() if task.cancel()]
+            await asyncio.gather(*tasks, return_exceptions=True)
+            self._running.clear()
+            self._store.close()
+            await self._client.close()
+
+    async def chat(
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[Body] = (),
+        *,
+        sample: Any = None,
+        parse: Callable[[Message], Any] | None = None,
+        temperature: float | None = None,
+    ) -> Any:
+        """The assistant's reply, or what `parse` makes of it.
+
+        The reply has `content`, and may have `reasoning_content`, `tool_calls`, and `cut` if it ran out of
+        tokens. A call that the model wrote wrongly has empty `arguments` and an `error`.
+
+        Args:
+            messages: The conversation so far.
+            tools: Their schemas, in OpenAI's format.
+            sample: Any JSON value. The same request with the same `sample` gets the same reply.
+            parse: Raises `ValueError` for a reply that must be asked for again. It may run more than once.
+            temperature: Replaces the config's.
+
+        Raises:
+            EndpointError: This call failed.
+            RunError: Every call would: a cap is reached, the key or model is wrong, or an outage lasts.
+        """
+        if not self._open:
+            raise RuntimeError(f"{self.name} is not open. Call it within `async with endpoint`.")
+        body = wire.request_body(self.config, messages, tools, temperature)
+        digest = hashlib.sha256(json.dumps([body, sample], sort_keys=True).encode()).hexdigest()
+        own = _Request(digest, body, parse or (lambda message: message))
+        while digest in self._running:
+            shared = await self._await(digest)
+            with contextlib.suppress(ValueError):  # The first caller's `parse` may ask for less.
+                value = own.parse(shared)
+                self._figures["cache_hits"] += 1
+                return value
+        task = asyncio.create_task(self._obtain(own))
+        task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        self._running[digest] = own, task
+        return own.parse(await self._await(digest))
+
+    def take_figures(self) -> dict[str, float]:
+        """The counts since this was last called. `calls` are requests sent, `retries` among them."""
+        figures, self._figures = self._figures, dict.fromkeys(_FIGURES, 0)
+        return figures
+
+    async def _await(self, digest: str) -> Message:
+        request, task = self._running[digest]
+        request.callers += 1
+        try:
+            return copy.deepcopy(await asyncio.shield(task))
+        finally:
+            request.callers -= 1
+
+    async def _obtain(self, request: _Request) -> Message:
+        try:
+            if kept := await self._recall(request):
+                return kept
+            # A request keeps its slot between retries, so an outage uses up the retries of only a few.
+            async with self._slots, self._store.claim(request.digest):
+                return await self._recall(request) or await self._insist(request)
+        finally:
+            del self._running[request.digest]
+
+    async def _recall(self, request: _Request) -> Message | None:
+        if kept := await self._store.reply(request.digest):
+            with contextlib.suppress(ValueError):
+                request.parse(copy.deepcopy(kept))
+                self._figures["cache_hits"] += 1
+                return kept
+        return None
+
+    async def _insist(self, request: _Request) -> Message:
+        config, began = self.config, time.monotonic()
+        attempts = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(TransientError),
+            stop=tenacity.stop_after_attempt(1 + config.retries),
+            wait=tenacity.wait_exponential(config.backoff, _LONGEST_BACKOFF)
+            + tenacity.wait_random(0, config.backoff),
+            reraise=True,
+        )
+        try:
+            async for attempt in attempts:
+                with attempt:
+                    await self._client.wait_until_welcome()
+                    await self._check_caps()
+                    if not (request.callers and self._open):
+                        raise asyncio.CancelledError
+                    self._figures["retries"] += attempt.retry_state.attempt_number > 1
+                    message = await self._send(request)
+        except RefusedError as error:
+            raise self._failure(f"{self.name} refused the request: {error}", began) from None
+        except TransientError as error:
+            tries = f"{1 + config.retries} times" if config.retries else "once"
+            raise self._failure(f"{self.name} failed {tries}. The last: {error}", began) from None
+        self._outage = None
+        return message
+
+    async def _send(self, request: _Request) -> Message:
+        self._figures["calls"] += 1
+        request.sent = True
+        try:
+            text, usable = await self._client.post(request.body), None
+            try:
+                message = wire.read_message(text)
+                request.parse(copy.deepcopy(message))
+                usable = message
+            except ValueError as error:
+                raise TransientError(f"a malformed reply: {error}") from None
+            finally:
+                await self._book(request, usable, wire.count_tokens(request.body, text))
+        finally:
+            request.sent = False
+        return message
+
+    async def _book(self, request: _Request, reply: Message | None, tokens: tuple[int, int]) -> None:
+        cost = (tokens[0] * self.config.input_price + tokens[1] * self.config.output_price) / 1e6
+        for figure, amount in zip(("input_tokens", "output_tokens", "cost"), (*tokens, cost), strict=True):
+            self._figures[figure] += amount
+        await self._store.record(request.digest, reply, tokens, cost)
+
+    async def _check_caps(self) -> None:
+        for field, spent in zip(("max_total_tokens", "max_cost"), await self._store.spent(), strict=True):
+            if (cap := getattr(self.config, field)) is not None and spent >= cap:
+                raise RunError(
+                    f"{self.name}.{field} is {cap:,}, and {round(spent, 6):,} has been spent. Raise it and "
+                    "run again: the replies so far are kept."
+                )
+
+    def _failure(self, cause: str, began: float) -> Exception:
+        since, count = self._outage or (began, 0)
+        self._outage = since, count + 1
+        self._figures["failures"] += 1
+        logging.log_every_n_seconds(logging.WARNING, "%s", 60, cause)
+        if count >= _FEW_FAILURES and time.monotonic() - since > self.config.max_outage:
+            return RunError(
+                f"{count + 1} calls in a row have failed, for over {self.config.max_outage:g} s "
+                f"({self.name}.max_outage). Mend the server and run again. {cause}"
+            )
+        return EndpointError(cause)

@@ -1,0 +1,97 @@
+"""The replies that have been paid for, and what each endpoint has spent, in one SQLite file."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import fcntl
+import json
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Iterator
+from pathlib import Path
+
+from stagent_jax.errors import RunError, describe
+from stagent_jax.llm.wire import Message
+
+_TABLES = """
+CREATE TABLE IF NOT EXISTS replies (request TEXT PRIMARY KEY, message TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS spending (
+    endpoint TEXT PRIMARY KEY, calls INTEGER, input_tokens INTEGER, output_tokens INTEGER, cost REAL
+);
+"""
+_SPEND = """
+INSERT INTO spending VALUES (:name, 1, :input, :output, :cost) ON CONFLICT (endpoint) DO UPDATE SET
+    calls = calls + 1, input_tokens = input_tokens + :input, output_tokens = output_tokens + :output,
+    cost = cost + :cost
+"""
+_BUSY_SECONDS, _POLL_SECONDS = 60.0, 0.05
+
+
+class Store:
+    """Several processes may share a folder, and any may be killed. A request is known by its hex digest."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self._path, self._name = folder / "endpoints.sqlite", name
+        self._thread = concurrent.futures.ThreadPoolExecutor(1, "endpoint-store")
+        with self._reporting():
+            folder.mkdir(parents=True, exist_ok=True)
+            self._database = sqlite3.connect(self._path, _BUSY_SECONDS, check_same_thread=False)
+            self._database.executescript(_TABLES)
+            self._claims = self._path.with_suffix(".lock").open("ab")
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self._database.close()
+        self._claims.close()
+
+    async def reply(self, request: str) -> Message | None:
+        query = "SELECT message FROM replies WHERE request = ?"
+        rows = await self._run(lambda: self._database.execute(query, [request]).fetchall())
+        return json.loads(rows[0][0]) if rows else None
+
+    async def spent(self) -> tuple[int, float]:
+        """This endpoint's tokens and cost so far, in every process."""
+        query = "SELECT input_tokens + output_tokens, cost FROM spending WHERE endpoint = ?"
+        rows = await self._run(lambda: self._database.execute(query, [self._name]).fetchall())
+        return rows[0] if rows else (0, 0.0)
+
+    async def record(self, request: str, reply: Message | None, tokens: tuple[int, int], cost: float) -> None:
+        """Books a call and keeps its reply, both or neither."""
+
+        def write() -> None:
+            with self._database as database:
+                database.execute(
+                    _SPEND, {"name": self._name, "input": tokens[0], "output": tokens[1], "cost": cost}
+                )
+                if reply:
+                    text = json.dumps(reply, ensure_ascii=False)
+                    database.execute("REPLACE INTO replies VALUES (?, ?)", [request, text])
+
+        await asyncio.shield(self._run(write))
+
+    @contextlib.asynccontextmanager
+    async def claim(self, request: str) -> AsyncIterator[None]:
+        """Keeps other processes from making this request, by a lock on one byte that dies with its holder."""
+        byte = int(request[:15], 16)
+        while True:
+            with self._reporting(), contextlib.suppress(BlockingIOError, PermissionError):
+                fcntl.lockf(self._claims, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
+                break
+            await asyncio.sleep(_POLL_SECONDS)
+        try:
+            yield
+        finally:
+            fcntl.lockf(self._claims, fcntl.LOCK_UN, 1, byte)
+
+    async def _run[T](self, work: Callable[[], T]) -> T:
+        with self._reporting():
+            return await asyncio.wrap_future(self._thread.submit(work))
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.Error) as error:
+            raise RunError(
+                f"{self._name} cannot use its cache {self._path} ({describe(error)}). Free some space, move "
+                f"a damaged file away, or set {self._name}.cache to a writable folder."
+            ) from error
