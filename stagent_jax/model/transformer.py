@@ -88,11 +88,21 @@ class Transformer(Layer):
         layout = Layout(positions, rope.rotation(self.config, positions), segment_ids)
         return self.logits(self._run(tokens, layout, None)[0])
 
-    def score(self, tokens: Tokens, lengths: Int[Array, " batch"], temperature: float = 1.0) -> Scored:
-        """Scores right-padded rows, without ever holding their logits."""
+    def score(
+        self,
+        tokens: Tokens,
+        lengths: Int[Array, " batch"],
+        temperature: float = 1.0,
+        segment_ids: Tokens | None = None,
+    ) -> Scored:
+        """Scores right-padded rows, without ever holding their logits.
+
+        In a packed row, the entry of a segment's first token means nothing.
+        """
         index = jnp.arange(tokens.shape[1])
         positions = jnp.where(index < lengths[:, None], index, -1)
-        hidden, _, router = self._run(tokens, Layout(positions, rope.rotation(self.config, positions)), None)
+        layout = Layout(positions, rope.rotation(self.config, positions), segment_ids)
+        hidden, _, router = self._run(tokens, layout, None)
         kernel = functools.partial(
             kernels.token_logprobs,
             temperature=temperature,

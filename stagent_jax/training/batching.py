@@ -25,17 +25,20 @@ class BatchConfig(Settings):
     microbatch: PositiveInt = 8
     """Rows in one pass through the model, rounded up to fill the mesh. It changes only memory and speed."""
     length_step: PositiveInt = 512
-    """Rows are padded to a multiple of this. Each length that occurs compiles once."""
+    """Rows are padded to a multiple of this. Each length that occurs compiles once. SFT packs a step's
+    conversations into rows as long as the longest, after this padding."""
 
 
 class Microbatch(NamedTuple):
-    """Right-padded rows. Entry t of a per-token field describes token t. SFT has only the first four."""
+    """Right-padded rows. Entry t of a per-token field describes token t. SFT has only the first five."""
 
     tokens: Any
     lengths: Any
     mask: Any
     share: Any
     """Each row's part of its minibatch's denominator; they sum to 1 over the minibatch."""
+    segment_ids: Any = None
+    """Numbers the conversations that are packed into a row, from 1."""
     advantages: Any = None
     sampler_logprobs: Any = None
     old_logprobs: Any = None
@@ -45,6 +48,7 @@ class Microbatch(NamedTuple):
 
 
 type Minibatch = list[Microbatch]
+type Example = tuple[Sequence[int], Sequence[bool]]
 
 
 def policy_minibatches(
@@ -85,15 +89,32 @@ def policy_minibatches(
     return minibatches
 
 
-def sft_minibatch(
-    examples: Sequence[tuple[Sequence[int], Sequence[bool]]], config: BatchConfig, mesh: Mesh | None
-) -> Minibatch:
-    """Lays out (tokens, mask) pairs, with an equal share to each marked token."""
-    rows = [
-        Microbatch(np.array(tokens, np.int32), np.int32(len(tokens)), np.array(mask), share=np.sum(mask))
-        for tokens, mask in examples
-    ]
+def sft_minibatch(examples: Sequence[Example], config: BatchConfig, mesh: Mesh | None) -> Minibatch:
+    """Packs (tokens, mask) pairs, with no attention across them and an equal share to each marked token."""
+    rows = []
+    for packed in _pack(examples, config.length_step):
+        tokens = np.concatenate([ids for ids, _ in packed], dtype=np.int32)
+        mask = np.concatenate([[False, *marks[1:]] for _, marks in packed])
+        segment_ids = np.repeat(np.arange(len(packed), dtype=np.int32) + 1, [len(ids) for ids, _ in packed])
+        rows.append(Microbatch(tokens, np.int32(len(tokens)), mask, mask.sum(), segment_ids))
     return _cut(rows, config, mesh)
+
+
+def _pack(examples: Sequence[Example], length_step: int) -> list[list[Example]]:
+    """Longest first, each into the first row with room."""
+    examples = sorted(examples, key=lambda example: -len(example[0]))
+    capacity = _round_up(len(examples[0][0]), length_step)
+    rows: list[list[Example]] = [[] for _ in examples]
+    room = np.full(len(examples), capacity)
+    for example in examples:
+        first = np.argmax(room >= len(example[0]))
+        rows[first].append(example)
+        room[first] -= len(example[0])
+    return [row for row in rows if row]
+
+
+def _round_up(length: int, step: int) -> int:
+    return length + -length % step
 
 
 def _cut(rows: list[Microbatch], config: BatchConfig, mesh: Mesh | None) -> Minibatch:
@@ -103,7 +124,7 @@ def _cut(rows: list[Microbatch], config: BatchConfig, mesh: Mesh | None) -> Mini
     )
     minibatch = []
     for some in itertools.batched(rows, size):
-        length = some[0].lengths + -some[0].lengths % config.length_step
+        length = _round_up(some[0].lengths, config.length_step)
         minibatch.append(Microbatch(*(_stack(field, size, length) for field in zip(*some, strict=True))))
     return minibatch
 

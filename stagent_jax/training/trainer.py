@@ -99,12 +99,13 @@ class Trainer:
         params = optax.tree.cast(params, jnp.float32)
         return TrainState(params, self._optimizer.init(params), jnp.zeros((), jnp.int32))
 
-    def _score(self, params: PyTree, tokens: jax.Array, lengths: jax.Array) -> Any:
-        return self._model.apply({"params": params}, tokens, lengths, self._temperature, method="score")
+    def _score(self, params: PyTree, tokens: jax.Array, lengths: jax.Array, segment_ids: Any = None) -> Any:
+        inputs = (tokens, lengths, self._temperature, segment_ids)
+        return self._model.apply({"params": params}, *inputs, method="score")
 
     def _accumulate(self, params: PyTree, total: PyTree, batch: Microbatch) -> tuple[PyTree, Metrics]:
         def share_of_loss(params: PyTree) -> tuple[jax.Array, Metrics]:
-            scored = self._score(params, batch.tokens, batch.lengths)
+            scored = self._score(params, batch.tokens, batch.lengths, batch.segment_ids)
             loss, metrics = self._objective(scored, batch)
             sums = {name: value * batch.share.sum() for name, value in {**metrics, "loss": loss}.items()}
             if scored.router:

@@ -70,17 +70,26 @@ def test_loss_and_gradients_do_not_depend_on_the_microbatch(microbatch):
     assert_same(rl_trainer(MODEL).gradient(weights(TINY), minibatch), on_one_device())
 
 
-def test_the_sft_loss_is_the_mean_over_all_marked_tokens_however_they_are_cut():
-    examples = [(each.tokens, each.mask) for each in GROUPS[1].trajectories]
+def test_packed_sft_has_the_loss_and_gradient_of_each_conversation_alone():
+    examples = [(each.tokens, each.mask) for group in GROUPS for each in group.trajectories]
     minibatch = sft_minibatch(examples, BatchConfig(microbatch=3, length_step=32), None)
-    _, figures = Trainer(MODEL, sft_objective, OptimizerConfig(), steps=1).gradient(weights(TINY), minibatch)
+    assert len(minibatch) == 2 and max(batch.segment_ids.max() for batch in minibatch) >= 3
+    trainer = Trainer(MODEL, sft_objective, OptimizerConfig(), steps=1)
+    gradient, figures = trainer.gradient(weights(TINY), minibatch)
 
-    tokens = np.array([np.pad(ids, (0, 32 - len(ids))) for ids, _ in examples])
-    logprobs = np.asarray(jax.nn.log_softmax(jax.jit(MODEL.apply)({"params": weights(TINY)}, tokens)))
-    marked = [
-        logprobs[row, t - 1, ids[t]] for row, (ids, mask) in enumerate(examples) for t in np.flatnonzero(mask)
-    ]
-    assert figures["loss"] == pytest.approx(-np.mean(marked), rel=1e-5)
+    tokens, mask = (
+        np.array([np.pad(row, (0, 32 - len(row))) for row in rows]) for rows in zip(*examples, strict=True)
+    )
+
+    def mean_over_marked_tokens(params):
+        logprobs = jax.nn.log_softmax(MODEL.apply({"params": params}, tokens))
+        return (
+            -(jax.nn.one_hot(tokens[:, 1:], TINY.vocab_size) * logprobs[:, :-1]).sum(-1)[mask[:, 1:]].mean()
+        )
+
+    loss, expected = jax.jit(jax.value_and_grad(mean_over_marked_tokens))(weights(TINY))
+    assert figures["loss"] == pytest.approx(float(loss), rel=1e-5)
+    jax.tree.map(lambda ours, plain: assert_allclose(ours, plain, atol=1e-5), gradient, expected)
 
 
 def test_an_unscored_episode_leaves_the_batch_and_its_denominator():
