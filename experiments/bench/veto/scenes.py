@@ -55,7 +55,9 @@ def _pair(table: Table, first: int, second: int) -> Scene:
     for row, suffix in [(table[first], ""), (table[second], "2")]:
         for key, value in row.items():
             swaps = [other[key] for other in table if key in other]
-            swaps += [row[other] for pair in _OPPOSITES if key in pair for other in pair]
+            swaps += [
+                row[other] for pair in _OPPOSITES if key in pair for other in sorted(pair) if other in row
+            ]
             if key == "name":  # Only a name of which nothing said here is true.
                 rest = (other for i, other in enumerate(table) if i not in (first, second))
                 swaps = [other[key] for other in rest if not other.items() & row.items()]
