@@ -1,8 +1,8 @@
-"""The episode loop: sample a turn, run its calls, append their results, and sample again."""
+"""The episode loop: take a turn, run its calls, append their results, and take another."""
 
 import asyncio
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable
 
 from pydantic import PositiveInt
 
@@ -11,7 +11,8 @@ from stagent_jax.agent.parsing import Call, Reply
 from stagent_jax.agent.prompt import PromptConfig, list_tools, opening
 from stagent_jax.agent.toolbox import Toolbox, failed_use
 from stagent_jax.agent.trajectory import Message, Row, ToolUse, Trajectory
-from stagent_jax.agent.user import User, scripted_user
+from stagent_jax.agent.user import Seed, User, Users, scripted_user
+from stagent_jax.llm import EndpointError
 from stagent_jax.sampling import Engine
 from stagent_jax.settings import Settings
 
@@ -31,69 +32,100 @@ class AgentConfig(Settings):
 
 
 @dataclasses.dataclass(frozen=True)
+class Turn:
+    reply: Reply
+    cut: bool
+    """Whether it ran out of tokens."""
+
+
+type Policy = Callable[[list[Message]], Awaitable[Turn | None]]
+"""Takes the next turn, given the messages since its last: none at first. None means that no room is left."""
+
+
+@dataclasses.dataclass(kw_only=True)
+class Interrupted(Trajectory):
+    """An episode that an endpoint's failure ended. That is not the policy's doing, so it is never scored."""
+
+    cause: str
+
+
+@dataclasses.dataclass(frozen=True)
 class Agent:
     engine: Engine
     chat: ChatFormat
     tools: Toolbox
     config: AgentConfig
+    users: Users = scripted_user
+    """Who answers the agent. By default, the row's `followups`."""
 
     async def run(
-        self, row: Row, *, seed: int | Sequence[int], temperature: float = 1.0, user: User | None = None
+        self, row: Row, *, seed: Seed, temperature: float = 1.0, user: User | None = None
     ) -> Trajectory:
-        """Plays one episode. Tokens are only appended, so each is trained in the context it was drawn in.
-
-        Unless `user` is given, the user says what the row's `followups` hold, if anything.
-        """
-        async with self.tools.for_episode() as tools:
-            agent = dataclasses.replace(self, tools=tools)
-            return await agent._play(row, seed, temperature, user or scripted_user(row))
-
-    async def _play(self, row: Row, seed: int | Sequence[int], temperature: float, user: User) -> Trajectory:
-        config = self.config
+        """Plays one episode. Tokens are only appended, so each is trained in the context it was drawn in."""
+        config, chat = self.config, self.chat
         messages, schemas = list_tools(
             config.prompt, opening(config.prompt, row), self.tools.schemas_for(row)
         )
-        episode, context = Trajectory(messages=messages), self.chat.prompt(messages, schemas)
+        episode = Trajectory(messages=messages)
 
-        with self.engine.session(seed, temperature) as session:
-            for turn in range(1, config.max_turns + 1):
-                room = min(config.max_tokens - len(episode.tokens) - len(context), config.max_turn_tokens)
-                if room < 1:
-                    return dataclasses.replace(episode, status="length")
-                episode.add_context(context)
-                drawn = await session.generate(episode.tokens, room)
-                episode.add_sampled(drawn.tokens, drawn.logprobs, drawn.versions)
+        async def policy(added: list[Message]) -> Turn | None:
+            context = (
+                chat.continuation(episode.tokens[-1], added) if added else chat.prompt(messages, schemas)
+            )
+            room = min(config.max_tokens - len(episode.tokens) - len(context), config.max_turn_tokens)
+            if room < 1:
+                return None
+            episode.add_context(context)
+            drawn = await session.generate(episode.tokens, room)
+            episode.add_sampled(drawn.tokens, drawn.logprobs, drawn.versions)
+            return Turn(chat.parse(drawn.tokens[:-1] if drawn.stopped else drawn.tokens), not drawn.stopped)
 
-                reply = self.chat.parse(drawn.tokens[:-1] if drawn.stopped else drawn.tokens)
-                ids = [f"call_{len(episode.tool_uses) + index}" for index in range(len(reply.calls))]
-                episode.messages.append(_as_message(reply, ids))
-                episode.drafted_calls += reply.drafted_calls
-                if not drawn.stopped:  # No call of a turn that was cut short is run.
-                    return dataclasses.replace(episode, status="length")
+        async with self.tools.for_episode() as tools:
+            with self.engine.session(seed, temperature) as session:
+                return await play(episode, row, policy, user or self.users(row, seed), tools, config)
 
-                if not reply.calls:
-                    if turn == config.max_turns or (text := await user(episode)) is None:
-                        return episode
-                    added = [{"role": "user", "content": text}]
-                elif turn < config.max_turns:
-                    uses = await asyncio.gather(*(self._use(*call, row) for call in enumerate(reply.calls)))
-                    episode.tool_uses += uses
-                    added = [
-                        {"role": "tool", "tool_call_id": id_, "content": use.result}
-                        for id_, use in zip(ids, uses, strict=True)
-                    ]
-                else:
-                    break
-                episode.messages += added
-                context = self.chat.continuation(drawn.tokens[-1], added)
-        return dataclasses.replace(episode, status="turns")
 
-    async def _use(self, index: int, call: Call, row: Row) -> ToolUse:
-        if index >= self.config.max_calls:
-            return failed_use(call.name, call.arguments, f"only {self.config.max_calls} calls run in a turn")
+async def play(
+    episode: Trajectory, row: Row, policy: Policy, user: User, tools: Toolbox, config: AgentConfig
+) -> Trajectory:
+    """Plays an episode from its opening messages to its end."""
+
+    async def use(index: int, call: Call) -> ToolUse:
+        if index >= config.max_calls:
+            return failed_use(call.name, call.arguments, f"only {config.max_calls} calls run in a turn")
         if call.error:
             return failed_use(call.name, call.arguments, call.error)
-        return await self.tools.call(call.name, call.arguments, row)
+        return await tools.call(call.name, call.arguments, row)
+
+    added: list[Message] = []
+    try:
+        for number in range(1, config.max_turns + 1):
+            if not (turn := await policy(added)):
+                return dataclasses.replace(episode, status="length")
+            reply = turn.reply
+            ids = [f"call_{len(episode.tool_uses) + index}" for index in range(len(reply.calls))]
+            episode.messages.append(_as_message(reply, ids))
+            episode.drafted_calls += reply.drafted_calls
+            if turn.cut:  # No call of a turn that was cut short is run.
+                return dataclasses.replace(episode, status="length")
+
+            if not reply.calls:
+                if number == config.max_turns or (text := await user(episode)) is None:
+                    return episode
+                added = [{"role": "user", "content": text}]
+            elif number < config.max_turns:
+                uses = await asyncio.gather(*(use(*call) for call in enumerate(reply.calls)))
+                episode.tool_uses += uses
+                added = [
+                    {"role": "tool", "tool_call_id": id_, "content": used.result}
+                    for id_, used in zip(ids, uses, strict=True)
+                ]
+            else:
+                break
+            episode.messages += added
+    except EndpointError as error:
+        return Interrupted(**vars(episode) | {"status": "interrupted"}, cause=str(error))
+    return dataclasses.replace(episode, status="turns")
 
 
 def _as_message(reply: Reply, ids: list[str]) -> Message:

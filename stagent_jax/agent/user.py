@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated
 
 import pydantic
@@ -12,6 +12,11 @@ from stagent_jax.agent.trajectory import Row, Trajectory
 
 type User = Callable[[Trajectory], Awaitable[str | None]]
 """Plays the user after each answer: returns the next message, or None to end the episode."""
+
+type Seed = int | Sequence[int]
+
+type Users = Callable[[Row, Seed], User]
+"""Makes the user of one episode."""
 
 type Phrase = Annotated[str, Field(pattern=r"\S")]
 
@@ -39,7 +44,7 @@ class Script(pydantic.BaseModel):
         return self.followups[max(turns - 1, 0) :]
 
 
-def scripted_user(row: Row) -> User:
+def scripted_user(row: Row, seed: Seed = 0) -> User:
     """Sends the row's `followups` in order, and leaves at the first that the agent does not ask for."""
     script = Script.model_validate(row)
 

@@ -73,6 +73,11 @@ def request_body(
     return json.loads(json.dumps(body, ensure_ascii=False).encode(errors="replace"))  # No lone surrogates.
 
 
+def quote(value: Any) -> str:
+    """Data for a prompt, as JSON. It has no `<`, so a server cannot read a control token or a tag in it."""
+    return json.dumps(value, ensure_ascii=False, default=str).replace("<", r"\u003c")
+
+
 def read_message(text: str) -> Message:
     """The assistant's message in a response. `ValueError` means that there is none."""
     try:

@@ -1,4 +1,4 @@
-"""Turns a finished episode into a reward: by the offline rubric and its veto, or by a user's function."""
+"""Turns a finished episode into a reward: by the rubric, offline or through an LLM, or by a function."""
 
 from stagent_jax.reward.config import RewardConfig
 from stagent_jax.reward.judge import make_judge

@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from stagent_jax.llm import EndpointConfig
 from stagent_jax.settings import Settings
 
 type Scenario = Literal["planning", "retrieval", "consultation"]
@@ -36,15 +37,19 @@ class RewardConfig(Settings):
 
     function: str = ""
     """Your own reward, as `package.module:name` or `file.py:name`: a plain or async function from
-    `(row, trajectory)` to a number, or None for unscored. Empty means the offline judge."""
+    `(row, trajectory)` to a number, or None for unscored. Empty means a rubric judge."""
     timeout: float = Field(default=60.0, gt=0)
     """Seconds that `function` may take over one episode, after which the episode is unscored."""
+    judge: EndpointConfig = EndpointConfig()
+    """The LLM that judges by the rubric. Without its `url`, the offline judge reads each row's checker."""
+    rubric: str = ""
+    """The LLM judge's rubric, a Markdown file. By default the package's `reward/rubric.md`."""
     veto: Literal["hard", "soft", "none"] = "hard"
     """What an unsupported fact costs: the whole reward, `soft_penalty`, or nothing."""
     soft_penalty: float = Field(default=0.5, ge=0, le=1)
     """What the soft veto takes off the reward, which stops at 0."""
     planning: Weights = Weights(reasoning=0.6, fidelity=0.3, presentation=0.1)
-    """The weights for rows whose `scenario` is `planning`."""
+    """The weights for rows whose `scenario` is `planning`. An LLM judge picks the scenario itself."""
     retrieval: Weights = Weights(reasoning=0.2, fidelity=0.6, presentation=0.2)
     """The weights for rows whose `scenario` is `retrieval` or absent."""
     consultation: Weights = Weights(reasoning=0.3, fidelity=0.3, presentation=0.4)

@@ -15,9 +15,11 @@ class Score:
     success: bool | None = None
     """The checker's verdict: every fact right and nothing unsupported. None without a checker."""
     parts: dict[str, float] = dataclasses.field(default_factory=dict)
-    """`reasoning`, `fidelity`, `presentation` and `vetoed`, each from 0 to 1. Empty without a checker."""
+    """`reasoning`, `fidelity`, `presentation` and `vetoed`, each from 0 to 1. Empty if no rubric made any."""
     note: str = ""
-    """What the answer lost its reward for, or why it is unscored."""
+    """What the answer lost its reward for, the LLM judge's reasons, or why it is unscored."""
+    judge: str = ""
+    """Which judge made it: `offline`, `function`, or the name of the endpoint's model."""
 
 
 type Judge = Callable[[Row, Trajectory], Awaitable[Score]]

@@ -1,0 +1,48 @@
+"""An agent whose model is behind an endpoint, such as the teacher."""
+
+import dataclasses
+
+import numpy as np
+
+from stagent_jax.agent.episode import AgentConfig, Turn, play
+from stagent_jax.agent.parsing import Call, Reply
+from stagent_jax.agent.prompt import opening
+from stagent_jax.agent.toolbox import Toolbox
+from stagent_jax.agent.trajectory import Message, Row, Trajectory
+from stagent_jax.agent.user import Seed, Users, scripted_user
+from stagent_jax.llm import Endpoint
+
+
+@dataclasses.dataclass(frozen=True)
+class EndpointAgent:
+    """Plays as `Agent` does, but always sees the tools' full schemas, and has the endpoint's token limits."""
+
+    endpoint: Endpoint
+    tools: Toolbox
+    config: AgentConfig
+    users: Users = scripted_user
+
+    async def run(self, row: Row, *, seed: Seed, temperature: float | None = None) -> Trajectory:
+        """Plays one episode, which has no tokens. If a call to the endpoint fails, it is `Interrupted`.
+
+        The same seed replays the cached turns for as long as the tools repeat their results.
+        """
+        episode = Trajectory(messages=opening(self.config.prompt, row))
+        history = list(episode.messages)  # With the server's own call ids, which some servers check.
+        schemas, sample = self.tools.schemas_for(row), np.ravel(seed).tolist()
+
+        async def policy(added: list[Message]) -> Turn:
+            if calls := history[-1].get("tool_calls"):
+                added = [each | {"tool_call_id": call["id"]} for each, call in zip(added, calls, strict=True)]
+            history.extend(added)
+            message = await self.endpoint.chat(history, schemas, sample=sample, temperature=temperature)
+            history.append(message)
+            return _as_turn(message)
+
+        async with self.tools.for_episode() as tools:
+            return await play(episode, row, policy, self.users(row, seed), tools, self.config)
+
+
+def _as_turn(message: Message) -> Turn:
+    calls = [Call(**call["function"], error=call.get("error", "")) for call in message.get("tool_calls", ())]
+    return Turn(Reply(message.get("reasoning_content", ""), message["content"], calls), "cut" in message)

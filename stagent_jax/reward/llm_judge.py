@@ -1,0 +1,103 @@
+"""The LLM judge: a model marks an episode by the rubric, and the weights and the veto are applied here."""
+
+import functools
+import itertools
+import json
+import re
+import typing
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from stagent_jax.agent.trajectory import Row, ToolUse, Trajectory
+from stagent_jax.errors import InputError
+from stagent_jax.files.text import read_lines
+from stagent_jax.llm import Endpoint, EndpointError
+from stagent_jax.llm.wire import quote
+from stagent_jax.reward.config import RewardConfig, Scenario
+from stagent_jax.reward.rubric import apply_veto
+from stagent_jax.reward.score import Judge, Score
+from stagent_jax.reward.verdict import DIMENSIONS, FORM, Verdict, read_verdict
+
+type SchemasFor = Callable[[Row], Sequence[dict[str, Any]]]
+
+_DEFAULT_RUBRIC = Path(__file__).with_name("rubric.md")
+_SECTIONS = (*typing.get_args(Scenario.__value__), *DIMENSIONS, "unsupported")
+
+
+def llm_judge(config: RewardConfig, endpoint: Endpoint, schemas_for: SchemasFor | None) -> Judge:
+    """Identical episodes share one judgement, so the judge's noise never ranks one above another."""
+    instructions = {"role": "system", "content": f"{read_rubric(config.rubric)}\n\n{FORM}"}
+
+    async def judge(row: Row, trajectory: Trajectory) -> Score:
+        if not trajectory.answer.strip():
+            return Score(reward=0.0, parts=dict.fromkeys((*DIMENSIONS, "vetoed"), 0.0), note="no answer")
+        steps = _steps(row, trajectory)
+        episode = {
+            **({"tools": [_outline(schema) for schema in schemas_for(row)]} if schemas_for else {}),
+            **{field: row[field] for field in ("time", "position", "context") if row.get(field)},
+            "conversation": steps,
+        }
+        texts = [
+            value if isinstance(value, str) else json.dumps(value)
+            for step in steps
+            for value in step.values()
+        ]
+        try:
+            verdict = await endpoint.chat(
+                [instructions, {"role": "user", "content": quote(episode)}],
+                parse=functools.partial(read_verdict, quoted=texts),
+            )
+        except EndpointError as error:
+            return Score(reward=None, note=str(error))
+        return _score(config, verdict)
+
+    return judge
+
+
+def read_rubric(path: str) -> str:
+    """The text of `reward.rubric`, which must explain every scenario and dimension, and the veto."""
+    try:
+        text = "".join(read_lines(Path(path).expanduser() if path else _DEFAULT_RUBRIC))
+    except InputError as error:
+        raise InputError(f"reward.rubric: {error}") from None
+    for section in _SECTIONS:
+        if not re.search(rf"^(#+) *{section}\b.*\n\s*(\1#|[^#\s])", text, re.IGNORECASE | re.MULTILINE):
+            raise InputError(
+                f"reward.rubric: {path} has no text under a heading `## {section.capitalize()}`. "
+                f"Add it, or start from a copy of {_DEFAULT_RUBRIC}."
+            )
+    return text.strip()
+
+
+def _steps(row: Row, trajectory: Trajectory) -> list[dict[str, Any]]:
+    """What was said and done, in order. The policy's reasoning is left out, so that no reward shapes it."""
+    uses = iter(trajectory.tool_uses)
+    *earlier, answer = trajectory.messages
+    steps: list[dict[str, Any]] = []
+    if not any(message["role"] == "user" for message in earlier):
+        steps.append({"user": row["query"]})
+    for message in earlier:
+        if message["role"] != "tool" and message["content"]:
+            steps.append({message["role"]: message["content"]})
+        steps += map(_call, itertools.islice(uses, len(message.get("tool_calls") or ())))
+    return [*steps, *map(_call, uses), {"assistant": answer["content"]}]
+
+
+def _call(use: ToolUse) -> dict[str, Any]:
+    return {"call": use.name, "arguments": use.arguments, "result" if use.ok else "error": use.result}
+
+
+def _outline(schema: dict[str, Any]) -> dict[str, str]:
+    return {field: schema["function"][field] for field in ("name", "description")}
+
+
+def _score(config: RewardConfig, verdict: Verdict) -> Score:
+    reward = getattr(config, verdict.scenario).mean(**verdict.marks)
+    notes = [f"scenario: {verdict.scenario}"]
+    notes += [f"{name}: {getattr(verdict, name).reason}" for name in DIMENSIONS]
+    if verdict.unsupported:
+        reward = apply_veto(config, reward)
+        notes.insert(0, f"unsupported: {', '.join(verdict.unsupported)}")
+    parts = verdict.marks | {"vetoed": float(bool(verdict.unsupported))}
+    return Score(reward=reward, parts=parts, note="; ".join(notes))
