@@ -19,8 +19,10 @@ _WRONG_KEY = re.compile(
     r"api.?key.{0,20}(not valid|invalid|expired)|(invalid|incorrect|valid).api.?key", re.I
 )
 _WRONG_MODEL = re.compile(
-    r"model.{0,100}(not.found|not.exist)|(unknown|invalid|not a valid|no such).model", re.I
+    r"model\W{1,3}(\S+ )?(is |does )?not.(found|exist)|model_not_found|(unknown|invalid|not a valid) model",
+    re.I,
 )
+_FLAGGED = re.compile("moderation|flagged|content.(filter|policy)", re.I)
 
 
 class TransientError(Exception):
@@ -77,6 +79,8 @@ class Client:
     def _meaning(self, status: int, text: str, headers: Mapping[str, str]) -> Exception:
         name, config = self._name, self._config
         said = f"HTTP {status}: {' '.join(self._redact(text).split())[:300]}".removesuffix(": ")
+        if status == 403 and _FLAGGED.search(text):
+            return RefusedError(said)
         if status in (401, 403) or (status == 400 and _WRONG_KEY.search(text)):
             remedy = f"Export a key for this model in {config.key_env}"
             remedy = remedy if config.key_env else f"Set {name}.key_env to the variable that holds your key"

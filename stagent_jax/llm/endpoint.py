@@ -171,10 +171,11 @@ class Endpoint:
                     self._figures["retries"] += attempt.retry_state.attempt_number > 1
                     message = await self._send(request)
         except RefusedError as error:
-            raise self._failure(f"{self.name} refused the request: {error}", began) from None
+            raise self._failure(f"{self.name} refused the request: {error}") from None
         except TransientError as error:
             tries = f"{1 + config.retries} times" if config.retries else "once"
-            raise self._failure(f"{self.name} failed {tries}. The last: {error}", began) from None
+            failure = self._failure(f"{self.name} failed {tries}. The last: {error}")
+            raise self._lasting_outage(failure, began) or failure from None
         self._outage = None
         return message
 
@@ -209,14 +210,17 @@ class Endpoint:
                     "run again: the replies so far are kept."
                 )
 
-    def _failure(self, cause: str, began: float) -> Exception:
-        since, count = self._outage or (began, 0)
-        self._outage = since, count + 1
+    def _failure(self, cause: str) -> EndpointError:
         self._figures["failures"] += 1
         logging.log_every_n_seconds(logging.WARNING, "%s", 60, cause)
-        if count >= _FEW_FAILURES and time.monotonic() - since > self.config.max_outage:
-            return RunError(
-                f"{count + 1} calls in a row have failed, for over {self.config.max_outage:g} s "
-                f"({self.name}.max_outage). Mend the server and run again. {cause}"
-            )
         return EndpointError(cause)
+
+    def _lasting_outage(self, failure: EndpointError, began: float) -> RunError | None:
+        since, count = self._outage or (began, 0)
+        self._outage = since, count + 1
+        if count < _FEW_FAILURES or time.monotonic() - since <= self.config.max_outage:
+            return None
+        return RunError(
+            f"{count + 1} calls in a row have failed, for over {self.config.max_outage:g} s "
+            f"({self.name}.max_outage). Mend the server and run again. {failure}"
+        )
