@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 from pydantic import PositiveInt
 
@@ -124,7 +125,8 @@ async def play(
                 break
             episode.messages += added
     except EndpointError as error:
-        return Interrupted(**vars(episode) | {"status": "interrupted"}, cause=str(error))
+        fields: dict[str, Any] = {**vars(episode), "status": "interrupted"}
+        return Interrupted(**fields, cause=str(error))
     return dataclasses.replace(episode, status="turns")
 
 

@@ -44,7 +44,7 @@ class Endpoint:
     """Usable while open: `async with Endpoint(config, "reward.judge", workdir) as endpoint`.
 
     Args:
-        config: It is checked here, and nothing is opened or written.
+        config: It is checked here. Nothing is written or sent before the first call.
         name: The config's field, for messages. Spending is booked under it.
         folder: Where replies and spending are kept, unless `config.cache` names another.
     """

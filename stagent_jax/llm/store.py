@@ -4,10 +4,12 @@ import asyncio
 import concurrent.futures
 import contextlib
 import fcntl
+import functools
 import json
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from stagent_jax.errors import RunError, describe
 from stagent_jax.llm.wire import Message
@@ -32,16 +34,24 @@ class Store:
     def __init__(self, folder: Path, name: str) -> None:
         self._path, self._name = folder / "endpoints.sqlite", name
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "endpoint-store")
-        with self._reporting():
-            folder.mkdir(parents=True, exist_ok=True)
-            self._database = sqlite3.connect(self._path, _BUSY_SECONDS, check_same_thread=False)
-            self._database.executescript(_TABLES)
-            self._claims = self._path.with_suffix(".lock").open("ab")
+        self._opened = contextlib.ExitStack()
 
     def close(self) -> None:
         self._thread.shutdown()
-        self._database.close()
-        self._claims.close()
+        self._opened.close()
+
+    @functools.cached_property
+    def _database(self) -> sqlite3.Connection:
+        """Made on first use, so that a run that is refused at its start leaves nothing behind."""
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        database = sqlite3.connect(self._path, _BUSY_SECONDS, check_same_thread=False)
+        self._opened.callback(database.close)
+        database.executescript(_TABLES)
+        return database
+
+    @functools.cached_property
+    def _claims(self) -> BinaryIO:
+        return self._opened.enter_context(self._path.with_suffix(".lock").open("ab"))
 
     async def reply(self, request: str) -> Message | None:
         query = "SELECT message FROM replies WHERE request = ?"
@@ -73,14 +83,16 @@ class Store:
         """Keeps other processes from making this request, by a lock on one byte that dies with its holder."""
         byte = int(request[:15], 16)
         while True:
-            with self._reporting(), contextlib.suppress(BlockingIOError, PermissionError):
-                fcntl.lockf(self._claims, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
-                break
+            with self._reporting():
+                claims = self._claims
+                with contextlib.suppress(BlockingIOError, PermissionError):  # Systems say "held" either way.
+                    fcntl.lockf(claims, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
+                    break
             await asyncio.sleep(_POLL_SECONDS)
         try:
             yield
         finally:
-            fcntl.lockf(self._claims, fcntl.LOCK_UN, 1, byte)
+            fcntl.lockf(claims, fcntl.LOCK_UN, 1, byte)
 
     async def _run[T](self, work: Callable[[], T]) -> T:
         with self._reporting():

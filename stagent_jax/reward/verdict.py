@@ -40,7 +40,7 @@ class Mark(pydantic.BaseModel):
 
 class Verdict(pydantic.BaseModel):
     scenario: Scenario
-    unsupported: list[str]
+    unsupported: list[Annotated[str, Field(min_length=0)]]  # A constraint refuses half a surrogate pair.
     reasoning: Mark
     fidelity: Mark
     presentation: Mark

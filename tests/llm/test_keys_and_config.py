@@ -86,6 +86,7 @@ def test_a_config_that_cannot_work_is_refused(tmp_path, fields, message):
     assert SECRET not in str(caught.value)
 
 
-def test_making_an_endpoint_writes_nothing(tmp_path):
-    Endpoint(EndpointConfig(url=URL, model="m"), "teacher", tmp_path / "run")
-    assert not list(tmp_path.iterdir())
+async def test_nothing_is_written_or_sent_before_the_first_call(tmp_path):
+    async with served(lambda _: "Hi", tmp_path / "run") as (_, requests):
+        pass
+    assert not list(tmp_path.iterdir()) and not requests

@@ -119,8 +119,8 @@ async def test_runs_share_a_named_cache(tmp_path):
 async def test_a_damaged_cache_is_reported_and_left_alone(tmp_path):
     (path := tmp_path / "endpoints.sqlite").write_text("not a database" * 20)
     with pytest.raises(RunError, match="teacher cannot use its cache"):
-        async with served(lambda _: "1", tmp_path):
-            pass
+        async with served(lambda _: "1", tmp_path) as (endpoint, _):
+            await endpoint.chat(ask())
     assert path.read_text() == "not a database" * 20
 
 

@@ -79,6 +79,7 @@ async def test_a_judgement_is_read_after_reasoning_or_in_a_fence(judged, reply):
         verdict()[:-20],
         completion(verdict(), "length"),
         verdict(scenario="chat"),
+        verdict(unsupported=["850 m \ud83d"]),
         verdict().replace('"unsupported": [], ', ""),
         verdict().replace("the fidelity reason", " "),
         verdict().replace('"mark": 1', '"mark": 0, "mark": 1'),
