@@ -5,11 +5,18 @@ import unicodedata
 
 SEPARATOR = " | "
 
+_CONTROLS = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f\u200b\ufeff]")
+
 
 def fold(text: str) -> str:
     """Drops case, accents and extra spaces."""
     letters = unicodedata.normalize("NFKD", text.casefold())
     return " ".join("".join(c for c in letters if not unicodedata.combining(c)).split())
+
+
+def clean(text: str) -> str:
+    """A text from a user's file, without control characters, colour codes or extra spaces."""
+    return " ".join(_CONTROLS.sub("", text).split())
 
 
 def stems(text: str) -> tuple[str, ...]:

@@ -17,6 +17,7 @@ from tools_env.tasks.drawing import draw_tasks, given_of
 from tools_env.tasks.families import FAMILIES
 from tools_env.tasks.words import language_of
 from tools_env.teacher import solve
+from tools_env.world import embedded_world
 
 pytestmark = pytest.mark.anyio
 
@@ -166,8 +167,15 @@ def changed(key, given):
             return "Helsinki Vantaa Airport"
         case "location":
             return "Cairo"
+        case "destination" if "full" in given:  # The teacher plans no drive of under 500 km.
+            far = (
+                ["Turku", "Salo"]
+                if embedded_world().locate(given["origin"]).lat > 63
+                else ["Rovaniemi", "Tornio"]
+            )
+            return next(city for city in far if city != value)
         case _:
-            return "Kuopio" if "full" in given else "Paasivuoren puistikko"
+            return "Paasivuoren puistikko"
 
 
 def is_rounded_in(fact, answer):

@@ -154,7 +154,7 @@ async def test_openflights_routes(town_file):
     ("name", "content", "airlines"),
     [
         ("routes.csv", "src,dst\nhel,nan\n", [None]),
-        ("routes.csv", "Our routes\nFrom;To;Airline\nHEL;NAN;NA\n", ["NA "]),
+        ("routes.csv", "Our routes\nFrom;To;Airline\nHEL;NAN\u200b;\x1b[32mNA\x1b[0m\n", ["NA "]),
         ("routes.jsonl", '{"src": "HEL", "dst": "NAN", "airline": null}\n', [None]),
         (
             "routes.dat",

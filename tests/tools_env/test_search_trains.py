@@ -11,6 +11,7 @@ import pytest
 import tools_env
 from tests.tools_env.support import public, serve
 from tools_env.errors import DataError
+from tools_env.world.travel.gtfs.schedule import Schedule
 
 pytestmark = pytest.mark.anyio
 
@@ -245,6 +246,13 @@ def test_a_damaged_archive_is_named_with_the_cause(town_file, tmp_path):
 async def test_paris_to_nice(sncf, ends):
     found = await table(sncf, *ends, "2025-03-12")
     assert [row[2][-5:] for row in found] == ["08:22", "09:09", "10:10", "14:10", "16:10"]
+
+
+def test_a_real_feed_is_read_whole():
+    schedule = Schedule(public("rail/*.gtfs.zip"))
+    assert (len({stop.station for stop in schedule.stops}), len(schedule.trains)) == (217, 5932)
+    assert (str(schedule.first_day), str(schedule.last_day)) == ("2024-12-20", "2025-03-30")
+    assert schedule.calls["leaves"].max() == (31 * 60 + 20) * 60
 
 
 async def test_a_city_stands_for_its_stations(sncf):

@@ -18,6 +18,7 @@ from tests.tools_env.maps import haversine, metres, minutes, rows, spell, write_
 from tests.tools_env.support import public, serve
 from tools_env.world import EMBEDDED_MAP, embedded_world
 from tools_env.world.geo import Point
+from tools_env.world.streets.lines import read_lines
 
 pytestmark = pytest.mark.anyio
 
@@ -157,6 +158,12 @@ async def test_rides_in_helsinki_are_on_mapped_lines(helsinki):
 async def test_rides_in_monaco_are_on_mapped_lines(monaco):
     points = [(43.727, 7.415), (43.748, 7.437), (43.731, 7.424), (43.7392, 7.4275), (43.7345, 7.4135)]
     await check_rides(monaco, public("osm/monaco*.pbf"), points, 15)
+
+
+def test_monaco_s_lines_are_those_with_two_stops_in_the_extract():
+    path = public("osm/monaco*.pbf")
+    routes = [stops for name, stops, _ in mapped_lines(path) if name.startswith(("bus ", "train "))]
+    assert (len(routes), len(read_lines(path))) == (61, 53)
 
 
 async def test_andorra_s_unordered_lines_run_both_ways_and_change(andorra):

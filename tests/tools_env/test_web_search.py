@@ -70,7 +70,7 @@ async def test_real_corpora(town_file, corpus, query, title, words):
         (
             "a.jsonl",
             '{"title": "T", "section": 2, "text": "故宫周一闭馆。", "url": null}\n'
-            '{"title": "T", "section": 2, "text": "The Café |\\ncloses early."}\n',
+            '{"title": "T", "section": 2, "text": "\\u001b[32mThe Café |\\ncloses early.\\u0000"}\n',
             "T: 2",
             "a.jsonl",
         ),

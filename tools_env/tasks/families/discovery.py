@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -96,7 +97,7 @@ OPEN_NEARBY = Family(
     exclusive=True,
 )
 
-_FAIRNESS = {"min_max_distance": max, "total_distance": sum}
+_FAIRNESS: dict[str, Callable[[Iterable[float]], float]] = {"min_max_distance": max, "total_distance": sum}
 
 
 def _draw_meeting_place(scene: Scene) -> Draft:

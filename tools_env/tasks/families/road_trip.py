@@ -50,7 +50,8 @@ async def _solve(desk: Desk, left: int, full: int, everywhere: bool = False, **e
     length = metres(distance) / 1000
     require(length >= _SHORTEST, "the trip is too short")
     chargers = {name: metres(along) / 1000 for name, _, along, *_ in found if name != "unnamed"}
-    stops, at, reach = [], 0.0, float(left)
+    stops: list[str] = []
+    at, reach = 0.0, float(left)
     while True:
         require_clear(all(abs(km - reach) >= _MARGIN for km in [*chargers.values(), length]))
         if reach > length:

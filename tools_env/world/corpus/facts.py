@@ -59,7 +59,7 @@ def airport_passage(airport: Airport, country: Country, chinese_city: str, peopl
     text = f"{airport.name} is an airport in {place}. Its IATA code is {airport.code}."
     text += _sentence("Its elevation is {} m.", airport.elevation)
     keywords = "altitude height 机场 代码 三字码 海拔"
-    names = (airport.name, f"{airport.code} airport", f"{airport.city} airport")
+    names: tuple[str, ...] = (airport.name, f"{airport.code} airport", f"{airport.city} airport")
     names += (f"{chinese_city} 机场",) * bool(chinese_city)
     return Passage(airport.name, text, "airportsdata", names, keywords, _weight(people))
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tools_env.errors import DataError
+from tools_env.text import clean
 from tools_env.world.records import read_rows
 
 _LONGEST = 500  # Characters of a passage.
@@ -50,7 +51,7 @@ def _field(fields: dict[str, Any], names: Sequence[str]) -> str:
         if any(isinstance(part, dict | list) for part in parts):
             raise ValueError(f"`{name}` is not text. Make it a string.")
         # JSON can spell half of a surrogate pair, which no result can carry.
-        if text := " ".join(" ".join(map(str, parts)).encode(errors="replace").decode().split()):
+        if text := clean(" ".join(map(str, parts)).encode(errors="replace").decode()):
             return text
     return ""
 

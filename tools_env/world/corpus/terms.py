@@ -17,7 +17,7 @@ _ASKING = re.compile("请问|是什么|什么|多少|哪里|哪个|哪些|怎么
 
 def text_terms(text: str) -> list[str]:
     """Stemmed words and, in scripts with no spaces, every character and pair of characters."""
-    terms = []
+    terms: list[str] = []
     for unspaced, word in _RUN.findall(_plain(text)):
         terms += [*unspaced, *_pairs(unspaced)] if unspaced else _stem(word)
     return terms

@@ -5,8 +5,9 @@ import reprlib
 import unicodedata
 from typing import Any
 
+from tools_env.text import clean
+
 _BLANKS = frozenset({"", "-", "--", "n/a", "#n/a", "na", "nan", "none", "null", "\\n"})
-_CONTROLS = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f\u200b\ufeff]")
 _NUMBER = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d{1,2})?")
 _MONEY = re.compile(r"([^\d\s.,+-]{1,3})?\s*(\d[\d.,' ]*?)\s*([^\d\s.,+-]{1,3})?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,' ])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
@@ -21,7 +22,7 @@ def is_blank(value: Any) -> bool:
 def words(value: Any, column: str) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise ValueError(f"`{column}` is {reprlib.repr(value)}. Write it as text.")
-    return " ".join(_CONTROLS.sub("", str(value)).split())
+    return clean(str(value))
 
 
 def several(value: Any, column: str, separators: str) -> list[str]:

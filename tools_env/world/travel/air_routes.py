@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tools_env.errors import DataError
+from tools_env.text import clean
 from tools_env.world.records import read_rows
 
 type Routes = dict[str, dict[str, tuple[str, ...]]]
@@ -70,7 +71,7 @@ def _parse(fields: dict[str, Any] | str) -> _Row:
 
 
 def _cell(fields: dict[str, Any], names: Collection[str]) -> str:
-    cells = (str(fields[name]).strip() for name in names if fields.get(name) not in (None, _NULL))
+    cells = (clean(str(fields[name])) for name in names if fields.get(name) not in (None, _NULL))
     return next(cells, "")
 
 

@@ -106,7 +106,8 @@ class Timetable:
                 leaves,
                 destination.station.name,
                 arrives,
-                *fare,
+                fare[0],
+                fare[1],
                 tuple(notes),
             )
 

@@ -138,7 +138,7 @@ def _read_calls(feed: Feed, trains: dict[str, int], others: set[str], stops: dic
 
 
 def _read_repeats(feed: Feed, trains: dict[str, int]) -> dict[int, list[tuple[int, bool]]]:
-    repeats = defaultdict(list)
+    repeats: dict[int, list[tuple[int, bool]]] = defaultdict(list)
 
     def add(row: Row) -> None:
         if row["trip_id"] in trains:
