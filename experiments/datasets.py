@@ -5,14 +5,13 @@ import itertools
 import random
 from typing import Any
 
+from experiments import scripted
 from experiments.schema import Config
 from stagent_jax.agent import Toolbox
-from stagent_jax.agent.prompt import opening
 from stagent_jax.agent.trajectory import Row
 from stagent_jax.data import read_conversations, read_queries
 from stagent_jax.data.stream import hold_out
 from stagent_jax.errors import InputError
-from tools_env import teacher
 from tools_env.tasks import generate_tasks
 from tools_env.tasks.renaming import rename_places, unanswerable
 
@@ -43,19 +42,8 @@ async def conversations(config: Config, tools: Toolbox) -> list[dict[str, Any]]:
 
     async def demonstrate(task: Row) -> dict[str, Any]:
         fails = random.Random(task["query"]).random() < config.data.unanswerable
-        row = unanswerable(task) if fails else task
-
-        async def call(name: str, arguments: dict[str, Any]) -> str:
-            return (await tools.call(name, arguments, row)).result
-
-        try:
-            _, *replies = await teacher.solve(row, call, may_fail=fails)
-        except ValueError as error:
-            raise InputError(
-                f"The scripted teacher failed on task {row['id']} ({error}). It needs the tools of the "
-                "embedded map: restore tools.servers, or set data.conversations."
-            ) from error
-        messages = opening(config.agent.prompt, row) + replies
+        row = unanswerable(task) | {"unanswerable": True} if fails else task
+        messages = (await scripted.demonstrate(config, tools, row)).messages
         if config.data.rename_places:
             messages = rename_places(messages, row)
         return {"messages": messages, "tools": tools.schemas_for(row), "source": row["id"]}

@@ -11,9 +11,9 @@ import numpy as np
 from experiments import cli, prepare
 from experiments.run import Run, open_run
 from experiments.schema import Config
+from experiments.services import Services, open_services
 from stagent_jax import losses
-from stagent_jax.agent import Toolbox
-from stagent_jax.data.stream import endless
+from stagent_jax.data.stream import easy_to_hard, endless
 from stagent_jax.evaluation import Group, play_group, summarize
 from stagent_jax.model.sharding import PyTree
 from stagent_jax.sampling.device import on_device
@@ -22,37 +22,42 @@ from stagent_jax.training.rollouts import staleness
 
 
 async def train(config: Config, workdir: Path) -> None:
-    async with Toolbox(config.tools) as tools:
-        inputs = prepare.for_rl(config, tools)
-        rollout, queries = config.rollout, endless(inputs.train, config.seed)
-        trainer = Trainer(
-            inputs.model,
-            policy_objective(config.loss),
-            config.optimizer,
-            steps=config.steps,
-            updates_per_step=config.batch.minibatches,
-            temperature=rollout.temperature,
-            balance=config.loss.balance,
-        )
+    async with open_services(config, workdir) as services:
+        await run_with(config, services, workdir)
 
-        async def play(place: int) -> Group:
-            row, seed, size = queries[place], (config.seed, place), rollout.group_size
-            return await play_group(agent, inputs.judge, row, size, seed, rollout.temperature)
 
-        async with (
-            open_run(inputs, trainer, workdir) as run,
-            run.agent() as agent,
-            Rollouts(play, rollout, steps=config.steps - run.step, position=run.position) as rollouts,
-        ):
-            reference = await on_device(inputs.reference_params) if config.loss.kl else None
-            for step in run.steps():
-                groups = await rollouts.next_batch()  # Later steps' episodes keep running meanwhile.
-                figures = await learn(config, run, trainer, groups, reference)
-                await agent.engine.load(run.state.params, version=step)
+async def run_with(config: Config, services: Services, workdir: Path) -> None:
+    inputs = prepare.for_rl(config, services)
+    order = easy_to_hard if config.data.by_difficulty else endless
+    rollout, queries = config.rollout, order(inputs.train, config.seed)
+    trainer = Trainer(
+        inputs.model,
+        policy_objective(config.loss),
+        config.optimizer,
+        steps=config.steps,
+        updates_per_step=config.batch.minibatches,
+        temperature=rollout.temperature,
+        balance=config.loss.balance,
+    )
 
-                figures |= {"staleness": staleness(groups, step - 1), "dropped_groups": rollouts.dropped}
-                run.logs.write_episodes("train", step, groups)
-                await run.finish_step(summarize(groups) | figures | tools.take_figures(), rollouts.position())
+    async def play(place: int) -> Group:
+        row, seed, size = queries[place], (config.seed, place), rollout.group_size
+        return await play_group(agent, inputs.judge, row, size, seed, rollout.temperature)
+
+    async with (
+        open_run(inputs, trainer, workdir) as run,
+        run.agent() as agent,
+        Rollouts(play, rollout, steps=config.steps - run.step, position=run.position) as rollouts,
+    ):
+        reference = await on_device(inputs.reference_params) if config.loss.kl else None
+        for step in run.steps():
+            groups = await rollouts.next_batch()  # Later steps' episodes keep running meanwhile.
+            figures = await learn(config, run, trainer, groups, reference)
+            await agent.engine.load(run.state.params, version=step)
+
+            figures |= {"staleness": staleness(groups, step - 1), "dropped_groups": rollouts.dropped}
+            run.logs.write_episodes("train", step, groups)
+            await run.finish_step(summarize(groups) | figures, rollouts.position())
 
 
 async def learn(config: Config, run: Run, trainer: Trainer, groups: list[Group], reference: PyTree) -> dict:
@@ -75,7 +80,8 @@ async def learn(config: Config, run: Run, trainer: Trainer, groups: list[Group],
     for minibatch in minibatches:
         run.state, figures = await on_device(trainer.update, run.state, minibatch)
         updates.append(figures)
-    return {name: statistics.fmean(update[name] for update in updates) for name in figures}
+    means = {name: statistics.fmean(update[name] for update in updates) for name in figures}
+    return means | {"flat_groups": float(np.mean(~advantages.any(axis=1)))}
 
 
 if __name__ == "__main__":

@@ -1,25 +1,33 @@
 """Reads and checks all that a run needs, before anything compiles or is written."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
+from absl import logging
 
 from experiments import datasets
 from experiments.schema import Config
-from stagent_jax.agent import ChatFormat, Toolbox, load_tokenizer
+from experiments.services import Services
+from stagent_jax.agent import Agent, ChatFormat, load_tokenizer
 from stagent_jax.agent.prompt import PromptConfig, list_tools, opening
 from stagent_jax.agent.tokenizer import train_tokenizer
 from stagent_jax.agent.trajectory import Row
 from stagent_jax.errors import InputError
+from stagent_jax.files.digests import digest
 from stagent_jax.model import ModelConfig, Transformer, init_params, make_mesh
 from stagent_jax.model.params import cast_for_inference
 from stagent_jax.model.pretrained import load_config, load_pretrained
 from stagent_jax.model.sharding import PyTree, check_mesh
-from stagent_jax.reward import Judge, make_judge
+from stagent_jax.reward import Judge
+from stagent_jax.sampling import Engine
+from stagent_jax.training import workdir
+from stagent_jax.training.batching import Example
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +36,7 @@ class Inputs:
     config: Config
     model: Transformer
     chat: ChatFormat
-    tools: Toolbox
+    services: Services
     judge: Judge
     train: Sequence[Any]
     """Query rows for RL; (tokens, mask) pairs for SFT."""
@@ -45,57 +53,107 @@ class Inputs:
         """The starting policy, in no more memory than computing with it needs."""
         return cast_for_inference(self.model, self.first_params())
 
-    def digest(self) -> str:
-        """Tells whether a resumed run has the same training data."""
-        digest = hashlib.sha256()
-        for item in self.train:
-            digest.update(json.dumps(item, sort_keys=True).encode())
-        return digest.hexdigest()[:16]
+    @contextlib.asynccontextmanager
+    async def agent(self, params: PyTree, version: int = 0) -> AsyncIterator[Agent]:
+        config, services = self.config, self.services
+        capacity, lockstep = config.agent.max_tokens, config.rollout.staleness == 0
+        async with Engine(
+            self.model, params, config.engine, capacity=capacity, version=version, lockstep=lockstep
+        ) as engine:
+            yield Agent(engine, self.chat, services.tools, config.agent, services.users)
+
+    def digests(self) -> dict[str, str]:
+        """Tell whether a resumed run has the same training data, first weights and evaluation."""
+        config, start = self.config, Path(self.config.model.path).expanduser()
+        judged_by = config.model_dump(mode="json", include={"agent", "reward", "user"})
+        return {
+            workdir.DATA_DIGEST: _digest(self.train),
+            workdir.MODEL_DIGEST: digest(start)
+            if config.model.path and start.exists()
+            else config.model.path,
+            workdir.EVAL_DIGEST: _digest(
+                [judged_by, config.eval.samples, config.rollout.temperature, *self.held_out]
+            ),
+        }
 
 
-def for_rl(config: Config, tools: Toolbox) -> Inputs:
-    if config.batch.minibatches > config.rollout.queries:
-        raise InputError(
-            f"batch.minibatches ({config.batch.minibatches}) is more than rollout.queries "
-            f"({config.rollout.queries}), and each needs a whole group. Lower it."
-        )
+def for_rl(config: Config, services: Services, queries: tuple[list[Row], list[Row]] | None = None) -> Inputs:
+    """`queries` are the training and held-out ones, by default the config's."""
+    check_minibatches(config)
     model = _model(config)
-    train, held_out = datasets.queries(config)
-    datasets.check_tools(train + held_out, tools, "data.queries")
-    _check_shown(config.agent.prompt, train)
-    judge = make_judge(config.reward, train + held_out)
+    train, held_out = queries or datasets.queries(config)
+    judge = check_queries(config, services, train, held_out)
     chat = _chat(config, model.config, None)
 
     shortest = min(train, key=lambda row: len(row["query"]))
-    prompt = config.agent.prompt
-    length = len(chat.prompt(*list_tools(prompt, opening(prompt, shortest), tools.schemas_for(shortest))))
+    prompt, schemas = config.agent.prompt, services.tools.schemas_for(shortest)
+    length = len(chat.prompt(*list_tools(prompt, opening(prompt, shortest), schemas)))
     if length >= config.agent.max_tokens:
         raise InputError(
             f"Even the shortest query's prompt has {length} tokens, and agent.max_tokens is "
             f"{config.agent.max_tokens}. Raise it, or set agent.prompt.tools=names."
         )
-    return Inputs("gspo", config, _fit_vocabulary(model, chat), chat, tools, judge, train, held_out)
+    return Inputs("gspo", config, _fit_vocabulary(model, chat), chat, services, judge, train, held_out)
 
 
-async def for_sft(config: Config, tools: Toolbox) -> Inputs:
+async def for_sft(config: Config, services: Services) -> Inputs:
     model = _model(config)
-    conversations = await datasets.conversations(config, tools)
+    conversations = await datasets.conversations(config, services.tools)
     held_out = datasets.eval_queries(config)
-    datasets.check_tools(held_out, tools, "data.eval_queries")
-    judge = make_judge(config.reward, held_out)
+    datasets.check_tools(held_out, services.tools, "data.eval_queries")
+    judge = services.judge_for(config.reward, held_out)
     listed = [list_tools(config.agent.prompt, each["messages"], each["tools"]) for each in conversations]
     chat = _chat(config, model.config, listed)
-
     examples = [chat.example(*conversation) for conversation in listed]
-    for (tokens, mask), conversation in zip(examples, conversations, strict=True):
+    fitting = _fitting(config, examples, [conversation["source"] for conversation in conversations])
+    return Inputs("sft", config, _fit_vocabulary(model, chat), chat, services, judge, fitting, held_out)
+
+
+def check_minibatches(config: Config) -> None:
+    if config.batch.minibatches > config.rollout.queries:
+        raise InputError(
+            f"batch.minibatches ({config.batch.minibatches}) is more than rollout.queries "
+            f"({config.rollout.queries}), and each needs a whole group. Lower it."
+        )
+
+
+def check_model(config: Config) -> None:
+    model = _model(config)
+    _fit_vocabulary(model, _chat(config, model.config, []))
+
+
+def check_queries(config: Config, services: Services, train: list[Row], held_out: list[Row]) -> Judge:
+    """Returns their judge."""
+    datasets.check_tools(train + held_out, services.tools, "data.queries")
+    _check_shown(config.agent.prompt, train)
+    if config.data.by_difficulty and not any("difficulty" in row for row in train):
+        raise InputError("data.by_difficulty is on, and no query has a `difficulty`. Turn it off.")
+    return services.judge_for(config.reward, train + held_out)
+
+
+def _fitting(config: Config, examples: Sequence[Example], sources: list[str]) -> list[Example]:
+    most = config.agent.max_tokens
+    fitting = [example for example in examples if len(example[0]) <= most]
+    for (tokens, mask), source in zip(examples, sources, strict=True):
         if not any(mask):
-            raise InputError(f"{conversation['source']}: the chat template leaves no reply to train on.")
-        if len(tokens) > config.agent.max_tokens:
+            raise InputError(f"{source}: the chat template leaves no reply to train on.")
+        if len(tokens) > most and not (config.data.skip_long and fitting):
             raise InputError(
-                f"{conversation['source']}: the conversation has {len(tokens)} tokens, and "
-                f"agent.max_tokens is {config.agent.max_tokens}. Raise it, or remove the conversation."
+                f"{source}: the conversation has {len(tokens)} tokens, and agent.max_tokens is {most}. "
+                f"Raise it{', or set data.skip_long to leave out all such' if fitting else ''}."
             )
-    return Inputs("sft", config, _fit_vocabulary(model, chat), chat, tools, judge, examples, held_out)
+    if skipped := len(examples) - len(fitting):
+        logging.warning(
+            "%d of %d conversations exceed agent.max_tokens, and are left out.", skipped, len(examples)
+        )
+    return fitting
+
+
+def _digest(items: Iterable[Any]) -> str:
+    contents = hashlib.sha256()
+    for item in items:
+        contents.update(json.dumps(item, sort_keys=True).encode())
+    return contents.hexdigest()[:16]
 
 
 def _check_shown(prompt: PromptConfig, rows: list[Row]) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import statistics
 import sys
 import time
 from collections.abc import AsyncIterator, Iterator
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import tqdm.auto
+from absl import logging
 
 from experiments import summary
 from experiments.prepare import Inputs
@@ -18,13 +20,12 @@ from stagent_jax.agent import Agent
 from stagent_jax.errors import InputError, RunError, describe
 from stagent_jax.evaluation import evaluate
 from stagent_jax.model.hf_writing import check_destination
-from stagent_jax.sampling import Engine
 from stagent_jax.sampling.device import on_device
 from stagent_jax.training import Trainer, TrainState, workdir
 from stagent_jax.training.checkpoints import Checkpoints
 from stagent_jax.training.logs import Logs
 
-_MAX_STUCK_STEPS = 5
+_MAX_STUCK_STEPS, _FLAT_STEPS, _MOSTLY_FLAT = 5, 10, 0.8
 
 
 class Run:
@@ -51,19 +52,10 @@ class Run:
     @contextlib.asynccontextmanager
     async def agent(self) -> AsyncIterator[Agent]:
         """An agent with the current weights. While it is open, evaluation shares its sampler."""
-        inputs, config = self._inputs, self._config
         if self._agent:
             yield self._agent
             return
-        async with Engine(
-            inputs.model,
-            self.state.params,
-            config.engine,
-            capacity=config.agent.max_tokens,
-            version=self.step,
-            lockstep=config.rollout.staleness == 0,
-        ) as engine:
-            self._agent = Agent(engine, inputs.chat, inputs.tools, config.agent)
+        async with self._inputs.agent(self.state.params, self.step) as self._agent:
             yield self._agent
             self._agent = None
 
@@ -83,7 +75,9 @@ class Run:
     async def finish_step(self, figures: dict[str, float], position: dict[str, Any] | None = None) -> None:
         """Logs a step, then saves and evaluates if it is time to."""
         self.step += 1
+        figures |= self._inputs.services.take_figures()
         self.logs.write_metrics(self.step, figures | {"seconds": time.monotonic() - self._started})
+        self._warn_if_flat()
         self._stuck = self._stuck + 1 if figures["skipped"] == 1 else 0
         if self._stuck == _MAX_STUCK_STEPS:
             raise RunError(
@@ -111,6 +105,17 @@ class Run:
         self.logs.write_episodes("greedy", self.step, greedy)
         self.logs.write_metrics(self.step, figures)
 
+    def _warn_if_flat(self) -> None:
+        flat = [row["flat_groups"] for row in self.logs.rows[-_FLAT_STEPS:] if "flat_groups" in row]
+        if self._due(_FLAT_STEPS) and flat and (share := statistics.fmean(flat)) > _MOSTLY_FLAT:
+            logging.log_every_n_seconds(
+                logging.WARNING,
+                "Of late, %.0f%% of groups have no variance in reward, and teach nothing. The queries are "
+                "too easy or too hard for this policy, or loss.min_spread is too wide.",
+                600,
+                100 * share,
+            )
+
     def _due(self, every: int) -> bool:
         return self.step == self._config.steps or (every > 0 and self.step % every == 0)
 
@@ -119,14 +124,10 @@ class Run:
 async def open_run(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncIterator[Run]:
     """Starts or resumes the run in `folder`. When the block ends, exports the model and prints a summary."""
     config = inputs.config
-    stored = {
-        "command": inputs.command,
-        **config.model_dump(mode="json"),
-        workdir.DATA_DIGEST: inputs.digest(),
-    }
-    export = _export_folder(config, folder)
+    stored = {"command": inputs.command, **config.model_dump(mode="json"), **inputs.digests()}
+    export = export_folder(config, folder)
     with _disk_errors(folder), workdir.claim(folder), contextlib.ExitStack() as stack:
-        workdir.check_config(folder, stored, FREE_ON_RESUME)
+        workdir.check_config(folder, stored, (*FREE_ON_RESUME[inputs.command], workdir.EVAL_DIGEST))
         checkpoints = stack.enter_context(
             contextlib.closing(Checkpoints(folder / "checkpoints", config.keep_checkpoints))
         )
@@ -137,8 +138,12 @@ async def open_run(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncItera
             state, position = await on_device(checkpoints.restore, trainer.abstract_state)
         else:
             state, position = await on_device(lambda: trainer.init(inputs.first_params())), {}
-        workdir.write_config(folder, stored)
+        former = workdir.read_config(folder)
+        workdir.write_config(folder, former or stored)
         logs = stack.enter_context(contextlib.closing(Logs(folder, checkpoints.latest)))
+        if former.get(workdir.EVAL_DIGEST) != stored[workdir.EVAL_DIGEST]:
+            logs.forget_evaluation(checkpoints.latest)
+        workdir.write_config(folder, stored)
 
         run = Run(inputs, state, position, logs, checkpoints)
         await run.evaluate_if_due()
@@ -149,7 +154,7 @@ async def open_run(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncItera
         print(summary.closing(logs, export))
 
 
-def _export_folder(config: Config, folder: Path) -> Path:
+def export_folder(config: Config, folder: Path) -> Path:
     export = Path(config.export.folder or folder / "model").expanduser()
     check_destination(export)
     if export.resolve() == folder.resolve():

@@ -5,8 +5,10 @@ from typing import Literal, Self
 import ml_collections
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from experiments.cascade.config import CascadeConfig
 from stagent_jax.agent import AgentConfig, ToolsConfig
 from stagent_jax.evaluation import EvalConfig
+from stagent_jax.llm import EndpointConfig
 from stagent_jax.model import MeshConfig, ModelConfig
 from stagent_jax.reward import RewardConfig
 from stagent_jax.sampling import EngineConfig
@@ -39,9 +41,13 @@ class ModelSource(Settings):
 
 class DataConfig(Settings):
     queries: str = ""
-    """RL: a file of queries. By default, generated tasks on the embedded map."""
+    """RL and the cascade: a file of queries. By default, generated tasks on the embedded map."""
+    by_difficulty: bool = False
+    """RL: each pass over the queries goes from easy to hard, by their `difficulty`."""
     conversations: str = ""
     """SFT: a file of conversations. By default, the scripted teacher's on generated tasks."""
+    skip_long: bool = False
+    """SFT: leaves out, and counts, the conversations longer than `agent.max_tokens`, instead of refusing."""
     eval_queries: str = ""
     """A file of held-out queries. By default a share of `queries`, or tasks about held-out places."""
     held_out: float = Field(default=0.1, ge=0, lt=1)
@@ -82,20 +88,37 @@ class Config(Settings):
     agent: AgentConfig = AgentConfig()
     engine: EngineConfig = EngineConfig()
     reward: RewardConfig = RewardConfig()
+    user: EndpointConfig = EndpointConfig()
+    teacher: EndpointConfig = EndpointConfig()
     rollout: RolloutConfig = RolloutConfig()
     batch: BatchConfig = BatchConfig()
     loss: LossConfig = LossConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
     eval: EvalConfig = EvalConfig()
     export: ExportConfig = ExportConfig()
+    cascade: CascadeConfig = CascadeConfig()
 
 
-FREE_ON_RESUME = (
+REPLY_FIELDS = ("model", "temperature", "max_tokens", "extra_body")
+"""The fields of an endpoint that change its replies. Its address, limits and prices do not."""
+
+_ALWAYS_FREE = (
     *("steps", "checkpoint_every", "keep_checkpoints", "mesh", "tools", "engine", "eval", "export"),
-    *("model.remat", "batch.microbatch", "batch.length_step", "reward.timeout"),
-    *("rollout.staleness", "rollout.max_failures", "data.queries", "data.conversations", "data.eval_queries"),
+    *("model.remat", "batch.microbatch", "batch.length_step", "reward.timeout", "cascade", "teacher"),
+    *("rollout.staleness", "rollout.max_failures"),
+    *("model.path", "data.queries", "data.conversations", "data.eval_queries"),
+    *(
+        f"{endpoint}.{field}"
+        for endpoint in ("reward.judge", "user")
+        for field in EndpointConfig.model_fields
+        if field not in REPLY_FIELDS
+    ),
 )
-"""What may change when a run resumes. Data files may move: their contents are compared instead."""
+FREE_ON_RESUME = {
+    "gspo": (*_ALWAYS_FREE, "batch.conversations"),
+    "sft": (*_ALWAYS_FREE, "agent", "reward", "user", "rollout", "shuffle_rewards", "batch.minibatches"),
+}
+"""What may change when a run resumes. Data and first weights may move: their contents are compared."""
 
 
 def default_config() -> ml_collections.ConfigDict:

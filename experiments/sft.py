@@ -8,25 +8,29 @@ from pathlib import Path
 from experiments import cli, prepare
 from experiments.run import open_run
 from experiments.schema import Config
-from stagent_jax.agent import Toolbox
+from experiments.services import Services, open_services
 from stagent_jax.data.stream import endless
 from stagent_jax.sampling.device import on_device
 from stagent_jax.training import Trainer, sft_minibatch, sft_objective
 
 
 async def train(config: Config, workdir: Path) -> None:
-    async with Toolbox(config.tools) as tools:
-        inputs = await prepare.for_sft(config, tools)
-        batches = endless(inputs.train, config.seed).batch(config.batch.conversations, batch_fn=list)
-        trainer = Trainer(
-            inputs.model, sft_objective, config.optimizer, steps=config.steps, balance=config.loss.balance
-        )
+    async with open_services(config, workdir) as services:
+        await run_with(config, services, workdir)
 
-        async with open_run(inputs, trainer, workdir) as run:
-            for step in run.steps():
-                minibatch = sft_minibatch(batches[step - 1], config.batch, inputs.model.mesh)
-                run.state, figures = await on_device(trainer.update, run.state, minibatch)
-                await run.finish_step(figures)
+
+async def run_with(config: Config, services: Services, workdir: Path) -> None:
+    inputs = await prepare.for_sft(config, services)
+    batches = endless(inputs.train, config.seed).batch(config.batch.conversations, batch_fn=list)
+    trainer = Trainer(
+        inputs.model, sft_objective, config.optimizer, steps=config.steps, balance=config.loss.balance
+    )
+
+    async with open_run(inputs, trainer, workdir) as run:
+        for step in run.steps():
+            minibatch = sft_minibatch(batches[step - 1], config.batch, inputs.model.mesh)
+            run.state, figures = await on_device(trainer.update, run.state, minibatch)
+            await run.finish_step(figures)
 
 
 if __name__ == "__main__":

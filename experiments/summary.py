@@ -11,7 +11,7 @@ import numpy as np
 
 from experiments.prepare import Inputs
 from stagent_jax.model.params import abstract_params
-from stagent_jax.training.logs import Logs
+from stagent_jax.training.logs import Logs, read_episodes
 
 _FIGURES = {"reward": "eval/reward", "greedy success": "eval/greedy_success", "vetoed": "eval/vetoed"}
 
@@ -39,7 +39,7 @@ def closing(logs: Logs, export: str | Path) -> str:
     lines = []
     if evaluations := logs.evaluations():
         after = evaluations[-1]
-        episodes = logs.read_episodes("greedy", after["step"])
+        episodes = read_episodes(logs.folder, "greedy", after["step"])
         # A resumed run may hold out other queries, and figures on those cannot be compared.
         before = next(row for row in evaluations if _rows(logs, row["step"]) == _rows(logs, after["step"]))
         if episodes:
@@ -54,7 +54,7 @@ def closing(logs: Logs, export: str | Path) -> str:
 
 
 def _rows(logs: Logs, step: int) -> list[dict[str, Any]]:
-    return [episode["row"] for episode in logs.read_episodes("greedy", step)]
+    return [episode["row"] for episode in read_episodes(logs.folder, "greedy", step)]
 
 
 def _dialogue(episode: dict[str, Any]) -> list[str]:

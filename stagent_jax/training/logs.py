@@ -11,7 +11,7 @@ import tensorboardX
 
 from stagent_jax.errors import InputError
 from stagent_jax.evaluation import Group
-from stagent_jax.training.workdir import write_whole
+from stagent_jax.files.writing import json_line, write_lines
 
 
 class Logs:
@@ -21,10 +21,11 @@ class Logs:
     """
 
     def __init__(self, folder: Path, step: int) -> None:
+        self.folder = folder
         self._metrics, self._trajectories = folder / "metrics.jsonl", folder / "trajectories"
         first_new = step + 1 if step else 0
         self.rows = [row for row in _read_rows(self._metrics) if row["step"] < first_new]
-        write_whole(self._metrics, map(_line, self.rows))
+        write_lines(self._metrics, self.rows)
         self._trajectories.mkdir(exist_ok=True)
         for path in self._trajectories.iterdir():
             if (name := re.fullmatch(r"(?:train|eval|greedy)-(\d+)\.jsonl", path.name)) and int(
@@ -37,13 +38,17 @@ class Logs:
         row = {name: value if math.isfinite(value) else None for name, value in figures.items()}
         self.rows.append({"step": step, **row})
         with self._metrics.open("a", encoding="utf-8") as file:
-            file.write(_line(self.rows[-1]))
+            file.write(json_line(self.rows[-1]))
         for name, value in row.items():
             if value is not None:
                 self._tensorboard.add_scalar(name, value, step)
 
     def evaluations(self) -> list[dict[str, Any]]:
-        return [row for row in self.rows if any(name.startswith("eval/") for name in row)]
+        return list(filter(_is_evaluation, self.rows))
+
+    def forget_evaluation(self, step: int) -> None:
+        self.rows = [row for row in self.rows if not (row["step"] == step and _is_evaluation(row))]
+        write_lines(self._metrics, self.rows)
 
     def write_episodes(self, kind: str, step: int, groups: Iterable[Group]) -> None:
         """Stores the `train`, `eval` or `greedy` episodes of a step."""
@@ -52,20 +57,26 @@ class Logs:
             for index, group in enumerate(groups)
             for record in group.records()
         )
-        write_whole(self._episodes_file(kind, step), map(_line, records))
-
-    def read_episodes(self, kind: str, step: int) -> list[dict[str, Any]]:
-        return _read_rows(self._episodes_file(kind, step))
+        write_lines(_episodes_file(self.folder, kind, step), records)
 
     def close(self) -> None:
         self._tensorboard.close()
 
-    def _episodes_file(self, kind: str, step: int) -> Path:
-        return self._trajectories / f"{kind}-{step:06d}.jsonl"
+
+def read_evaluations(folder: Path) -> list[dict[str, Any]]:
+    return list(filter(_is_evaluation, _read_rows(folder / "metrics.jsonl")))
 
 
-def _line(row: dict[str, Any]) -> str:
-    return json.dumps(row, ensure_ascii=False) + "\n"
+def read_episodes(folder: Path, kind: str, step: int) -> list[dict[str, Any]]:
+    return _read_rows(_episodes_file(folder, kind, step))
+
+
+def _is_evaluation(row: dict[str, Any]) -> bool:
+    return any(name.startswith("eval/") for name in row)
+
+
+def _episodes_file(folder: Path, kind: str, step: int) -> Path:
+    return folder / "trajectories" / f"{kind}-{step:06d}.jsonl"
 
 
 def _read_rows(path: Path) -> list[dict[str, Any]]:

@@ -2,20 +2,25 @@
 
 import contextlib
 import json
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import filelock
 
 from stagent_jax.errors import InputError, describe
+from stagent_jax.files.writing import write_json
 
 FORMAT = 1
 """The version of the workdir's layout and files, stored in `config.json`."""
 
-DATA_DIGEST = "training_data"
-"""The stored field that stands for the contents of the data files."""
+DATA_DIGEST, MODEL_DIGEST, EVAL_DIGEST = "training_data", "starting_model", "evaluation"
+"""The stored fields that stand for the data files' contents, the first weights, and how it is evaluated."""
 
+_CHANGES = {
+    DATA_DIGEST: "on other data: a data file, or what the tools or the tokenizer make of it, has changed",
+    MODEL_DIGEST: "from other weights than model.path now has",
+}
 _OUTPUTS = ("metrics.jsonl", "trajectories/*", "checkpoints/*", "model/*")
 
 
@@ -37,18 +42,9 @@ def claim(folder: Path) -> Iterator[None]:
 
 def check_config(folder: Path, config: dict[str, Any], free: Collection[str]) -> None:
     """Refuses to resume with a config that differs from the stored one, except in the `free` fields."""
-    path = folder / "config.json"
-    if not path.exists():
-        if found := [name for name in _OUTPUTS if any(folder.glob(name))]:
-            raise InputError(f"{folder} has {found[0]} but no config.json. Choose another --workdir.")
-        return
-    try:
-        stored = json.loads(path.read_bytes())
-        version = int(stored["format"])
-    except (ValueError, TypeError, KeyError):
-        raise InputError(f"{path} is not a run's config. Choose another --workdir.") from None
-    if version > FORMAT:
-        raise InputError(f"{folder} has format {version}; this release reads up to {FORMAT}. Upgrade it.")
+    stored = read_config(folder)
+    if stored.get("command") == "cascade":
+        raise InputError(f"{folder} holds a cascade. Choose another --workdir.")
     if not any(folder.glob("checkpoints/*")):
         if any(folder.glob("model/*")):
             raise InputError(
@@ -56,36 +52,39 @@ def check_config(folder: Path, config: dict[str, Any], free: Collection[str]) ->
             )
         if not any(folder.glob("trajectories/train-*")):
             return  # Nothing was trained, so the run may start afresh with any config.
-    for field, old, new in _differences(stored, config):
+    for field, old, new in differences(stored, config):
         if not any(f"{field}.".startswith(f"{prefix}.") for prefix in free):
-            change = f"with {field} = {old!r}, and this run has {new!r}"
-            if field == DATA_DIGEST:
-                change = (
-                    "on other data: a data file, or what the tools or the tokenizer make of it, has changed"
-                )
+            change = _CHANGES.get(field, f"with {field} = {old!r}, and this run has {new!r}")
             raise InputError(
                 f"{folder} was trained {change}. Set it back to resume, or choose another --workdir."
             )
 
 
+def read_config(folder: Path) -> dict[str, Any]:
+    """The stored config, which is empty if the folder has no run."""
+    path = folder / "config.json"
+    if not path.exists():
+        if found := [name for name in _OUTPUTS if any(folder.glob(name))]:
+            raise InputError(f"{folder} has {found[0]} but no config.json. Choose another --workdir.")
+        return {}
+    try:
+        stored = json.loads(path.read_bytes())
+        version = int(stored["format"])
+    except (ValueError, TypeError, KeyError):
+        raise InputError(f"{path} is not a run's config. Choose another --workdir.") from None
+    if version > FORMAT:
+        raise InputError(f"{folder} has format {version}; this release reads up to {FORMAT}. Upgrade it.")
+    return stored
+
+
 def write_config(folder: Path, config: dict[str, Any]) -> None:
-    write_whole(
-        folder / "config.json", [json.dumps({"format": FORMAT, **config}, indent=2, ensure_ascii=False)]
-    )
+    write_json(folder / "config.json", {"format": FORMAT, **config})
 
 
-def write_whole(path: Path, parts: Iterable[str]) -> None:
-    """Leaves either the old file or all of the new one."""
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
-        file.writelines(parts)
-    partial.replace(path)
-
-
-def _differences(old: Any, new: Any, field: str = "") -> Iterator[tuple[str, Any, Any]]:
+def differences(old: Any, new: Any, field: str = "") -> Iterator[tuple[str, Any, Any]]:
     """A field that only one side has is no difference: later releases add fields."""
     if isinstance(old, dict) and isinstance(new, dict):
         for name in filter(old.__contains__, new):
-            yield from _differences(old[name], new[name], f"{field}.{name}".lstrip("."))
+            yield from differences(old[name], new[name], f"{field}.{name}".lstrip("."))
     elif old != new:
         yield field, old, new

@@ -15,6 +15,10 @@ from tools_env.tasks.drawing import given_of
 from tools_env.tasks.split import places_by_name
 
 _LETTER = r"[^\W\u3400-\u9fff]"  # Chinese puts no space before or after a name.
+_NOT_FOUND = (
+    *("could not", "couldn't", "cannot", "can't", "unable", "not found", "not available", "unavailable"),
+    *("没有查到", "没查到", "查不到", "没有找到", "没找到", "找不到", "未找到", "无法"),
+)
 
 
 def rename_places[T](value: T, row: Mapping[str, Any]) -> T:
@@ -44,6 +48,15 @@ def unanswerable(row: dict[str, Any]) -> dict[str, Any]:
         return row | {"time": later.isoformat()}
     looks_up_a_name = row["check"]["calls"] and _places_in(given_of(row).values())
     return rename_places(row, row) if looks_up_a_name else row
+
+
+def as_negative(row: dict[str, Any]) -> dict[str, Any] | None:
+    """The task's `unanswerable` variant, if it has one, with a checker that asks the agent to say so."""
+    if (variant := unanswerable(row)) is row:
+        return None
+    check = {"calls": [], "facts": [], "cues": [list(_NOT_FOUND)]}
+    changes = {"check": check, "given": given_of(variant), "difficulty": -1, "scenario": "consultation"}
+    return variant | changes | {"id": f"{row['id']}-unanswerable", "unanswerable": True}
 
 
 def _places_in(values: Iterable[Any]) -> set[str]:

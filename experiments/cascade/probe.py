@@ -1,0 +1,117 @@
+"""The two stages that find what the seed policy can learn from: its rewards on the pool, and the split."""
+
+import collections
+import dataclasses
+import statistics
+from pathlib import Path
+from typing import Any
+
+from absl import logging
+
+from experiments import prepare
+from experiments.cascade import plot, pool, training
+from experiments.cascade.stage import Cascade, Figures
+from stagent_jax.agent.trajectory import Row
+from stagent_jax.data.curriculum import CurriculumConfig, Placement, place_queries
+from stagent_jax.data.journal import work_through
+from stagent_jax.data.mixing import count_for
+from stagent_jax.errors import InputError, RunError
+from stagent_jax.evaluation import play_group, summarize
+from stagent_jax.files.records import read_records
+from stagent_jax.files.writing import write_lines
+from stagent_jax.sampling.device import on_device
+
+
+async def sample(cascade: Cascade, folder: Path) -> Figures:
+    config, settings = training.starting_from(cascade, "seed_sft"), cascade.config.cascade.probe
+    rows = pool.shuffled(cascade.queries("pool/queries.jsonl"), config.seed)[-settings.queries :]
+    inputs = prepare.for_rl(config, cascade.services, (rows, []))
+
+    async def work(row: Row) -> dict[str, Any]:
+        seed, heat = (config.seed, int(pool.name_of(row)[:8], 16)), config.rollout.temperature
+        group = await play_group(agent, inputs.judge, row, settings.samples, seed, heat)
+        rewards = [score.reward for score in group.scores]
+        if wrong := [reward for reward in rewards if reward is not None and not 0 <= reward <= 1]:
+            raise RunError(f"The regions need rewards from 0 to 1, and one is {wrong[0]}. Scale the reward.")
+        unscored = [score.note for score in group.scores if score.reward is None]
+        failure = {"failed": unscored[0]} if len(rewards) - len(unscored) < 2 else {}
+        return {"rewards": rewards, "figures": summarize([group]), **failure}
+
+    at_once = max(
+        2, 2 * config.engine.slots // settings.samples
+    )  # Some are judged while others fill the slots.
+    async with inputs.agent(await on_device(inputs.reference_params)) as agent:
+        records = await work_through(
+            rows, work, folder / "rewards.jsonl", at_once=at_once, max_failures=config.rollout.max_failures
+        )
+    if not (rewards := [each["figures"]["reward"] for each in records if "failed" not in each]):
+        raise RunError(f"The probe scored no query, so the split would be empty: {records[0]['failed']}")
+    return {
+        "queries": len(rows),
+        "failed_queries": len(rows) - len(rewards),
+        "reward": statistics.fmean(rewards),
+    }
+
+
+async def split(cascade: Cascade, folder: Path) -> Figures:
+    config, settings = cascade.config, cascade.config.cascade
+    rows, rewards = _probed(cascade)
+    placements = place_queries(
+        rewards, settings.curriculum, max_budget=settings.synthesis.samples, seed=config.seed
+    )
+    placed = list(zip(rows, placements, strict=True))
+    write_lines(folder / "regions.jsonl", ({"id": row["id"], **dataclasses.asdict(at)} for row, at in placed))
+    plot.draw_regions(placements, settings.curriculum, folder / "regions.png")
+
+    regions = collections.Counter[str](placement.region for placement in placements)
+    for_sft = [row | {"teacher_budget": at.budget} for row, at in placed if at.use == "sft"]
+    for_rl = [row for row, at in placed if at.use == "rl"]
+    found = ", ".join(f"{count} {region}" for region, count in regions.most_common())
+    print(f"{found}: {len(for_sft)} go to SFT and {len(for_rl)} to RL. See {folder / 'regions.png'}.")
+    if not (for_sft and for_rl):
+        raise RunError(
+            f"The probe found {found}, so the {'RL' if for_sft else 'second SFT'} set would be empty. Noise "
+            "calls for a stronger seed (cascade.seed_share, cascade.seed_sft), and trivial queries "
+            "for a harder pool."
+        )
+    uncertain = [(at, each) for at, each in zip(placements, rewards, strict=True) if at.use == "rl"]
+    warnings = _warn_of_little_signal(uncertain, settings.curriculum)
+
+    share = settings.mix.negative_share
+    negatives = pool.shuffled(cascade.queries("pool/negatives.jsonl"), config.seed)[::-1]
+    write_lines(folder / "sft.jsonl", for_sft)
+    write_lines(folder / "rl.jsonl", for_rl + negatives[: count_for(share, len(for_rl), share)])
+    return {**regions, "sft": len(for_sft), "rl": len(for_rl), **warnings}
+
+
+def _probed(cascade: Cascade) -> tuple[list[Row], list[list[float | None]]]:
+    by_id = {row["id"]: row for row in cascade.queries("pool/queries.jsonl")}
+    rows, rewards = [], []
+    for record in read_records(cascade.folder / "probe/rewards.jsonl", ["rewards"]):
+        with record.located():
+            match record.value:
+                case {"id": str(name), "rewards": list(marks)} if name in by_id and all(
+                    map(_is_reward, marks)
+                ):
+                    rows.append(by_id[name])
+                    rewards.append(marks)
+                case _:
+                    raise InputError("it needs a pool query's `id`, and `rewards` from 0 to 1. Probe again.")
+    return rows, rewards
+
+
+def _is_reward(value: Any) -> bool:
+    return value is None or (isinstance(value, int | float) and 0 <= value <= 1)
+
+
+def _warn_of_little_signal(
+    for_rl: list[tuple[Placement, list[float | None]]], config: CurriculumConfig
+) -> Figures:
+    hopeless = statistics.fmean(max(filter(None, each), default=0) <= config.noise_mean for _, each in for_rl)
+    flat = statistics.fmean((at.variance or 0) <= config.flat_variance for at, _ in for_rl)
+    remedy = "Train a stronger seed, or change cascade.curriculum."
+    if hopeless > 0.5:
+        logging.warning("The seed never solved %.0f%% of the RL set. %s", 100 * hopeless, remedy)
+    if flat > 0.5:
+        logging.warning("%.0f%% of the RL set had no variance in the probe. %s", 100 * flat, remedy)
+    return {"rl_hopeless": hopeless, "rl_flat": flat}

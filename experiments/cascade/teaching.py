@@ -1,0 +1,160 @@
+"""The two stages that make SFT sets from the teacher's perfect episodes."""
+
+import asyncio
+import collections
+import math
+import random
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from absl import logging
+
+from experiments import scripted
+from experiments.cascade import pool
+from experiments.cascade.stage import Cascade, Figures
+from stagent_jax.agent import EndpointAgent, Trajectory
+from stagent_jax.agent.trajectory import Row
+from stagent_jax.data import long_tail, read_conversations
+from stagent_jax.data.journal import work_through
+from stagent_jax.data.mixing import count_for, mix
+from stagent_jax.data.synthesis import synthesize, tools_used
+from stagent_jax.errors import RunError
+from stagent_jax.files.writing import write_lines
+from stagent_jax.llm import Endpoint, EndpointError
+from tools_env.tasks.renaming import rename_places
+
+type Conversation = dict[str, Any]
+
+_EXAMPLES = 5
+
+
+async def for_seed(cascade: Cascade, folder: Path) -> Figures:
+    """A random share of the pool, queries written for its long tail, and negatives."""
+    config, settings, figures = cascade.config, cascade.config.cascade, collections.Counter[str]()
+    everything = cascade.queries("pool/queries.jsonl")
+    rows = pool.shuffled(everything, config.seed)[: math.ceil(settings.seed_share * len(everything))]
+    domain = await _teach(cascade, rows, folder / "pool_episodes.jsonl", figures)
+
+    if settings.synthesis.long_tail:
+        written = await _write_long_tail(cascade, rows, domain)
+        write_lines(folder / "long_tail.jsonl", written)
+        figures["long_tail"] = len(written)
+        domain += await _teach(cascade, written, folder / "long_tail_episodes.jsonl", figures)
+
+    share = settings.mix.negative_share
+    wanted = count_for(share, len(rows) + figures["long_tail"], share)
+    rows = pool.shuffled(cascade.queries("pool/negatives.jsonl"), config.seed)[:wanted]
+    negatives = await _teach(cascade, rows, folder / "negative_episodes.jsonl", figures)
+    if share and not negatives:
+        logging.warning("There is no negative to mix in, so nothing teaches the agent to ask or decline.")
+
+    write_lines(folder / "domain.jsonl", domain)
+    write_lines(folder / "negatives.jsonl", negatives)
+    return dict(figures) | _write_mixture(cascade, folder, domain, (negatives, share))
+
+
+async def for_sft(cascade: Cascade, folder: Path) -> Figures:
+    """The queries of high certainty, each as often as its `budget` says."""
+    shares, figures = cascade.config.cascade.mix, collections.Counter[str]()
+    rows = cascade.queries("split/sft.jsonl")
+    domain = await _teach(cascade, rows, folder / "pool_episodes.jsonl", figures, budgeted=True)
+    negatives, seed = (_read(cascade.folder / f"seed_data/{name}.jsonl") for name in ("negatives", "domain"))
+    extras = (negatives, shares.negative_share), (seed, shares.replay_share)
+    return dict(figures) | _write_mixture(cascade, folder, domain, *extras)
+
+
+async def _teach(
+    cascade: Cascade,
+    rows: list[Row],
+    path: Path,
+    figures: collections.Counter[str],
+    *,
+    budgeted: bool = False,
+) -> list[Conversation]:
+    """The conversations that the judge passes. `path` gets each query's record, and `figures` the counts."""
+    config, services, settings = cascade.config, cascade.services, cascade.config.cascade.synthesis
+    judge = services.judge_for(config.reward, rows)
+
+    async def teacher(row: Row, sample: int) -> Trajectory:
+        if not services.teacher:
+            return await scripted.demonstrate(config, services.tools, row)
+        agent = EndpointAgent(services.teacher, services.tools, config.agent, services.users)
+        return await agent.run(row, seed=sample)  # Any `seed` or stage gets the same episode, and pays once.
+
+    async def work(row: Row) -> dict[str, Any]:
+        samples = row.get("teacher_budget", settings.samples) if budgeted else settings.samples
+        return await synthesize(teacher, judge, row, samples, settings.pass_mark)
+
+    at_once, max_failures = config.teacher.concurrency, config.rollout.max_failures
+    records = await work_through(rows, work, path, at_once=at_once, max_failures=max_failures) if rows else []
+    conversations = []
+    for row, record in zip(rows, records, strict=True):
+        figures.update(queries=1, kept=len(record["kept"]), rejected=len(record["rejected"]))
+        figures.update(failed_queries=int("failed" in record))
+        for number, messages in enumerate(record["kept"]):
+            if config.data.rename_places and scripted.can_solve(row):
+                messages = rename_places(messages, row | {"id": f"{row['id']}/{number}"})
+            teacher_name = config.teacher.model or "scripted"
+            tools = services.tools.schemas_for(row)
+            conversations.append(
+                {"id": row["id"], "teacher": teacher_name, "messages": messages, "tools": tools}
+            )
+
+    if not figures["kept"]:
+        raise _nothing_kept(records, path)
+    return conversations
+
+
+def _nothing_kept(records: list[dict[str, Any]], path: Path) -> RunError:
+    path.unlink()  # A mended teacher or judge may keep its settings, so these verdicts must not last.
+    reasons = collections.Counter(reason for record in records for reason in record["rejected"])
+    reasons.update(record["failed"] for record in records if "failed" in record)
+    return RunError(
+        f"None of the teacher's episodes on {len(records)} queries passed, so {path.parent.name} would be "
+        f"empty. The commonest reason: {reasons.most_common(1)[0][0][:300]}. Mend that, or lower "
+        "cascade.synthesis.pass_mark."
+    )
+
+
+async def _write_long_tail(cascade: Cascade, rows: list[Row], seen: list[Conversation]) -> list[Row]:
+    config, teacher, tools = cascade.config, cascade.services.teacher, cascade.services.tools
+    offered = sorted({name for row in rows for name in tools.offered(row)})
+    candidates = (
+        long_tail.all_combinations(offered) if teacher else list(scripted.family_combinations(config))
+    )
+    used = [tools_used(conversation["messages"]) for conversation in seen]
+    wanted = long_tail.rare_combinations(candidates, used, config.cascade.synthesis.long_tail, config.seed)
+
+    async def write(teacher: Endpoint, number: int, combination: long_tail.Combination) -> Row | None:
+        examples = random.Random(f"{config.seed} {number}").sample(rows, min(_EXAMPLES, len(rows)))
+        schemas = [tools.schemas[name] for name in sorted(combination)]
+        try:
+            return await long_tail.write_query(teacher, schemas, examples, sample=number)
+        except EndpointError:
+            return None
+
+    if teacher:
+        written = await asyncio.gather(*(write(teacher, *each) for each in enumerate(wanted)))
+    else:
+        written = list(scripted.write_tasks(config, wanted))
+    known = {
+        row["query"] for name in ("queries", "held_out") for row in cascade.queries(f"pool/{name}.jsonl")
+    }
+    new = {row["query"]: row for row in written if row and row["query"] not in known}
+    return [row | {"id": f"long-tail-{pool.name_of(row)}", "tools": offered} for row in new.values()]
+
+
+def _write_mixture(
+    cascade: Cascade, folder: Path, domain: list[Conversation], *extras: tuple[Sequence[Conversation], float]
+) -> Figures:
+    shares = cascade.config.cascade.mix
+    general = _read(Path(shares.general).expanduser()) if shares.general else []
+    mixture = mix(domain, *extras, (general, shares.general_share), seed=cascade.config.seed)
+    write_lines(folder / "conversations.jsonl", mixture)
+    return {"conversations": len(mixture)}
+
+
+def _read(path: Path) -> list[Conversation]:
+    conversations = read_conversations(path) if path.stat().st_size else []
+    return [{"messages": each["messages"], "tools": each["tools"]} for each in conversations]

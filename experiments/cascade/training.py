@@ -1,0 +1,78 @@
+"""The three stages that train. Each is the workdir of `experiments.sft` or `experiments.gspo`."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from experiments import gspo, prepare, sft
+from experiments.cascade import report
+from experiments.cascade.config import CascadeConfig, SftStage
+from experiments.cascade.stage import Cascade, Figures
+from experiments.run import export_folder
+from experiments.schema import Config, DataConfig, ExportConfig
+from stagent_jax.errors import InputError
+from stagent_jax.settings import Settings
+from stagent_jax.training import LossConfig
+
+
+async def seed_sft(cascade: Cascade, folder: Path) -> Figures:
+    return await _sft(cascade, cascade.config, cascade.config.cascade.seed_sft, "seed_data", folder)
+
+
+async def second_sft(cascade: Cascade, folder: Path) -> Figures:
+    config = starting_from(cascade, "seed_sft")
+    return await _sft(cascade, config, config.cascade.sft, "sft_data", folder)
+
+
+async def rl(cascade: Cascade, folder: Path) -> Figures:
+    config = starting_from(cascade, "sft")
+    queries = str(cascade.folder / "split/rl.jsonl")
+    config = _on_files(cascade, config, queries=queries, by_difficulty=config.data.by_difficulty)
+    await gspo.run_with(config, cascade.services, folder)
+    return report.final_figures(folder)
+
+
+def starting_from(cascade: Cascade, stage: str) -> Config:
+    """The config, with the model and tokenizer that a stage has left."""
+    config, path = cascade.config, str(cascade.folder / stage / "model")
+    return _with(config, model=_with(config.model, path=path, architecture=None, tokenizer=""))
+
+
+def check(cascade: Cascade) -> None:
+    """Refuses at the start what would stop a training stage, after the teacher has been paid."""
+    config = cascade.config
+    if config.data.conversations:
+        raise InputError(
+            "The cascade makes its own SFT sets. Move data.conversations to cascade.mix.general."
+        )
+    prepare.check_minibatches(config)
+    prepare.check_model(config)
+    export_folder(config, cascade.folder / "rl")
+
+
+async def _sft(cascade: Cascade, config: Config, stage: SftStage, source: str, folder: Path) -> Figures:
+    conversations = cascade.folder / source / "conversations.jsonl"
+    with conversations.open("rb") as file:
+        count = sum(map(bool, map(bytes.strip, file)))
+    config = _with(
+        _on_files(cascade, config, conversations=str(conversations), skip_long=True),
+        steps=max(1, math.ceil(stage.epochs * count / stage.conversations)),
+        batch=_with(config.batch, conversations=stage.conversations),
+        loss=LossConfig(balance=stage.balance),
+        optimizer=stage.optimizer,
+        export=ExportConfig(),  # In float32: the next stage trains these weights further.
+    )
+    await sft.run_with(config, cascade.services, folder)
+    return report.final_figures(folder)
+
+
+def _on_files(cascade: Cascade, config: Config, **data: Any) -> Config:
+    """Leaves in the config only what the stage's own command reads."""
+    held_out = cascade.folder / "pool/held_out.jsonl"
+    if held_out.stat().st_size:
+        data["eval_queries"] = str(held_out)
+    return _with(config, data=DataConfig(held_out=0, **data), cascade=CascadeConfig())
+
+
+def _with[T: Settings](settings: T, **changes: Any) -> T:
+    return settings.model_copy(update=changes)

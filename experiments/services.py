@@ -1,0 +1,54 @@
+"""What a run calls on: its tool servers, and the endpoints that its config names."""
+
+import contextlib
+import dataclasses
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from experiments.schema import Config
+from stagent_jax.agent import Toolbox, endpoint_users
+from stagent_jax.agent.trajectory import Row
+from stagent_jax.agent.user import Users, scripted_user
+from stagent_jax.llm import Endpoint, EndpointConfig
+from stagent_jax.reward import Judge, RewardConfig, make_judge
+
+
+@dataclasses.dataclass(frozen=True)
+class Services:
+    tools: Toolbox
+    judge: Endpoint | None = None
+    user: Endpoint | None = None
+    teacher: Endpoint | None = None
+
+    @property
+    def users(self) -> Users:
+        return endpoint_users(self.user) if self.user else scripted_user
+
+    def judge_for(self, config: RewardConfig, rows: list[Row]) -> Judge:
+        return make_judge(config, rows, self.judge, schemas_for=self.tools.schemas_for)
+
+    def take_figures(self) -> dict[str, float]:
+        """Cache hit rates, and each endpoint's calls, tokens and cost, since this was last called."""
+        figures = self.tools.take_figures()
+        for role in ("judge", "user", "teacher"):
+            if endpoint := getattr(self, role):
+                figures |= {f"{role}/{name}": value for name, value in endpoint.take_figures().items()}
+        return figures
+
+
+@contextlib.asynccontextmanager
+async def open_services(config: Config, workdir: Path, *, teacher: bool = False) -> AsyncIterator[Services]:
+    """Nothing is written until an endpoint is first called."""
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def connect(settings: EndpointConfig, field: str) -> Endpoint | None:
+            if not (settings.url or settings.model):
+                return None
+            return await stack.enter_async_context(Endpoint(settings, field, workdir / "llm"))
+
+        yield Services(
+            judge=await connect(config.reward.judge, "reward.judge"),
+            user=await connect(config.user, "user"),
+            teacher=await connect(config.teacher, "teacher") if teacher else None,
+            tools=await stack.enter_async_context(Toolbox(config.tools)),
+        )

@@ -1,0 +1,26 @@
+"""Tells whether a file or a folder has changed, wherever it has moved to."""
+
+import hashlib
+from pathlib import Path
+
+_BLOCK, _SAMPLED_BLOCKS = 1 << 20, 64
+
+
+def digest(path: Path) -> str:
+    """Of a file's contents, or of the names and contents of the visible files directly in a folder."""
+    if not path.is_dir():
+        return _of_file(path)
+    files = [file for file in sorted(path.glob("[!.]*")) if file.is_file()]
+    return hashlib.sha256(repr([(file.name, _of_file(file)) for file in files]).encode()).hexdigest()[:16]
+
+
+def _of_file(path: Path) -> str:
+    """Weights are only sampled: they run to many gigabytes, and training changes them throughout."""
+    size = path.stat().st_size
+    stride = max(_BLOCK, size // _SAMPLED_BLOCKS) if path.suffix == ".safetensors" else _BLOCK
+    contents = hashlib.sha256(str(size).encode())
+    with path.open("rb") as file:
+        for start in range(0, size, stride):
+            file.seek(start)
+            contents.update(file.read(_BLOCK))
+    return contents.hexdigest()[:16]

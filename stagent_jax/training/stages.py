@@ -1,0 +1,76 @@
+"""Keeps the stages of a pipeline in one folder each, and knows which of them need to run."""
+
+import dataclasses
+import itertools
+import json
+from pathlib import Path
+from typing import Any, Self
+
+from stagent_jax.errors import InputError
+from stagent_jax.files.writing import write_json
+from stagent_jax.training.workdir import FORMAT, differences
+
+_RECORD = "stage.json"
+
+
+@dataclasses.dataclass
+class StageFolder:
+    """A stage's folder, and what its `stage.json` says."""
+
+    path: Path
+    inputs: dict[str, Any]
+    """What the results follow from. With other inputs the stage starts afresh."""
+    extent: dict[str, Any]
+    """How far the work goes. With another extent the stage goes on in place."""
+    figures: dict[str, Any] | None = None
+    """None until the stage has finished."""
+
+    @classmethod
+    def read(cls, path: Path) -> Self | None:
+        """None if there is no such stage."""
+        if not any(path.glob("[!.]*")):
+            return None
+        try:
+            stored = json.loads((path / _RECORD).read_bytes())
+            version = int(stored["format"])
+            if version <= FORMAT:
+                return cls(path, dict(stored["inputs"]), dict(stored["extent"]), stored["figures"])
+        except (OSError, ValueError, TypeError, KeyError):
+            raise InputError(f"{path} has no readable {_RECORD}. Move the folder away.") from None
+        raise InputError(f"{path} has format {version}; this release reads up to {FORMAT}. Upgrade it.")
+
+    def write(self) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        record = {"inputs": self.inputs, "extent": self.extent, "figures": self.figures}
+        write_json(self.path / _RECORD, {"format": FORMAT, **record})
+
+
+def open_stage(path: Path, inputs: dict[str, Any], extent: dict[str, Any]) -> tuple[StageFolder, str]:
+    """Readies a stage's folder, and says what was found in it.
+
+    Results of other inputs move to `superseded/` beside it, and come back if those inputs ever do.
+    """
+    inputs, extent = json.loads(json.dumps([inputs, extent]))
+    stage, shelf, remark = StageFolder.read(path), path.parent / "superseded", ""
+    if stage and (change := _change(stage.inputs, inputs)):
+        shelf.mkdir(exist_ok=True)
+        names = (shelf / f"{path.name}-{number}" for number in itertools.count(1))
+        moved = path.rename(next(name for name in names if not name.exists()))
+        stage, remark = None, f"{change} has changed; the former results are in {moved}"
+    if not stage:
+        for former in filter(None, map(StageFolder.read, sorted(shelf.glob(f"{path.name}-*")))):
+            if not _change(former.inputs, inputs):
+                stage = dataclasses.replace(former, path=former.path.rename(path))
+                remark = f"{remark}, and those of {former.path} are back" if remark else ""
+                break
+
+    if not stage:
+        stage = StageFolder(path, inputs, extent)
+    elif change := _change(stage.extent, extent):
+        stage, remark = StageFolder(path, inputs, extent), remark or f"{change} has changed"
+    stage.write()
+    return stage, remark
+
+
+def _change(old: dict[str, Any], new: dict[str, Any]) -> str:
+    return next((field for field, _, _ in differences(old, new)), "")

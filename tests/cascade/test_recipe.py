@@ -1,0 +1,63 @@
+"""The whole cascade, killed once in every stage."""
+
+import collections
+import json
+import multiprocessing
+import signal
+
+from experiments.cascade.recipe import STAGES
+from tests.cascade.killing import run_until
+from tests.cascade.support import lines, reply, run, write_files
+from tests.llm.stand_in import stand_in
+
+KILLS = [  # Each just before a file is put in place for the nth time.
+    ("pool/negatives.jsonl", 1),
+    ("seed_data/long_tail.jsonl", 1),
+    ("seed_sft/trajectories/greedy-", 2),
+    ("probe/rewards.jsonl", 2),
+    ("split/rl.jsonl", 1),
+    ("sft_data/pool_episodes.jsonl", 2),
+    ("sft/stage.json", 3),
+    ("rl/trajectories/train-000002.jsonl", 1),
+]
+
+
+def test_after_a_kill_in_each_stage_the_cascade_finishes_and_has_paid_for_each_call_once(tmp_path, capsys):
+    write_files(tmp_path)
+    folder, processes = tmp_path / "run", multiprocessing.get_context("forkserver")
+    processes.set_forkserver_preload([run_until.__module__])
+    assert [name.partition("/")[0] for name, _ in KILLS] == [stage.name for stage in STAGES]
+
+    with stand_in(reply) as (url, requests):
+        for kill, status in [*((kill, -signal.SIGKILL) for kill in KILLS), (("nothing", 1), 0)]:
+            process = processes.Process(target=run_until, args=(tmp_path, url, *kill))
+            process.start()
+            process.join(300)
+            assert process.exitcode == status, kill
+
+        sent = collections.Counter((each["model"], json.dumps(each["messages"])) for each in requests)
+        assert {count for (model, _), count in sent.items() if model == "judge"} == {1}
+        assert max(sent.values()) == 2  # The teacher's two samples.
+
+        paid, results = len(requests), (folder / "stages.json").read_bytes()
+        run(tmp_path, url, **{"teacher.concurrency": 3, "engine.slots": 16})
+        assert capsys.readouterr().out.count("done already") == len(STAGES)
+        assert (len(requests), (folder / "stages.json").read_bytes()) == (paid, results)
+
+    stages = json.loads(results)
+    assert list(stages) == ["seed_sft", "sft", "rl"]
+    assert all(
+        0 <= each["eval/reward"] == each["families"]["sums"]["eval/reward"] for each in stages.values()
+    )
+    for earlier, later in (("seed_sft", "sft"), ("sft", "rl")):  # Each goes on from the one before.
+        assert lines(folder / later / "metrics.jsonl")[0]["eval/reward"] == stages[earlier]["eval/reward"]
+
+    uses = {each["id"]: each["use"] for each in lines(folder / "split/regions.jsonl")}
+    taught = lines(folder / "sft_data/pool_episodes.jsonl")
+    assert {each["id"] for each in taught} == {name for name, use in uses.items() if use == "sft"}
+    budgets = [row["teacher_budget"] for row in lines(folder / "split/sft.jsonl")]
+    assert [len(each["kept"] + each["rejected"]) for each in taught] == budgets
+    trained = [each["row"] for path in sorted(folder.glob("rl/*/train-*")) for each in lines(path)]
+    assert len(trained) == 16 and trained[0]["difficulty"] == -1
+    assert all(row["difficulty"] == -1 or uses[row["id"]] == "rl" for row in trained)
+    assert (folder / "split/regions.png").read_bytes().startswith(b"\x89PNG")

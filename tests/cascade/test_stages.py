@@ -1,0 +1,166 @@
+"""The stages that need no model, and when a stage runs again."""
+
+import collections
+import json
+
+import pytest
+
+from experiments import config as configs
+from experiments import gspo
+from experiments.cascade import recipe
+from experiments.schema import FREE_ON_RESUME
+from stagent_jax import InputError, RunError
+from stagent_jax.training.stages import StageFolder
+from tests.cascade.support import lines, reply, run, write_files
+from tests.llm.stand_in import Raw, stand_in, verdict
+from tests.support import compilations
+
+
+@pytest.fixture
+def cascade(tmp_path):
+    """Runs stages, and has the list of `requests`."""
+    write_files(tmp_path)
+    with stand_in(reply) as (url, requests):
+
+        def go(*stages, **changes):
+            run(tmp_path, url, *stages, **changes)
+
+        go.requests = requests
+        yield go
+
+
+def test_the_seed_set_has_perfect_episodes_the_long_tail_negatives_and_general_data(cascade, tmp_path):
+    cascade("pool", "seed_data", **{"cascade.seed_share": 1})
+    conversations = lines(tmp_path / "run/seed_data/conversations.jsonl")
+    answers = collections.Counter(each["messages"][-1]["content"] for each in conversations)
+    assert answers == {"Done.": 24, "I cannot.": 3, "Hello": 7}
+    asked = {each["messages"][0]["content"] for each in conversations}
+    written = {row["query"] for row in lines(tmp_path / "run/seed_data/long_tail.jsonl")}
+    assert len(written) == 2 and written < asked and not {"Sum 3", "Sum 11"} & asked  # Wrong, and held out.
+    first = conversations[0]
+    assert (first["teacher"], first["messages"][1]["reasoning_content"]) == ("teacher", "Add.")
+    figures = StageFolder.read(tmp_path / "run/seed_data").figures
+    assert figures["rejected"] == 2 and figures["teacher/cost"] == pytest.approx(figures["teacher/calls"])
+
+
+def test_a_stage_runs_again_only_for_a_change_that_it_reads_and_nothing_is_lost(cascade, tmp_path, capsys):
+    def skipped(**changes):
+        capsys.readouterr()
+        cascade("pool", "seed_data", **changes)
+        return [
+            line.split()[1][:-1] for line in capsys.readouterr().out.splitlines() if "done already" in line
+        ]
+
+    result = tmp_path / "run/seed_data/conversations.jsonl"
+    assert skipped() == []
+    paid, first = len(cascade.requests), result.read_bytes()
+    moved = (tmp_path / "pool.csv").rename(tmp_path / "moved.csv")
+    assert skipped(**{"data.queries": str(moved), "reward.veto": "soft", "steps": 9}) == ["pool", "seed_data"]
+    moved.rename(tmp_path / "pool.csv")
+
+    assert skipped(**{"cascade.mix.general_share": 0.5}) == ["pool"]
+    assert (tmp_path / "run/superseded/seed_data-1/conversations.jsonl").read_bytes() == first
+    assert skipped() == ["pool", "seed_data"] and result.read_bytes() == first
+
+    (tmp_path / "held_out.jsonl").write_text('{"query": "Sum 11"}')  # The pool's other files stay the same.
+    assert skipped() == ["seed_data"]
+    result.unlink()
+    assert skipped() == ["pool"] and result.read_bytes() == first and len(cascade.requests) == paid
+
+    (tmp_path / "general.jsonl").write_text((tmp_path / "general.jsonl").read_text().replace("Hi", "Hey"))
+    assert skipped() == ["pool"] and b"Hey" in result.read_bytes()
+
+
+def test_every_field_that_can_change_a_result_belongs_to_a_stage():
+    known = {name for stage in recipe.STAGES for name in (*stage.fields, *stage.extent)}
+    known |= {*FREE_ON_RESUME["gspo"], "data.skip_long", "cascade.stages"} - {"cascade"}
+    for field, _ in configs.fields():
+        assert any(f"{field}.".startswith(f"{name}.") for name in known), field
+
+
+def test_a_spending_cap_stops_a_stage_and_raising_it_goes_on(cascade, tmp_path):
+    with pytest.raises(RunError, match=r"teacher\.max_cost"):
+        cascade("pool", "seed_data", **{"teacher.max_cost": 5, "teacher.concurrency": 1})
+    cascade("pool", "seed_data", **{"teacher.max_cost": 500})
+    sent = collections.Counter(json.dumps(each["messages"]) for each in cascade.requests)
+    assert max(sent.values()) == 2 and not (tmp_path / "run/superseded").exists()
+
+
+@pytest.mark.parametrize(
+    ("judgement", "reason"), [(verdict(1, 0.5, 1), "the fidelity reason"), (Raw(400, "too long"), "too long")]
+)
+def test_a_stage_that_would_be_empty_stops_with_the_reason(judgement, reason, tmp_path):
+    write_files(tmp_path)
+    with (
+        stand_in(lambda request: judgement if request["model"] == "judge" else reply(request)) as (url, _),
+        pytest.raises(RunError, match=f"seed_data would be empty.*{reason}"),
+    ):
+        run(tmp_path, url)
+
+
+def probed(cascade, folder, rewards):
+    """Stands in for the probe, as a user with rewards from elsewhere would."""
+    cascade("pool")
+    StageFolder(folder / "run/probe", {}, {}, {}).write()
+    rows = zip(lines(folder / "run/pool/queries.jsonl"), rewards, strict=False)
+    records = (json.dumps({"id": row["id"], "rewards": each}) for row, each in rows)
+    (folder / "run/probe/rewards.jsonl").write_text("\n".join(records))
+
+
+def test_the_split_warns_of_a_hopeless_rl_set_and_stops_at_an_empty_one(cascade, tmp_path, caplog):
+    probed(cascade, tmp_path, [[0, 0]] * 5 + [[0, 1], [0.5, 1], [1, 1]])
+    cascade("split")
+    assert not caplog.messages
+    cascade("split", **{"cascade.curriculum.keep_noise": 1})
+    assert "never solved 83%" in caplog.text and "83% of the RL set had no variance" in caplog.text
+
+    probed(cascade, tmp_path, [[0, 0]] * 5 + [[1, 1]])
+    with pytest.raises(RunError, match=r"found 5 noise, 1 trivial, so the .* would be empty"):
+        cascade("split")
+    probed(cascade, tmp_path, [[0, 1], [0, 7]])
+    with pytest.raises(InputError, match=r"rewards\.jsonl:2.*from 0 to 1"):
+        cascade("split")
+
+
+def test_a_stage_alone_names_the_one_that_must_run_first(cascade):
+    cascade("pool")
+    with pytest.raises(InputError, match="Run the stage seed_sft first"):
+        cascade("probe")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"teacher": {}}, r"scripted teacher cannot solve it\. Set teacher\.url"),
+        ({"reward.judge": {}}, "has no `check`"),
+        ({"teacher.key_env": "NO_SUCH_KEY"}, "NO_SUCH_KEY"),
+        ({"cascade.mix.general": "absent.jsonl"}, r"absent\.jsonl"),
+        ({"cascade.mix.negative_share": 0.7}, "add up to 1 or more"),
+        ({"cascade.stages": ["prob"]}, "'probe'"),
+        ({"cascade.sft.epoch": 1}, r"Did you mean cascade\.sft\.epochs"),
+        ({"batch.minibatches": 3}, r"batch\.minibatches"),
+        ({"agent.max_tokens": 9999}, "positions"),
+    ],
+)
+def test_what_a_late_stage_would_fail_on_is_refused_before_anything_is_paid(
+    changes, message, cascade, tmp_path
+):
+    with compilations() as compiled, pytest.raises(InputError, match=message):
+        cascade(**changes)
+    assert not (compiled or cascade.requests or (tmp_path / "run").exists())
+
+
+@pytest.mark.anyio
+async def test_the_offline_cascade_mixes_in_verified_negatives_and_keeps_other_commands_out(tmp_path):
+    small = {"data.tasks": 70, "eval.queries": 7, "data.unanswerable": 0.5, "cascade.seed_share": 0.5}
+    small |= {"cascade.synthesis": {"samples": 2, "long_tail": 6}, "cascade.mix.negative_share": 0.5}
+    await recipe.train(
+        configs.load_config("cascade_demo", small | {"cascade.stages": ["pool", "seed_data"]}), tmp_path
+    )
+
+    assert StageFolder.read(tmp_path / "seed_data").figures["rejected"] == 0
+    answers = {each["messages"][-1]["content"][:16] for each in lines(tmp_path / "seed_data/negatives.jsonl")}
+    assert answers >= {"I could not look", "Sorry, I cannot ", "Where are you go"}
+    assert len(lines(tmp_path / "seed_data/long_tail_episodes.jsonl")) == 6
+    with pytest.raises(InputError, match="holds a cascade"):
+        await gspo.train(configs.load_config("demo", {"data.tasks": 8, "eval.queries": 0}), tmp_path)
