@@ -63,17 +63,15 @@ class Inputs:
             yield Agent(engine, self.chat, services.tools, config.agent, services.users)
 
     def digests(self) -> dict[str, str]:
-        """Tell whether a resumed run has the same training data, first weights and evaluation."""
-        config, start = self.config, Path(self.config.model.path).expanduser()
+        """Tell whether a resumed run has the same training data, first weights, rubric and evaluation."""
+        config, rubric = self.config, _contents(self.config.reward.rubric)
         judged_by = config.model_dump(mode="json", include={"agent", "reward", "user"})
+        evaluation = [judged_by, rubric, config.eval.samples, config.rollout.temperature, *self.held_out]
         return {
             workdir.DATA_DIGEST: _digest(self.train),
-            workdir.MODEL_DIGEST: digest(start)
-            if config.model.path and start.exists()
-            else config.model.path,
-            workdir.EVAL_DIGEST: _digest(
-                [judged_by, config.eval.samples, config.rollout.temperature, *self.held_out]
-            ),
+            workdir.MODEL_DIGEST: _contents(config.model.path),
+            workdir.RUBRIC_DIGEST: rubric,
+            workdir.EVAL_DIGEST: _digest(evaluation),
         }
 
 
@@ -147,6 +145,12 @@ def _fitting(config: Config, examples: Sequence[Example], sources: list[str]) ->
             "%d of %d conversations exceed agent.max_tokens, and are left out.", skipped, len(examples)
         )
     return fitting
+
+
+def _contents(name: str) -> str:
+    """The digest of a local file or folder. A hub id stands for itself."""
+    path = Path(name).expanduser()
+    return digest(path) if name and path.exists() else name
 
 
 def _digest(items: Iterable[Any]) -> str:

@@ -14,6 +14,7 @@ from stagent_jax.reward import RewardConfig
 from stagent_jax.sampling import EngineConfig
 from stagent_jax.settings import Settings
 from stagent_jax.training import BatchConfig, LossConfig, OptimizerConfig, RolloutConfig
+from stagent_jax.training.workdir import RUBRIC_DIGEST
 
 
 class ModelSource(Settings):
@@ -99,14 +100,14 @@ class Config(Settings):
     cascade: CascadeConfig = CascadeConfig()
 
 
-REPLY_FIELDS = ("model", "temperature", "max_tokens", "extra_body")
+REPLY_FIELDS = ("model", "temperature", "max_tokens", "extra_body", "resend_reasoning")
 """The fields of an endpoint that change its replies. Its address, limits and prices do not."""
 
 _ALWAYS_FREE = (
     *("steps", "checkpoint_every", "keep_checkpoints", "mesh", "tools", "engine", "eval", "export"),
     *("model.remat", "batch.microbatch", "batch.length_step", "reward.timeout", "cascade", "teacher"),
     *("rollout.staleness", "rollout.max_failures"),
-    *("model.path", "data.queries", "data.conversations", "data.eval_queries"),
+    *("model.path", "reward.rubric", "data.queries", "data.conversations", "data.eval_queries"),
     *(
         f"{endpoint}.{field}"
         for endpoint in ("reward.judge", "user")
@@ -116,9 +117,12 @@ _ALWAYS_FREE = (
 )
 FREE_ON_RESUME = {
     "gspo": (*_ALWAYS_FREE, "batch.conversations"),
-    "sft": (*_ALWAYS_FREE, "agent", "reward", "user", "rollout", "shuffle_rewards", "batch.minibatches"),
+    "sft": (
+        *_ALWAYS_FREE,
+        *("agent", "reward", RUBRIC_DIGEST, "user", "rollout", "shuffle_rewards", "batch.minibatches"),
+    ),
 }
-"""What may change when a run resumes. Data and first weights may move: their contents are compared."""
+"""What may change when a run resumes. Its files may move, since their contents are compared."""
 
 
 def default_config() -> ml_collections.ConfigDict:

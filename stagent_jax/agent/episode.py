@@ -3,7 +3,6 @@
 import asyncio
 import dataclasses
 from collections.abc import Awaitable, Callable
-from typing import Any
 
 from pydantic import PositiveInt
 
@@ -125,8 +124,8 @@ async def play(
                 break
             episode.messages += added
     except EndpointError as error:
-        fields: dict[str, Any] = {**vars(episode), "status": "interrupted"}
-        return Interrupted(**fields, cause=str(error))
+        episode.status = "interrupted"
+        return Interrupted(**vars(episode), cause=str(error))
     return dataclasses.replace(episode, status="turns")
 
 

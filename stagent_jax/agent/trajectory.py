@@ -10,7 +10,7 @@ type Row = dict[str, Any]
 type Message = dict[str, Any]
 """A chat message in OpenAI's format. A call's `arguments` are an object, not JSON text."""
 
-type Status = Literal["answered", "length", "turns"]
+type Status = Literal["answered", "length", "turns", "interrupted"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,7 +42,7 @@ class Trajectory:
     drafted_calls: int = 0
     """Calls written inside reasoning, which are counted and not run."""
     status: Status = "answered"
-    """How it ended: with an answer, or at the limit on tokens or turns."""
+    """How it ended: with an answer, at the limit on tokens or turns, or because an endpoint failed."""
 
     @property
     def answer(self) -> str:

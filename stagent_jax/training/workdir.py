@@ -14,12 +14,15 @@ from stagent_jax.files.writing import write_json
 FORMAT = 1
 """The version of the workdir's layout and files, stored in `config.json`."""
 
-DATA_DIGEST, MODEL_DIGEST, EVAL_DIGEST = "training_data", "starting_model", "evaluation"
-"""The stored fields that stand for the data files' contents, the first weights, and how it is evaluated."""
+DATA_DIGEST, MODEL_DIGEST, RUBRIC_DIGEST = "training_data", "starting_model", "rubric"
+"""The stored fields that stand for the contents of the data files, the first weights and a user's rubric."""
+EVAL_DIGEST = "evaluation"
+"""The stored field that stands for how the run is evaluated."""
 
 _CHANGES = {
     DATA_DIGEST: "on other data: a data file, or what the tools or the tokenizer make of it, has changed",
     MODEL_DIGEST: "from other weights than model.path now has",
+    RUBRIC_DIGEST: "with another rubric than reward.rubric now has",
 }
 _OUTPUTS = ("metrics.jsonl", "trajectories/*", "checkpoints/*", "model/*")
 
