@@ -164,3 +164,11 @@ async def test_the_offline_cascade_mixes_in_verified_negatives_and_keeps_other_c
     assert len(lines(tmp_path / "seed_data/long_tail_episodes.jsonl")) == 6
     with pytest.raises(InputError, match="holds a cascade"):
         await gspo.train(configs.load_config("demo", {"data.tasks": 8, "eval.queries": 0}), tmp_path)
+
+
+@pytest.mark.anyio
+async def test_the_30b_recipe_calls_nothing_until_it_is_given_addresses(tmp_path, monkeypatch):
+    monkeypatch.setenv("JUDGE_KEY", "placeholder")
+    with pytest.raises(InputError, match=r"reward\.judge\.url is empty"):
+        await recipe.train(configs.load_config("qwen3_30b_a3b_cascade"), tmp_path)
+    assert not any(tmp_path.iterdir())

@@ -1,0 +1,33 @@
+"""STAgent's whole recipe on Qwen3-30B-A3B-Thinking-2507, with a teacher and a judge behind endpoints.
+
+    export TEACHER_KEY=... JUDGE_KEY=...
+    python -m experiments.cascade --config=qwen3_30b_a3b_cascade --workdir=DIR \\
+        --config.data.queries=pool.jsonl --config.cascade.mix.general=general.jsonl \\
+        --config.teacher.url=URL --config.reward.judge.url=URL
+
+It has never been run, and needs the hardware that `qwen3_30b_a3b.py` describes. The teacher, the judge's
+family, K = 8 and the seed's tenth of the pool are the report's. The other values are ours.
+"""
+
+import ml_collections
+
+from configs import qwen3_30b_a3b
+
+
+def get_config() -> ml_collections.ConfigDict:
+    config = qwen3_30b_a3b.get_config()
+    config.data.by_difficulty = True
+
+    # A run stops at a cap, and goes on when the cap is raised.
+    limits = {"concurrency": 64, "max_total_tokens": 1_000_000_000}
+    config.teacher.update(limits, model="deepseek-ai/DeepSeek-R1", key_env="TEACHER_KEY", temperature=0.6)
+    config.reward.judge.update(limits, model="gemini-2.5-pro", key_env="JUDGE_KEY")
+
+    cascade = config.cascade
+    cascade.seed_share = 0.1
+    cascade.synthesis.update(samples=8, long_tail=2000)
+    cascade.probe.samples = 8
+    for stage in (cascade.seed_sft, cascade.sft):
+        stage.update(epochs=2, conversations=128)
+        stage.optimizer.update(learning_rate=1e-5, warmup_steps=20, schedule="cosine")
+    return config
