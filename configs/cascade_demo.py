@@ -16,6 +16,7 @@ def get_config() -> ml_collections.ConfigDict:
     config.data.families = (*config.data.families, "ask_then_route", "missing_fact", "decline")
     config.data.update(tasks=14_000, task_seed=0, rename_places=True)
     config.agent.max_turns = 5
+    config.batch.update(microbatch=4, length_step=256)
     config.eval.queries = 280
     config.checkpoint_every = 200
     config.steps = 100

@@ -13,6 +13,7 @@ from typing import Any
 from absl import app, flags, logging
 
 from experiments import config as configs
+from experiments import process
 from experiments.schema import Config, default_config
 from stagent_jax.errors import InputError, RunError
 
@@ -39,7 +40,7 @@ def run(train: Callable[[Config, Path], Coroutine[Any, Any, None]]) -> None:
             logging.set_verbosity(logging.WARNING)  # Orbax logs many lines at each save.
         asyncio.run(train(configs.load_config(_CONFIG.value, overrides), _workdir(_CONFIG.value)))
 
-    _quieten_libraries()
+    process.set_up()
     try:
         app.run(main, flags_parser=parse)
     except (InputError, RunError) as error:
@@ -64,15 +65,6 @@ def take_overrides(argv: list[str], overrides: dict[str, str]) -> list[str]:
         else:
             others.append(argument)
     return others
-
-
-def _quieten_libraries() -> None:
-    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # Such as that PyTorch is absent.
-    os.environ.setdefault("FASTMCP_CHECK_FOR_UPDATES", "off")
-    if not any(Path("/dev").glob("accel*")) and not any(Path("/dev/vfio").glob("[0-9]*")):
-        # No TPU is attached, so an installed libtpu need not ask the cloud's metadata server about one.
-        os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
-        os.environ.setdefault("TPU_WORKER_HOSTNAMES", "localhost")
 
 
 def _workdir(config: str) -> Path:
