@@ -74,7 +74,7 @@ async def test_refusals(helsinki, query, ends, arguments, reason):
 
 
 async def test_a_drive_out_of_town_lists_what_the_street_map_has(helsinki):
-    museums = rows(await search(helsinki, "museum", "Ateneum", "Oulu"))
+    *museums, _ = rows(await search(helsinki, "museum", "Ateneum", "Oulu"))
     assert "Ateneum" in [row[0] for row in museums]
     assert all(metres(row[2]) < 3000 for row in museums)
 
@@ -105,3 +105,11 @@ async def test_real_maps_agree_with_shapely(monaco, andorra, country, query, rad
             assert there.distance(shapely.Point(coordinate(point) * scale)) < offs[point] + 80
         found += len(listed)
     assert found >= 10
+
+
+async def test_a_search_says_what_it_could_not_look_for(town, helsinki):
+    assert (await search(town, "cafe with wifi", "A", "B")).endswith("try 'cafe' alone")
+    unknown = "the route leaves the street map, and only chargers and fuel are known off it"
+    first, last = rows(await search(helsinki, "cafe", "Ateneum", "Oulu", limit=1))
+    assert (first[1], last) == ("cafe", [unknown])
+    assert await search(helsinki, "fast charger", "Turku", "Oulu") == f"error: {unknown}: try 'charger' alone"

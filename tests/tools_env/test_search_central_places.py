@@ -99,3 +99,19 @@ async def test_andorra_agrees_with_trying_every_pharmacy(andorra, sort_by):
         assert points == [f"{lat:.4f},{lon:.4f}" for lat, lon in best]
         listed += len(points)
     assert listed > 40
+
+
+@pytest.mark.parametrize(
+    ("query", "advice"),
+    [
+        ("cheap coffee shops open now", "'coffee shops'"),
+        ("sushi or pizza or a Café", "'sushi' or 'cafe'"),  # The town has no pizza.
+        ("24小时药店", "'药店'"),
+        ("cheap zoo", None),
+        ("japanese pharmacy", None),
+        ("chain cafe", None),  # There is one, further away.
+    ],
+)
+async def test_words_that_no_place_fits_are_not_taken_for_a_lack_of_places(town, query, advice):
+    hint = f": none fits every word; try {advice} alone" if advice else ""
+    assert await meet(town, query, ["C", "D"], radius=100) == f"no places found{hint}"

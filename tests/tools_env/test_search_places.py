@@ -5,7 +5,8 @@ import re
 import osmium
 import pytest
 
-from tests.tools_env.support import public
+from tests.tools_env.maps import write_map
+from tests.tools_env.support import public, serve
 from tools_env.world import embedded_world
 from tools_env.world.places import load_places, vocabulary
 from tools_env.world.places.categories import category_of, listed, phrase
@@ -262,3 +263,18 @@ async def test_bus_stops_are_found_but_take_no_name_from_a_place(helsinki):
     stops = await helsinki.search("公交站", center="Hakaniemi", sort_by="distance", limit=3)
     assert [line.split(" | ")[1] for line in stops.splitlines()] == ["bus stop"] * 3
     assert "bus stop" not in {place.category for place in embedded_world().places.named("Hakaniemi")}
+
+
+async def test_a_city_wins_over_its_old_town_and_two_hamlets_are_refused(tmp_path):
+    kinds = {"A": "town", "B": "city", "C": "hamlet", "D": "hamlet"}
+    points = {node: (0, index / 100) for index, node in enumerate(kinds)}
+    tags = {node: {"place": kind, "name": "Rock" if node < "C" else "Farm"} for node, kind in kinds.items()}
+    async with serve(write_map(tmp_path, points, [("ABCD", {"highway": "primary"})], tags=tags)) as tools:
+        assert await tools.route("Rock", "0,0.03") == await tools.route("0,0.01", "0,0.03")
+        assert (await tools.route("Rock", "Farm")).startswith("error: 2 places are named 'farm'")
+
+
+async def test_monaco_is_a_location_in_monaco(monaco):
+    assert await monaco.search("cafe", center="Monaco") == await monaco.search(
+        "cafe", center="43.7383,7.4244"
+    )

@@ -31,9 +31,15 @@ async def test_without_ratings_only_places_with_evidence_are_ranked_and_the_titl
     ]
 
 
+@pytest.mark.parametrize("query", ["cafes in Eastend", "Eastend cafes", "Eastend's cafes", "Eastend的cafes"])
+async def test_the_query_may_repeat_the_region(town, query):
+    assert await rank(town, query, "Eastend") == await rank(town, "cafes", "Eastend")
+
+
 async def test_what_cannot_be_ranked(town):
     assert (await rank(town, "book shop", "Eastend")).startswith("no ranking: ")
     assert await rank(town, "zoo", "Eastend") == "no places found"
+    assert (await rank(town, "cheap cafes", "Eastend")).endswith("try 'cafes' alone")
     assert await rank(town, "cafe", "Paris") == "error: paris is off the map"
 
 

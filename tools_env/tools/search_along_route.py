@@ -14,11 +14,12 @@ from tools_env.world import World
 from tools_env.world.intercity import CHARGER, FUEL, Stop
 from tools_env.world.intercity.trips import Planner
 from tools_env.world.places import Place, hours
-from tools_env.world.places.categories import category_of
+from tools_env.world.places.categories import category_of, kinds_in
 from tools_env.world.places.criteria import MAX_LIMIT
 from tools_env.world.streets.paths import beside
 
 _BUFFERS = {"driving": 2000, "walking": 500}
+_OFF_THE_MAP = "the route leaves the street map, and only chargers and fuel are known off it"
 _STRETCHES = 200  # In each of so many equal parts of a route, the place nearest to it is preferred.
 
 
@@ -65,10 +66,14 @@ class SearchAlongRoute(Request):
                 near = (a.tolist() for a in beside(planner.roads.trace(*leg.streets), points, self.radius))
                 finds += [Find(metres + along, off, places[i]) for i, along, off in zip(*near, strict=True)]
             metres += leg.metres
-        if not finds and category not in (CHARGER, FUEL) and not all(leg.streets for leg in legs):
-            raise RefusalError("the route leaves the street map, and only chargers and fuel are known off it")
         lines = [find_line(find, now) for find in spread(finds, metres, self.limit)]
-        return "\n".join(lines) or "no places found"
+        if category not in (CHARGER, FUEL) and not all(leg.streets for leg in legs):
+            known = [kind for kind in kinds_in(self.query) if category_of(kind) in (CHARGER, FUEL)]
+            unknown = _OFF_THE_MAP + (f": try '{known[0]}' alone" if known else "")
+            if not finds:
+                raise RefusalError(unknown)
+            lines.append(unknown)
+        return "\n".join(lines) or world.places.none_found(self.query)
 
     @property
     def radius(self) -> int:

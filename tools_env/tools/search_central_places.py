@@ -49,4 +49,4 @@ class SearchCentralPlaces(Request):
         criteria.check_currencies([places[index] for index in near])
         chosen = [index for index in near if criteria.accepts(places[index])][: self.limit]
         lines = [result_line(places[index], metres[index].tolist(), now) for index in chosen]
-        return "\n".join(lines) or "no places found"
+        return "\n".join(lines) or world.places.none_found(self.query)

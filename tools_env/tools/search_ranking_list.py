@@ -2,6 +2,7 @@
 
 import datetime
 import itertools
+import re
 
 from pydantic import Field
 
@@ -9,7 +10,7 @@ from tools_env import text
 from tools_env.tools.request import Location, Request, Words
 from tools_env.world import World
 from tools_env.world.places.area import Area
-from tools_env.world.places.categories import wants_open
+from tools_env.world.places.categories import kinds_in, wants_open
 from tools_env.world.places.ranking import rankings
 
 
@@ -28,14 +29,22 @@ class SearchRankingList(Request):
 
     def answer(self, world: World, now: datetime.datetime) -> str:
         area = Area.named(self.region, world)
-        places = world.places.matching(self.query, now)
+        query = self._subject
+        places = world.places.matching(query, now)
         if not (places := list(itertools.compress(places, area.contains(places)))):
-            return "no places found"
+            return world.places.none_found(query)
         lines = []
         for topic, basis, leaders in rankings(places, self.max_items)[: self.max_lists]:
-            lines.append(text.line(f"{self.query}{f' ({topic})' if topic else ''} {area}, {basis.title}"))
+            lines.append(text.line(f"{query}{f' ({topic})' if topic else ''} {area}, {basis.title}"))
             lines += [
                 text.line(f"{rank}. {place.name}", place.category, place.point, *basis.evidence(place))
                 for rank, place in enumerate(leaders, 1)
             ]
         return "\n".join(lines) or "no ranking: no such place has a rating or is well known; search instead"
+
+    @property
+    def _subject(self) -> str:
+        """The query less the region, which "best museums in Monaco" and 摩纳哥美食榜 repeat."""
+        region = rf"(?<![a-z0-9])((in|of|near|around) )?{re.escape(self.region)}(?![a-z0-9])(['’]s|的)?"
+        rest = " ".join(re.sub(region, " ", self.query).split())
+        return rest if kinds_in(rest) else self.query

@@ -66,6 +66,17 @@ def category_of(query: str) -> str | None:
     return None
 
 
+def kinds_in(query: str) -> list[str]:
+    """The categories and cuisines that `query` names, as it spells them."""
+    spelt = iter(bare(_HAN.sub(r" \1 ", query)).split())
+    parts = [(part, " ".join(itertools.islice(spelt, len(part)))) for part in _split(phrase(query))]
+    return [
+        re.sub(f"{_HAN.pattern} ", r"\1", words)
+        for part, words in dict(parts).items()
+        if part in _meanings() and _meanings()[part].kind in ("category", "cuisine")
+    ]
+
+
 def cuisine_of(text: str) -> str | None:
     """The map's cuisine that `text` is a name for: "japanese" for 日料. Else None."""
     cuisines = [term.values[0] for term in terms(text) if term.kind == "cuisine"]

@@ -45,11 +45,14 @@ class Places:
         return [self._places[index] for index in self._named(name)]
 
     def resolve(self, name: str) -> Place:
-        """The one place that `name` means. A settlement wins over the stops and shops named after it."""
+        """The one place that `name` means. A settlement wins over the stops and shops named after it,
+        and a city or a town over smaller settlements, as Monaco does over its old town.
+        """
         found = self.named(name)
         if not found:
             raise RefusalError(f"unknown place '{name}'")
-        found = [place for place in found if place.category in SETTLEMENTS] or found
+        for kinds in (SETTLEMENTS, {"city", "town"}, {"city"}):
+            found = [place for place in found if place.category in kinds] or found
         if len(found) > 1 and distances(found, found[0].point).max() > SAME_SITE:
             raise RefusalError(f"{len(found)} places are named '{name}': give lat,lon")
         return found[0]
@@ -65,6 +68,14 @@ class Places:
         """The `matching` places, nearest first."""
         found = self.matching(query, now)
         return sorted(map(Hit, found, distances(found, center).tolist()), key=lambda hit: hit.metres)
+
+    def none_found(self, query: str) -> str:
+        """The result of a search that found nothing. To say no more of "cheap hotel" would mislead."""
+        kinds = categories.kinds_in(query)
+        is_plain = all(term.kind != "words" for term in categories.terms(query))
+        if is_plain or self._matching(query) or not (others := [k for k in kinds if self._matching(k)]):
+            return "no places found"
+        return f"no places found: none fits every word; try {' or '.join(map(repr, others[:3]))} alone"
 
     def _add(self, index: int, place: Place) -> None:
         if place.category != "bus stop":
