@@ -3,7 +3,7 @@
 import logging
 import sys
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from types import ModuleType
 
@@ -22,10 +22,13 @@ _SHORTLIST = 100  # The passages that are ranked again, by whether the query nam
 _NAMED = 1.5  # What that multiplies a score by.
 _WEAKEST = 0.6  # The share of the best score that another result needs.
 _COMMON = 0.1, 100  # A term says little if it is in this share of the passages, and this many.
+# Words of a traveller's question that the world's facts have only in names, such as the town of Best.
+_IDLE = "best top good cheap near visit"
 
 
 class Corpus:
     def __init__(self, corpus: Path | None, osm: Path, places: Places, gazetteer: Gazetteer) -> None:
+        self._idle = frozenset(() if corpus else query_terms(_IDLE))
         if corpus:
             self._index = cached("corpus", lambda: _Index(read_passages(corpus)), corpus)
         else:
@@ -38,7 +41,7 @@ class Corpus:
 
     def search(self, query: str, limit: int = 3) -> list[Passage]:
         """The best passages, best first. There are none if nothing telling in `query` is in any."""
-        return self._index.search(query, limit)
+        return self._index.search(query, limit, self._idle)
 
 
 class _Index:
@@ -57,15 +60,19 @@ class _Index:
         bm25.index((numbered, self._terms), create_empty_token=False, show_progress=False)
         self._scores, self._rows, self._starts = (bm25.scores[part] for part in ("data", "indices", "indptr"))
 
-    def search(self, query: str, limit: int) -> list[Passage]:
+    def search(self, query: str, limit: int, idle: Collection[str]) -> list[Passage]:
+        """The terms in `idle` count only if no other is telling."""
         terms = query_terms(query)
-        known = [self._terms[term] for term in terms if term in self._terms]
-        spans = [slice(self._starts[term], self._starts[term + 1]) for term in known]
+        known = {term: self._terms[term] for term in terms if term in self._terms}
+        spans = {term: slice(self._starts[index], self._starts[index + 1]) for term, index in known.items()}
         common = max(_COMMON[0] * len(self._passages), _COMMON[1])
-        if not known or (len(known) < len(terms) and all(span.stop - span.start > common for span in spans)):
+        telling = [term for term, span in spans.items() if span.stop - span.start <= common]
+        if not known or (len(known) < len(terms) and not telling):
             return []  # As for "population of Xyzzy", which every city would otherwise answer.
+        if any(term not in idle for term in telling):
+            spans = {term: span for term, span in spans.items() if term not in idle}
         scores = np.zeros_like(self._weights)
-        for span in spans:
+        for span in spans.values():
             scores[self._rows[span]] += self._scores[span]
         matches = np.flatnonzero(scores)
         scores *= self._weights
