@@ -8,6 +8,7 @@ import airportsdata
 import pytest
 
 import tools_env
+from tests.tools_env.maps import write_map
 from tests.tools_env.support import public, serve
 from tools_env.errors import DataError
 
@@ -188,3 +189,18 @@ def test_a_broken_routes_file_is_named_with_the_cause(town_file, tmp_path, conte
     (tmp_path / "routes.csv").write_text(content)
     with pytest.raises(DataError, match=re.escape(message)):
         tools_env.create_server(town_file, air_routes=tmp_path / "routes.csv")
+
+
+async def test_a_town_too_small_for_the_gazetteer_flies_from_its_airport(helsinki):
+    assert await search(helsinki, "Oulu", "Kittilä") == await search(helsinki, "Oulu", "KTT")
+    assert await search(helsinki, "Ivalo", "IVL") == "error: origin and destination are both IVL"
+    assert (await search(helsinki, "Oulu", "Finland")).endswith("is a country or a state: give a city")
+
+
+async def test_the_map_s_village_wins_over_a_distant_town_or_airport_but_no_major_city(tmp_path):
+    names = {"A": "Pal", "B": "Mariehamn", "C": "London"}
+    points = {"A": (65.01, 25.47), "B": (65.02, 25.47), "C": (65.03, 25.47)}  # In Oulu.
+    villages = {node: {"name": name, "place": "village"} for node, name in names.items()}
+    async with serve(write_map(tmp_path, points, [("ABC", {"highway": "primary"})], tags=villages)) as tools:
+        found = [{one["origin"] for one in await flights(tools, name, "HEL")} for name in names.values()]
+    assert found[:2] == [{"OUL"}, {"OUL"}] and "LHR" in found[2]

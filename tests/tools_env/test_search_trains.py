@@ -15,6 +15,7 @@ from tools_env.world.travel.gtfs.schedule import Schedule
 
 pytestmark = pytest.mark.anyio
 
+NONE = "no trains found | only direct trains are searched"
 FEED = {
     "agency.txt": "agency_name,agency_timezone\nRail,Europe/Helsinki\n",
     "stops.txt": """stop_id,stop_name,stop_lat,stop_lon,parent_station,zone_id,stop_timezone
@@ -112,7 +113,7 @@ async def test_the_calendar_and_its_exceptions_decide_the_days(small):
 async def test_a_time_past_midnight_belongs_to_the_next_date(small):
     (sunday,) = await table(small, "West Central", "East", "2025-03-09")
     assert sunday[3:5] + sunday[6:] == ["East, Harbour 04:15 (+1 day)", "4 h 45 min", "simulated fare"]
-    assert await search(small, "Middle", "East", "2025-03-09") == "no trains found"
+    assert await search(small, "Middle", "East", "2025-03-09") == NONE
     night, day = await table(small, "Middle", "East", "2025-03-10")
     assert (night[:4], day[5]) == (["2025-03-10", "265", "Middle 00:30", "East, Harbour 04:15"], "9 SEK")
 
@@ -128,7 +129,7 @@ async def test_a_station_has_its_own_time_zone(small):
 
 
 async def test_nobody_boards_or_alights_where_it_is_not_allowed(small):
-    assert await search(small, "West Central", "Middle") == "no trains found"
+    assert await search(small, "West Central", "Middle") == NONE
     assert [row[1] for row in await table(small, "Halt", "East", "2025-03-10")] == ["IC 1"]
 
 
@@ -222,12 +223,25 @@ def changed(member, old, new):
             "frequencies.txt:2: a time is blank or `headway_secs` is 0",
         ),
         (changed("fare_attributes.txt", "42.50", "free"), "fare_attributes.txt:2: `price` is 'free'"),
+        (
+            changed("fare_attributes.txt", "42.50,SEK", "42.50,"),
+            "fare_attributes.txt:2: `currency_type` is ''",
+        ),
+        ({"calendar.txt": ""}, "calendar.txt: it lacks 3 of the 4"),
         ({"routes.txt": "route_id,route_type\nfast,3\n"}, "routes.txt: no `route_type` is rail"),
     ],
 )
 def test_a_broken_feed_is_named_with_the_member_and_the_cause(town_file, tmp_path, members, message):
     with pytest.raises(DataError, match=re.escape(f"feed.zip: {message}")):
         tools_env.create_server(town_file, gtfs=zipped(tmp_path / "feed.zip", FEED | members))
+
+
+async def test_a_feed_s_control_characters_and_fares_without_rules_reach_no_result(town_file, tmp_path):
+    members = changed("stops.txt", "Middle", "\x1b[32mMiddle\x1b[0m") | changed("trips.txt", "IC 1", "IC 1\0")
+    feed = zipped(tmp_path / "feed.zip", FEED | members | {"fare_rules.txt": ""})
+    async with serve(town_file, gtfs=feed) as tools:
+        ((_, number, leaves, *_, note),) = await table(tools, "Middle", "East", "2025-03-04")
+    assert (number, leaves, note) == ("IC 1", "Middle 09:00", "simulated fare")
 
 
 def test_a_damaged_archive_is_named_with_the_cause(town_file, tmp_path):
@@ -323,3 +337,7 @@ async def test_a_simulated_day_is_the_same_however_it_is_asked_for(helsinki):
 )
 async def test_refusals_without_a_feed(helsinki, origin, destination, reason):
     assert await search(helsinki, origin, destination) == f"error: {reason}"
+
+
+async def test_that_there_is_no_simulated_train_is_simulated_too(helsinki):
+    assert await search(helsinki, "Seattle", "Miami") == f"{NONE} | simulated"

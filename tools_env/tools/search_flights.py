@@ -3,8 +3,10 @@
 import datetime
 
 from tools_env import text
+from tools_env.errors import RefusalError
 from tools_env.tools.trip_search import TripSearch, listing
 from tools_env.world import World
+from tools_env.world.gazetteer import Airport
 
 
 class SearchFlights(TripSearch):
@@ -14,7 +16,16 @@ class SearchFlights(TripSearch):
 
     def answer(self, world: World, now: datetime.datetime) -> str:
         flights = world.flights
-        ends = self.ends(world, flights.find)
+
+        def find(location: str) -> list[Airport]:
+            try:
+                return flights.find(location)
+            except RefusalError:
+                if world.places.named(location) or not (found := world.gazetteer.airports_of_town(location)):
+                    raise
+                return found
+
+        ends = self.ends(world, find)
         if trips := flights.between(*ends, self.dates):
             return listing(trips)
         if flights.has_route(*ends):

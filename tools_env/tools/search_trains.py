@@ -2,6 +2,7 @@
 
 import datetime
 
+from tools_env import text
 from tools_env.tools.trip_search import TripSearch, listing
 from tools_env.world import World
 
@@ -13,7 +14,9 @@ class SearchTrains(TripSearch):
 
     def answer(self, world: World, now: datetime.datetime) -> str:
         trains = world.trains
-        result = listing(trains.between(*self.ends(world, trains.find), self.dates)) or "no trains found"
+        result = listing(trains.between(*self.ends(world, trains.find), self.dates)) or text.line(
+            "no trains found", "only direct trains are searched", *["simulated"] * (not world.sources.gtfs)
+        )
         if self.dates[-1] > trains.last_day:
             result += f"\nthe timetable ends on {trains.last_day}"
         return result

@@ -1,5 +1,6 @@
 """What `travel_search_flights` and `travel_search_trains` share."""
 
+import contextlib
 import datetime
 import itertools
 from collections.abc import Callable, Sequence
@@ -11,9 +12,11 @@ from tools_env.errors import RefusalError
 from tools_env.tools.request import Day, Location, Request
 from tools_env.world import World
 from tools_env.world.geo import Point
-from tools_env.world.travel.trips import Trip
+from tools_env.world.places import SETTLEMENTS
+from tools_env.world.travel.trips import Trip, kilometres
 
 MAX_LINES = 24
+_SAME_TOWN = 50  # kilometres
 
 
 class TripSearch(Request):
@@ -30,7 +33,7 @@ class TripSearch(Request):
         """The origin and the destination. A name that `find` does not know may be a place's on the map."""
 
         def end(location: str) -> T:
-            if Point.parse(location):
+            if Point.parse(location) or _is_a_namesake_on_the_map(world, location):
                 return find(str(world.locate(location)))
             try:
                 return find(location)
@@ -40,6 +43,18 @@ class TripSearch(Request):
             return find(str(world.locate(location)))
 
         return end(self.origin), end(self.destination)
+
+
+def _is_a_namesake_on_the_map(world: World, location: str) -> bool:
+    """Whether it is the map's village, as Vila is in Andorra, and not the distant town or airport."""
+    gazetteer = world.gazetteer
+    local = [place for place in world.places.named(location) if place.category in SETTLEMENTS]
+    if not local or gazetteer.is_major_city(location):
+        return False
+    others = [city.point for city, _ in gazetteer.cities_named(location)]
+    with contextlib.suppress(RefusalError):
+        others.append(gazetteer.locate(location))
+    return bool(others) and all(kilometres(local[0].point, other) > _SAME_TOWN for other in others)
 
 
 def listing(trips: Sequence[Trip]) -> str:

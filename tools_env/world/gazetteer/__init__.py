@@ -99,6 +99,16 @@ class Gazetteer:
         """Where a city or an airport is. Raises `RefusalError` as `city` does."""
         return self.find(name).point
 
+    def airports_of_town(self, name: str) -> list[Airport]:
+        """Those of a town that is too small to be among the cities, such as Ivalo."""
+        if self.cities_named(name) or self._areas_named(name) or _EVERYDAY.fullmatch(key(name)):
+            return []
+        found = [one for one in self.airports.in_town(name) if one.has_airlines]
+        places = cartesian(np.reshape([one.point for one in found], (-1, 2)))
+        if found and metres_between(places, places[0]).max() > _SAME_CITY:
+            raise _ambiguous(name, [f"{one.code} ({one.name}, {one.country})" for one in found])
+        return found
+
     def is_major_city(self, name: str) -> bool:
         """Whether this is a large city's main name."""
         return fold(name) in self._major

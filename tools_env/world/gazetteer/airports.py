@@ -67,6 +67,7 @@ class Airports:
         }
         self._all = list(self.by_code.values())
         self._names = Names((name, i) for i, airport in enumerate(self._all) for name in _keys(airport))
+        self._towns = Names((key(_town(airport)), i) for i, airport in enumerate(self._all))
         surveyed = [field for field in fields if field["elevation"]]  # The data has 0 for "unknown".
         self._fields = spatial.KDTree(cartesian([(field["lat"], field["lon"]) for field in surveyed]))
         self._elevations = np.array([field["elevation"] for field in surveyed]) * _FOOT
@@ -74,6 +75,9 @@ class Airports:
     def named(self, name: str) -> list[Airport]:
         """Those called `name`, with or without their city and words such as "International"."""
         return [self._all[index] for index in self._names[" ".join(_words(name))]]
+
+    def in_town(self, name: str) -> list[Airport]:
+        return [self._all[index] for index in self._towns[key(name)]]
 
     def elevation(self, point: Point) -> float | None:
         """That of the nearest airfield, in metres, if one is within 100 km."""
@@ -135,7 +139,11 @@ def _words(name: str) -> list[str]:
     return [word for word in key(name).split() if word not in _GENERIC]
 
 
+def _town(airport: Airport) -> str:
+    return re.split("[/,]", airport.city)[0]
+
+
 def _keys(airport: Airport) -> set[str]:
-    words, city = _words(airport.name), _words(re.split("[/,]", airport.city)[0])
+    words, city = _words(airport.name), _words(_town(airport))
     own = [word for word in words if word not in city]
     return {" ".join(name) for name in (words, own, city + own)}

@@ -29,7 +29,7 @@ class Service:
 
 
 def read_services(feed: Feed, wanted: Collection[str]) -> dict[str, Service]:
-    """Those of `wanted` that calendar.txt or calendar_dates.txt defines."""
+    """Those of `wanted` that calendar.txt or calendar_dates.txt defines. Days off alone define none."""
     if "calendar.txt" not in feed and "calendar_dates.txt" not in feed:
         raise feed.error("calendar.txt", "the feed has neither it nor calendar_dates.txt. Add one.")
     services: dict[str, Service] = defaultdict(Service)
@@ -45,7 +45,11 @@ def read_services(feed: Feed, wanted: Collection[str]) -> dict[str, Service]:
         feed.visit("calendar.txt", ["service_id", *_WEEKDAYS, "start_date", "end_date"], add_weeks)
     if "calendar_dates.txt" in feed:
         feed.visit("calendar_dates.txt", ["service_id", "date", "exception_type"], add_exception)
-    return {name: service for name, service in services.items() if name in wanted}
+    return {
+        name: service
+        for name, service in services.items()
+        if name in wanted and (service.weeks or any(service.exceptions.values()))
+    }
 
 
 def _is(row: Row, column: str, yes: int, no: int) -> bool:

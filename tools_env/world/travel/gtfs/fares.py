@@ -15,12 +15,16 @@ class Fares:
         def add_price(row: Row) -> None:
             if not re.fullmatch(r"\d+\.?\d*|\.\d+", row["price"]):
                 raise ValueError(f"`price` is {row['price'][:40]!r}. Give a number such as 12.50.")
-            prices[row["fare_id"]] = float(row["price"]), row["currency_type"].upper()
+            if not re.fullmatch("[A-Za-z]{3}", currency := row["currency_type"]):
+                raise ValueError(f"`currency_type` is {currency[:40]!r}. Give a code such as EUR.")
+            prices[row["fare_id"]] = float(row["price"]), currency.upper()
 
         if "fare_attributes.txt" in feed:
             feed.visit("fare_attributes.txt", ["fare_id", "price", "currency_type"], add_price)
         if "fare_rules.txt" in feed:
             feed.visit("fare_rules.txt", ["fare_id"], lambda row: rules[row["fare_id"]].append(row))
+            if not rules and len(set(prices.values())) > 1:
+                prices.clear()  # The rules are lost, and the cheapest fare is not that of every ride.
         self._by_rule: dict[tuple[str, ...], tuple[float, str]] = {}
         for fare, price in prices.items():
             # Only a feed with no rules at all has fares that hold everywhere.

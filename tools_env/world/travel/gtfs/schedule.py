@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tools_env.text import clean
 from tools_env.world.geo import cartesian, metres_between
 from tools_env.world.travel.gtfs.calendar import read_services
 from tools_env.world.travel.gtfs.fares import Fares
@@ -112,7 +113,7 @@ def _number(trip: Row, route: Row) -> str:
     headsign = trip.get("trip_headsign", "")
     numbered = headsign if re.fullmatch(r"[A-Za-z]{0,5} ?\d+[A-Za-z]?", headsign) else ""
     line = route.get("route_short_name") or route.get("route_long_name")
-    return trip.get("trip_short_name") or numbered or line or headsign or trip["trip_id"]
+    return clean(trip.get("trip_short_name") or numbered or line or headsign or trip["trip_id"])
 
 
 def _read_calls(feed: Feed, trains: dict[str, int], others: set[str], stops: dict[str, int]) -> np.ndarray:

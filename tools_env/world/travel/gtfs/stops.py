@@ -3,6 +3,7 @@
 import zoneinfo
 from typing import NamedTuple
 
+from tools_env.text import clean
 from tools_env.world.geo import Point
 from tools_env.world.travel.gtfs.files import Feed, Row
 
@@ -38,7 +39,7 @@ def read_stops(feed: Feed, timezone: str) -> dict[str, Stop]:
         if has_position or not row.get("parent_station"):
             point = Point.rounded(_degrees(row, "stop_lat", 90), _degrees(row, "stop_lon", 180))
             zone = _timezone(row.get("stop_timezone") or timezone)
-            stations[row["stop_id"]] = Station(row["stop_name"] or row["stop_id"], point, zone)
+            stations[row["stop_id"]] = Station(clean(row["stop_name"]) or row["stop_id"], point, zone)
 
     feed.visit("stops.txt", ["stop_id", "stop_name", "stop_lat", "stop_lon"], add)
     stops = {}
