@@ -10,11 +10,14 @@ from collections.abc import Iterable, Iterator
 from typing import Self
 
 from stagent_jax.agent.trajectory import Row, Trajectory
-from stagent_jax.reward.figures import Figure, split_figures
+from stagent_jax.reward.chinese_names import find_chinese_names
+from stagent_jax.reward.figures import Figure, find_figures, split_figures
 from stagent_jax.reward.lexicon import MONTHS, WEEKDAYS
 from stagent_jax.reward.names import find_names, normalise, phrase, words
 
 _LIST_NUMBER = re.compile(r"^[ #*]*\d\d?[.)] ", re.MULTILINE)
+_TABLE_HEADER = re.compile(r"^.*\n(?= *\|? *:?-{3})", re.MULTILINE)
+_LONGEST_NAME = 80
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -51,6 +54,7 @@ class Evidence:
 class Claims:
     """The distinct figures and names in an answer."""
 
+    text: str
     figures: list[Figure]
     names: list[str]
     phrases: str
@@ -59,18 +63,38 @@ class Claims:
     def of(cls, answer: str, evidence: Evidence) -> Self:
         answer = _LIST_NUMBER.sub("", normalise(answer))
         figures, prose = split_figures(answer)
-        names = find_names(prose, evidence.capitalised)
-        return cls(list(dict.fromkeys(figures)), list(dict.fromkeys(names)), phrase(answer))
+        names = find_names(_TABLE_HEADER.sub("", prose), evidence.capitalised)
+        return cls(answer, list(dict.fromkeys(figures)), list(dict.fromkeys(names)), phrase(answer))
 
-    def unsupported(self, evidence: Evidence, rounding: float) -> list[str]:
-        figures = [figure.text for figure in self.figures if not evidence.has_figure(figure, rounding)]
-        return figures + [name for name in self.names if not evidence.has_name(name)]
+    def unsupported_names(self, evidence: Evidence) -> list[str]:
+        names = dict.fromkeys([*self.names, *find_chinese_names(self.text), *self._numbered_names(evidence)])
+        return [name for name in names if not evidence.has_name(name)]
+
+    def _numbered_names(self, evidence: Evidence) -> Iterator[str]:
+        """Such as "Oulu Charger 4", where the sources know that name only with a number."""
+        text, spans = find_figures(self.text)
+        for start, _, figure in spans:
+            if figure.kind == "number":
+                before = text[max(0, start - _LONGEST_NAME) : start]
+                name = max((name for name in self.names if before.endswith(f"{name} ")), key=len, default="")
+                if name and re.search(rf"{re.escape(phrase(name))}\d", evidence.phrases):
+                    yield f"{name} {figure.text}"
 
 
 def user_texts(row: Row, trajectory: Trajectory) -> list[str]:
     """All that the user gave: the query, its circumstances, and any later turn."""
     fields = [str(row[key]) for key in ("query", "time", "position", "context") if row.get(key)]
-    return fields + [message["content"] for message in trajectory.messages if message["role"] == "user"]
+    return fields + user_turns(trajectory)
+
+
+def user_turns(trajectory: Trajectory) -> list[str]:
+    return [message["content"] for message in trajectory.messages if message["role"] == "user"]
+
+
+def today(row: Row) -> datetime.date | None:
+    with contextlib.suppress(ValueError):
+        return datetime.date.fromisoformat(str(row.get("time"))[:10])
+    return None
 
 
 def tool_texts(trajectory: Trajectory) -> list[str]:

@@ -46,6 +46,7 @@ _TENS = _words("twenty thirty forty fifty sixty seventy eighty ninety")
 NUMBER_WORDS = {word: i for i, word in enumerate(_ONES)} | {word: 10 * i for i, word in enumerate(_TENS, 2)}
 
 CHINESE_DIGITS = {digit: i for i, digit in enumerate("零一二三四五六七八九")} | {"两": 2}
+COUNT_WORDS = {word: count for word, count in (NUMBER_WORDS | CHINESE_DIGITS).items() if 2 <= count <= 10}
 CHINESE_POWERS = {"十": 10, "百": 100, "千": 1000}
 CHINESE_DAY_PARTS = {
     "凌晨": 0,
@@ -59,11 +60,23 @@ CHINESE_DAY_PARTS = {
 }
 """The first of the twelve hours that a time after each word may mean: 中午1点 is 13:00."""
 
+HEDGES = [
+    *_words("about around roughly approximately approx. nearly almost some under within"),
+    *("just over", "just under", "close to", "less than"),
+]
+"""Words after which a figure may be rounded further."""
+
 MONTHS = _words("january february march april may june july august september october november december")
 WEEKDAYS = _words("monday tuesday wednesday thursday friday saturday sunday")
 
-NAME_VERBS = frozenset(_words("is was has lies sits stands offers serves opens closes would will"))
+NAME_VERBS = frozenset(
+    _words("""is was has lies sits stands offers serves opens closes would will should comes
+    follows suits works looks seems fits gets takes makes wins leaves departs runs costs stays keeps
+    remains appears ranks""")
+)
 """An unknown word that opens a sentence before one of these is taken for a name."""
+
+PLACE_NOUNS = frozenset(_words("bar bistro cafe café hotel hostel inn museum park pub restaurant"))
 
 ORDINARY_WORDS = frozenset(
     _words("""
@@ -88,6 +101,27 @@ ORDINARY_WORDS = frozenset(
     airport arrives board catch charge charger chargers charging code departs depart elevation ev
     fare final flight flights fly kind leaves meet mode number order plane rank ranked recharge
     service stops ticket train trains transit type winner
+
+    above across add advice again against ahead aim alight almost already alternative always among amount
+    anyone anyway apart apologies approx approximately assume available average away back backup bad bear
+    begin behind besides bet beyond bicycle big bike bonus book bottom breakdown breakfast budget bus buy car
+    carry case caution change cheap cheaper cheers choice class clear coat coffee combine come comparison
+    compare confirm connection convenient cool cover cross current cycle daily daytime deadline deal depend
+    detour difference dinner direct done door double down drop earlier earliest early ease easiest easy else
+    end enough entry estimate eta even everybody everyone except exit extra fact fair fallback far farther
+    fast few fine finish fit fog food foot free full further gap glad grab group half hand heads hop hot hour
+    humidity idea ideal important include indeed info information itinerary jacket journey jump key know
+    latest layer least leg length less light like likely line list little long luck luckily lunch main many
+    map mark match max maximum metro midday midnight min mind minimum minute miss much must need never new
+    news nice nobody noon number off offer opt other out outlook over overnight overview own part pass path
+    pay peak people perfect perhaps person plenty plug plus point possible prefer prepare priority public
+    pull put quick quicker quite range rate rather rating reach ready reason recommend reckon reminder
+    reserve rest return road roughly round run runner same save say schedule search seat set several short
+    show shower side simple skip sky slow slower some someone something soon spend spot status steer stick
+    straight street stroll such suggest suggestion sun swing switch taxi tell than thing think through thus
+    timetable timing too top toward track tram transfer transport umbrella unknown unlike up update upon
+    value venue verdict very view warning watch way week weekend welcome whereas whichever whoever whole
+    work worth wrap one two three four five six seven eight nine ten
     """)
 )
 """Words that a capital letter does not make into a name."""

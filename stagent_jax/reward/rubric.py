@@ -1,10 +1,14 @@
 """The offline judge: three marks from a task's checker, weighted by scenario, then the veto."""
 
+import dataclasses
+
 from stagent_jax.agent.trajectory import Row, Trajectory
 from stagent_jax.agent.user import says
+from stagent_jax.reward.binding import Sources, bind
+from stagent_jax.reward.catalogue import Catalogue
 from stagent_jax.reward.check import Task
 from stagent_jax.reward.config import RewardConfig, Weights
-from stagent_jax.reward.evidence import Claims, Evidence, tool_texts, user_texts
+from stagent_jax.reward.evidence import Claims, Evidence, today, tool_texts, user_texts, user_turns
 from stagent_jax.reward.fidelity import Fact, count_rivals, fidelity, in_order
 from stagent_jax.reward.names import words
 from stagent_jax.reward.presentation import is_pasted, presentation
@@ -33,16 +37,30 @@ def _judge(config: RewardConfig, task: Task, facts: list[Fact], row: Row, trajec
     check, answer, rounding = task.check, trajectory.answer, config.rounding
     given, results = user_texts(row, trajectory), tool_texts(trajectory)
     cues = [cue for group in check.cues for cue in group]
-    evidence = Evidence.of(given + results + [fact.text for fact in facts if check.no_tools] + cues)
+    known = given + [fact.text for fact in facts if check.no_tools] + cues
+    evidence = Evidence.of(known + results)
     claims = Claims.of(answer, evidence)
+    sources = Sources(
+        catalogue=Catalogue(trajectory.tool_uses),
+        results=Evidence.of(results),
+        given=Evidence.of(known),
+        asked=Evidence.of([row["query"], *user_turns(trajectory)]),
+        today=today(row),
+    )
+    findings = bind(claims.text, sources, rounding)
     stated = [fact for fact in facts if fact.is_stated(claims, rounding)]
     missing = [fact for fact in facts if fact not in stated]
     unsaid = [group[0] for group in check.cues if not any(says(answer, cue) for cue in group)]
-    decoys = [text for text in check.decoys if Fact.parse(text).is_stated(claims, rounding)]
-    rivals = count_rivals(facts, claims, Evidence.of(given + cues), rounding)
+
+    # Arithmetic beside the facts offers no other candidate, unless the facts are worked out themselves.
+    offered = dataclasses.replace(claims, figures=[f for f in claims.figures if f not in findings.worked_out])
+    if check.no_tools or not all(fact.is_stated(offered, rounding) for fact in stated):
+        offered = claims
+    decoys = [text for text in check.decoys if Fact.parse(text).is_stated(offered, rounding)]
+    rivals = count_rivals(facts, offered, Evidence.of(given + cues), rounding)
     pasted = is_pasted(answer, results)
 
-    unsupported = claims.unsupported(evidence, rounding) or [
+    unsupported = findings.unsupported + claims.unsupported_names(evidence) or [
         name for fact in missing for name in fact.misspellings(claims, evidence)
     ]
     if check.calls:  # The facts have to be looked up, so a lucky guess is unsupported too.
@@ -50,6 +68,7 @@ def _judge(config: RewardConfig, task: Task, facts: list[Fact], row: Row, trajec
 
     possible_faults = {
         f"unsupported: {', '.join(dict.fromkeys(unsupported))}": unsupported,
+        f"misplaced: {', '.join(dict.fromkeys(findings.misplaced))}": findings.misplaced,
         f"missing: {', '.join([fact.text for fact in missing] + unsaid)}": missing or unsaid,
         f"wrong: {', '.join(decoys)}": decoys,
         "out of order": check.ordered and not in_order(stated, claims, rounding),
@@ -67,9 +86,10 @@ def _judge(config: RewardConfig, task: Task, facts: list[Fact], row: Row, trajec
         "presentation": 0.0 if pasted else presentation(answer, row["query"], results, config.concise_words),
     }
     weights: Weights = getattr(config, task.scenario)
-    wrong = len(faults) > bool(unsupported)
+    vetoes = bool(unsupported) + bool(findings.misplaced)
+    wrong = len(faults) > vetoes
     reward = weights.mean(**marks) * (config.wrong_answer_cap if wrong else 1.0)
-    if unsupported:
+    if vetoes:
         reward = apply_veto(config, reward)
-    parts = marks | {"vetoed": float(bool(unsupported))}
+    parts = marks | {"vetoed": float(bool(vetoes))}
     return Score(reward=reward, success=not faults, parts=parts, note="; ".join(faults))

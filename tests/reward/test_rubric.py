@@ -110,7 +110,7 @@ async def test_no_answer_scores_0(score, case):
     [
         f"{SEARCH.result}\n{ROUTE.result}",
         f"Cafe Esplanad: {ROUTE.result}",
-        "Cafe Esplanad, 11 min, and 620 m, 700 m, 850 m or 990 m.",
+        "Cafe Esplanad, 11 min. The others are 620 m, 700 m, 850 m or 990 m.",
         "Ekberg, Cafe Esplanad or Cafe Esplanad Bistro: 850 m, 11 min.",
         "Cafe Esplanad Bistro is 850 m away, 11 min.",
         "Cafe Esplanad: 850, 11.",

@@ -1,0 +1,156 @@
+"""The veto on what a figure is said of, and on figures that are worked out."""
+
+import json
+
+import pytest
+
+from stagent_jax.agent.trajectory import ToolUse
+from stagent_jax.reward import RewardConfig, make_judge
+
+pytestmark = pytest.mark.anyio
+
+ROW = {
+    "query": "We are 3 people in 武汉 with 200 euros, free from 06:00 on 2026-06-03. "
+    "We like Alder, Birch and Cedar.",
+    "time": "2026-06-02T21:00",
+    "check": {"facts": ["Ekberg"]},
+}
+
+
+def use(name, result, **arguments):
+    return ToolUse(name=name, arguments=arguments, result=result, ok=True)
+
+
+PLACES = use(
+    "places",
+    "Cafe Esplanad | cafe | 120 m | open now (08:00-14:30)\nEkberg | cafe | 470 m | open now (09:00-19:00)\n"
+    "首都博物馆 | museum | 910 m | hours unknown\nOulu Charger 3 | charger | 7.7 km | hours unknown",
+    center="Kamppi",
+)
+MODES = use(
+    "routes", "walking | 2350 m | 29 min\nbicycling | 2600 m | 11 min", origin="Kamppi", destination="Kiasma"
+)
+LEGS = [
+    use("routes", "walking | 540 m | 7 min", origin="Alder", destination="Birch"),
+    use("routes", "walking | 900 m | 12 min", origin="Birch", destination="Cedar"),
+    use("routes", "walking | 1100 m | 15 min", origin="Alder", destination="Cedar"),
+]
+BY_COORDINATE = [
+    use("places", "Alder | pub | 60.1676,24.9478\nBirch | pub | 60.1702,24.9311"),
+    use("routes", "walking | 540 m | 7 min", destination="Alder"),
+    use("routes", "walking | 900 m | 12 min", destination="60.1702, 24.9311"),
+]
+TRANSIT = use(
+    "routes",
+    "transit | 1940 m | 19 min | leave 08:26 | walk 360 m; bus 66K from Erottaja to Hakaniemi; walk 410 m",
+)
+TRAINS = use(
+    "trains",
+    "G85 | Wuhan 06:05 | Changsha 07:35 | 1 h 30 min | 44 EUR\n"
+    "G292 | Wuhan 08:20 | Changsha 10:15 | 1 h 55 min | 34 EUR\n"
+    "G381 | Wuhan 11:15 | Changsha 13:40 | 2 h 25 min | 27 EUR\n"
+    "G417 | Wuhan 15:00 | Changsha 16:45 | 1 h 45 min | 59 EUR",
+)
+WEATHER = use("forecast", "2026-06-03 | cloudy | 8°C to 12°C\n2026-06-04 | clear | 6°C to 17°C")
+MEETING = use("meet", "Ekberg | pub | 380 m, 70 m\nTorni | pub | 330 m, 190 m", origins=["Alder", "Birch"])
+HOTELS = [
+    {"name": "Torni", "distanceKm": 1.2, "rate": {"price_eur": 140}, "opens": "07:00", "closes": "23:00"},
+    {"name": "Finn", "distanceKm": 3.4, "rate": {"price_eur": 95}, "opens": "06:30", "closes": "22:00"},
+]
+JSON = use("hotels", json.dumps({"city": "Helsinki", "hotels": HOTELS}))
+BLOCKS = use("hotels", "Name: Torni\nDistance: 1.2 km\nPrice: €140\nName: Finn\nDistance: 3.4 km\nPrice: €95")
+INDENTED = use("hotels", "1. Torni\n  距离: 1.2 km\n  价格: €140\n2. Finn\n  距离: 3.4 km\n  价格: €95")
+
+# Each answer is true with the first text in its braces, and false with the second.
+CASES = [
+    (PLACES, "Ekberg is {470/120} m away."),
+    (PLACES, "{Ekberg/Cafe Esplanad} is 470 m away."),
+    (PLACES, "go to ekberg, {470/120} m away."),
+    (PLACES, "Skip Ekberg. Esplanad is only {120/470} m off."),
+    (PLACES, "Ekberg is 470 m away. At {120/910} m, Cafe Esplanad is closer."),
+    (PLACES, "Ekberg and Cafe Esplanad are 470 m and {120/910} m away."),
+    (PLACES, "Ekberg is 470 m away. The others start at {120/130} m."),
+    (PLACES, "Try Ekberg. It is open until {7 pm/9 am}."),
+    (PLACES, "Ekberg is {350/300} m further than Cafe Esplanad."),
+    (PLACES, "I found {4/9} places, and 2 are open."),
+    (PLACES, "Charge at Oulu Charger {3/4}."),
+    (
+        PLACES,
+        "### Top Pick\n☕ **Ekberg**\n- **Opening Hours:** 9:00 AM – {7:00/2:30} PM\n- **Distance:** 470 m",
+    ),
+    (PLACES, "| Venue | How Far |\n|---|---|\n| Ekberg | {470/120} m |\n| Cafe Esplanad | 120 m |"),
+    (PLACES, "首都博物馆距您{910/470}米。"),
+    (PLACES, "不妨参观{首都博物馆/金海湾大酒店}，之后找一家快捷酒店，或者回地铁站。"),
+    (PLACES, "这家咖啡馆叫“{首都博物馆/小满}”，详情请咨询官方网站。"),
+    (PLACES, "最近的是{Cafe Esplanad/星巴克}，附近也有不少餐厅和书店。"),
+    (MODES, "It takes {29/11} min on foot and 11 min by bike."),
+    (MODES, "Cycling saves {18/11} minutes."),
+    (MODES, "Walking takes {about half an hour/an hour and a half}."),
+    (MODES, "There and back by bike is {22/24} min."),
+    (MODES, "Leave at 06:00 and you arrive by bike at {06:11/06:15}."),
+    (MODES, "骑车比步行快{18/29}分钟。"),
+    (LEGS, "Alder to Birch takes {7/15} min."),
+    (LEGS, "Going from Alder via Birch to Cedar takes {19/15} min in total."),
+    (LEGS, "Birch is 540 m from Alder, and Cedar 900 m from Birch: {1.44/2} km altogether."),
+    (BY_COORDINATE, "Alder takes 7 min, and Birch {12/7} min."),
+    (TRAINS, "G292 is €10 cheaper than G85. It leaves at {08:20/06:05}."),
+    (TRAINS, "G292 is cheaper than G85, which costs {€44/€27}."),
+    (TRANSIT, "Leave at 08:26 to arrive at {08:45/08:26}."),
+    (TRANSIT, "You walk {770/700} m in total."),
+    (TRANSIT, "The whole trip is {1940/360} m."),
+    (TRANSIT, "Walk 360 m, take bus 66K and get off at {Hakaniemi/Erottaja}."),
+    (TRAINS, "Take G292. It leaves Wuhan at {08:20/10:15}."),
+    (TRAINS, "Take G292. It reaches Changsha at {10:15/07:35}."),
+    (TRAINS, "G292 (08:20–{10:15/13:40}) costs €34."),
+    (TRAINS, "G292 departs and arrives at 08:20 and {10:15/13:40}."),
+    (TRAINS, "G85 costs €44. The cheapest is {€27/€25}."),
+    (TRAINS, "Unlike G85, G292 costs {€34/€27}."),
+    (TRAINS, "G292 comes to {102/132} euros for all of you."),
+    (TRAINS, "G292 is €34 each, €102 in all, which leaves {€98/€90} of your 200 euros."),
+    (TRAINS, "G85 is {25/55} minutes faster than G292."),
+    (TRAINS, "G292 costs {34/61} EUR."),
+    (TRAINS, "Trains leave from 06:05 to {15:00/15:30}."),
+    (TRAINS, "G292从{武汉火车站/东湖路站}出发，10:15到。"),
+    (TRAINS, "G292上午{8点20分/10点15分}发车，往返68欧元。"),
+    (TRAINS, "G292的出发和到达时间分别是08:20和{10:15/13:40}。"),
+    (WEATHER, "The high is {12/8}°C."),
+    (WEATHER, "The high is {12/17}°C."),
+    (WEATHER, "The low and high are 8°C and {12/17}°C."),
+    (WEATHER, "Tomorrow peaks at {12/17}°C."),
+    (WEATHER, "Wednesday: 8–12°C. Thursday: 6–{17/12}°C."),
+    (WEATHER, "Thursday is {5/3} degrees warmer than Wednesday."),
+    (WEATHER, "明天最高12度，后天最低{6/8}度。"),
+    (MEETING, "Ekberg is {380/70} m from Alder and 70 m from Birch."),
+    *((each, "Finn is {3400/1200} m away.") for each in (JSON, BLOCKS, INDENTED)),
+    *((each, "Finn costs {€95/€140} a night.") for each in (JSON, BLOCKS, INDENTED)),
+    (JSON, "Torni closes at {23:00/07:00}."),
+]
+
+judge = make_judge(RewardConfig(), [ROW])
+
+
+@pytest.mark.parametrize(("uses", "answer"), CASES, ids=[answer for _, answer in CASES])
+async def test_the_true_answer_passes_and_the_false_one_is_vetoed(episode, uses, answer):
+    before, choices, after = answer.replace("}", "{").split("{")
+    uses = uses if isinstance(uses, list) else [uses]
+    true, false = [await judge(ROW, episode(before + each + after, *uses)) for each in choices.split("/")]
+    assert not true.parts["vetoed"], true.note
+    assert (false.parts["vetoed"], false.reward) == (1.0, 0.0)
+
+
+async def test_the_note_tells_a_misplaced_figure_from_an_invented_one(episode):
+    score = await judge(ROW, episode("Ekberg is 120 m away and costs €7.", PLACES))
+    assert score.note == "unsupported: €7; misplaced: 120 m"
+
+
+async def test_a_figure_that_is_worked_out_is_no_rival_and_no_decoy(episode):
+    row = ROW | {"check": {"facts": ["11 min"], "decoys": ["18 min"]}}
+    assert (await judge(row, episode("Cycling takes 11 min, which saves 18 min.", MODES))).reward == 1.0
+
+
+@pytest.mark.parametrize(
+    "wording", ["G292 costs {} EUR.", "G292 is {} EUR in total.", "G292 is {} EUR cheaper than G85."]
+)
+async def test_arithmetic_supports_few_numbers_by_chance(episode, wording):
+    scores = [await judge(ROW, episode(wording.format(price), TRAINS)) for price in range(1, 200)]
+    assert 1 <= sum(not score.parts["vetoed"] for score in scores) <= 6
