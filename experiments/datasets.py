@@ -18,21 +18,24 @@ from tools_env.tasks.renaming import rename_places, unanswerable
 _TEACHERS_AT_ONCE = 64
 
 
-def queries(config: Config) -> tuple[list[Row], list[Row]]:
-    """The training queries and the held-out ones."""
-    data, wanted = config.data, config.eval.queries
+def queries(config: Config, *, uncut: bool = False) -> tuple[list[Row], list[Row]]:
+    """The training queries and the held-out ones. `uncut` gives those of a file past `eval.queries` too."""
+    data, wanted = config.data, None if uncut else config.eval.queries
     train = read_queries(data.queries) if data.queries else _tasks("train", config)
     if data.queries and not data.eval_queries:
         train, held_out = hold_out(train, data.held_out)
-        return train, held_out[:wanted]
-    return train, _held_out(config)
+    else:
+        held_out = _held_out(config)
+    return train, held_out[:wanted]
 
 
 def eval_queries(config: Config) -> list[Row]:
     """The held-out queries for SFT. The generated tasks say nothing of a user's own conversations."""
     if config.data.queries and not config.data.eval_queries:
         return queries(config)[1]
-    return [] if config.data.conversations and not config.data.eval_queries else _held_out(config)
+    if config.data.conversations and not config.data.eval_queries:
+        return []
+    return _held_out(config)[: config.eval.queries]
 
 
 async def conversations(config: Config, tools: Toolbox) -> list[dict[str, Any]]:
@@ -67,7 +70,7 @@ def check_tools(rows: list[Row], tools: Toolbox, field: str) -> None:
 
 def _held_out(config: Config) -> list[Row]:
     file = config.data.eval_queries
-    return read_queries(file)[: config.eval.queries] if file else _tasks("heldout", config)
+    return read_queries(file) if file else _tasks("heldout", config)
 
 
 def _tasks(split: Any, config: Config) -> list[Row]:

@@ -82,15 +82,7 @@ def for_rl(config: Config, services: Services, queries: tuple[list[Row], list[Ro
     train, held_out = queries or datasets.queries(config)
     judge = check_queries(config, services, train, held_out)
     chat = _chat(config, model.config, None)
-
-    shortest = min(train, key=lambda row: len(row["query"]))
-    prompt, schemas = config.agent.prompt, services.tools.schemas_for(shortest)
-    length = len(chat.prompt(*list_tools(prompt, opening(prompt, shortest), schemas)))
-    if length >= config.agent.max_tokens:
-        raise InputError(
-            f"Even the shortest query's prompt has {length} tokens, and agent.max_tokens is "
-            f"{config.agent.max_tokens}. Raise it, or set agent.prompt.tools=names."
-        )
+    _check_room(config, services, chat, train)
     return Inputs("gspo", config, _fit_vocabulary(model, chat), chat, services, judge, train, held_out)
 
 
@@ -115,9 +107,11 @@ def check_minibatches(config: Config) -> None:
         )
 
 
-def check_model(config: Config) -> None:
+def check_model(config: Config, services: Services, train: list[Row]) -> None:
     model = _model(config)
-    _fit_vocabulary(model, _chat(config, model.config, []))
+    _fit_vocabulary(model, chat := _chat(config, model.config, []))
+    if config.model.tokenizer or config.model.path:  # Otherwise the tokenizer is yet to be trained.
+        _check_room(config, services, chat, train)
 
 
 def check_queries(config: Config, services: Services, train: list[Row], held_out: list[Row]) -> Judge:
@@ -127,6 +121,17 @@ def check_queries(config: Config, services: Services, train: list[Row], held_out
     if config.data.by_difficulty and not any("difficulty" in row for row in train):
         raise InputError("data.by_difficulty is on, and no query has a `difficulty`. Turn it off.")
     return services.judge_for(config.reward, train + held_out)
+
+
+def _check_room(config: Config, services: Services, chat: ChatFormat, rows: list[Row]) -> None:
+    shortest = min(rows, key=lambda row: len(row["query"]))
+    prompt, schemas = config.agent.prompt, services.tools.schemas_for(shortest)
+    length = len(chat.prompt(*list_tools(prompt, opening(prompt, shortest), schemas)))
+    if length >= config.agent.max_tokens:
+        raise InputError(
+            f"Even the shortest query's prompt has {length} tokens, and agent.max_tokens is "
+            f"{config.agent.max_tokens}. Raise it, or set agent.prompt.tools=names."
+        )
 
 
 def _fitting(config: Config, examples: Sequence[Example], sources: list[str]) -> list[Example]:

@@ -17,7 +17,7 @@ from experiments.prepare import Inputs
 from experiments.schema import FREE_ON_RESUME, Config
 from stagent_jax import save_pretrained
 from stagent_jax.agent import Agent
-from stagent_jax.errors import InputError, RunError, describe
+from stagent_jax.errors import InputError, RunError, disk_errors
 from stagent_jax.evaluation import evaluate
 from stagent_jax.model.hf_writing import check_destination
 from stagent_jax.sampling.device import on_device
@@ -126,7 +126,7 @@ async def open_run(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncItera
     config = inputs.config
     stored = {"command": inputs.command, **config.model_dump(mode="json"), **inputs.digests()}
     export = export_folder(config, folder)
-    with _disk_errors(folder), workdir.claim(folder), contextlib.ExitStack() as stack:
+    with disk_errors(folder), workdir.claim(folder), contextlib.ExitStack() as stack:
         workdir.check_config(folder, stored, (*FREE_ON_RESUME[inputs.command], workdir.EVAL_DIGEST))
         checkpoints = stack.enter_context(
             contextlib.closing(Checkpoints(folder / "checkpoints", config.keep_checkpoints))
@@ -166,13 +166,3 @@ def export_folder(config: Config, folder: Path) -> Path:
             f"The trained model would overwrite model.path, {export}. Set export.folder to another folder."
         )
     return export
-
-
-@contextlib.contextmanager
-def _disk_errors(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise RunError(
-            f"The run in {folder} stopped ({describe(error)}). Mend that, then resume it."
-        ) from error

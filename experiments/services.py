@@ -12,6 +12,8 @@ from stagent_jax.agent.user import Users, scripted_user
 from stagent_jax.llm import Endpoint, EndpointConfig
 from stagent_jax.reward import Judge, RewardConfig, make_judge
 
+ROLES = ("judge", "user", "teacher")
+
 
 @dataclasses.dataclass(frozen=True)
 class Services:
@@ -28,12 +30,17 @@ class Services:
         return make_judge(config, rows, self.judge, schemas_for=self.tools.schemas_for)
 
     def take_figures(self) -> dict[str, float]:
-        """Cache hit rates, and each endpoint's calls, tokens and cost, since this was last called."""
-        figures = self.tools.take_figures()
-        for role in ("judge", "user", "teacher"):
-            if endpoint := getattr(self, role):
-                figures |= {f"{role}/{name}": value for name, value in endpoint.take_figures().items()}
-        return figures
+        """The tools' and the endpoints' figures since they were last taken."""
+        return self.tools.take_figures() | self.take_endpoint_figures()
+
+    def take_endpoint_figures(self) -> dict[str, float]:
+        """Counts of calls, tokens and cost, named as in `judge/cost`."""
+        return {
+            f"{role}/{name}": value
+            for role in ROLES
+            if (endpoint := getattr(self, role))
+            for name, value in endpoint.take_figures().items()
+        }
 
 
 @contextlib.asynccontextmanager

@@ -1,5 +1,9 @@
 """The errors that commands report as one message, with no traceback."""
 
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
 
 class InputError(ValueError):
     """A wrong config, file, mesh or checkpoint. The message names the field or line, and the remedy."""
@@ -14,3 +18,13 @@ def describe(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+@contextlib.contextmanager
+def disk_errors(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(
+            f"The run in {folder} stopped ({describe(error)}). Mend that, then resume it."
+        ) from error

@@ -61,6 +61,8 @@ class CascadeConfig(Settings):
     """Runs only these stages, on the files that the earlier ones have left. By default, all."""
     seed_share: float = Field(default=0.1, gt=0, le=1)
     """The random share of the pool that the seed policy learns from."""
+    max_unscored: float = Field(default=0.05, ge=0, le=1)
+    """The share of a stage's queries that a teacher or judge may fail on. With more, the stage stops."""
     synthesis: SynthesisConfig = SynthesisConfig()
     mix: MixConfig = MixConfig()
     seed_sft: SftStage = SftStage()

@@ -33,7 +33,7 @@ def name_of(row: Row, salt: int = 0) -> str:
     return hashlib.sha256(f"{salt} {row['query']!a}".encode()).hexdigest()[:12]
 
 
-def check(cascade: Cascade) -> None:
+def check(cascade: Cascade, *, teaching: bool) -> None:
     """Refuses at the start the queries and files that a later stage would fail on."""
     config, services = cascade.config, cascade.services
     few = {  # Generated tasks are alike, and all of them would take a while.
@@ -41,6 +41,9 @@ def check(cascade: Cascade) -> None:
     }
     queries, negatives, held_out = _sets(config.model_copy(update=few))
     prepare.check_queries(config, services, queries + negatives, held_out)
+    prepare.check_model(config, services, queries)
+    if not teaching:
+        return
     if not services.teacher and (
         unknown := [row for row in queries + negatives if not scripted.can_solve(row)]
     ):
@@ -62,7 +65,7 @@ def check(cascade: Cascade) -> None:
 
 
 def _sets(config: Config) -> tuple[list[Row], list[Row], list[Row]]:
-    rows, held_out = datasets.queries(config)
+    rows, held_out = datasets.queries(config, uncut=True)
     if file := config.cascade.mix.negatives:
         extra = [row | {"id": f"negative-{row['id']}"} for row in read_queries(file)]
     else:
@@ -76,4 +79,4 @@ def _sets(config: Config) -> tuple[list[Row], list[Row], list[Row]]:
     negatives = [row for row in rows if row.get("difficulty", 1) <= 0] + extra
     if not queries:
         raise InputError("The pool is empty: every query is held out, or has a difficulty of 0 or less.")
-    return queries, [row for row in negatives if row["query"] not in unseen], held_out
+    return queries, [row for row in negatives if row["query"] not in unseen], held_out[: config.eval.queries]

@@ -37,20 +37,16 @@ async def sample(cascade: Cascade, folder: Path) -> Figures:
         failure = {"failed": unscored[0]} if len(rewards) - len(unscored) < 2 else {}
         return {"rewards": rewards, "figures": summarize([group]), **failure}
 
-    at_once = max(
-        2, 2 * config.engine.slots // settings.samples
-    )  # Some are judged while others fill the slots.
+    # Some groups are judged while others fill the slots.
+    at_once = max(2, 2 * config.engine.slots // settings.samples)
     async with inputs.agent(await on_device(inputs.reference_params)) as agent:
         records = await work_through(
             rows, work, folder / "rewards.jsonl", at_once=at_once, max_failures=config.rollout.max_failures
         )
     if not (rewards := [each["figures"]["reward"] for each in records if "failed" not in each]):
         raise RunError(f"The probe scored no query, so the split would be empty: {records[0]['failed']}")
-    return {
-        "queries": len(rows),
-        "failed_queries": len(rows) - len(rewards),
-        "reward": statistics.fmean(rewards),
-    }
+    failed = cascade.check_failures(records)
+    return {"queries": len(rows), "failed_queries": failed, "reward": statistics.fmean(rewards)}
 
 
 async def split(cascade: Cascade, folder: Path) -> Figures:
@@ -78,7 +74,9 @@ async def split(cascade: Cascade, folder: Path) -> Figures:
     warnings = _warn_of_little_signal(uncertain, settings.curriculum)
 
     share = settings.mix.negative_share
-    negatives = pool.shuffled(cascade.queries("pool/negatives.jsonl"), config.seed)[::-1]
+    # Where a tool refuses, the checker cannot tell whether the agent tried it: RL would learn not to.
+    negatives = [row for row in cascade.queries("pool/negatives.jsonl") if not row.get("unanswerable")]
+    negatives = pool.shuffled(negatives, config.seed)[::-1]  # The seed has learnt from the other end.
     write_lines(folder / "sft.jsonl", for_sft)
     write_lines(folder / "rl.jsonl", for_rl + negatives[: count_for(share, len(for_rl), share)])
     return {**regions, "sft": len(for_sft), "rl": len(for_rl), **warnings}

@@ -3,13 +3,17 @@
 python -m experiments.cascade --config=cascade_demo [--workdir=DIR] [--config.FIELD=VALUE ...]
 """
 
+import itertools
 from pathlib import Path
 
 from experiments.cascade import pool, probe, report, teaching, training
-from experiments.cascade.stage import Cascade, Stage
+from experiments.cascade.stage import Cascade, Figures, Stage
 from experiments.schema import REPLY_FIELDS, Config
 from experiments.services import open_services
+from stagent_jax.errors import disk_errors
+from stagent_jax.files.writing import write_json
 from stagent_jax.training import workdir
+from stagent_jax.training.stages import StageFolder
 
 
 def _endpoint(name: str) -> tuple[str, ...]:
@@ -25,8 +29,14 @@ _WEIGHING = (
     *("reward.planning", "reward.retrieval", "reward.consultation"),
 )
 _PLAYING = ("agent", "tools.servers", "tools.max_result_chars", *_endpoint("user"))
-_TEACHING = (*_PLAYING, *_MARKING, *_endpoint("teacher"), "seed", "cascade.synthesis", "data.rename_places")
-_MIXING = ("cascade.mix.negative_share", "cascade.mix.general", "cascade.mix.general_share")
+_TEACHING = (
+    *(*_PLAYING, *_MARKING, *_endpoint("teacher")),
+    *("cascade.synthesis.samples", "cascade.synthesis.pass_mark"),
+)
+_MIXING = (
+    *("seed", "data.rename_places", "pool/held_out.jsonl"),
+    *("cascade.mix.negative_share", "cascade.mix.general", "cascade.mix.general_share"),
+)
 _SAMPLING = (*_PLAYING, *_MARKING, *_WEIGHING, "rollout.temperature")
 _TRAINING = ("seed", "model.dtype", "model.scan", "agent.prompt.tools", "agent.thinking", "agent.max_tokens")
 _EVALUATING = ("pool/held_out.jsonl", "eval", *_SAMPLING)
@@ -45,7 +55,8 @@ STAGES = (
         "seed_data",
         teaching.for_seed,
         reads=("pool/queries.jsonl", "pool/negatives.jsonl"),
-        fields=(*_TEACHING, *_MIXING, "cascade.seed_share"),
+        fields=_TEACHING,
+        extent=(*_MIXING, "cascade.seed_share", "cascade.synthesis.long_tail"),
         writes=("conversations.jsonl", "domain.jsonl", "negatives.jsonl"),
     ),
     Stage(
@@ -73,8 +84,9 @@ STAGES = (
     Stage(
         "sft_data",
         teaching.for_sft,
-        reads=("split/sft.jsonl", "seed_data/domain.jsonl", "seed_data/negatives.jsonl"),
-        fields=(*_TEACHING, *_MIXING, "cascade.mix.replay_share"),
+        reads=("split/sft.jsonl",),
+        fields=_TEACHING,
+        extent=(*_MIXING, "cascade.mix.replay_share", "seed_data/domain.jsonl", "seed_data/negatives.jsonl"),
         writes=("conversations.jsonl",),
     ),
     Stage(
@@ -91,25 +103,36 @@ STAGES = (
         reads=("split/rl.jsonl", "sft/model"),
         fields=(
             *(*_TRAINING, *_SAMPLING, "loss", "optimizer", "batch.minibatches", "shuffle_rewards"),
-            *("rollout.queries", "rollout.group_size", "data.by_difficulty"),
+            *("rollout.queries", "rollout.group_size", "rollout.staleness", "data.by_difficulty"),
         ),
         extent=("steps", "export", *_EVALUATING),
-        writes=("metrics.jsonl",),
+        writes=("model",),
     ),
 )
 
 
 async def train(config: Config, folder: Path) -> None:
-    async with open_services(config, folder, teacher=True) as services:
-        cascade = Cascade(config, services, folder)
+    chosen = config.cascade.stages or [stage.name for stage in STAGES]
+    async with open_services(
+        config, folder, teacher=not {"seed_data", "sft_data"}.isdisjoint(chosen)
+    ) as used:
+        cascade = Cascade(config, used, folder)
         training.check(cascade)
-        pool.check(cascade)
-        with workdir.claim(folder):
+        if "pool" in chosen:
+            pool.check(cascade, teaching="seed_data" in chosen)
+        with disk_errors(folder), workdir.claim(folder):
             report.write_config(cascade)
             for stage in STAGES:
-                if stage.name in (config.cascade.stages or [stage.name]):
+                if stage.name in chosen:
                     try:
                         await stage.run(cascade)
                     finally:
-                        report.write_stages(cascade)
-            print(report.table(cascade))
+                        write_json(folder / "stages.json", trained := _trained(cascade))
+            print(report.table(trained))
+
+
+def _trained(cascade: Cascade) -> dict[str, Figures]:
+    """The figures of the finished stages that train, up to the first stage that is out of date."""
+    current = itertools.takewhile(lambda stage: not stage.is_outdated(cascade), STAGES)
+    found = (StageFolder.read(cascade.folder / stage.name) for stage in current if "model" in stage.writes)
+    return {each.path.name: each.figures for each in found if each and each.figures is not None}

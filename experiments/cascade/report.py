@@ -1,4 +1,4 @@
-"""The cascade's results: `config.json`, `stages.json`, and the table that it prints."""
+"""The cascade's results: its stored config, each stage's figures, and the table that it prints."""
 
 import collections
 import json
@@ -8,13 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from experiments.cascade.stage import Cascade, Figures
+from experiments.services import ROLES
 from stagent_jax.errors import InputError
-from stagent_jax.files.writing import write_json
 from stagent_jax.training import workdir
-from stagent_jax.training.logs import read_episodes, read_evaluations
-from stagent_jax.training.stages import StageFolder
+from stagent_jax.training.logs import read_episodes, read_metrics
 
-_TRAINED = ("seed_sft", "sft", "rl")
 _SHOWN = {
     "reward": "eval/reward",
     "greedy success": "eval/greedy_success",
@@ -31,23 +29,22 @@ def write_config(cascade: Cascade) -> None:
 
 
 def final_figures(folder: Path) -> Figures:
-    """A training stage's last evaluation, and its main figures for each task family or intent."""
-    if not (evaluations := read_evaluations(folder)):
-        return {}
-    episodes, families = read_episodes(folder, "eval", evaluations[-1]["step"]), collections.defaultdict(list)
+    """A training stage's last evaluation, in all and for each family or intent, and its endpoints' counts."""
+    rows, figures = read_metrics(folder), collections.Counter[str]()
+    for row in rows:
+        figures.update({name: count for name, count in row.items() if name.partition("/")[0] in ROLES})
+    if "eval/reward" not in rows[-1]:
+        return dict(figures)
+    episodes, families = read_episodes(folder, "eval", rows[-1]["step"]), collections.defaultdict(list)
     for episode in episodes:
         if family := episode["row"].get("family") or episode["row"].get("intent"):
             families[str(family)].append(episode)
     by_family = {family: _means(own) for family, own in families.items()}
-    return evaluations[-1] | _means(episodes) | {"families": by_family}
+    return rows[-1] | _means(episodes) | dict(figures) | {"families": by_family}
 
 
-def write_stages(cascade: Cascade) -> None:
-    write_json(cascade.folder / "stages.json", _finished(cascade))
-
-
-def table(cascade: Cascade) -> str:
-    stages = {name: figures for name, figures in _finished(cascade).items() if "families" in figures}
+def table(trained: dict[str, Figures]) -> str:
+    stages = {name: figures for name, figures in trained.items() if "families" in figures}
     if not stages:
         return ""
 
@@ -61,12 +58,7 @@ def table(cascade: Cascade) -> str:
     for family in families:
         rewards = [each["families"].get(family, {}).get("eval/reward") for each in stages.values()]
         lines.append(line(json.dumps(family, ensure_ascii=False)[1:-1], rewards))
-    return "\n".join([*lines, "", f"{cascade.folder / 'stages.json'} has these figures and more."])
-
-
-def _finished(cascade: Cascade) -> dict[str, Figures]:
-    stages = filter(None, (StageFolder.read(cascade.folder / name) for name in _TRAINED))
-    return {stage.path.name: stage.figures for stage in stages if stage.figures is not None}
+    return "\n".join([*lines, "", "The workdir's stages.json has these figures and more."])
 
 
 def _means(episodes: Sequence[dict[str, Any]]) -> Figures:

@@ -3,17 +3,20 @@
 import dataclasses
 import functools
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from absl import logging
+
+from experiments import datasets
 from experiments.schema import Config
 from experiments.services import Services
 from stagent_jax.agent.trajectory import Row
 from stagent_jax.data import read_queries
-from stagent_jax.errors import InputError
+from stagent_jax.errors import InputError, RunError
 from stagent_jax.files.digests import digest
-from stagent_jax.training.stages import StageFolder, open_stage
+from stagent_jax.training.stages import StageFolder, first_change, open_stage
 
 type Figures = dict[str, Any]
 
@@ -32,9 +35,33 @@ class Cascade:
     folder: Path
 
     def queries(self, name: str) -> list[Row]:
-        """The rows of a stage's file, which may be none."""
+        """The rows of a stage's file, which may be none. A user may have edited it."""
         path = self.folder / name
-        return read_queries(path) if path.stat().st_size else []
+        rows = read_queries(path) if path.stat().st_size else []
+        datasets.check_tools(rows, self.services.tools, "data.queries")
+        return rows
+
+    def check_failures(self, records: Sequence[dict[str, Any]]) -> int:
+        """How many queries had an episode that was not scored. Too many leave the stage unfinished."""
+        causes = [record["failed"] for record in records if "failed" in record]
+        if causes:
+            message = f"{len(causes)} of {len(records)} queries could not be scored. One cause: {causes[-1]}"
+            if len(causes) > self.config.cascade.max_unscored * len(records):
+                raise RunError(f"{message}\nRun again to retry them, or raise cascade.max_unscored.")
+            logging.warning("%s", message)
+        return len(causes)
+
+    @functools.cached_property
+    def values(self) -> dict[str, Any]:
+        """The config with files' digests for their names, so that a file may move and an edit is noticed."""
+        values = self.config.model_dump(mode="json")
+        for field in _FILE_FIELDS:
+            *groups, last = field.split(".")
+            group = functools.reduce(dict.__getitem__, groups, values)
+            file, _, function = group[last].rpartition(":") if last == "function" else (group[last], "", "")
+            if file and (path := Path(file).expanduser()).exists():
+                group[last] = digest(path) + function
+        return values
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,37 +81,40 @@ class Stage:
         """Does the work, unless it has been done on the same inputs."""
         inputs = {name: self._state(cascade, name) for name in (*self.reads, *self.fields)}
         extent = {name: self._state(cascade, name) for name in self.extent}
-        folder, remark = open_stage(cascade.folder / self.name, inputs, extent)
-        done = folder.figures is not None and all((folder.path / name).exists() for name in self.writes)
+        found, remark = open_stage(cascade.folder / self.name, inputs, extent)
+        if change := first_change(found.extent, extent):
+            remark = remark or f"{change} has changed"
+        done = (
+            not change and found.figures is not None and all((found.path / n).exists() for n in self.writes)
+        )
         print(f"== {self.name}{': done already' * done}{f' ({remark})' if remark else ''}", flush=True)
         if done:
             return
-        folder.figures, started = None, time.monotonic()
+        folder, started = StageFolder(found.path, inputs, extent), time.monotonic()
         folder.write()
         cascade.services.take_figures()
-        figures = await self.work(cascade, folder.path)
-        calls = {name: value for name, value in cascade.services.take_figures().items() if value}
-        folder.figures = figures | calls | {"seconds": time.monotonic() - started}
+        try:
+            figures = await self.work(cascade, folder.path)
+        except InputError:
+            found.write()  # A change that is refused leaves a finished stage finished.
+            raise
+        for name, count in cascade.services.take_endpoint_figures().items():
+            figures[name] = figures.get(name, 0) + count
+        folder.figures = figures | {"seconds": time.monotonic() - started}
         folder.write()
+
+    def is_outdated(self, cascade: Cascade) -> bool:
+        """Whether its results come from earlier stages' files that have changed since."""
+        found = StageFolder.read(cascade.folder / self.name)
+        paths = {name: cascade.folder / name for name in self.reads if (cascade.folder / name).exists()}
+        return bool(found and first_change(found.inputs, {name: digest(p) for name, p in paths.items()}))
 
     def _state(self, cascade: Cascade, name: str) -> Any:
         """A file's digest, or a field's value."""
         maker, is_file, _ = name.partition("/")
         if not is_file:
-            return functools.reduce(dict.__getitem__, name.split("."), _values(cascade.config))
+            return functools.reduce(dict.__getitem__, name.split("."), cascade.values)
         earlier = StageFolder.read(cascade.folder / maker)
         if not (earlier and earlier.figures is not None and (cascade.folder / name).exists()):
             raise InputError(f"{self.name} needs {cascade.folder / name}. Run the stage {maker} first.")
         return digest(cascade.folder / name)
-
-
-def _values(config: Config) -> dict[str, Any]:
-    """The config with files' digests for their names, so that a file may move and an edit is noticed."""
-    values = config.model_dump(mode="json")
-    for field in _FILE_FIELDS:
-        *groups, last = field.split(".")
-        group = functools.reduce(dict.__getitem__, groups, values)
-        file, _, function = group[last].rpartition(":") if last == "function" else (group[last], "", "")
-        if file and (path := Path(file).expanduser()).exists():
-            group[last] = digest(path) + function
-    return values

@@ -14,12 +14,12 @@ from experiments import scripted
 from experiments.cascade import pool
 from experiments.cascade.stage import Cascade, Figures
 from stagent_jax.agent import EndpointAgent, Trajectory
-from stagent_jax.agent.trajectory import Row
+from stagent_jax.agent.trajectory import Message, Row
 from stagent_jax.data import long_tail, read_conversations
 from stagent_jax.data.journal import work_through
 from stagent_jax.data.mixing import count_for, mix
 from stagent_jax.data.synthesis import synthesize, tools_used
-from stagent_jax.errors import RunError
+from stagent_jax.errors import InputError, RunError
 from stagent_jax.files.writing import write_lines
 from stagent_jax.llm import Endpoint, EndpointError
 from tools_env.tasks.renaming import rename_places
@@ -57,7 +57,13 @@ async def for_seed(cascade: Cascade, folder: Path) -> Figures:
 async def for_sft(cascade: Cascade, folder: Path) -> Figures:
     """The queries of high certainty, each as often as its `budget` says."""
     shares, figures = cascade.config.cascade.mix, collections.Counter[str]()
-    rows = cascade.queries("split/sft.jsonl")
+    if not (rows := cascade.queries("split/sft.jsonl")):
+        raise InputError("split/sft.jsonl has no query. Delete the folder split to have it made again.")
+    for row in rows:
+        if not (isinstance(budget := row.get("teacher_budget", 1), int) and budget > 0):
+            raise InputError(
+                f"split/sft.jsonl: the teacher_budget of {row['id']} must be a number from 1 up."
+            )
     domain = await _teach(cascade, rows, folder / "pool_episodes.jsonl", figures, budgeted=True)
     negatives, seed = (_read(cascade.folder / f"seed_data/{name}.jsonl") for name in ("negatives", "domain"))
     extras = (negatives, shares.negative_share), (seed, shares.replay_share)
@@ -74,6 +80,8 @@ async def _teach(
 ) -> list[Conversation]:
     """The conversations that the judge passes. `path` gets each query's record, and `figures` the counts."""
     config, services, settings = cascade.config, cascade.services, cascade.config.cascade.synthesis
+    if not rows:
+        return []
     judge = services.judge_for(config.reward, rows)
 
     async def teacher(row: Row, sample: int) -> Trajectory:
@@ -87,33 +95,36 @@ async def _teach(
         return await synthesize(teacher, judge, row, samples, settings.pass_mark)
 
     at_once, max_failures = config.teacher.concurrency, config.rollout.max_failures
-    records = await work_through(rows, work, path, at_once=at_once, max_failures=max_failures) if rows else []
-    conversations = []
-    for row, record in zip(rows, records, strict=True):
-        figures.update(queries=1, kept=len(record["kept"]), rejected=len(record["rejected"]))
-        figures.update(failed_queries=int("failed" in record))
-        for number, messages in enumerate(record["kept"]):
-            if config.data.rename_places and scripted.can_solve(row):
-                messages = rename_places(messages, row | {"id": f"{row['id']}/{number}"})
-            teacher_name = config.teacher.model or "scripted"
-            tools = services.tools.schemas_for(row)
-            conversations.append(
-                {"id": row["id"], "teacher": teacher_name, "messages": messages, "tools": tools}
-            )
-
+    records = await work_through(rows, work, path, at_once=at_once, max_failures=max_failures)
+    kept, rejected = (sum(len(record[name]) for record in records) for name in ("kept", "rejected"))
+    figures.update(queries=len(rows), kept=kept, rejected=rejected)
     if not figures["kept"]:
         raise _nothing_kept(records, path)
-    return conversations
+    figures.update(failed_queries=cascade.check_failures(records))
+    print(f"{path.stem}: {kept:,} kept and {rejected:,} rejected, on {len(rows):,} queries")
+    return [
+        _conversation(cascade, row, number, messages)
+        for row, record in zip(rows, records, strict=True)
+        for number, messages in enumerate(record["kept"])
+    ]
+
+
+def _conversation(cascade: Cascade, row: Row, number: int, messages: list[Message]) -> Conversation:
+    if cascade.config.data.rename_places and scripted.can_solve(row):
+        messages = rename_places(messages, row | {"id": f"{row['id']}/{number}"})
+    teacher, tools = cascade.config.teacher.model or "scripted", cascade.services.tools.schemas_for(row)
+    return {"id": row["id"], "teacher": teacher, "messages": messages, "tools": tools}
 
 
 def _nothing_kept(records: list[dict[str, Any]], path: Path) -> RunError:
-    path.unlink()  # A mended teacher or judge may keep its settings, so these verdicts must not last.
+    # A mended tool or reward function may keep its settings, so these verdicts must not be gone on from.
+    aside = path.replace(path.with_name("rejected.jsonl"))
     reasons = collections.Counter(reason for record in records for reason in record["rejected"])
     reasons.update(record["failed"] for record in records if "failed" in record)
     return RunError(
         f"None of the teacher's episodes on {len(records)} queries passed, so {path.parent.name} would be "
-        f"empty. The commonest reason: {reasons.most_common(1)[0][0][:300]}. Mend that, or lower "
-        "cascade.synthesis.pass_mark."
+        f"empty. The commonest reason in {aside}: {reasons.most_common(1)[0][0][:300]}\nMend that, or lower "
+        "cascade.synthesis.pass_mark. An endpoint repeats its cached replies under the same model name."
     )
 
 
@@ -126,22 +137,23 @@ async def _write_long_tail(cascade: Cascade, rows: list[Row], seen: list[Convers
     used = [tools_used(conversation["messages"]) for conversation in seen]
     wanted = long_tail.rare_combinations(candidates, used, config.cascade.synthesis.long_tail, config.seed)
 
-    async def write(teacher: Endpoint, number: int, combination: long_tail.Combination) -> Row | None:
+    async def write(teacher: Endpoint, number: int, combination: long_tail.Combination) -> Row:
         examples = random.Random(f"{config.seed} {number}").sample(rows, min(_EXAMPLES, len(rows)))
         schemas = [tools.schemas[name] for name in sorted(combination)]
         try:
             return await long_tail.write_query(teacher, schemas, examples, sample=number)
-        except EndpointError:
-            return None
+        except EndpointError as error:
+            return {"failed": str(error)}
 
     if teacher:
         written = await asyncio.gather(*(write(teacher, *each) for each in enumerate(wanted)))
+        cascade.check_failures(written)
     else:
         written = list(scripted.write_tasks(config, wanted))
     known = {
         row["query"] for name in ("queries", "held_out") for row in cascade.queries(f"pool/{name}.jsonl")
     }
-    new = {row["query"]: row for row in written if row and row["query"] not in known}
+    new = {row["query"]: row for row in written if "query" in row and row["query"] not in known}
     return [row | {"id": f"long-tail-{pool.name_of(row)}", "tools": offered} for row in new.values()]
 
 
@@ -150,6 +162,8 @@ def _write_mixture(
 ) -> Figures:
     shares = cascade.config.cascade.mix
     general = _read(Path(shares.general).expanduser()) if shares.general else []
+    unseen = {row["query"] for row in cascade.queries("pool/held_out.jsonl")}
+    general = [each for each in general if unseen.isdisjoint(m["content"].strip() for m in each["messages"])]
     mixture = mix(domain, *extras, (general, shares.general_share), seed=cascade.config.seed)
     write_lines(folder / "conversations.jsonl", mixture)
     return {"conversations": len(mixture)}

@@ -8,7 +8,6 @@ from experiments import gspo, prepare, sft
 from experiments.cascade import report
 from experiments.cascade.config import CascadeConfig, SftStage
 from experiments.cascade.stage import Cascade, Figures
-from experiments.run import export_folder
 from experiments.schema import Config, DataConfig, ExportConfig
 from stagent_jax.errors import InputError
 from stagent_jax.settings import Settings
@@ -45,9 +44,9 @@ def check(cascade: Cascade) -> None:
         raise InputError(
             "The cascade makes its own SFT sets. Move data.conversations to cascade.mix.general."
         )
+    if config.export.folder:
+        raise InputError("The cascade leaves its model in the workdir, as rl/model. Remove export.folder.")
     prepare.check_minibatches(config)
-    prepare.check_model(config)
-    export_folder(config, cascade.folder / "rl")
 
 
 async def _sft(cascade: Cascade, config: Config, stage: SftStage, source: str, folder: Path) -> Figures:

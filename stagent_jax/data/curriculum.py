@@ -66,8 +66,8 @@ def place_queries(
         placement.use = "rl"
     ranked = sorted(placement.learnability for placement in certain)
     for placement in certain:
-        rank = bisect.bisect_right(ranked, placement.learnability)
-        placement.use, placement.budget = "sft", math.ceil(max_budget * rank / len(ranked))
+        rank = bisect.bisect_right(ranked, placement.learnability) if placement.learnability else 0
+        placement.use, placement.budget = "sft", max(1, math.ceil(max_budget * rank / len(ranked)))
     return placements
 
 

@@ -110,7 +110,7 @@ def _position(value: Any) -> str:
         raise _wrong("position", value, '"lat,lon" in decimal degrees, such as "60.1690,24.9316"')
     if abs(float(point[1])) > 90 or abs(float(point[2])) > 180:
         raise _wrong("position", value, '"lat,lon" with the latitude first, within ±90 and ±180')
-    return f"{point[1]},{point[2]}"
+    return f"{point[1]},{point[2]}" if "." in written else f"{point[1]}.0,{point[2]}.0"
 
 
 def _tools(value: Any) -> list[str]:
@@ -128,9 +128,9 @@ def _context(value: Any) -> str:
 
 def _difficulty(value: Any) -> int:
     with contextlib.suppress(ValueError):
-        if (number := float(str(value))).is_integer():
+        if (number := float(str(value))).is_integer() and number >= -1:
             return int(number)
-    raise _wrong("difficulty", value, "a whole number, or give the field another name")
+    raise _wrong("difficulty", value, "a whole number from -1 up, or give the field another name")
 
 
 def _followups(value: Any) -> list[dict[str, Any]]:

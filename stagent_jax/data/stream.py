@@ -19,12 +19,21 @@ def endless(items: Sequence[Any], seed: int) -> grain.MapDataset:
 
 
 def easy_to_hard(rows: Sequence[Row], seed: int) -> grain.MapDataset:
-    """As `endless`, with each pass in order of `difficulty`. Rows without one come last."""
+    """As `endless`, with each pass in order of `difficulty`.
+
+    Negatives, and rows without a difficulty, are spread evenly: a block of them would teach only refusing.
+    """
     levels = collections.defaultdict(list)
     for row in rows:
-        levels[row.get("difficulty", math.inf)].append(row)
+        levels[max(row.get("difficulty", 0), 0)].append(row)
+    spread = levels.pop(0, [])
+    if not levels:
+        return endless(spread, seed)
     shuffled = [grain.MapDataset.source(levels[level]).shuffle(seed) for level in sorted(levels)]
-    return grain.MapDataset.concatenate(shuffled).repeat()
+    ordered = grain.MapDataset.concatenate(shuffled).repeat()
+    if not spread:
+        return ordered
+    return grain.MapDataset.mix([ordered, endless(spread, seed)], [len(rows) - len(spread), len(spread)])
 
 
 def hold_out(rows: Sequence[Row], share: float) -> tuple[list[Row], list[Row]]:

@@ -63,8 +63,8 @@ class Logs:
         self._tensorboard.close()
 
 
-def read_evaluations(folder: Path) -> list[dict[str, Any]]:
-    return list(filter(_is_evaluation, _read_rows(folder / "metrics.jsonl")))
+def read_metrics(folder: Path) -> list[dict[str, Any]]:
+    return _read_rows(folder / "metrics.jsonl")
 
 
 def read_episodes(folder: Path, kind: str, step: int) -> list[dict[str, Any]]:

@@ -46,31 +46,26 @@ class StageFolder:
 
 
 def open_stage(path: Path, inputs: dict[str, Any], extent: dict[str, Any]) -> tuple[StageFolder, str]:
-    """Readies a stage's folder, and says what was found in it.
+    """The stage's record for these inputs, with the extent that it last had, and a remark on what moved.
 
     Results of other inputs move to `superseded/` beside it, and come back if those inputs ever do.
     """
-    inputs, extent = json.loads(json.dumps([inputs, extent]))
     stage, shelf, remark = StageFolder.read(path), path.parent / "superseded", ""
-    if stage and (change := _change(stage.inputs, inputs)):
+    if stage and (change := first_change(stage.inputs, inputs)):
         shelf.mkdir(exist_ok=True)
         names = (shelf / f"{path.name}-{number}" for number in itertools.count(1))
         moved = path.rename(next(name for name in names if not name.exists()))
         stage, remark = None, f"{change} has changed; the former results are in {moved}"
     if not stage:
         for former in filter(None, map(StageFolder.read, sorted(shelf.glob(f"{path.name}-*")))):
-            if not _change(former.inputs, inputs):
+            if not first_change(former.inputs, inputs):
                 stage = dataclasses.replace(former, path=former.path.rename(path))
                 remark = f"{remark}, and those of {former.path} are back" if remark else ""
                 break
 
-    if not stage:
-        stage = StageFolder(path, inputs, extent)
-    elif change := _change(stage.extent, extent):
-        stage, remark = StageFolder(path, inputs, extent), remark or f"{change} has changed"
-    stage.write()
-    return stage, remark
+    return stage or StageFolder(path, inputs, extent), remark
 
 
-def _change(old: dict[str, Any], new: dict[str, Any]) -> str:
+def first_change(old: dict[str, Any], new: dict[str, Any]) -> str:
+    """The name of a field that differs, or ""."""
     return next((field for field, _, _ in differences(old, new)), "")

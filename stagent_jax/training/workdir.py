@@ -24,6 +24,7 @@ _CHANGES = {
     MODEL_DIGEST: "from other weights than model.path now has",
     RUBRIC_DIGEST: "with another rubric than reward.rubric now has",
 }
+_USERS_OWN = {"servers", "extra_body"}
 _OUTPUTS = ("metrics.jsonl", "trajectories/*", "checkpoints/*", "model/*")
 
 
@@ -51,7 +52,7 @@ def check_config(folder: Path, config: dict[str, Any], free: Collection[str]) ->
     if not any(folder.glob("checkpoints/*")):
         if any(folder.glob("model/*")):
             raise InputError(
-                f"{folder} has a finished run and no checkpoint of it. Choose another --workdir."
+                f"{folder} has a finished run and no checkpoint to go on from. Choose another --workdir."
             )
         if not any(folder.glob("trajectories/train-*")):
             return  # Nothing was trained, so the run may start afresh with any config.
@@ -85,8 +86,11 @@ def write_config(folder: Path, config: dict[str, Any]) -> None:
 
 
 def differences(old: Any, new: Any, field: str = "") -> Iterator[tuple[str, Any, Any]]:
-    """A field that only one side has is no difference: later releases add fields."""
-    if isinstance(old, dict) and isinstance(new, dict):
+    """A field that only one side has is no difference: later releases add fields.
+
+    Mappings whose keys the user chooses are compared whole.
+    """
+    if isinstance(old, dict) and isinstance(new, dict) and field.rpartition(".")[2] not in _USERS_OWN:
         for name in filter(old.__contains__, new):
             yield from differences(old[name], new[name], f"{field}.{name}".lstrip("."))
     elif old != new:

@@ -15,12 +15,21 @@ from tests.cascade.support import run
 
 def run_until(folder, url, name, nth):
     jax.config.update("jax_num_cpu_devices", 1)
-    replace, times = Path.replace, itertools.count(1)
+    replace, open_, times = Path.replace, Path.open, itertools.count(1)
 
-    def replace_or_die(path, target):
-        if f"/run/{name}" in str(target) and next(times) == nth:
-            os.kill(os.getpid(), signal.SIGKILL)
-        return replace(path, target)
+    def or_die(action, path):
+        def guarded(*arguments):
+            if f"/run/{name}" in str(path) and next(times) == nth:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return action(*arguments)
 
-    Path.replace = replace_or_die
+        return guarded
+
+    def opened(path, mode="r", *rest, **options):
+        file = open_(path, mode, *rest, **options)
+        if mode == "a":
+            file.write = or_die(file.write, path)
+        return file
+
+    Path.replace, Path.open = lambda path, target: or_die(replace, target)(path, target), opened
     run(folder, url)

@@ -39,8 +39,8 @@ def reply(request):
 
 
 def write_files(folder):
-    rows = [f"Sum {number};{1 + number % 2}" for number in range(12)] + ["Fly me up;-1", "Fly me down;-1"]
-    (folder / "pool.csv").write_text("\n".join(["Query;Difficulty", *rows]), "utf-16")
+    rows = [f"Sum {n};{1 + n % 2};" for n in range(12)] + ["Fly me up;-1;[60, 25]", "Fly me down;-1;"]
+    (folder / "pool.csv").write_text("\n".join(["Query;Difficulty;Position", *rows]), "utf-16")
     held_out = [{"query": "Sum 20", "intent": "sums"}, {"query": "Sum 11", "intent": "sums"}]
     (folder / "held_out.jsonl").write_text("\n".join(map(json.dumps, held_out)))
     chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
@@ -58,7 +58,7 @@ def settings(folder, url):
         "teacher": {"url": url, "model": "teacher", "output_price": 1e5},
         "reward.judge": {"url": url, "model": "judge"},
         "agent": {"max_tokens": 128, "max_turn_tokens": 48, "max_turns": 3},
-        "agent.prompt": {"system": "", "tools": "names"},
+        "agent.prompt": {"system": "", "tools": "names", "show": ()},
         "engine.slots": 8,
         "rollout": {"queries": 2, "group_size": 4, "staleness": 0},
         "batch": {"minibatches": 1, "microbatch": 8, "length_step": 128},

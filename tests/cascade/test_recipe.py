@@ -5,19 +5,22 @@ import json
 import multiprocessing
 import signal
 
+import pytest
+
 from experiments.cascade.recipe import STAGES
+from stagent_jax import InputError
 from tests.cascade.killing import run_until
 from tests.cascade.support import lines, reply, run, write_files
 from tests.llm.stand_in import stand_in
 
-KILLS = [  # Each just before a file is put in place for the nth time.
+KILLS = [  # Each just before the nth time that a file is put in place, or a line is added to a journal.
     ("pool/negatives.jsonl", 1),
-    ("seed_data/long_tail.jsonl", 1),
+    ("seed_data/pool_episodes.jsonl", 7),
     ("seed_sft/trajectories/greedy-", 2),
-    ("probe/rewards.jsonl", 2),
+    ("probe/rewards.jsonl", 5),
     ("split/rl.jsonl", 1),
-    ("sft_data/pool_episodes.jsonl", 2),
-    ("sft/stage.json", 3),
+    ("sft_data/conversations.jsonl", 1),
+    ("sft/stage.json", 2),
     ("rl/trajectories/train-000002.jsonl", 1),
 ]
 
@@ -44,7 +47,16 @@ def test_after_a_kill_in_each_stage_the_cascade_finishes_and_has_paid_for_each_c
         assert capsys.readouterr().out.count("done already") == len(STAGES)
         assert (len(requests), (folder / "stages.json").read_bytes()) == (paid, results)
 
+        with pytest.raises(InputError, match="already at step 2"):
+            run(tmp_path, url, steps=1)
+        assert (folder / "stages.json").read_bytes() == results
+
+        (folder / "split/rl.jsonl").write_text((folder / "split/rl.jsonl").read_text() + "\n")
+        run(tmp_path, url, "pool")
+        assert list(json.loads((folder / "stages.json").read_bytes())) == ["seed_sft", "sft"]
+
     stages = json.loads(results)
+    assert stages["rl"]["judge/calls"] + stages["rl"]["judge/cache_hits"] > 0
     assert list(stages) == ["seed_sft", "sft", "rl"]
     assert all(
         0 <= each["eval/reward"] == each["families"]["sums"]["eval/reward"] for each in stages.values()
@@ -58,6 +70,6 @@ def test_after_a_kill_in_each_stage_the_cascade_finishes_and_has_paid_for_each_c
     budgets = [row["teacher_budget"] for row in lines(folder / "split/sft.jsonl")]
     assert [len(each["kept"] + each["rejected"]) for each in taught] == budgets
     trained = [each["row"] for path in sorted(folder.glob("rl/*/train-*")) for each in lines(path)]
-    assert len(trained) == 16 and trained[0]["difficulty"] == -1
+    assert len(trained) == 16 and -1 in [row["difficulty"] for row in trained]
     assert all(row["difficulty"] == -1 or uses[row["id"]] == "rl" for row in trained)
     assert (folder / "split/regions.png").read_bytes().startswith(b"\x89PNG")

@@ -5,11 +5,13 @@ import json
 
 import pytest
 
+from configs import demo
 from experiments import config as configs
 from experiments import gspo
 from experiments.cascade import recipe
-from experiments.schema import FREE_ON_RESUME
+from experiments.schema import REPLY_FIELDS
 from stagent_jax import InputError, RunError
+from stagent_jax.llm import EndpointConfig
 from stagent_jax.training.stages import StageFolder
 from tests.cascade.support import lines, reply, run, write_files
 from tests.llm.stand_in import Raw, stand_in, verdict
@@ -58,24 +60,54 @@ def test_a_stage_runs_again_only_for_a_change_that_it_reads_and_nothing_is_lost(
     assert skipped(**{"data.queries": str(moved), "reward.veto": "soft", "steps": 9}) == ["pool", "seed_data"]
     moved.rename(tmp_path / "pool.csv")
 
-    assert skipped(**{"cascade.mix.general_share": 0.5}) == ["pool"]
-    assert (tmp_path / "run/superseded/seed_data-1/conversations.jsonl").read_bytes() == first
-    assert skipped() == ["pool", "seed_data"] and result.read_bytes() == first
-
-    (tmp_path / "held_out.jsonl").write_text('{"query": "Sum 11"}')  # The pool's other files stay the same.
-    assert skipped() == ["seed_data"]
+    assert skipped(**{"cascade.mix.general_share": 0.5}) == ["pool"] and result.read_bytes() != first
+    assert skipped() == ["pool"] and result.read_bytes() == first
     result.unlink()
-    assert skipped() == ["pool"] and result.read_bytes() == first and len(cascade.requests) == paid
+    assert skipped() == ["pool"] and result.read_bytes() == first
+    assert len(cascade.requests) == paid and not (tmp_path / "run/superseded").exists()
+
+    assert skipped(**{"teacher.extra_body": {"reasoning_effort": "high"}}) == ["pool"]
+    assert (tmp_path / "run/superseded/seed_data-1/conversations.jsonl").read_bytes() == first
+    assert len(cascade.requests) > paid and skipped() == ["pool", "seed_data"]
 
     (tmp_path / "general.jsonl").write_text((tmp_path / "general.jsonl").read_text().replace("Hi", "Hey"))
     assert skipped() == ["pool"] and b"Hey" in result.read_bytes()
 
 
-def test_every_field_that_can_change_a_result_belongs_to_a_stage():
+def test_no_held_out_query_is_taught_even_from_general_data_or_past_eval_queries(cascade, tmp_path):
+    general = tmp_path / "general.jsonl"
+    general.write_text(general.read_text() + "\n" + general.read_text().replace("Hi", "Sum 20"))
+    cascade("pool", "seed_data", **{"cascade.seed_share": 1, "eval.queries": 1})
+    asked = {each["messages"][0]["content"] for each in lines(tmp_path / "run/seed_data/conversations.jsonl")}
+    assert asked >= {"Hi", "Sum 10"} and not asked & {"Sum 20", "Sum 11"}
+
+
+def test_an_outage_leaves_a_stage_unfinished_and_running_again_makes_up_for_it(tmp_path):
+    write_files(tmp_path)
+    away, changes = [True], {"reward.judge.retries": 0, "cascade.seed_share": 1}
+
+    def flaky(request):
+        lost = away and request["model"] == "judge" and "Sum 0" not in request["messages"][-1]["content"]
+        return Raw(500, "away") if lost else reply(request)
+
+    with stand_in(flaky) as (url, _):
+        with pytest.raises(RunError, match="10 of 11 queries could not be scored"):
+            run(tmp_path, url, "pool", "seed_data", **changes)
+        away.clear()
+        run(tmp_path, url, "pool", "seed_data", **changes)
+    assert StageFolder.read(tmp_path / "run/seed_data").figures["failed_queries"] == 0
+    assert len(lines(tmp_path / "run/seed_data/domain.jsonl")) == 24
+
+
+def test_every_field_belongs_to_a_stage_unless_it_changes_only_speed_or_limits():
     known = {name for stage in recipe.STAGES for name in (*stage.fields, *stage.extent)}
-    known |= {*FREE_ON_RESUME["gspo"], "data.skip_long", "cascade.stages"} - {"cascade"}
+    known |= {"mesh", "engine", "model.remat", "batch.microbatch", "batch.length_step", "cascade.stages"}
+    known |= {"checkpoint_every", "keep_checkpoints", "rollout.max_failures", "cascade.max_unscored"}
+    known |= {"batch.conversations", "data.conversations", "data.skip_long"}  # The cascade sets these.
+    limits = {*EndpointConfig.model_fields, "timeout", "start_deadline", "cache_size"} - {*REPLY_FIELDS}
     for field, _ in configs.fields():
-        assert any(f"{field}.".startswith(f"{name}.") for name in known), field
+        covered = any(f"{field}.".startswith(f"{name}.") for name in known)
+        assert covered or field.rpartition(".")[2] in limits, field
 
 
 def test_a_spending_cap_stops_a_stage_and_raising_it_goes_on(cascade, tmp_path):
@@ -109,7 +141,7 @@ def probed(cascade, folder, rewards):
 
 def test_the_split_warns_of_a_hopeless_rl_set_and_stops_at_an_empty_one(cascade, tmp_path, caplog):
     probed(cascade, tmp_path, [[0, 0]] * 5 + [[0, 1], [0.5, 1], [1, 1]])
-    cascade("split")
+    cascade("split", teacher={})
     assert not caplog.messages
     cascade("split", **{"cascade.curriculum.keep_noise": 1})
     assert "never solved 83%" in caplog.text and "83% of the RL set had no variance" in caplog.text
@@ -120,6 +152,24 @@ def test_the_split_warns_of_a_hopeless_rl_set_and_stops_at_an_empty_one(cascade,
     probed(cascade, tmp_path, [[0, 1], [0, 7]])
     with pytest.raises(InputError, match=r"rewards\.jsonl:2.*from 0 to 1"):
         cascade("split")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("", "has no query"),
+        ('{"query": "Sum 1", "teacher_budget": "2"}', "teacher_budget of line-1"),
+        ('{"query": "Sum 1", "teacher_budget": 0}', "teacher_budget of line-1"),
+        ('{"query": "Sum 1", "tools": ["subtract"]}', "subtract, which no server has"),
+    ],
+)
+def test_a_wrong_edit_to_a_stage_s_file_is_refused(line, message, cascade, tmp_path):
+    probed(cascade, tmp_path, [[0, 1], [0.5, 1]])
+    cascade("seed_data")
+    StageFolder(tmp_path / "run/split", {}, {}, {}).write()
+    (tmp_path / "run/split/sft.jsonl").write_text(line)
+    with pytest.raises(InputError, match=message):
+        cascade("sft_data")
 
 
 def test_a_stage_alone_names_the_one_that_must_run_first(cascade):
@@ -138,6 +188,8 @@ def test_a_stage_alone_names_the_one_that_must_run_first(cascade):
         ({"cascade.mix.negative_share": 0.7}, "add up to 1 or more"),
         ({"cascade.stages": ["prob"]}, "'probe'"),
         ({"cascade.sft.epoch": 1}, r"Did you mean cascade\.sft\.epochs"),
+        ({"export.folder": "out"}, "as rl/model"),
+        ({"model.path": str(demo.SEED), "agent.max_tokens": 8}, "shortest query's prompt"),
         ({"batch.minibatches": 3}, r"batch\.minibatches"),
         ({"agent.max_tokens": 9999}, "positions"),
     ],

@@ -50,7 +50,9 @@ def test_every_learnable_query_is_used_and_a_higher_score_never_earns_less(rewar
     assert all((each.use != "none") == (each.region == "learnable") for each in placed)
     taught = sorted((each.learnability, each.budget) for each in placed if each.use == "sft")
     budgets = [budget for _, budget in taught]
-    assert budgets == sorted(budgets) and set(budgets) <= set(range(1, 9)) and budgets[-1:] in ([], [8])
+    assert budgets == sorted(budgets) and set(budgets) <= set(range(1, 9))
+    assert all(budget == 1 for score, budget in taught if score == 0)
+    assert all(budget == 8 for score, budget in taught[-1:] if score > 0)
 
 
 def test_a_mixture_has_its_shares_and_repeats_a_small_set_evenly():
@@ -64,11 +66,12 @@ def test_the_long_tail_draws_what_is_seldom_used():
     assert len(candidates) == 3 and drawn[frozenset("a")] < 8 and drawn[frozenset("ab")] > 160
 
 
-def test_each_pass_goes_from_easy_to_hard_in_a_new_order():
-    rows = [{"id": n, "difficulty": n % 3} for n in range(30)] + [{"id": 30}]
-    stream = easy_to_hard(rows, seed=0)
-    first, second = ([stream[start + n] for n in range(31)] for start in (0, 31))
+def test_each_pass_goes_from_easy_to_hard_in_a_new_order_with_negatives_throughout():
+    others = [{"id": 30, "difficulty": -1}, {"id": 31, "difficulty": 0}, {"id": 32}]
+    stream = easy_to_hard([{"id": n, "difficulty": 1 + n % 3} for n in range(30)] + others, seed=0)
+    first, second = ([stream[start + n] for n in range(33)] for start in (0, 33))
     for each in (first, second):
-        assert [row.get("difficulty") for row in each] == [0] * 10 + [1] * 10 + [2] * 10 + [None]
-        assert sorted(row["id"] for row in each) == list(range(31))
+        assert [row["difficulty"] for row in each if row not in others] == [1] * 10 + [2] * 10 + [3] * 10
+        assert sorted(row["id"] for row in each) == list(range(33))
+        assert [place // 11 for place, row in enumerate(each) if row in others] == [0, 1, 2]
     assert first != second

@@ -66,3 +66,16 @@ async def test_failures_in_a_row_stop_the_work_and_what_was_done_is_kept(tmp_pat
     with pytest.raises(RunError, match=r"3 queries in a row failed.*away"):
         await work_through(ROWS, work, tmp_path / "journal.jsonl", at_once=1, max_failures=3)
     assert (tmp_path / "journal.jsonl").read_text().startswith('{"id": "0"}\n{"id": "1"}\n')
+
+
+async def test_a_failure_is_tried_again_last_and_former_ones_make_no_streak(tmp_path):
+    path, worked = tmp_path / "journal.jsonl", []
+    path.write_text("".join(json.dumps({"id": name, "failed": "long"}) + "\n" for name in "012x"))
+
+    async def work(row):
+        worked.append(row["id"])
+        return {"failed": "away"} if row["id"] in "012" or worked == ["3"] else {}
+
+    records = await work_through(ROWS, work, path, at_once=1, max_failures=2)
+    assert "".join(worked) == "3450123" and ["failed" in each for each in records] == [True] * 3 + [False] * 3
+    assert json.loads(path.read_text().splitlines()[-1])["id"] == "x"
