@@ -45,18 +45,20 @@ ROLES = {
             "出发 发车 起飞 启程 动身 出门 开出 (?<=#)[走开]",
         ),
         arrives=_cue(
-            "arriv(?:e|es|ing|al), due, (?:(?:is|are) in|into)(?= @), reach(?:es|ing)?, land(?:s|ing)?, (?:get|gets|getting|pulls?) (?:you )?"
-            "(?:in|into|to|there), be (?:at|in|there)",
+            "arriv(?:e|es|ing|al), due, (?:(?:is|are) in|into)(?= @), reach(?:es|ing)?, land(?:s|ing)?, "
+            "(?:get|gets|getting|pulls?) (?:you )?(?:in|into|to|there), be (?:at|in|there)",
             "到达 抵达 到站 落地 降落 (?<=#)[就即便能可以]*到(?!#)",
         ),
     ),
     "temperature": Choice(
         low=_cue(
-            "lows?, lowest, min, minimum, coldest, coolest, overnight, nights?, mornings?, dawn, down to, (?:drop|dip|fall)[a-z]*(?! from)",
+            "lows?, lowest, min, minimum, coldest, coolest, overnight, nights?, mornings?, dawn, down to, "
+            "(?:drop|dip|fall)[a-z]*(?! from)",
             "最低 低温 最冷 低至 [降跌][到至] 夜[里间] 清晨 凌晨 早[上晨]",
         ),
         high=_cue(
-            "highs?, highest, max, maximum, warmest, hottest, daytime, by day, afternoons?, up to, (?:peak|climb|ris|top)[a-z]*(?! from)",
+            "highs?, highest, max, maximum, warmest, hottest, daytime, by day, afternoons?, up to, "
+            "(?:peak|climb|ris|top)[a-z]*(?! from)",
             "最高 高温 最热 最暖 高达 升[到至] 白天 午后 中午 下午",
         ),
     ),
@@ -105,7 +107,8 @@ DAYS = Choice(
 )
 
 CONTRAST = _cue(
-    "(?<=[^a-z] )not(?= [#@]), than, unlike, over, instead of, compared (?:to|with), beat(?:s|ing)?, ahead of",
+    "(?<=[^a-z] )not(?= [#@]), than, unlike, over, instead of, compared (?:to|with), "
+    "beat(?:s|ing)?, ahead of",
     "相?比(?![较如]) 不同于 而不是",
 )
 """Opens an aside, after which the answer returns to its subject."""
@@ -113,8 +116,9 @@ CONTRAST = _cue(
 CONJUNCTION = _cue("and, or, but, while, whereas, then, so, versus, vs, against, with", "、 而 和 或 但")
 
 OTHERS = _cue(
-    "others?, another, alternatives?, otherwise, rest, the next(?! day), runner.up, both, without, the one (?:before|after),  "
-    "(?:fares|prices|options|trains|flights), (?:a|an) (?:later|earlier|cheaper|faster|slower), "
+    "others?, another, alternatives?, otherwise, rest, the next(?! day), runner.up, both, without, "
+    "the one (?:before|after), (?:fares|prices|options|trains|flights), "
+    "(?:a|an) (?:later|earlier|cheaper|faster|slower), "
     "the (?:cheapest|dearest|priciest|earliest|latest|fastest|slowest|nearest|closest|farthest|furthest)",
     "其[他它余] 另 别的 下一[班趟家个] 最(?:便宜|贵|早|晚|快|慢|近|远)的",
 )
@@ -143,16 +147,20 @@ TRAILING_WORDS = re.compile(r" (?!departure|arrival)[a-z@]")
 """English verbs come before their time, so words after the last one say nothing of it."""
 ORDINAL = re.compile(r"(?:\b(?:step|leg|option|stop|day) |第|方案)$")
 PARTY = re.compile(
-    r" ?(?:(?:people|persons|adults|passengers|travell?ers|tickets|seats|nights|of (?:you|us))\b|个?人|[位张晚])"
+    r" ?(?:(?:people|persons|adults|passengers|travell?ers|tickets|seats|nights|of (?:you|us))\b"
+    r"|个?人|[位张晚])"
 )
 """Follows a number by which a price may be multiplied."""
 
 COMPARISON = _cue(
     "sav(?:e|es|ed|ing|ings), gain(?:s|ing)?, differen(?:ce|t), differs?, gap, swing, spread, apart, extra, "
     "more, less, fewer, spare, left, leaves? (?:you )?(?:with )?#+, remain(?:s|ing)?, under, below, above, "
-    "(?<=# )(?:before|after|early), beyond, ahead, behind, margin, shaves?, cuts?, adds, beats?, another, wait, "
-    "(?:cheap|dear|prici|fast|quick|slow|clos|near|furth|farth|long|short|earli|lat|soon|warm|cold|cool|high|low)er",
-    "比 省 差 剩 余 提前 再 间隔 相隔 (?<![最附])(?:[快慢近远贵多少早晚高低长短]|便宜)[了出上花要走用付]?(?=#)",
+    "(?<=# )(?:before|after|early), beyond, ahead, behind, margin, "
+    "shaves?, cuts?, adds, beats?, another, wait, "
+    "(?:cheap|dear|prici|fast|quick|slow|clos|near|furth|farth|long|short"
+    "|earli|lat|soon|warm|cold|cool|high|low)er",
+    "比 省 差 剩 余 提前 再 间隔 相隔 "
+    "(?<![最附])(?:[快慢近远贵多少早晚高低长短]|便宜)[了出上花要走用付]?(?=#)",
 )
 """A figure in such a clause may be a difference."""
 

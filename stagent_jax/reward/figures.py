@@ -152,7 +152,8 @@ def _clock_time(match: re.Match[str]) -> str:
 
 
 def _in_minutes(match: re.Match[str]) -> str:
-    return f"{int(match[1]) * 60 + int(match[2])} {'分钟' if match['short'] else 'min' if match['letter'] else ''}"
+    unit = "分钟" if match["short"] else "min" if match["letter"] else ""
+    return f"{int(match[1]) * 60 + int(match[2])} {unit}"
 
 
 def _read(match: re.Match[str]) -> Iterator[Figure]:
