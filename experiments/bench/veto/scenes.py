@@ -27,7 +27,8 @@ type Table = list[dict[str, Any]]
 _KINDS = {
     "name": "name", "mode": "mode", "day": "date", "fare": "price", "duration": "duration",
     "leaves": "clock", "arrives": "clock", "opens": "clock", "closes": "clock",
-    "distance": "distance", "along": "distance", "off": "distance", "low": "temperature", "high": "temperature",
+    "distance": "distance", "along": "distance", "off": "distance",
+    "low": "temperature", "high": "temperature",
 }  # fmt: skip
 _OPPOSITES = [{"leaves", "arrives"}, {"opens", "closes"}, {"low", "high"}, {"along", "off"}]
 
