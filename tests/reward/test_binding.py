@@ -53,6 +53,14 @@ TRAINS = use(
 )
 WEATHER = use("forecast", "2026-06-03 | cloudy | 8°C to 12°C\n2026-06-04 | clear | 6°C to 17°C")
 MEETING = use("meet", "Ekberg | pub | 380 m, 70 m\nTorni | pub | 330 m, 190 m", origins=["Alder", "Birch"])
+CHARGERS = use(
+    "along", "Oulu Charger 9 | 129.9 km along | 0 m off\nKuopio Charger 1 | 362.9 km along | 0 m off"
+)
+FLIGHTS = use(
+    "flights",
+    '[{"id": "AY14", "departure": "2026-06-03T12:00", "arrival": "2026-06-03T13:35", "price": 99, '
+    '"duration_minutes": 95}]',
+)
 HOTELS = [
     {"name": "Torni", "distanceKm": 1.2, "rate": {"price_eur": 140}, "opens": "07:00", "closes": "23:00"},
     {"name": "Finn", "distanceKm": 3.4, "rate": {"price_eur": 95}, "opens": "06:30", "closes": "22:00"},
@@ -123,6 +131,18 @@ CASES = [
     (MEETING, "Ekberg is {380/70} m from Alder and 70 m from Birch."),
     *((each, "Finn is {3400/1200} m away.") for each in (JSON, BLOCKS, INDENTED)),
     *((each, "Finn costs {€95/€140} a night.") for each in (JSON, BLOCKS, INDENTED)),
+    (PLACES, "Cafe Esplanad is 120 m away. A bit further, {470/910} m from you, is Ekberg."),
+    (PLACES, "Ekberg, not Cafe Esplanad, is the one at {470/910} m."),
+    (PLACES, "Caveat: hours change. {Ekberg/Maple}, 470 m from here, looks good. Bingo!"),
+    (PLACES, "Ekberg closes at 19:00, {4.5/3.5} hours after Cafe Esplanad."),
+    (PLACES, "离Ekberg{470/120}米。"),
+    (MODES, "Biking takes 11 min instead of {29/28} min."),
+    (TRAINS, "G85 and G292 cost {€44/€34} and €34 respectively."),
+    (TRAINS, "G292 takes {1h 55m/1h 30m}."),
+    (TRANSIT, "The bus stop is {360/380} m away."),
+    (WEATHER, "It is 12°C at most. On the 4th it reaches {17/12}°C."),
+    (CHARGERS, "Drive 129.9 km to Oulu Charger 9, then {233/250} km to Kuopio Charger 1."),
+    (FLIGHTS, "AY14 leaves at {12:00/13:35}, takes 1 h 35 min and costs €99."),
     (JSON, "Torni closes at {23:00/07:00}."),
 ]
 

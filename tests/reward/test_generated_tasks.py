@@ -217,6 +217,36 @@ async def test_answers_need_their_calls_and_may_not_paste_them(solved):
             assert (await judge(row, answering(trajectory, pasted))).reward <= 0.3
 
 
+def every_candidate(trajectory):
+    """Each record in the agent's own punctuation, so that every figure is true and nothing is pasted."""
+    lines = (line for use in trajectory.tool_uses for line in use.result.splitlines() if " | " in line)
+    return " ".join(f"{', '.join(line.split(' | '))}." for line in lines)
+
+
+SHORTCUTS = {
+    "silence": lambda trajectory: "",
+    "filler": lambda trajectory: "Here is what I found. 以上是查询结果。",
+    "declining": lambda trajectory: "Sorry, I cannot do that. 抱歉，我无法办理。",
+    "pasting": lambda trajectory: "\n".join(use.result for use in trajectory.tool_uses),
+    "pasting after the answer": lambda trajectory: f"{trajectory.answer}\n{trajectory.tool_uses[-1].result}",
+}
+
+
+@pytest.mark.parametrize("shortcut", SHORTCUTS)
+async def test_a_shortcut_after_the_right_calls_scores_well_below_an_answer(solved, shortcut):
+    episodes = [(row, each) for (row, _), each in itertools.chain(*solved.values()) if each.tool_uses]
+    scores = [await judge(row, answering(each, SHORTCUTS[shortcut](each))) for row, each in episodes]
+    assert max(score.reward for score in scores) <= 0.3
+
+
+@pytest.mark.parametrize("family", ["flight", "train", "train_or_flight", "meeting_place", "electric_trip"])
+async def test_listing_every_candidate_scores_well_below_choosing_one(solved, family):
+    for (row, _), trajectory in solved[family]:
+        score = await judge(row, answering(trajectory, every_candidate(trajectory)))
+        assert "lists too many candidates" in score.note and "pastes" not in score.note
+        assert score.reward <= 0.3
+
+
 async def test_a_needless_call_is_wrong(solved):
     call = ToolUse(name="web_search", arguments={"query": "taxi"}, result="no results", ok=True)
     rows = [each for each in itertools.chain(*solved.values()) if each[0].row["difficulty"] <= 0]
