@@ -102,8 +102,8 @@ async def test_preferring_main_roads_accepts_a_longer_trip(helsinki):
         ("B", {"modes": ["flying"]}, "modes: must be 'driving', 'walking'"),
         ("B", {"modes": ["walking"], "preference": "avoid_tolls"}, "preference applies only to motor"),
         ("B", {"departure_time": "noon"}, "departure_time: must be ISO 8601"),
-        ("B", {"arrival_time": "0001-01-01"}, "arrival_time: must be in the years"),
-        ("B", {"departure_time": "2026-06-03", "arrival_time": "2026-06-04"}, "give departure_time or"),
+        ("B", {"arrival_time": "0001-01-01T09:00"}, "arrival_time: must be in the years"),
+        ("B", dict.fromkeys(["departure_time", "arrival_time"], "2026-06-03T09"), "give departure_time or"),
         ("E", {"modes": ["walking"]}, "0.0000,0.0300 is off the map: no street within 1000 m"),
         (None, {}, "destination: required"),
     ],
@@ -202,3 +202,8 @@ async def test_monaco_routes_agree_with_networkx(monaco, mode):
 
 async def test_andorra_routes_agree_with_networkx(andorra):
     await check_against_networkx(andorra, public("osm/andorra*.pbf"), "driving", 15)
+
+
+async def test_a_date_alone_is_not_taken_for_midnight(town):
+    refusal = await town.route("A", "B", arrival_time="2026-06-03")
+    assert refusal.startswith("error: arrival_time: give the time of day too")

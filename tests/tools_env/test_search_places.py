@@ -278,3 +278,12 @@ async def test_monaco_is_a_location_in_monaco(monaco):
     assert await monaco.search("cafe", center="Monaco") == await monaco.search(
         "cafe", center="43.7383,7.4244"
     )
+
+
+async def test_words_that_no_place_fits_are_not_taken_for_a_lack_of_places(helsinki):
+    assert (await helsinki.search("cheap hotel", center="Ateneum")).endswith("try 'hotel' alone")
+
+
+async def test_a_square_wins_over_the_stops_named_after_it(helsinki):
+    found = await helsinki.search("square", center="Senaatintori", limit=1)
+    assert found.startswith("Senaatintori | square | 0 m")

@@ -2,7 +2,8 @@
 
 import datetime
 import itertools
-from typing import Literal, Self
+import re
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -38,6 +39,13 @@ class ComputeRoutes(Request):
         if not modes:
             raise ValueError("give at least one")
         return tuple(dict.fromkeys(modes))
+
+    @field_validator("departure_time", "arrival_time", mode="before")
+    @classmethod
+    def _with_a_clock_time(cls, time: Any) -> Any:
+        if isinstance(time, str) and re.fullmatch(r"\d{4}-?\d\d-?\d\d", time.strip()):
+            raise ValueError("give the time of day too, as in 2026-06-03T09:30")
+        return time
 
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:

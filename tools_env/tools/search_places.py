@@ -66,7 +66,7 @@ class SearchPlaces(Request):
         elif self.sort_by != "distance":
             hits.sort(key=lambda hit: self.rank(hit, criteria))
         lines = [result_line(place, [metres], now) for place, metres in hits[: self.limit]]
-        return "\n".join(lines) or "no places found"
+        return "\n".join(lines) or world.places.none_found(self.query)
 
     def _in_area(self, world: World, now: datetime.datetime) -> list[Hit]:
         area = Area.named(self.region, world) if self.region else None

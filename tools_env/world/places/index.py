@@ -14,6 +14,9 @@ from tools_env.world.places.categories import Phrase, Term, bare, listed, phrase
 from tools_env.world.places.place import SAME_SITE, SETTLEMENTS, Hit, Place
 from tools_env.world.places.regions import Border, Borders
 
+# What bears the name of a square or a sight nearby.
+_NAMED_AFTER = frozenset({"tram stop", "subway entrance", "taxi", "bicycle rental", "parking", "information"})
+
 
 class Places:
     """An index of places by name, category, cuisine and word.
@@ -53,7 +56,9 @@ class Places:
             raise RefusalError(f"unknown place '{name}'")
         for kinds in (SETTLEMENTS, {"city", "town"}, {"city"}):
             found = [place for place in found if place.category in kinds] or found
-        if len(found) > 1 and distances(found, found[0].point).max() > SAME_SITE:
+        if _are_apart(found):
+            found = [place for place in found if place.category not in _NAMED_AFTER] or found
+        if _are_apart(found):
             raise RefusalError(f"{len(found)} places are named '{name}': give lat,lon")
         return found[0]
 
@@ -126,6 +131,10 @@ class Places:
 def distances(places: Sequence[Place], point: Point) -> np.ndarray:
     """The metres from `point` to each place, in a straight line."""
     return metres_between(cartesian(np.reshape([place.point for place in places], (-1, 2))), cartesian(point))
+
+
+def _are_apart(places: Sequence[Place]) -> bool:
+    return len(places) > 1 and distances(places, places[0].point).max() > SAME_SITE
 
 
 def _common(sets: Iterable[set[int]]) -> set[int]:
