@@ -51,7 +51,7 @@ def test_after_a_kill_in_each_stage_the_cascade_finishes_and_has_paid_for_each_c
             run(tmp_path, url, steps=1)
         assert (folder / "stages.json").read_bytes() == results
 
-        (folder / "split/rl.jsonl").write_text((folder / "split/rl.jsonl").read_text() + "\n")
+        (folder / "split/rl.jsonl").write_text(" " + (folder / "split/rl.jsonl").read_text())
         run(tmp_path, url, "pool")
         assert list(json.loads((folder / "stages.json").read_bytes())) == ["seed_sft", "sft"]
 
@@ -70,6 +70,8 @@ def test_after_a_kill_in_each_stage_the_cascade_finishes_and_has_paid_for_each_c
     budgets = [row["teacher_budget"] for row in lines(folder / "split/sft.jsonl")]
     assert [len(each["kept"] + each["rejected"]) for each in taught] == budgets
     trained = [each["row"] for path in sorted(folder.glob("rl/*/train-*")) for each in lines(path)]
-    assert len(trained) == 16 and -1 in [row["difficulty"] for row in trained]
+    levels = [row["difficulty"] for row in trained if row["difficulty"] > 0]
+    assert len(trained) == 16 and levels == sorted(levels)
+    assert [row["difficulty"] for row in lines(folder / "split/rl.jsonl")].count(-1) == 1
     assert all(row["difficulty"] == -1 or uses[row["id"]] == "rl" for row in trained)
     assert (folder / "split/regions.png").read_bytes().startswith(b"\x89PNG")
