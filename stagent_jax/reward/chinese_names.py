@@ -69,6 +69,8 @@ def find_chinese_names(text: str) -> Iterator[str]:
 
 def _stands_alone(name: str, run: str) -> bool:
     before, _, after = run.partition(name)
-    return (not before or before[-1] in "是叫去到在有荐往过的家比") and (
-        not after or after[0] in "距离位对在是比吧上下补充需要"
+    if not (before or after):  # As likely an idiom.
+        return False
+    return (not before or before[-1] in "是叫去到在有荐往过的家比数选为") and (
+        not after or after[0] in "距离位对在是比吧上下补充需要就最也正不和"
     )

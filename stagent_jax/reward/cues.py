@@ -41,37 +41,43 @@ ROLES = {
         ),
         leaves=_cue(
             "leav(?:e|es|ing), depart(?:s|ing|ure)?, (?:set|sets|setting|take|takes|taking) (?:off|out), "
-            "(?:pulls?|head) out, out the door, out of(?= @)",
-            "出发 发车 起飞 启程 动身 出门 开出 (?<=#)[走开]",
+            "(?:pulls?|head) out, out the door, out of(?= @), boarding, board(?= ), on your way, "
+            "(?:is|be) off, go(?:es)?(?= at)",
+            "出发 发车 起飞 启程 动身 出门 驶离 始发 起程 上路 上车 登机 开出 (?<=#)[走开发]",
         ),
         arrives=_cue(
-            "arriv(?:e|es|ing|al), due, (?:(?:is|are) in|into)(?= @), reach(?:es|ing)?, land(?:s|ing)?, "
-            "(?:get|gets|getting|pulls?) (?:you )?(?:in|into|to|there), be (?:at|in|there)",
-            "到达 抵达 到站 落地 降落 (?<=#)[就即便能可以]*到(?!#)",
+            "arriv(?:e|es|ing|al), due, (?:is|are) in(?= @), in(?:to)? @+ (?:at|by), reach(?:es|ing)?, "
+            "land(?:s|ing)?, (?:get|gets|getting|pulls?) (?:you )?(?:in|into|to|there), "
+            "be (?:at|in|there), touch(?:es)? down, (?:rolls?|turns?) up, make it",
+            "到达 抵达 到站 落地 终到 降落 送到 (?<=#)[就即便能可以]*到(?!#)",
         ),
     ),
     "temperature": Choice(
         low=_cue(
-            "lows?, lowest, min, minimum, coldest, coolest, overnight, nights?, mornings?, dawn, down to, "
-            "(?:drop|dip|fall)[a-z]*(?! from)",
-            "最低 低温 最冷 低至 [降跌][到至] 夜[里间] 清晨 凌晨 早[上晨]",
+            "lows?, lowest, min, minimum, coldest, coolest, overnight, nights?, mornings?, dawn, early on, "
+            "as (?:cold|cool) as, bottoms?, down to, (?:drop|dip|fall)[a-z]*(?! from)",
+            "最低 低温 最冷 低至 [降跌][到至] 夜[里间] 清晨 凌晨 早[上晨] 一早 冷的时候",
         ),
         high=_cue(
-            "highs?, highest, max, maximum, warmest, hottest, daytime, by day, afternoons?, up to, "
-            "(?:peak|climb|ris|top)[a-z]*(?! from)",
-            "最高 高温 最热 最暖 高达 升[到至] 白天 午后 中午 下午",
+            "highs?, highest, max, maximum, warmest, hottest, daytime, by day, afternoons?, midday, "
+            "as (?:warm|hot) as, up to, (?:peak|climb|ris|top)[a-z]*(?! from)",
+            "最高 高温 最热 最暖 高达 升[到至] 白天 午后 中午 下午 热的时候",
         ),
     ),
     "distance": Choice(
         off=_cue(
-            "(?<=# )off(?= ?$), (?:off|from|out of) (?:the|your) (?:route|way|path|road), detour",
-            "偏离 绕 多走 [离距]路",
+            "(?<=# )off(?= ?$), (?:off|from|out of) (?:the|your) (?:route|way|path|road), detour, "
+            "side of, aside",
+            "偏离 绕 多走 偏出 [离距]路 路[边旁]",
         ),
-        along=_cue("(?<=# )(?:along|into|mark), (?<=# )in(?= ?$), after(?= #)", "沿途(?=#) (?<=#)[处后]"),
+        along=_cue(
+            "(?<=# )(?:along|into|mark|point), (?<=# )in(?= ?$), (?:after|at|gone)(?= #), from the start",
+            "(?:沿途|起点|行进|行驶|开出)(?=#) (?<=#)[之以]?[处后]",
+        ),
         straight=_cue("crow flies, straight.line, beeline, direct distance", "直线"),
         route=_cue(
-            "(?:route|path) (?:is|covers|runs), (?:route|travel) (?:length|distance)",
-            "路程 实际 路线(?:全)?长",
+            "(?:route|path) (?:is|covers|runs|measures), (?:route|travel) (?:length|distance)",
+            "路程 实际 (?:路线|线路)全?长",
         ),
     ),
 }
@@ -84,9 +90,12 @@ OPPOSITES = {
 }
 
 STOPS = Choice(
-    board=_cue("board(?:ing)?, (?:get|hop|getting) on, catch, rid(?:e|ing) from", "上车 (?<=@)站?[坐乘搭]"),
+    board=_cue(
+        "board(?:ing)?, (?:get|hop|getting) on, catch, rid(?:e|ing) from", "上车 乘车 (?<=@)站?[坐乘搭]"
+    ),
     alight=_cue(
-        "alight(?:ing)?, (?:get|hop|step|getting) off, stay on, rid(?:e|ing) to", "下车 (?<=[坐乘])[到至]"
+        "alight(?:ing)?, (?:get|hop|step|getting) off, stay on, rid(?:e|ing) (?:to|as far as)",
+        "下车 (?<=@)下(?!一) (?<=[坐乘])[到至]",
     ),
 )
 
@@ -113,7 +122,9 @@ CONTRAST = _cue(
 )
 """Opens an aside, after which the answer returns to its subject."""
 
-CONJUNCTION = _cue("and, or, but, while, whereas, then, so, versus, vs, against, with", "、 而 和 或 但")
+CONJUNCTION = _cue(
+    "and, or, but, while, whereas, then, so, versus, vs, against, with", "、 而 (?<![暖温])和 或 但"
+)
 
 OTHERS = _cue(
     "others?, another, alternatives?, otherwise, rest, the next(?! day), runner.up, both, without, "
@@ -128,9 +139,11 @@ SAME_SUBJECT = re.compile(r"\W*(?:(?:and |but )?(?:it|that|this|which)\b|[它这
 FRONTED = re.compile(r"\W*(?:(?:at|for|after|just|only|in|with) |#|[只仅]|.*#[处外])")
 """Opens a phrase that speaks of what follows: "At 120 m, Ekberg is closest"."""
 
-NEGATION = _cue("not, never, [a-z]+n['’]t", "不")
+NEGATION = _cue("not, never, [a-z]+n['’]t", "不(?![过妨少错远用])")
+WHERE = re.compile(r"\W*(?:where|在[那此这])")
+FROM_TO = re.compile(r"(?:from |[从由])@+ ?[^@]{0,3}(?:to |[到往至])@")
 ONWARDS = _cue("then, next, from there, onwards?, on to", "再 然后 接着")
-RANGE = re.compile(r" ?(?:[-–—~→到至]|to|until|till|and) ?")
+RANGE = re.compile(r" ?(?:[-–—~→到至和]|to|until|till|and) ?")
 
 WHOLE = _cue(
     "total(?:s|ling|ing)?, altogether, together, in all, overall, combined, whole, entire, sum, all told, "
@@ -139,6 +152,8 @@ WHOLE = _cue(
 )
 JOURNEY = _cue("(?<=# )(?:journey|trip), (?:journey|trip) (?:is|covers|of)")
 """Like `WHOLE`, it speaks of no single step, but it promises no sum."""
+AWAY = _cue("away, from, off, distant, distance", "离 距 外 隔")
+"""A distance with one of these may be the straight line, though a way of travel has been named."""
 LINK = _cue("to, from", "→ -> 到 至 离 距")
 """Between two names, it speaks of the way from one to the other."""
 BOTH_WAYS = _cue("round.trip, return, and back, both ways, twice, double", "往返 来回")
@@ -156,10 +171,10 @@ COMPARISON = _cue(
     "sav(?:e|es|ed|ing|ings), gain(?:s|ing)?, differen(?:ce|t), differs?, gap, swing, spread, apart, extra, "
     "more, less, fewer, spare, left, leaves? (?:you )?(?:with )?#+, remain(?:s|ing)?, under, below, above, "
     "(?<=# )(?:before|after|early), beyond, ahead, behind, margin, "
-    "shaves?, cuts?, adds, beats?, another, wait, "
+    "shaves?, (?:under)?cuts?, knocks?, trims?, between, by(?= #), adds, beats?, another, wait, "
     "(?:cheap|dear|prici|fast|quick|slow|clos|near|furth|farth|long|short"
     "|earli|lat|soon|warm|cold|cool|high|low)er",
-    "比 省 差 剩 余 提前 再 间隔 相隔 "
+    "比 省 差 剩 余 提前 再 间隔 相隔 缩短 领先 减少 继续 "
     "(?<![最附])(?:[快慢近远贵多少早晚高低长短]|便宜)[了出上花要走用付]?(?=#)",
 )
 """A figure in such a clause may be a difference."""

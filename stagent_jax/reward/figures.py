@@ -99,13 +99,15 @@ _BETWEEN = re.compile(r"(?<=etween )([-−]?[\d.]{1,9}) and ")
 _NUMERAL = "".join(CHINESE_DIGITS | CHINESE_POWERS)
 _DAY_PART = _any_of(CHINESE_DAY_PARTS)
 _CHINESE_NUMBER = re.compile(
-    rf"(?<![\d{_NUMERAL}几数上每点万])(?![百千])[{_NUMERAL}]{{1,7}}(?=分钟|个?小时|公里|米|欧元|摄氏度)"
+    rf"(?<![\d{_NUMERAL}几数每点万])(?![百千])[{_NUMERAL}]{{1,7}}(?=分钟|个?小时|公里|米|欧元|摄氏度)"
     rf"|(?:{'|'.join(f'(?<={part})' for part in CHINESE_DAY_PARTS)})[{_NUMERAL}]{{1,3}}(?=点)"
     rf"|(?<=[点时])(?!十分)[{_NUMERAL}]{{2,3}}(?=分)"
 )
+# 时 also means "when", so after a name such as "Charger 3" it makes no time.
 _CHINESE_TIME = re.compile(
     rf"(?:(?P<part>{_DAY_PART}) ?)?(?<![\d.:])(?P<hour>\d\d?)"
-    r"(?:(?(part):(?P<after_colon>\d\d)|(?!))| ?[点时] ?(?:(?P<half>半)|(?P<minute>\d\d?)(?!\d) ?分?)?)"
+    r"(?:(?(part):(?P<after_colon>\d\d)|(?!))| ?(?:点|(?<![a-z] \d)(?<![a-z] \d\d)时) ?"
+    r"(?:(?P<half>半)|(?P<minute>\d\d?)(?!\d) ?分?)?)"
 )
 
 

@@ -17,7 +17,7 @@ _TOKEN = re.compile(rf"{_LETTERS}|[^\s*_\"“”-]")
 _CLITIC = re.compile(r"(?<=\w)['’`](?:s|m|d|ll|re|ve)\b|(?<=\w)n['’]t\b")
 _CHINESE_COMMA = re.compile(r"(?<=\d)，(?=\d)")  # It parts two numbers, and never groups one's thousands.
 _AFTER_A_NAME = re.compile(
-    r"(?<=[a-zà-ÿ]{2})(?=[\d.]{1,7}(?:米|公里|分钟|小时|欧元))"
+    r"(?<=[a-zà-ÿ]{2})(?=约|[\d.]{1,7}(?:米|公里|分钟|小时|欧元|月))"
 )  # As in 离Kamppi120米.
 _SENTENCE_END = re.compile(r"[.!?:•]\**\s|[\n|]| [-–—] ")
 _LABEL = re.compile(

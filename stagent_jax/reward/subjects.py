@@ -96,7 +96,41 @@ class Calendar:
 def follow(clauses: Sequence[Clause], calendar: Calendar, asked_days: frozenset[float]) -> list[Subject]:
     """The subject of each clause."""
     thread = _Thread(calendar, Subject(days=asked_days))
-    return [thread.advance(*pair) for pair in itertools.zip_longest(clauses, clauses[1:])]
+    subjects = [thread.advance(*pair) for pair in itertools.zip_longest(clauses, clauses[1:])]
+    _apply_trailing_days(clauses, subjects, calendar)
+    _apply_the_only_name(clauses, subjects)
+    return subjects
+
+
+def _apply_trailing_days(clauses: Sequence[Clause], subjects: list[Subject], calendar: Calendar) -> None:
+    """In "a high of 9°C, and a low of 4°C on Friday", the day may be that of the whole sentence."""
+    waiting: list[int] | None = []
+    for at, clause in enumerate(clauses):
+        if clause.opening == "sentence":
+            waiting = []
+        if waiting is None:
+            continue
+        if calendar.days(clause.text, [said.figure for said in clause.figures], frozenset()):
+            for each in waiting:
+                subjects[each] = dataclasses.replace(
+                    subjects[each], days=(subjects[each] | subjects[at]).days
+                )
+            waiting = None
+        else:
+            waiting.append(at)
+
+
+def _apply_the_only_name(clauses: Sequence[Clause], subjects: list[Subject]) -> None:
+    """An answer that names one record speaks of it from the start: "It leaves at 08:20. Ask for G292"."""
+    titled = {mention.own: mention.cells for clause in clauses for mention in clause.mentions if mention.own}
+    if len(titled) != 1:
+        return
+    (cells,) = titled.values()
+    for at, clause in enumerate(clauses):
+        if clause.mentions or cues.OTHERS.search(clause.text):
+            return
+        if len(clause.figures) == 1 and not subjects[at].cells:
+            subjects[at] = dataclasses.replace(subjects[at], cells=cells)
 
 
 def respectively(subject: Subject, clause: Clause, said: Span) -> Subject:
@@ -179,7 +213,9 @@ class _Thread:
 def _is_completed_by(clause: Clause, following: Clause) -> bool:
     """Whether the next clause may name what this one's figures are of."""
     kinds = {said.figure.kind for said in clause.figures}
-    has_its_own = any(said.figure.kind in kinds for said in following.figures)
+    has_its_own = any(
+        said.figure.kind in kinds or clause.opening == "conjunction" for said in following.figures
+    )
     return following.opening not in ("sentence", "aside") and not has_its_own
 
 

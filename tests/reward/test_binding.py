@@ -143,6 +143,17 @@ CASES = [
     (WEATHER, "It is 12°C at most. On the 4th it reaches {17/12}°C."),
     (CHARGERS, "Drive 129.9 km to Oulu Charger 9, then {233/250} km to Kuopio Charger 1."),
     (FLIGHTS, "AY14 leaves at {12:00/13:35}, takes 1 h 35 min and costs €99."),
+    (TRAINS, "At €34, G292 is the thriftier by {€10/€12} against G85."),
+    (TRAINS, "Departure: {08:20/06:05}. Ask for G292."),
+    (TRANSIT, "It is 1940 m, of which you walk {770/700} m."),
+    (TRANSIT, "The bus runs from Erottaja to {Hakaniemi/Erottaja}."),
+    (WEATHER, "High {17/18}°C, low 6°C for Thursday."),
+    (WEATHER, "有点冷，不过下午会升至{12/8}度。"),
+    (MEETING, "Ekberg is 380 m from Alder. Your two ways amount to {450/500} m."),
+    (WEATHER, "温度介于8度和{12/8}度之间。"),
+    (MODES, "骑车是2600米、{11/29}分钟，走路是2350米、29分钟。"),
+    (PLACES, "距Ekberg约{500/100}米，到Oulu Charger 3时充电。"),
+    (WEATHER, "Alder6月4日最高{17/12}度。"),
     (JSON, "Torni closes at {23:00/07:00}."),
 ]
 
