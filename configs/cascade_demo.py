@@ -26,7 +26,7 @@ def get_config() -> ml_collections.ConfigDict:
     cascade.mix.update(negative_share=0.15, replay_share=0.3)
     cascade.probe.queries = 1500
     sft = {"conversations": 16, "balance": 0.01}
-    cascade.seed_sft.update(sft, epochs=1.8)
+    cascade.seed_sft.update(sft, epochs=2.5)  # Copying a name is learnt abruptly, after 1 to 2 epochs.
     cascade.seed_sft.optimizer = {"learning_rate": 1.5e-3, "warmup_steps": 50, "weight_decay": 0.1}
     cascade.sft.update(sft, epochs=1.5)
     cascade.sft.optimizer = {
