@@ -16,7 +16,7 @@ from stagent_jax.reward.lexicon import MONTHS, WEEKDAYS
 from stagent_jax.reward.names import find_names, normalise, phrase, words
 
 _LIST_NUMBER = re.compile(r"^[ #*]*\d\d?[.)] ", re.MULTILINE)
-_TABLE_HEADER = re.compile(r"^.*\n(?= *\|? *:?-{3})", re.MULTILINE)
+_TABLE_HEADER = re.compile(r"^(?=.*\|).*\n(?=[ |:]*-{3})", re.MULTILINE)
 _LONGEST_NAME = 80
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 

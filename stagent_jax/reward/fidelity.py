@@ -4,12 +4,12 @@ import collections
 import dataclasses
 import difflib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 from stagent_jax.reward.evidence import Claims, Evidence
 from stagent_jax.reward.figures import Figure, split_figures
-from stagent_jax.reward.names import normalise, phrase, words
+from stagent_jax.reward.names import is_ordinary, normalise, phrase, words
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,9 +57,12 @@ class Fact:
 
 
 def count_rivals(
-    facts: Sequence[Fact], claims: Claims, given: Evidence, rounding: float
+    facts: Sequence[Fact], claims: Claims, titles: Iterable[str], given: Evidence, rounding: float
 ) -> collections.Counter[str]:
-    """For each kind of needed fact, how many claims are neither such a fact nor given by the user."""
+    """For each kind of needed fact, how many claims are neither such a fact nor given by the user.
+
+    The records' `titles` count however they are written, as a needed name does.
+    """
     figures = [figure for fact in facts for figure in fact.figures]
     phrases = [fact.phrase for fact in facts if not fact.figures]
     needed_kinds = {fact.kind for fact in facts}
@@ -71,9 +74,12 @@ def count_rivals(
         and not given.has_figure(claim, rounding)
     )
     if phrases:
+        names = set(map(phrase, claims.names))
+        said = {phrase(title) for title in titles if not all(map(is_ordinary, words(title)))}
+        said = {title for title in said if title in claims.phrases}
+        names |= {title for title in said if not any(name in title or title in name for name in names)}
         rivals["name"] = sum(
-            not given.has_name(name) and not any(phrase(name) in needed for needed in phrases)
-            for name in claims.names
+            name not in given.phrases and not any(name in needed for needed in phrases) for name in names
         )
     return rivals
 

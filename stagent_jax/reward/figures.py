@@ -15,6 +15,9 @@ from stagent_jax.reward.lexicon import (
     UNITS,
 )
 
+_MOST_DEGREES = 2.0
+"""How far rounding may move a temperature, whose zero is arbitrary, so that a share of it means nothing."""
+
 
 class Figure(NamedTuple):
     text: str
@@ -31,10 +34,8 @@ class Figure(NamedTuple):
         """Whether this is `source`, perhaps in another unit, rounded by at most the share `rounding`."""
         if self.kind != source.kind:
             return source.kind == "field" and self.amount == source.amount
-        allowed = self.step / 2
-        if self.kind != "temperature":  # Its zero is arbitrary, so a relative error means nothing.
-            allowed = min(allowed, rounding * abs(source.value))
-        return abs(self.value - source.value) <= allowed + 1e-9
+        most = _MOST_DEGREES if self.kind == "temperature" else rounding * abs(source.value)
+        return abs(self.value - source.value) <= min(self.step / 2, most) + 1e-9
 
 
 class Span(NamedTuple):
@@ -180,13 +181,16 @@ def _quantity(match: re.Match[str]) -> Figure:
     if number[0].isalpha():
         number = str(sum(NUMBER_WORDS[word] for word in re.split("[ -]", number)))
     amount = -float(number) if match["minus"] else float(number)
-    step = _precision(number, hedged=bool(match["hedge"] or _HEDGE_AFTER.match(match.string, match.end())))
+    is_hedged = bool(match["hedge"] or _HEDGE_AFTER.match(match.string, match.end()))
+    step = _precision(number, hedged=is_hedged)
 
-    unit = match["unit"] or match["currency"] or match["range_unit"]
+    unit = (match["unit"] or match["currency"] or match["range_unit"] or "").strip().lower()
     if not unit:
         in_json = match.string.endswith(('":', '": '), 0, match.start())
         return Figure(match[0], "field" if in_json else "number", amount, step, amount)
-    return with_unit(Figure(match[0], "number", amount, step, amount), unit.strip().lower())
+    if not is_hedged and UNITS[unit].kind != "distance":  # Nobody reads "€100" or "2 h 40 min" as rounded.
+        step = min(step, 1.0)
+    return with_unit(Figure(match[0], "number", amount, step, amount), unit)
 
 
 def _precision(number: str, hedged: bool) -> float:

@@ -58,7 +58,8 @@ def _judge(config: RewardConfig, task: Task, facts: list[Fact], row: Row, trajec
     if check.no_tools or not all(fact.is_stated(offered, rounding) for fact in stated):
         offered = claims
     decoys = [text for text in check.decoys if Fact.parse(text).is_stated(offered, rounding)]
-    rivals = count_rivals(facts, offered, Evidence.of(given + cues), rounding)
+    titles = {record.title for record in sources.catalogue.records}
+    rivals = count_rivals(facts, offered, titles, Evidence.of(given + cues), rounding)
     pasted = is_pasted(answer, results)
 
     unsupported = findings.unsupported + claims.unsupported_names(evidence) or [

@@ -121,6 +121,18 @@ async def test_pasting_listing_and_near_misses_are_wrong_answers(score, answer):
     assert 0 < result.reward <= 0.3 and not result.success
 
 
+@pytest.mark.parametrize(
+    "listing",
+    ["Ekberg, Torni, Fazer", "ekberg, torni, fazer", "Ekberg, 故宫, 天坛", "Ekberg | Torni | Fazer\n---"],
+)
+async def test_rivals_count_however_they_are_written(score, listing):
+    found = dataclasses.replace(
+        SEARCH, result="Ekberg | 1 m\nTorni | 2 m\nFazer | 3 m\n故宫 | 4 m\n天坛 | 5 m"
+    )
+    result = await score(listing, uses=[found], row=ROW | {"check": {"facts": ["Ekberg"]}})
+    assert (result.note, result.parts["fidelity"]) == ("lists too many candidates", pytest.approx(1 / 3))
+
+
 async def test_one_rival_lowers_fidelity_and_can_be_forbidden(score):
     answer = f"{ANSWER} Ekberg is close too."
     result = await score(answer)

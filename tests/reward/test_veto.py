@@ -114,6 +114,28 @@ async def test_a_needed_name_is_vetoed_if_misspelt_where_it_has_no_capital(episo
     assert score.note.startswith("unsupported") and score.reward == 0.0
 
 
+@pytest.mark.parametrize(
+    ("source", "true", "false"),
+    [
+        ("104 EUR", "about €100", "€100"),
+        ("2 h 35 min", "about 160 min", "2 h 40 min"),
+        ("18°C", "about 20°C", "20°C"),
+        ("14°C", "about 15°C", "about 10°C"),
+        ("14°C", "57°F", f"1{'0' * 400}°C"),
+    ],
+    ids=["price", "duration", "degrees", "hedged degrees", "overflow"],
+)
+async def test_a_round_figure_needs_a_hedge_and_stays_near_its_source(episode, source, true, false):
+    result = f"Cafe Esplanad | {source}"
+    scores = [await judge(ROW, episode(f"Cafe Esplanad: {said}.", result)) for said in (true, false)]
+    assert [score.reward for score in scores] == [1.0, 0.0]
+
+
+async def test_a_line_above_a_horizontal_rule_is_no_table_header(episode):
+    score = await judge(ROW, episode("Cafe Esplanad or Maple Inn.\n---", RESULT))
+    assert score.note == "unsupported: Maple Inn"
+
+
 async def test_a_failed_call_supports_nothing(episode):
     failed = ToolUse(name="search", arguments={}, result="No place called Cafe Esplanad.", ok=False)
     assert (await judge(ROW, episode("Cafe Esplanad.", failed))).note == "unsupported: Cafe Esplanad"
