@@ -15,6 +15,7 @@ _BREAK = re.compile(
     rf"|(?P<bracket>\()|(?P<pause>[,):—]| [-–] )|(?P<conjunction>{cues.CONJUNCTION.pattern})"
 )
 _BETWEEN_ITEMS = re.compile(r"[ *]*(?:[,、和或对]|,? ?(?:and|or|vs|versus)|[-–—])[ *]*")
+_BETWEEN = re.compile(r"between [@* ]+$")
 _MOST_FIGURES = 12
 """A clause is cut after this many, which keeps the work on a degenerate answer linear."""
 
@@ -102,6 +103,8 @@ def _cuts(masked: str, figures: list[Span], mentions: list[Mention]) -> list[tup
             if count > _MOST_FIGURES:
                 cuts.append((match.start(), "pause"))
                 count = 1
+        elif listed == "name" and _BETWEEN.search(masked, max(0, match.start() - 80), match.start()):
+            continue
         elif listed in (None, "name") and (count or not only_links):
             cuts.append((match.start(), str(match.lastgroup)))
             count = 0

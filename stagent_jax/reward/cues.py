@@ -23,6 +23,9 @@ class Choice:
         found = [str(match.lastgroup) for match in self._pattern.finditer(text)]
         return [meaning for i, meaning in enumerate(found) if not i or found[i - 1] != meaning]
 
+    def without(self, text: str) -> str:
+        return self._pattern.sub("", text)
+
 
 MODES = Choice(
     walking=_cue("walk(?:s|ing)?, on foot", "步行 走路 徒步 走着 (?<=[再先后])走(?=#)"),
@@ -34,10 +37,12 @@ MODES = Choice(
 ROLES = {
     "time": Choice(
         opens=_cue(
-            "opens, opening, open (?:at|from|since), closed (?:until|till)", "开门 开业 开始营业 起营业"
+            "opens, opening, open (?:at|from|since), closed (?:until|till)",
+            "开门 开业 开始营业 起营业 (?<=#)开始",
         ),
         closes=_cue(
-            "clos(?:e|es|ing), shuts?, until, till", "关门 打烊 闭店 闭馆 结束营业 (?:营业|开)[到至]"
+            "clos(?:e|es|ing), shuts?, until, till",
+            "关门 打烊 闭店 闭馆 结束营业 (?:营业|开)[到至] (?<=#)[才就]?关",
         ),
         leaves=_cue(
             "leav(?:e|es|ing), depart(?:s|ing|ure)?, (?:set|sets|setting|take|takes|taking) (?:off|out), "
@@ -66,13 +71,14 @@ ROLES = {
     ),
     "distance": Choice(
         off=_cue(
-            "(?<=# )off(?= ?$), (?:off|from|out of) (?:the|your) (?:route|way|path|road), detour, "
+            "(?<=# )off(?= ?$), (?:off|from|out of) (?:the|your) (?:route|way|path|road|line), detour, "
             "side of, aside",
-            "偏离 绕 多走 偏出 [离距]路 路[边旁]",
+            "偏离 绕 多走 偏出 [离距]路 路[边旁] (?:路线|线路)相[隔距]",
         ),
         along=_cue(
-            "(?<=# )(?:along|into|mark|point), (?<=# )in(?= ?$), (?:after|at|gone)(?= #), from the start",
-            "(?:沿途|起点|行进|行驶|开出)(?=#) (?<=#)[之以]?[处后]",
+            "(?<=# )(?:along|into|mark|point|after(?= you)), (?<=# )in(?= ?$), (?:after|at|gone)(?= #), "
+            "from (?:the|where you) start(?:ed)?",
+            "(?:沿途|起点|出发[点后]|行进|行驶|开出|第)(?=#) (?<=#)[之以]?[处后]",
         ),
         straight=_cue("crow flies, straight.line, beeline, direct distance", "直线"),
         route=_cue(
@@ -88,6 +94,12 @@ OPPOSITES = {
     for pair in [("opens", "closes"), ("leaves", "arrives"), ("low", "high"), ("along", "off")]
     for role, other in (pair, pair[::-1])
 }
+
+BOUNDS = Choice(
+    low=_cue("(?:(?:cold|cool|low)er than|below|under)(?= #)", "低于"),
+    high=_cue("(?:(?:warm|hott|high)er than|above|exceed)(?= #)", "高于 超过"),
+)
+"""Denied, each gives a temperature its role: "no colder than 4°C"."""
 
 STOPS = Choice(
     board=_cue(
@@ -116,8 +128,8 @@ DAYS = Choice(
 )
 
 CONTRAST = _cue(
-    "(?<=[^a-z] )not(?= [#@]), than, unlike, over, instead of, compared (?:to|with), "
-    "beat(?:s|ing)?, ahead of",
+    "(?<=[^a-z] )not(?= [#@]), (?<!er )than, than(?! #), unlike, over(?! an? ), instead of, "
+    "compared (?:to|with), beat(?:s|ing)?, ahead of",
     "相?比(?![较如]) 不同于 而不是",
 )
 """Opens an aside, after which the answer returns to its subject."""
@@ -139,22 +151,27 @@ SAME_SUBJECT = re.compile(r"\W*(?:(?:and |but )?(?:it|that|this|which)\b|[它这
 FRONTED = re.compile(r"\W*(?:(?:at|for|after|just|only|in|with) |#|[只仅]|.*#[处外])")
 """Opens a phrase that speaks of what follows: "At 120 m, Ekberg is closest"."""
 
-NEGATION = _cue("not, never, [a-z]+n['’]t", "不(?![过妨少错远用])")
+NEGATION = _cue("not, never, [a-z]+n['’]t, no(?= [a-z]+er than)", "不(?![过妨少错远用])")
+NOT_UNTIL = re.compile(r"(?:\bnot|n['’]t)( [a-z@ ]{1,60}) (?:until|till)\b")
+"""It denies nothing: what does not open until nine opens at nine."""
+NO_VERB = re.compile(r"(?:\b(?:and|but|at|on|for|the|it|is|that|figure)\b|[\W则是为而])*")
+"""A clause that, but for its day, leans on the one before: "Friday peaks at 9°C, and Saturday at 7°C"."""
 WHERE = re.compile(r"\W*(?:where|在[那此这])")
 FROM_TO = re.compile(r"(?:from |[从由])@+ ?[^@]{0,3}(?:to |[到往至])@")
+UP_TO_A_NAME = re.compile(r"(?:\bto (?:the )?|[到至])@")
 ONWARDS = _cue("then, next, from there, onwards?, on to", "再 然后 接着")
-RANGE = re.compile(r" ?(?:[-–—~→到至和]|to|until|till|and) ?")
+RANGE = re.compile(r" ?(?:[-–—~→到至和]|(?:up )?to|until|till|and) ?")
 
 WHOLE = _cue(
     "total(?:s|ling|ing)?, altogether, together, in all, overall, combined, whole, entire, sum, all told, "
-    "adds? up, comes? to, door.to.door, including, all of you, everyone, group",
-    "共 合计 总 全程 加起来 累计 加上 整[个段趟]",
+    "adds? up, comes? to, door.to.door, start.to.finish, end.to.end, including, all of you, everyone, group",
+    "共 合计 总 全程 加起来 累计 加上 整[个段趟] 从头到尾",
 )
 JOURNEY = _cue("(?<=# )(?:journey|trip), (?:journey|trip) (?:is|covers|of)")
 """Like `WHOLE`, it speaks of no single step, but it promises no sum."""
-AWAY = _cue("away, from, off, distant, distance", "离 距 外 隔")
+AWAY = _cue("away, from, off, distant, distance(?! of)", "离 距 外 隔")
 """A distance with one of these may be the straight line, though a way of travel has been named."""
-LINK = _cue("to, from", "→ -> 到 至 离 距")
+LINK = _cue("to, from, between", "→ -> 到 至 离 距 之间")
 """Between two names, it speaks of the way from one to the other."""
 BOTH_WAYS = _cue("round.trip, return, and back, both ways, twice, double", "往返 来回")
 DAY_OF_MONTH = re.compile(r"(?<=#)(?:(?:st|nd|rd|th)\b|[号日])")
@@ -171,10 +188,11 @@ COMPARISON = _cue(
     "sav(?:e|es|ed|ing|ings), gain(?:s|ing)?, differen(?:ce|t), differs?, gap, swing, spread, apart, extra, "
     "more, less, fewer, spare, left, leaves? (?:you )?(?:with )?#+, remain(?:s|ing)?, under, below, above, "
     "(?<=# )(?:before|after|early), beyond, ahead, behind, margin, "
-    "shaves?, (?:under)?cuts?, knocks?, trims?, between, by(?= #), adds, beats?, another, wait, "
+    "shaves?, (?:under)?cuts?, knocks?, trims?, between(?! @), by(?= #), adds, beats?, another, wait, "
+    "los(?:e|es|ing), wast(?:e|es|ing), "
     "(?:cheap|dear|prici|fast|quick|slow|clos|near|furth|farth|long|short"
     "|earli|lat|soon|warm|cold|cool|high|low)er",
-    "比 省 差 剩 余 提前 再 间隔 相隔 缩短 领先 减少 继续 "
+    "比 省 差 剩 余 提前 再 间隔 相隔 缩短 领先 减少 继续 耽误 浪费 "
     "(?<![最附])(?:[快慢近远贵多少早晚高低长短]|便宜)[了出上花要走用付]?(?=#)",
 )
 """A figure in such a clause may be a difference."""

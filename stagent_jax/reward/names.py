@@ -17,7 +17,7 @@ _TOKEN = re.compile(rf"{_LETTERS}|[^\s*_\"“”-]")
 _CLITIC = re.compile(r"(?<=\w)['’`](?:s|m|d|ll|re|ve)\b|(?<=\w)n['’]t\b")
 _CHINESE_COMMA = re.compile(r"(?<=\d)，(?=\d)")  # It parts two numbers, and never groups one's thousands.
 _AFTER_A_NAME = re.compile(
-    r"(?<=[a-zà-ÿ]{2})(?=约|[\d.]{1,7}(?:米|公里|分钟|小时|欧元|月))"
+    r"(?<=[A-Za-zà-ÿ]{2})(?=约|[\d.]{1,7}(?:米|公里|分钟|小时|欧元|月))"
 )  # As in 离Kamppi120米.
 _SENTENCE_END = re.compile(r"[.!?:•]\**\s|[\n|]| [-–—] ")
 _LABEL = re.compile(
@@ -26,6 +26,8 @@ _LABEL = re.compile(
 """A word such as "Runner-up:", which is no name if a name or plain prose follows it."""
 _EXCLAMATION = re.compile(r"(?:^|(?<=[.!?] ))[A-Z][a-z]{1,20}!")
 _ORNAMENT = re.compile(r"^(?:[^\w#]|#+(?= [A-Z]))+")
+_APPOSED_FIGURE = re.compile(r", (?:#|(?:at|just|only) #(?= ,))")
+"""It makes the word before it a name, as a bracket does: "Fazer, 120 m" or "Fazer, at 120 m, is near"."""
 _NOT_A_NAME = ("ing", "ly", "ier", "iest", "able", "ful", "tion", "ness", "ment", "ous", "wise")
 _INFLECTION = re.compile(r"(?:s|es|d|ed|ing|er|est)$")
 _RUN = re.compile(rf"{_LETTERS}(?:[-'’.]{_LETTERS})*|\S")
@@ -81,9 +83,7 @@ def find_names(text: str, known: Collection[str]) -> Iterator[str]:
     text = _EXCLAMATION.sub(lambda cry: cry[0] if cry[0][:-1] in known else "", text)
     for sentence in _SENTENCE_END.split(text):
         run: list[str] = []
-        sentence = _ORNAMENT.sub("", sentence).replace(
-            ", #", " (#"
-        )  # "Fazer, 120 m" names as "Fazer (120 m)" does.
+        sentence = _APPOSED_FIGURE.sub(" (#", _ORNAMENT.sub("", sentence))
         for end, token in enumerate([*_TOKEN.findall(sentence), ""]):
             if token != token.lower() and token != "I":
                 run.append(token)

@@ -10,19 +10,38 @@ from stagent_jax.reward.records import Cell
 def find_roles(reading: Reading, at: int) -> dict[Span, str]:
     """The role of each figure of a clause whose wording is plain."""
     clause, roles = reading.clauses[at], dict[Span, str]()
-    for kind, choice in cues.ROLES.items():
-        if not (figures := clause.of_kind(kind)) or cues.NEGATION.search(clause.text):
+    for kind in cues.ROLES:
+        if not (figures := clause.of_kind(kind)):
             continue
-        is_cut = kind == "time" and cues.TRAILING_WORDS.match(clause.text, figures[-1].end)
-        found = choice.meanings(clause.text[: figures[-1].end] if is_cut else clause.text)
-        names_a_day = at > 0 and reading.subjects[at].days != reading.subjects[at - 1].days
-        if not found and kind == "temperature" and names_a_day:  # "It peaks at 9°C, and at 7°C on Friday."
-            found = choice.meanings(reading.wording(at))
+        found = _cued_roles(reading, at, kind)
         if len(figures) == 2 and len(found) != 2:
             found = _ends_of_a_range(clause.text, figures[0], figures[1], reading.cells(at, kind))
         if len(found) == len(figures):
             roles |= dict(zip(figures, found, strict=True))
     return roles
+
+
+def _cued_roles(reading: Reading, at: int, kind: str) -> list[str]:
+    """By the clause's own words, or else by those of the clause before."""
+    clause, choice = reading.clauses[at], cues.ROLES[kind]
+    end = clause.of_kind(kind)[-1].end
+    text = (
+        clause.text[:end] if kind == "time" and cues.TRAILING_WORDS.match(clause.text, end) else clause.text
+    )
+    if kind == "temperature" and (bounds := cues.BOUNDS.meanings(text)):
+        return bounds if cues.NEGATION.search(reading.wording(at)) else []
+    text = cues.NOT_UNTIL.sub(r"\1", text)
+    if cues.NEGATION.search(text):
+        return []
+    if (found := choice.meanings(text)) or not at:
+        return found
+    before = reading.clauses[at - 1].text
+    names_a_day = reading.subjects[at].days != reading.subjects[at - 1].days
+    if kind == "temperature" and names_a_day and cues.NO_VERB.fullmatch(cues.DAYS.without(text)):
+        return [] if cues.NEGATION.search(before) else choice.meanings(before)
+    # "As the crow flies, it is 120 m". Other roles do not carry: "after a cool night, it reaches 12°C".
+    is_straight = choice.meanings(reading.wording(at)) == ["straight"]
+    return ["straight"] if is_straight and not reading.clauses[at - 1].figures else []
 
 
 def _ends_of_a_range(text: str, first: Span, last: Span, cells: list[Cell]) -> list[str]:
@@ -69,6 +88,10 @@ def wrong_stops(reading: Reading, at: int) -> list[str]:
     actions = cues.STOPS.meanings(clause.text + "".join(sequel))
     if len(stops) == 2 and not actions and cues.FROM_TO.search(clause.text):
         actions = ["board", "alight"]
+    is_walked_to = cues.MODES.meanings(clause.text) == ["walking"] and cues.UP_TO_A_NAME.search(clause.text)
+    if is_walked_to and clause.figures and clause.names == stops and not actions:
+        # One walks to a stop to board there, unless it is the user's own destination.
+        actions = [] if reading.sources.given.has_name(stops[0]) else ["board"]
     if len(actions) != len(stops):
         return []
     wrong = {"board": ends - starts, "alight": starts - ends}

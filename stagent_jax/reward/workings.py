@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from stagent_jax.reward import arithmetic, cues
+from stagent_jax.reward.clauses import Clause
 from stagent_jax.reward.lexicon import COUNT_WORDS
 from stagent_jax.reward.names import phrase
 from stagent_jax.reward.reading import Reading
@@ -28,9 +29,7 @@ def workings(
         return
     compares = bool(cues.COMPARISON.search(reading.wording(at))) or reading.clauses[at].opening == "aside"
     if not role and (compares or is_new):
-        clause = reading.clauses[at]
-        is_of_one_thing = len(clause.mentions) + len(cues.MODES.meanings(clause.text)) == 1
-        if compares or not is_of_one_thing:
+        if compares or not _is_of_one_thing(reading.clauses[at]):
             yield from _differences(reading, at, kind, cells, widely=compares)
         if kind == "duration":
             minutes = _differences(reading, at, "time", reading.cells(at, "time"), widely=compares)
@@ -43,6 +42,12 @@ def workings(
         yield from arithmetic.sums(_everyones(cells))
     if kind != "temperature":
         yield from _totals(reading, at, kind, cells)
+
+
+def _is_of_one_thing(clause: Clause) -> bool:
+    """Such as one place, one way of travel, or the way from one place to another."""
+    places = min(len(clause.mentions), 1) if cues.LINK.search(clause.text) else len(clause.mentions)
+    return max(places, len(cues.MODES.meanings(clause.text))) == 1
 
 
 def _differences(reading: Reading, at: int, kind: str, cells: list[Cell], *, widely: bool) -> set[float]:

@@ -30,6 +30,10 @@ PLACES = use(
 MODES = use(
     "routes", "walking | 2350 m | 29 min\nbicycling | 2600 m | 11 min", origin="Kamppi", destination="Kiasma"
 )
+NEAREST = [
+    use("places", "Ekberg | cafe | 470 m", center="Alder"),
+    use("routes", "walking | 610 m | 8 min", origin="Alder", destination="Ekberg"),
+]
 LEGS = [
     use("routes", "walking | 540 m | 7 min", origin="Alder", destination="Birch"),
     use("routes", "walking | 900 m | 12 min", origin="Birch", destination="Cedar"),
@@ -155,6 +159,25 @@ CASES = [
     (PLACES, "距Ekberg约{500/100}米，到Oulu Charger 3时充电。"),
     (WEATHER, "Alder6月4日最高{17/12}度。"),
     (JSON, "Torni closes at {23:00/07:00}."),
+    (WEATHER, "It will be no colder than {8/12}°C."),
+    (WEATHER, "It won't be colder than 8°C or warmer than {12/8}°C."),
+    (WEATHER, "不会低于8度，也不会高于{12/8}度。"),
+    (WEATHER, "Wednesday peaks at 12°C, and Thursday at {17/6}°C."),
+    (WEATHER, "Wednesday peaks at 12°C, but Thursday starts at {6/8}°C."),
+    (WEATHER, "After a cool night, it reaches {12/17}°C."),
+    (WEATHER, "It runs from {8/12}°C up to 12°C."),
+    (PLACES, "Ekberg doesn't shut until {19:00/09:00}."),
+    (PLACES, "Ekberg is not open until {09:00/08:00}."),
+    (PLACES, "Granted, at 470 m Ekberg is far. {Esplanad/Maple}, at 120 m, is not."),
+    (NEAREST, "As the crow flies, Ekberg is {470/610} m from Alder."),
+    (NEAREST, "Ekberg is 470 m away in a straight line and {610/470} m on foot."),
+    (NEAREST, "Walking takes 8 min, over a distance of {610/470} m."),
+    (LEGS, "Allow 7 min between Alder and Birch (540 m), and {12/5} min between Birch and Cedar (900 m)."),
+    (use("routes", MODES.result, origin="Alder"), "Walking from Alder takes {29/18} min."),
+    (MODES, "You lose {18/17} min on foot."),
+    (TRANSIT, "Walk 360 m to {Erottaja/Hakaniemi}."),
+    (TRANSIT, "It is too far to walk to Hakaniemi, so leave at {08:26/08:20}."),
+    (use("places", "KFC | 260 m\nEkberg | 470 m"), "距KFC{260/470}米。"),
 ]
 
 judge = make_judge(RewardConfig(), [ROW])
