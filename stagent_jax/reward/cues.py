@@ -103,11 +103,12 @@ BOUNDS = Choice(
 
 STOPS = Choice(
     board=_cue(
-        "board(?:ing)?, (?:get|hop|getting) on, catch, rid(?:e|ing) from", "上车 乘车 (?<=@)站?[坐乘搭]"
+        "board(?:ing)?, (?:get|hop|getting) on, catch, rid(?:e|ing) from",
+        "上车 乘车(?![到至]) (?<=@)站?[坐乘搭]",
     ),
     alight=_cue(
         "alight(?:ing)?, (?:get|hop|step|getting) off, stay on, rid(?:e|ing) (?:to|as far as)",
-        "下车 (?<=@)下(?!一) (?<=[坐乘])[到至]",
+        "下车 (?<=@)下(?!一) [坐乘]车[到至] (?<=[坐乘])[到至]",
     ),
 )
 
@@ -130,7 +131,7 @@ DAYS = Choice(
 CONTRAST = _cue(
     "(?<=[^a-z] )not(?= [#@]), (?<!er )than, than(?! #), unlike, over(?! an? ), instead of, "
     "compared (?:to|with), beat(?:s|ing)?, ahead of",
-    "相?比(?![较如]) 不同于 而不是",
+    "相?比(?![较如]) 不同于 而不是 (?:不用|不必|无需)[花付]",
 )
 """Opens an aside, after which the answer returns to its subject."""
 

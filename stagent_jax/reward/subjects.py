@@ -155,6 +155,8 @@ class _Thread:
     """What a clause speaks of if it names nothing."""
     aside: Subject | None = None
     """What the topic has just been compared with."""
+    rival: Subject = Subject()
+    """The last thing that the topic was compared with by name."""
     earlier: list[Cells] = dataclasses.field(default_factory=list)
 
     def advance(self, clause: Clause, following: Clause | None) -> Subject:
@@ -163,7 +165,7 @@ class _Thread:
             and cues.OTHERS.search(clause.text)
             and not cues.SAME_SUBJECT.match(clause.text)
         ):
-            self.topic, self.earlier = Subject(days=self.topic.days), []
+            self.topic, self.rival, self.earlier = Subject(days=self.topic.days), Subject(), []
         subject = self._turn(self.topic, clause)
         if clause.opening == "aside":
             return self._step_aside(clause, subject)
@@ -173,6 +175,8 @@ class _Thread:
             if _OF_EITHER_NAME.match(clause.text):
                 return subject | self._turn(self.aside, clause)
 
+        if clause.mentions:
+            self.rival = Subject()
         self.topic, self.aside = subject, None
         for mention in clause.mentions[-_REMEMBERED:]:
             self.earlier = [
@@ -193,7 +197,8 @@ class _Thread:
     def _step_aside(self, clause: Clause, subject: Subject) -> Subject:
         self.aside = subject
         if subject == self.topic and not _OF_A_BOUND.match(clause.text):  # "11 min instead of 29 min"
-            return Subject()
+            return self.rival
+        self.rival = subject if len(clause.mentions) == 1 else Subject()
         if clause.mentions[1:]:  # In "unlike G85, G292 costs less", the second name is the topic.
             self.topic = self._turn(self.topic, dataclasses.replace(clause, mentions=clause.mentions[1:]))
             return self.topic if "," in clause.text else self.topic | subject
