@@ -21,4 +21,5 @@ def test_the_guide_to_your_own_tools_runs_as_written_and_the_agent_learns(tmp_pa
 
     before, *steps, after = map(json.loads, (tmp_path / "rl" / "metrics.jsonl").read_text().splitlines())
     assert after["eval/reward"] > before["eval/reward"] + 0.25
-    assert after["eval/tool_calls"] > 0.9 and steps[-1]["cache_hit_rate/track"] > 0
+    assert after["eval/tool_calls"] > 0.9
+    assert any(step.get("cache_hit_rate/track") for step in steps)  # The last step may see no new call.

@@ -37,8 +37,11 @@ def test_the_policy_step_holds_the_tpu_kernels_and_no_full_logits(model):
     trainer = Trainer(model, policy_objective(LossConfig()), OptimizerConfig(), steps=1)
     per_token, per_row = rows(model, "float32", LENGTH), rows(model, "float32")
     batch = Microbatch(
-        *(rows(model, "int32", LENGTH), rows(model, "int32"), rows(model, bool, LENGTH)),
-        *(per_row, per_row, per_token, per_token, rows(model, bool)),
+        *(rows(model, "int32", LENGTH), rows(model, "int32"), rows(model, bool, LENGTH), per_row),
+        advantages=per_row,
+        sampler_logprobs=per_token,
+        old_logprobs=per_token,
+        on_policy=rows(model, bool),
     )
     params = trainer.abstract_state.params
     program = trainer.accumulate.lower(params, params, batch).compile().as_text()
