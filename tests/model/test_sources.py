@@ -1,8 +1,9 @@
 import hashlib
+import socket
 
-import httpx
 import huggingface_hub
 import pytest
+from huggingface_hub.utils import httpx  # Whichever library this version of the client uses.
 
 from stagent_jax import InputError, load_config, load_pretrained
 from tests.model.checkpoints import assert_same, write
@@ -38,6 +39,7 @@ def hub(tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(httpx.HTTPTransport, "handle_request", fake)  # Holds for every client that is made.
+    monkeypatch.setattr(socket, "getaddrinfo", lambda host, *_, **__: pytest.fail(f"{host} was looked up"))
     return fake
 
 
