@@ -3,6 +3,7 @@ import socket
 
 import huggingface_hub
 import pytest
+from huggingface_hub import constants
 from huggingface_hub.utils import httpx  # Whichever library this version of the client uses.
 
 from stagent_jax import InputError, load_config, load_pretrained
@@ -36,8 +37,8 @@ class FakeHub:
 def hub(tmp_path, monkeypatch):
     fake = FakeHub(write(tmp_path / "remote", shards=2))
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(httpx.HTTPTransport, "handle_request", fake)  # Holds for every client that is made.
     monkeypatch.setattr(socket, "getaddrinfo", lambda host, *_, **__: pytest.fail(f"{host} was looked up"))
     return fake
