@@ -8,13 +8,16 @@ INSTALL = -m pip install --quiet --disable-pip-version-check --constraint $(CONS
 # libtpu lets the tests compile for a TPU without one. It exists only for x86-64 Linux.
 TPU = $(if $(filter Linux_x86_64,$(shell uname -s)_$(shell uname -m)),'jax[tpu]')
 
-.PHONY: demo test test-peers lint
+.PHONY: demo test test-slow test-peers lint
 
 demo: .venv/.run
 	.venv/bin/python -m experiments.gspo --config=configs/demo.py
 
 test: .venv/.dev
 	.venv/bin/python -m pytest -n 2 --dist worksteal
+
+test-slow: .venv/.dev
+	.venv/bin/python -m pytest tests/slow
 
 test-peers: .venv-peers/.peers
 	.venv-peers/bin/python -m pytest tests/peers
