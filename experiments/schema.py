@@ -3,7 +3,7 @@
 from typing import Literal, Self
 
 import ml_collections
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from experiments.cascade.config import CascadeConfig
 from stagent_jax.agent import AgentConfig, ToolsConfig
@@ -79,7 +79,12 @@ class Config(Settings):
     """Decides the order of the data, the sampled episodes and any random weights."""
     checkpoint_every: NonNegativeInt = 50
     """Steps between checkpoints. The last step is always saved."""
+    checkpoint_minutes: NonNegativeFloat = 0
+    """Also saves a step that ends this long after the last checkpoint; 0 never does."""
     keep_checkpoints: PositiveInt = 2
+    """How many of the latest checkpoints are kept. With 1, a torn one has none to fall back to."""
+    keep_every: NonNegativeInt = 0
+    """Steps that are multiples of this are saved and kept for good; 0 keeps none."""
     shuffle_rewards: bool = False
     """RL: deals each group's rewards out at random. It is a control, which should learn nothing."""
     model: ModelSource
@@ -105,6 +110,7 @@ REPLY_FIELDS = ("model", "temperature", "max_tokens", "extra_body", "resend_reas
 
 _ALWAYS_FREE = (
     *("steps", "checkpoint_every", "keep_checkpoints", "mesh", "tools", "engine", "eval", "export"),
+    *("checkpoint_minutes", "keep_every"),
     *("model.remat", "batch.microbatch", "batch.length_step", "reward.timeout", "cascade", "teacher"),
     *("rollout.staleness", "rollout.max_failures"),
     *("model.path", "reward.rubric", "data.queries", "data.conversations", "data.eval_queries"),
