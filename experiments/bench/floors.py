@@ -1,0 +1,93 @@
+"""The least time that some work can take: its bytes and FLOPs, at the rates that this device reaches."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+from experiments.bench.harness import median_seconds
+from stagent_jax.model import ModelConfig
+
+_BF16 = 2
+_IN_A_ROW = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Cost:
+    bytes: float
+    flops: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Ceilings:
+    bytes_per_second: float
+    flops_per_second: float
+
+    def seconds(self, cost: Cost) -> float:
+        return max(cost.bytes / self.bytes_per_second, cost.flops / self.flops_per_second)
+
+    def __str__(self) -> str:
+        return f"{self.bytes_per_second / 1e9:,.0f} GB/s and {self.flops_per_second / 1e12:.3g} TFLOP/s"
+
+
+def ceilings(small: bool) -> Ceilings:
+    """Times a pass that reads and writes 2 GiB, and a square matmul, in bfloat16."""
+    count, side = (2**20, 128) if small else (2**30, 8192)
+    square = jax.random.normal(jax.random.key(0), (side, side), jnp.bfloat16) * side**-0.5
+    negate, multiply = jax.jit(jnp.negative, donate_argnums=0), jax.jit(jnp.matmul)
+    long = jnp.ones(count, jnp.bfloat16)
+
+    def stream() -> None:
+        nonlocal long
+        for _ in range(_IN_A_ROW):
+            long = negate(long)
+        long.block_until_ready()
+
+    def matmuls() -> None:
+        jax.block_until_ready([multiply(square, square) for _ in range(_IN_A_ROW)])
+
+    return Ceilings(
+        _IN_A_ROW * 2 * _BF16 * count / median_seconds(stream, 5),
+        _IN_A_ROW * 2 * side**3 / median_seconds(matmuls, 5),
+    )
+
+
+def decode(config: ModelConfig, batch: int, context: float) -> Cost:
+    """One step reads the KV, and each weight that even routing would touch, once."""
+    kv = 2 * config.num_layers * config.num_kv_heads * config.head_dim * batch * context
+    flops = 2 * (_body(config, config.top_k) + _head(config)) + _attention(config, context)
+    return Cost(_BF16 * (_touched(config, batch) + kv), batch * flops)
+
+
+def prefill(config: ModelConfig, batch: int, length: int) -> Cost:
+    """Only a prompt's last token needs logits."""
+    per_token = 2 * _body(config, config.top_k) + _attention(config, length / 2)
+    return Cost(_BF16 * _touched(config, batch * length), batch * (length * per_token + 2 * _head(config)))
+
+
+def train(config: ModelConfig, batch: int, length: int) -> Cost:
+    """The backward pass costs twice the forward. Recomputing and the optimizer count for nothing."""
+    per_token = 2 * (_body(config, config.top_k) + _head(config)) + _attention(config, length / 2)
+    return Cost(3 * _BF16 * _touched(config, batch * length), 3 * batch * length * per_token)
+
+
+def _body(config: ModelConfig, experts: float) -> float:
+    """The layers' weights, counting this many experts in each."""
+    attention = 2 * (config.num_heads + config.num_kv_heads) * config.head_dim
+    return (
+        config.num_layers * config.width * (attention + config.num_experts + 3 * experts * config.mlp_width)
+    )
+
+
+def _head(config: ModelConfig) -> int:
+    return config.vocab_size * config.width
+
+
+def _touched(config: ModelConfig, tokens: int) -> float:
+    unused = (1 - config.top_k / config.num_experts) ** tokens
+    return _body(config, config.num_experts * (1 - unused)) + _head(config)
+
+
+def _attention(config: ModelConfig, context: float) -> float:
+    """The FLOPs of one token's scores and weighted values."""
+    return 4 * config.num_layers * config.num_heads * config.head_dim * context

@@ -1,0 +1,118 @@
+"""Runs `experiments.gspo` on the demo's config, with delays in its tools and judge if they are wanted."""
+
+import asyncio
+import collections
+import dataclasses
+import math
+import random
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import jax
+import psutil
+
+from experiments import gspo
+from experiments.bench import harness
+from experiments.config import load_config
+from experiments.services import Services
+from stagent_jax.agent import Toolbox, ToolsConfig, ToolUse, Trajectory
+from stagent_jax.agent.trajectory import Row
+from stagent_jax.reward import Judge, RewardConfig, Score
+from stagent_jax.training.logs import read_episodes, read_metrics
+
+type Fields = dict[str, Any]
+
+SMALL: Fields = {"data.tasks": 16, "rollout.queries": 2, "engine.slots": 8, "batch.length_step": 256}
+"""Shrinks the demo to a toy size."""
+
+_COMMON: Fields = {"eval.queries": 0, "checkpoint_every": 0}
+
+
+@dataclasses.dataclass
+class Delays:
+    """Log-normal waits. Each depends only on the seed, the query and how many that query has had, so two
+    runs meet the same ones in whatever order they play."""
+
+    median: float = 0.0
+    sigma: float = 1.0
+    seed: int = 0
+    _drawn: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter, init=False)
+
+    def draw(self, row: Row) -> float:
+        self._drawn[row["id"]] += 1
+        noise = random.Random(f"{self.seed} {row['id']} {self._drawn[row['id']]}").gauss()
+        return self.median * math.exp(self.sigma * noise)
+
+    async def wait(self, row: Row) -> None:
+        if self.median:
+            await asyncio.sleep(self.draw(row))
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    steps: list[Fields]
+    """The metrics of each step, with `resident_bytes` and `compile_seconds`."""
+    evaluations: list[Fields]
+    prompts: list[list[int]]
+    """Of the first step's groups."""
+    peak_bytes: int
+
+
+class SlowToolbox(Toolbox):
+    """Waits in front of the caches, so that a hit takes as long as a miss."""
+
+    def __init__(self, config: ToolsConfig, delays: Delays) -> None:
+        super().__init__(config)
+        self._delays = delays
+
+    async def call(self, name: str, arguments: dict[str, Any], row: Row) -> ToolUse:
+        await self._delays.wait(row)
+        return await super().call(name, arguments, row)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Watched(Services):
+    """Delays the judge, and adds the process's figures to each step's."""
+
+    delays: Delays
+    compilations: list[float] = dataclasses.field(default_factory=list)
+
+    def judge_for(self, config: RewardConfig, rows: list[Row]) -> Judge:
+        judge = super().judge_for(config, rows)
+
+        async def slow(row: Row, trajectory: Trajectory) -> Score:
+            await self.delays.wait(row)
+            return await judge(row, trajectory)
+
+        return slow
+
+    def listen(self, event: str, duration_secs: float, **_: Any) -> None:
+        if event.endswith("backend_compile_duration"):
+            self.compilations.append(duration_secs)
+
+    def take_figures(self) -> dict[str, float]:
+        own = {
+            "resident_bytes": psutil.Process().memory_info().rss,
+            "compile_seconds": sum(self.compilations),
+        }
+        self.compilations.clear()
+        return super().take_figures() | own
+
+
+async def train(fields: Fields, tools: Delays | None = None, judge: Delays | None = None) -> Record:
+    """A whole run in a temporary workdir. It evaluates and saves on the way only if `fields` say so."""
+    config = load_config("demo", _COMMON | fields)
+    async with SlowToolbox(config.tools, tools or Delays()) as toolbox:
+        services = _Watched(toolbox, delays=judge or Delays())
+        jax.monitoring.register_event_duration_secs_listener(services.listen)
+        with tempfile.TemporaryDirectory() as folder:
+            await gspo.run_with(config, services, Path(folder))
+            rows, episodes = read_metrics(Path(folder)), read_episodes(Path(folder), "train", 1)
+    prompts = {each["group"]: each["tokens"][: each["mask"].index(True)] for each in episodes}
+    return Record(
+        steps=[row for row in rows if "loss" in row],
+        evaluations=[row for row in rows if "eval/reward" in row],
+        prompts=list(prompts.values()),
+        peak_bytes=harness.peak_resident_bytes(),
+    )

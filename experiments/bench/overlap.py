@@ -1,0 +1,63 @@
+"""Asynchronous training against turn-synchronous rollout then training, with slow tools and a slow judge."""
+
+import dataclasses
+
+from experiments.bench import loop
+from experiments.bench.harness import Harness
+from experiments.bench.results import Result, Target
+from experiments.config import load_config
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    fields: loop.Fields
+    warm_up: int
+    """Steps that compile, or whose episodes did their waiting meanwhile."""
+    timed: int
+    tool_median: float
+    judge_median: float
+    staleness: int = 1
+
+
+FULL = Workload({"data.tasks": 400}, warm_up=3, timed=10, tool_median=0.1, judge_median=0.25)
+SMALL = Workload(loop.SMALL, warm_up=1, timed=1, tool_median=0.01, judge_median=0.02)
+
+
+def run(harness: Harness) -> list[Result]:
+    work = SMALL if harness.small else FULL
+    if harness.long and not harness.small:  # The whole demo.
+        whole = dataclasses.replace(work, fields={"eval.queries": 256}, timed=116)
+    else:
+        whole = dataclasses.replace(work, fields=work.fields | {"eval.queries": 4 * harness.long})
+    delayed = _compare(harness, whole, "long-tailed latency", Target("ratio", ">=", 1.8))
+    instant = _compare(harness, dataclasses.replace(work, tool_median=0, judge_median=0), "no latency", None)
+    return delayed + instant
+
+
+def _compare(harness: Harness, work: Workload, label: str, target: Target | None) -> list[Result]:
+    # The last steps are not timed either: they have no later episodes to sample, which would flatter async.
+    fields = work.fields | {"steps": work.warm_up + work.timed + work.staleness}
+    delays = loop.Delays(work.tool_median, seed=0), loop.Delays(work.judge_median, seed=1)
+    records = [
+        harness.ours(loop.train, fields | {"rollout.staleness": staleness}, *delays)
+        for staleness in (work.staleness, 0)
+    ]
+
+    def totals(figure: str) -> list[float]:
+        return [sum(row[figure] for row in each.steps[work.warm_up :][: work.timed]) for each in records]
+
+    rollout = load_config("demo", fields).rollout
+    ours, peer = (
+        work.timed * rollout.queries * rollout.group_size / seconds for seconds in totals("seconds")
+    )
+    note = "Compiling took {:.1f} s of the timed steps, and {:.1f} s of the synchronous run's."
+    note = note.format(*totals("compile_seconds"))
+    if work.judge_median:
+        note += f" Waits are log-normal with sigma {delays[0].sigma:g}. Their median is {work.tool_median} s"
+        note += f" for a tool call and {work.judge_median} s for a judgement."
+    results = [Result(f"Async, {label}", "episodes/s", ours, peer, "synchronous", target=target, note=note)]
+    if records[0].evaluations:
+        ours, peer = (each.evaluations[-1]["eval/reward"] for each in records)
+        note = f"After {fields['steps']} steps, from {records[0].evaluations[0]['eval/reward']:.3f}."
+        results.append(Result("Async, held-out reward", "", ours, peer, "synchronous", note=note))
+    return results

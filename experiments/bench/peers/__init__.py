@@ -1,0 +1,23 @@
+"""The PyTorch side of each comparison. This file needs no PyTorch, and holds what both sides share."""
+
+import dataclasses
+import statistics
+from collections.abc import Sequence
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class StepShapes:
+    """A GSPO step, and how many of them to run."""
+
+    queries: int
+    group_size: int
+    new_tokens: int
+    microbatch: int
+    warm_up: int
+    repeats: int
+    learning_rate: float = 1e-6
+
+
+def even_share(tokens: Sequence[int]) -> float:
+    """A reward that costs nothing, and varies within every group."""
+    return statistics.fmean(token % 2 == 0 for token in tokens)

@@ -1,0 +1,24 @@
+"""An update in transformers: cross-entropy, gradient checkpointing and fused AdamW, all in bfloat16."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from experiments.bench.harness import median_seconds
+from experiments.bench.peers import common
+
+
+def measure(fields: dict[str, Any], tokens: np.ndarray, repeats: int) -> dict[str, float]:
+    device = common.set_up()
+    model, ids = common.random_model(fields, device).train(), torch.tensor(tokens, device=device)
+    model.gradient_checkpointing_enable()  # Ours computes each layer again too.
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-6, weight_decay=0, fused=True)
+
+    def update() -> None:
+        model(input_ids=ids, labels=ids, use_cache=False).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        common.now()
+
+    return {"seconds": median_seconds(update, repeats), "bytes": common.peak_bytes()}

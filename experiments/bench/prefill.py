@@ -1,0 +1,29 @@
+"""Prefilling 64 prompts of 1,024 tokens, against transformers and the matmul rate."""
+
+import dataclasses
+
+from experiments.bench import floors, generation
+from experiments.bench.harness import Harness
+from experiments.bench.results import Result, Target, rate
+
+
+def run(harness: Harness) -> list[Result]:
+    work = dataclasses.replace(generation.SMALL if harness.small else generation.FULL, steps=0)
+    ceilings = harness.ours(floors.ceilings, harness.small)
+    ours, peer = generation.compare(harness, work)
+    tokens, floor = (
+        work.batch * work.length,
+        ceilings.seconds(floors.prefill(work.model, work.batch, work.length)),
+    )
+    return [
+        Result(
+            f"Prefill, {work.batch} x {work.length:,}",
+            "tok/s",
+            tokens / ours["prefill"],
+            rate(tokens, peer.get("prefill")),
+            "transformers",
+            tokens / floor,
+            Target("ratio", ">=", 1.3),
+            note=f"{floor / ours['prefill']:.0%} of the floor's rate, at {ceilings}.",
+        )
+    ]

@@ -1,0 +1,75 @@
+"""Random weights and batches, for the benchmarks that need only a model's shapes."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from experiments.config import load_config
+from stagent_jax.agent import Trajectory
+from stagent_jax.evaluation import Group
+from stagent_jax.model import QWEN3_30B_A3B, ModelConfig, hf_config
+from stagent_jax.model.sharding import PyTree
+from stagent_jax.reward import Score
+from stagent_jax.training import BatchConfig, policy_minibatches
+from stagent_jax.training.batching import Minibatch
+
+SEED = load_config("demo").model.path
+"""The folder of the demo's checkpoint and tokenizer."""
+
+QWEN = QWEN3_30B_A3B.model_copy(update={"stop_ids": ()})
+"""Without a stop token, every reply has the length that is asked for."""
+
+TOY = ModelConfig(
+    vocab_size=256,
+    width=32,
+    num_layers=1,
+    num_heads=2,
+    num_kv_heads=1,
+    head_dim=16,
+    mlp_width=16,
+    num_experts=8,
+    top_k=2,
+    rope_theta=1e4,
+    max_positions=512,
+)
+
+
+def random_weights(abstract: PyTree) -> PyTree:
+    """Weights of these shapes and types, from the distribution that transformers starts with.
+
+    Each is drawn by itself and in its own type, so a model may fill most of the device.
+    """
+    leaves, tree = jax.tree.flatten_with_path(abstract)
+    return tree.unflatten(
+        jnp.ones(leaf.shape, leaf.dtype) if path[-1].key == "scale" else _normal(seed, leaf.shape, leaf.dtype)
+        for seed, (path, leaf) in enumerate(leaves)
+    )
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _normal(seed: int, shape: tuple[int, ...], dtype: np.dtype) -> jax.Array:
+    return 0.02 * jax.random.normal(jax.random.key(seed), shape, dtype)
+
+
+def for_transformers(config: ModelConfig) -> dict[str, Any]:
+    return hf_config.to_files(config, "bfloat16")["config.json"]
+
+
+def random_tokens(config: ModelConfig, *shape: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(config.vocab_size, size=shape)
+
+
+def minibatch(tokens: np.ndarray) -> Minibatch:
+    """One microbatch of RL episodes, in which every token but the first is trained."""
+    rows, length = tokens.shape
+    episodes = [Trajectory() for _ in tokens]
+    for episode, (first, *rest) in zip(episodes, tokens.tolist(), strict=True):
+        episode.add_context([first])
+        episode.add_sampled(rest, [-10.0] * len(rest), [0] * len(rest))
+    advantages = np.resize(np.float32([1, -1]), (1, rows))
+    group = Group({}, episodes, [Score(reward=reward) for reward in advantages[0].tolist()])
+    config = BatchConfig(minibatches=1, microbatch=rows, length_step=length)
+    return policy_minibatches([group], advantages, config, None)[0]
