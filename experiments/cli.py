@@ -3,22 +3,25 @@
 import asyncio
 import collections
 import os
+import signal
 import sys
 import textwrap
 import time
 from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from absl import app, flags, logging
 
 from experiments import config as configs
-from experiments import process
+from experiments import process, stopping
 from experiments.schema import Config, default_config
 from stagent_jax.errors import InputError, RunError
+from stagent_jax.training import workdir
 
 _CONFIG = flags.DEFINE_string("config", None, "A config file, or the name of a packaged one.")
-_WORKDIR = flags.DEFINE_string("workdir", None, "Where the run is stored; by default a new folder in runs/.")
+_WORKDIR = flags.DEFINE_string("workdir", None, "A folder or gs:// URL; by default a new folder in runs/.")
+_RESUME = "The same command with this run's --workdir resumes it."
 
 
 def run(train: Callable[[Config, Path], Coroutine[Any, Any, None]]) -> None:
@@ -40,14 +43,30 @@ def run(train: Callable[[Config, Path], Coroutine[Any, Any, None]]) -> None:
             logging.set_verbosity(logging.WARNING)  # Orbax logs many lines at each save.
         asyncio.run(train(configs.load_config(_CONFIG.value, overrides), _workdir(_CONFIG.value)))
 
+    signal.signal(signal.SIGTERM, _on_sigterm)
     process.set_up()
     try:
         app.run(main, flags_parser=parse)
     except (InputError, RunError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
-        print("Interrupted. The same command with this run's --workdir resumes it.", file=sys.stderr)
-        sys.exit(130)
+        print(f"Interrupted. {_RESUME}", file=sys.stderr)
+        sys.exit(128 + signal.SIGINT)
+    except stopping.StoppedError as saved:
+        sys.stdout.flush()
+        _exit_stopped(str(saved))
+
+
+def _on_sigterm(*_: object) -> None:
+    stopping.REQUESTED.set()
+    if not stopping.is_watched():
+        _exit_stopped("there was nothing to save")
+
+
+def _exit_stopped(remark: str) -> NoReturn:
+    """Does not wait for the device thread, which may be minutes into a compilation or an export."""
+    os.write(2, f"Stopped by SIGTERM; {remark}. {_RESUME}\n".encode())
+    os._exit(128 + signal.SIGTERM)
 
 
 def take_overrides(argv: list[str], overrides: dict[str, str]) -> list[str]:
@@ -68,10 +87,8 @@ def take_overrides(argv: list[str], overrides: dict[str, str]) -> list[str]:
 
 
 def _workdir(config: str) -> Path:
-    if "://" in (_WORKDIR.value or ""):
-        raise InputError(f"--workdir={_WORKDIR.value} is a URL. Give a local or mounted folder.")
     fresh = f"runs/{Path(config).stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
-    return Path(_WORKDIR.value or fresh).expanduser()
+    return workdir.locate(_WORKDIR.value or fresh)
 
 
 def _help(introduction: str) -> str:

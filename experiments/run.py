@@ -1,5 +1,6 @@
 """What surrounds a training loop: resuming, logging, evaluating, saving and exporting."""
 
+import asyncio
 import contextlib
 import functools
 import statistics
@@ -7,17 +8,18 @@ import sys
 import time
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import tqdm.auto
 from absl import logging
 
-from experiments import summary
+from experiments import stopping, summary
 from experiments.prepare import Inputs
 from experiments.schema import FREE_ON_RESUME, Config
 from stagent_jax import save_pretrained
 from stagent_jax.agent import Agent
-from stagent_jax.errors import InputError, RunError, disk_errors
+from stagent_jax.errors import InputError, RunError
 from stagent_jax.evaluation import evaluate
 from stagent_jax.model.hf_writing import check_destination
 from stagent_jax.sampling.device import on_device
@@ -26,6 +28,14 @@ from stagent_jax.training.checkpoints import Checkpoints
 from stagent_jax.training.logs import Logs
 
 _MAX_STUCK_STEPS, _FLAT_STEPS, _MOSTLY_FLAT = 5, 10, 0.8
+
+
+class _Finished(NamedTuple):
+    """All that a checkpoint holds, as it was when a step ended."""
+
+    step: int
+    state: TrainState
+    position: dict[str, Any]
 
 
 class Run:
@@ -38,6 +48,7 @@ class Run:
         position: dict[str, Any],
         logs: Logs,
         checkpoints: Checkpoints,
+        watch: stopping.Watch,
     ) -> None:
         self.state = state
         self.position = position
@@ -48,6 +59,8 @@ class Run:
         self._inputs, self._config, self._checkpoints = inputs, inputs.config, checkpoints
         self._agent: Agent | None = None
         self._started, self._stuck = time.monotonic(), 0
+        self._finished, self._saved_at = _Finished(self.step, state, position), time.monotonic()
+        self._watch, watch.save = watch, self._save_to_stop
 
     @contextlib.asynccontextmanager
     async def agent(self) -> AsyncIterator[Agent]:
@@ -73,9 +86,10 @@ class Run:
                 )
 
     async def finish_step(self, figures: dict[str, float], position: dict[str, Any] | None = None) -> None:
-        """Logs a step, then saves and evaluates if it is time to."""
+        """Logs a step, then saves, stops or evaluates if it is time to."""
         self.step += 1
-        figures |= self._inputs.services.take_figures()
+        skipped = sum(bool(row.get("skipped")) for row in (*self.logs.rows, figures))
+        figures |= self._inputs.services.take_figures() | {"skipped_steps": skipped}
         self.logs.write_metrics(self.step, figures | {"seconds": time.monotonic() - self._started})
         self._warn_if_flat()
         self._stuck = self._stuck + 1 if figures["skipped"] == 1 else 0
@@ -84,8 +98,10 @@ class Run:
                 f"No gradient has been finite for {_MAX_STUCK_STEPS} steps. Check the starting weights, or "
                 "lower optimizer.learning_rate."
             )
-        if self._due(self._config.checkpoint_every):
-            await on_device(self._checkpoints.save, self.step, self.state, position or {})
+        self._finished = _Finished(self.step, self.state, position or {})
+        if self._checkpoint_is_due():
+            await on_device(self._save, self._finished)
+        await self._watch.look()
         await self.evaluate_if_due()
 
     async def evaluate_if_due(self) -> None:
@@ -103,7 +119,33 @@ class Run:
             )
         self.logs.write_episodes("eval", self.step, sampled)
         self.logs.write_episodes("greedy", self.step, greedy)
+        await asyncio.to_thread(workdir.upload, self.logs.folder)  # A resumed run takes the row to mean done.
         self.logs.write_metrics(self.step, figures)
+
+    async def _save_to_stop(self) -> str:
+        finished = self._finished
+        if finished.step == 0:
+            return "no step was finished"
+        saved = finished.step <= self._checkpoints.latest or await on_device(self._save, finished)
+        return f"step {finished.step} is saved" if saved else ""
+
+    def _save(self, finished: _Finished) -> bool:
+        """False if the next step's updates have begun, and so have consumed the state.
+
+        It runs on the device thread, as they do, so none can begin between the test and the copy.
+        """
+        if finished.step > self._checkpoints.latest:
+            if any(leaf.is_deleted() for leaf in jax.tree.leaves(finished.state)):
+                return False
+            workdir.upload(self.logs.folder)  # No checkpoint may be ahead of the logs.
+            self._checkpoints.save(*finished)
+            self._saved_at = time.monotonic()
+        return True
+
+    def _checkpoint_is_due(self) -> bool:
+        config = self._config
+        overdue = 0 < 60 * config.checkpoint_minutes <= time.monotonic() - self._saved_at
+        return self._due(config.checkpoint_every) or self._due(config.keep_every) or overdue
 
     def _warn_if_flat(self) -> None:
         flat = [row["flat_groups"] for row in self.logs.rows[-_FLAT_STEPS:] if "flat_groups" in row]
@@ -126,35 +168,44 @@ async def open_run(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncItera
     config = inputs.config
     stored = {"command": inputs.command, **config.model_dump(mode="json"), **inputs.digests()}
     export = export_folder(config, folder)
-    with disk_errors(folder), workdir.claim(folder), contextlib.ExitStack() as stack:
+    async with contextlib.AsyncExitStack() as stack:
+        stack.enter_context(workdir.claim(folder))
+        watch = await stack.enter_async_context(stopping.watching(lambda: workdir.check_held(folder)))
         workdir.check_config(folder, stored, (*FREE_ON_RESUME[inputs.command], workdir.EVAL_DIGEST))
-        checkpoints = stack.enter_context(
-            contextlib.closing(Checkpoints(folder / "checkpoints", config.keep_checkpoints))
-        )
+        home = workdir.home(folder)
+        checkpoints = Checkpoints(home / "checkpoints", config.keep_checkpoints, config.keep_every)
+        stack.callback(checkpoints.close)
+        watch.checks.append(checkpoints.check)
         if checkpoints.latest > config.steps:
             raise InputError(f"{folder} is already at step {checkpoints.latest}. Set steps to that or more.")
-        print(summary.opening(inputs, folder, checkpoints.latest), flush=True)
-        if checkpoints.latest:
-            state, position = await on_device(checkpoints.restore, trainer.abstract_state)
-        else:
-            state, position = await on_device(lambda: trainer.init(inputs.first_params())), {}
+        resumed = await on_device(checkpoints.restore, trainer.abstract_state) if checkpoints.latest else None
+        print(summary.opening(inputs, home, checkpoints.latest), flush=True)
+        state, position = resumed or (await on_device(lambda: trainer.init(inputs.first_params())), {})
         former = workdir.read_config(folder)
         workdir.write_config(folder, former or stored)
         logs = stack.enter_context(contextlib.closing(Logs(folder, checkpoints.latest)))
         if former.get(workdir.EVAL_DIGEST) != stored[workdir.EVAL_DIGEST]:
             logs.forget_evaluation(checkpoints.latest)
+            workdir.upload(folder)
         workdir.write_config(folder, stored)
 
-        run = Run(inputs, state, position, logs, checkpoints)
+        run = Run(inputs, state, position, logs, checkpoints, watch)
         await run.evaluate_if_due()
         yield run
 
+        await asyncio.to_thread(checkpoints.wait)  # So that the export cannot take the disk from it.
+        workdir.clear_killed_exports(folder)
         save = functools.partial(save_pretrained, tokenizer=inputs.chat.tokenizer, dtype=config.export.dtype)
         await on_device(save, inputs.model, run.state.params, export)
-        print(summary.closing(logs, export))
+        await asyncio.to_thread(workdir.upload, folder)
+        print(summary.closing(logs, workdir.home(export)))
 
 
 def export_folder(config: Config, folder: Path) -> Path:
+    if "://" in config.export.folder:
+        raise InputError(
+            "export.folder is a URL. Give a local folder, or leave the model in a gs:// workdir."
+        )
     export = Path(config.export.folder or folder / "model").expanduser()
     check_destination(export)
     if export.resolve() == folder.resolve():

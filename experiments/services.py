@@ -9,6 +9,7 @@ from experiments.schema import Config
 from stagent_jax.agent import Toolbox, endpoint_users
 from stagent_jax.agent.trajectory import Row
 from stagent_jax.agent.user import Users, scripted_user
+from stagent_jax.errors import InputError
 from stagent_jax.llm import Endpoint, EndpointConfig
 from stagent_jax.reward import Judge, RewardConfig, make_judge
 
@@ -51,6 +52,8 @@ async def open_services(config: Config, workdir: Path, *, teacher: bool = False)
         async def connect(settings: EndpointConfig, field: str) -> Endpoint | None:
             if not (settings.url or settings.model):
                 return None
+            if "://" in settings.cache:
+                raise InputError(f"{field}.cache is a URL. Give a local folder, or leave it in the workdir.")
             return await stack.enter_async_context(Endpoint(settings, field, workdir / "llm"))
 
         yield Services(

@@ -2,8 +2,8 @@
 
 import json
 import math
+import os
 import textwrap
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -16,7 +16,7 @@ from stagent_jax.training.logs import Logs, read_episodes
 _FIGURES = {"reward": "eval/reward", "greedy success": "eval/greedy_success", "vetoed": "eval/vetoed"}
 
 
-def opening(inputs: Inputs, folder: Path, step: int) -> str:
+def opening(inputs: Inputs, folder: os.PathLike[str], step: int) -> str:
     model, kernels = inputs.model, inputs.model.backends()
     size = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(abstract_params(model)))
     shapes, slots, tokens = model.config, inputs.config.engine.slots, inputs.config.agent.max_tokens
@@ -34,7 +34,7 @@ def opening(inputs: Inputs, folder: Path, step: int) -> str:
     )
 
 
-def closing(logs: Logs, export: str | Path) -> str:
+def closing(logs: Logs, export: str | os.PathLike[str]) -> str:
     """Held-out figures before and after, and the greedy episode that scored best with the most calls."""
     lines = []
     if evaluations := logs.evaluations():

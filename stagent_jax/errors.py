@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from pathlib import Path
 
 
 class InputError(ValueError):
@@ -20,8 +19,13 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
+def check_format(what: object, version: int, newest: int) -> None:
+    if version > newest:
+        raise InputError(f"{what} has format {version}; this release reads up to {newest}. Upgrade it.")
+
+
 @contextlib.contextmanager
-def disk_errors(folder: Path) -> Iterator[None]:
+def disk_errors(folder: object) -> Iterator[None]:
     try:
         yield
     except OSError as error:

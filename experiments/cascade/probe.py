@@ -20,6 +20,7 @@ from stagent_jax.evaluation import play_group, summarize
 from stagent_jax.files.records import read_records
 from stagent_jax.files.writing import write_lines
 from stagent_jax.sampling.device import on_device
+from stagent_jax.training.workdir import home
 
 
 async def sample(cascade: Cascade, folder: Path) -> Figures:
@@ -63,7 +64,7 @@ async def split(cascade: Cascade, folder: Path) -> Figures:
     for_sft = [row | {"teacher_budget": at.budget} for row, at in placed if at.use == "sft"]
     for_rl = [row for row, at in placed if at.use == "rl"]
     found = ", ".join(f"{count} {region}" for region, count in regions.most_common())
-    print(f"{found}: {len(for_sft)} go to SFT and {len(for_rl)} to RL. See {folder / 'regions.png'}.")
+    print(f"{found}: {len(for_sft)} go to SFT and {len(for_rl)} to RL. See {home(folder)}/regions.png.")
     if not (for_sft and for_rl):
         raise RunError(
             f"The probe found {found}, so the {'RL' if for_sft else 'second SFT'} set would be empty. Noise "

@@ -6,11 +6,11 @@ python -m experiments.cascade --config=cascade_demo [--workdir=DIR] [--config.FI
 import itertools
 from pathlib import Path
 
+from experiments import stopping
 from experiments.cascade import pool, probe, report, teaching, training
 from experiments.cascade.stage import Cascade, Figures, Stage
 from experiments.schema import REPLY_FIELDS, Config
 from experiments.services import open_services
-from stagent_jax.errors import disk_errors
 from stagent_jax.files.writing import write_json
 from stagent_jax.training import workdir
 from stagent_jax.training.stages import StageFolder
@@ -120,15 +120,17 @@ async def train(config: Config, folder: Path) -> None:
         training.check(cascade)
         if "pool" in chosen:
             pool.check(cascade, teaching="seed_data" in chosen)
-        with disk_errors(folder), workdir.claim(folder):
-            report.write_config(cascade)
-            for stage in STAGES:
-                if stage.name in chosen:
-                    try:
-                        await stage.run(cascade)
-                    finally:
-                        write_json(folder / "stages.json", trained := _trained(cascade))
-            print(report.table(trained))
+        with workdir.claim(folder):
+            async with stopping.watching(lambda: workdir.check_held(folder)) as watch:
+                report.write_config(cascade)
+                for stage in STAGES:
+                    if stage.name in chosen:
+                        await watch.look()
+                        try:
+                            await stage.run(cascade)
+                        finally:
+                            write_json(folder / "stages.json", trained := _trained(cascade))
+        print(report.table(trained))
 
 
 def _trained(cascade: Cascade) -> dict[str, Figures]:

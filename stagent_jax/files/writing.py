@@ -1,6 +1,7 @@
-"""Writes files so that a kill leaves either the old one or all of the new one."""
+"""Writes files so that a kill, a power cut or a full disk leaves either the old one or all of the new one."""
 
 import json
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,14 @@ from typing import Any
 
 def write_whole(path: Path, parts: Iterable[str]) -> None:
     partial = path.with_name(f".{path.name}.partial")
-    with partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
-        file.writelines(parts)
-    partial.replace(path)
+    try:
+        with partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
+            file.writelines(parts)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: Any) -> None:

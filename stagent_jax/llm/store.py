@@ -11,9 +11,10 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from stagent_jax.errors import RunError, describe
+from stagent_jax.errors import InputError, RunError, check_format, describe
 from stagent_jax.llm.wire import Message
 
+_FORMAT = 1
 _TABLES = """
 CREATE TABLE IF NOT EXISTS replies (request TEXT PRIMARY KEY, message TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS spending (
@@ -46,7 +47,10 @@ class Store:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         database = sqlite3.connect(self._path, _BUSY_SECONDS, check_same_thread=False)
         self._opened.callback(database.close)
-        database.executescript(_TABLES)
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        check_format(self._path, version, _FORMAT)
+        if version < _FORMAT:
+            database.executescript(f"{_TABLES} PRAGMA user_version = {_FORMAT};")
         return database
 
     @functools.cached_property
@@ -102,6 +106,8 @@ class Store:
     def _reporting(self) -> Iterator[None]:
         try:
             yield
+        except InputError as error:  # As a RunError, it stops the run, and not just one episode.
+            raise RunError(str(error)) from None
         except (OSError, sqlite3.Error) as error:
             raise RunError(
                 f"{self._name} cannot use its cache {self._path} ({describe(error)}). Free some space, move "

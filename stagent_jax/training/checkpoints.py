@@ -1,44 +1,219 @@
-"""Saves and restores a run's state with orbax."""
+"""Saves and restores a run's state with orbax, on a disk or in an object store."""
 
-from pathlib import Path
+import concurrent.futures
+import contextlib
+import itertools
+import json
+import logging
+import re
+import threading
+import zlib
+from collections.abc import Iterator
 from typing import Any
 
+import absl.logging
+import jax
+import jax.numpy as jnp
 import orbax.checkpoint as ocp
+from etils import epath
 
-from stagent_jax.errors import InputError, describe
+from stagent_jax.errors import InputError, RunError, check_format, describe
 from stagent_jax.training.trainer import TrainState
+
+FORMAT = 1
+"""The version in a checkpoint's `seal`. The first releases wrote no seal."""
+
+_UNFINISHED, _COMMITTED = ".orbax-checkpoint-tmp", "commit_success.txt"
+_STATUS = re.compile(r"([A-Z_]{4,}): ")
+_DAMAGE = {"DATA_LOSS", "NOT_FOUND", "OUT_OF_RANGE", "FAILED_PRECONDITION", "INVALID_ARGUMENT"}
+
+_log = absl.logging.get_absl_logger()
+# Orbax logs a failed save's traceback from its own thread. `Checkpoints.check` reports it in one message.
+_log.addFilter(lambda record: not (record.levelno == logging.ERROR and "orbax" in record.pathname))
 
 
 class Checkpoints:
-    """Each checkpoint has the arrays, and the run's place in its data as JSON. Saving is asynchronous."""
+    """Each has the arrays, the run's place in its data, and a seal with the checksums of both.
 
-    def __init__(self, folder: Path, keep: int) -> None:
-        options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
+    Args:
+        keep: How many of the latest to keep. One goes only after its successor is whole.
+        keep_every: Steps that are multiples of this are kept for good; 0 keeps none.
+    """
+
+    def __init__(self, folder: epath.PathLike, keep: int, keep_every: int = 0) -> None:
+        self._folder = epath.Path(folder) if "://" in str(folder) else epath.Path(folder).resolve()
+        self._keep, self._keep_every = keep, keep_every
+        self._orbax = ocp.AsyncCheckpointer(
+            ocp.CompositeCheckpointHandler(),
+            # Made in the background, a folder that fails would leave the writers waiting for it.
+            async_options=ocp.AsyncOptions(create_directories_asynchronously=False),
+            checkpoint_metadata_store=ocp.metadata.metadata_store(enable_write=True, blocking_write=True),
+        )
+        self._thread, self._lock = concurrent.futures.ThreadPoolExecutor(1, "checkpoint"), threading.Lock()
+        self._saving: concurrent.futures.Future[None] | None = None
+        with self._reporting("The checkpoints cannot be listed"):
+            self._steps = sorted(self._whole_steps())
 
     @property
     def latest(self) -> int:
-        """The last step that was saved whole, or 0."""
-        return self._manager.latest_step() or 0
+        """The last step that is saved, or is being saved; 0 if there is none."""
+        return max(self._steps, default=0)
 
     def save(self, step: int, state: TrainState, position: dict[str, Any]) -> None:
         """Returns once the arrays are on the host, after which `state` may be donated."""
-        items = ocp.args.Composite(state=ocp.args.StandardSave(state), position=ocp.args.JsonSave(position))
-        self._manager.save(step, args=items, force=True)
+        items = ocp.args.Composite(
+            state=ocp.args.StandardSave(state),
+            position=ocp.args.JsonSave(position),
+            seal=ocp.args.JsonSave(_seal(state, position)),
+        )
+        with self._lock:
+            self.wait()
+            with self._saving_step(step):
+                self._orbax.save(self._folder / str(step), args=items)
+            self._steps.append(step)
+            self._saving = self._thread.submit(self._finish, step)
+
+    def check(self) -> None:
+        """Raises if the save in the background has failed."""
+        if (saving := self._saving) and saving.done():
+            saving.result()
 
     def restore(self, like: TrainState) -> tuple[TrainState, dict[str, Any]]:
-        """The latest checkpoint, sharded as `like` is, whichever mesh saved it."""
-        items = ocp.args.Composite(state=ocp.args.StandardRestore(like), position=ocp.args.JsonRestore())
-        try:
-            restored = self._manager.restore(self.latest, args=items)
-        except Exception as error:
-            cause = describe(error).partition("\n")[0][:200]
-            raise InputError(
-                f"The checkpoint {self._manager.directory / str(self.latest)} does not load ({cause}). "
-                "Move it away to resume from the one before."
-            ) from error
-        return restored.state, restored.position
+        """The last checkpoint that is whole, sharded as `like` is, whichever mesh saved it.
+
+        A later one is set aside only if it shows damage twice, and an earlier one then loads.
+        """
+        torn: dict[int, str] = {}
+        for step in reversed(self._steps):
+            for _ in range(2):
+                with self._reporting(f"Step {step} could not be read, and is left as it is"):
+                    found = self._read(self._folder / str(step), like)
+                if not isinstance(found, str):
+                    torn.pop(step, None)
+                    self._set_aside(torn, step)
+                    return found
+                torn[step] = found
+        raise InputError(
+            f"No checkpoint in {self._folder} loads (step {self.latest}: {torn[self.latest]}). "
+            "Put back a copy of one, or choose another --workdir."
+        )
 
     def close(self) -> None:
-        """Waits for the save in progress."""
-        self._manager.close()
+        with self._lock, self._thread, contextlib.closing(self._orbax):
+            self.wait()
+
+    def wait(self) -> None:
+        """Waits for the save in progress, and raises if it fails."""
+        if self._saving:
+            self._saving.result()
+
+    def _finish(self, step: int) -> None:
+        with self._saving_step(step):
+            self._orbax.wait_until_finished()
+        for old in self._steps[: -self._keep]:
+            if not (self._keep_every and old % self._keep_every == 0):
+                self._steps = [each for each in self._steps if each != old]
+                with self._reporting(f"Step {old} could not be removed"):
+                    _remove(self._folder / str(old))
+
+    def _read(self, path: epath.Path, like: TrainState) -> tuple[TrainState, dict[str, Any]] | str:
+        """The checkpoint, or what is damaged in it."""
+        items = ocp.args.Composite(state=ocp.args.StandardRestore(like), position=ocp.args.JsonRestore())
+        try:
+            seal = json.loads((path / "seal/metadata").read_bytes()) if "seal" in _names(path) else None
+            if seal is not None:
+                check_format(path, int(seal["format"]), FORMAT)
+            restored = self._orbax.restore(path, args=items)
+            if seal not in (None, _seal(restored.state, restored.position)):
+                return "its contents do not match its checksums"
+        except Exception as error:
+            if not _is_damage(error):
+                raise
+            return _cause(error)
+        return restored.state, restored.position
+
+    def _set_aside(self, torn: dict[int, str], whole: int) -> None:
+        for step, damage in torn.items():
+            self._steps.remove(step)
+            if jax.process_index() > 0:
+                continue
+            with self._reporting(f"Step {step} is torn, and could not be set aside"):
+                taken = _names(self._folder)
+                name = next(name for n in itertools.count(1) if (name := f"{step}.torn-{n}") not in taken)
+                aside = (self._folder / str(step)).rename(self._folder / name)
+            _log.warning(
+                "Checkpoint %d is torn (%s). It is now %s, and step %d is used.", step, damage, aside, whole
+            )
+
+    def _whole_steps(self) -> Iterator[int]:
+        """Removes what was never finished. Orbax commits by a rename on a disk, and by a file in a store."""
+        in_store = "://" in str(self._folder)
+        for name in _names(self._folder):
+            if name.isdecimal() and (not in_store or _COMMITTED in _names(self._folder / name)):
+                yield int(name)
+            elif name.isdecimal() or _UNFINISHED in name:
+                _remove(self._folder / name)
+
+    @contextlib.contextmanager
+    def _saving_step(self, step: int) -> Iterator[None]:
+        try:
+            with self._reporting(f"Step {step} could not be saved, and the earlier checkpoints are whole"):
+                yield
+        except RunError:
+            with contextlib.suppress(OSError):  # Gives a full disk its space back.
+                _remove(self._folder / f"{step}{_UNFINISHED}")
+            raise
+
+    @contextlib.contextmanager
+    def _reporting(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:
+            raise RunError(f"{self._folder}: {what} ({_cause(error)}). Mend that, then resume.") from error
+
+
+def _seal(state: TrainState, position: dict[str, Any]) -> dict[str, int]:
+    place = zlib.crc32(json.dumps(position, sort_keys=True).encode())
+    return {"format": FORMAT, "state": int(_checksum(state)), "position": place}
+
+
+@jax.jit
+def _checksum(state: TrainState) -> jax.Array:
+    """Orbax checks no array's bytes. A sum of integers is the same in any order, and so on any mesh."""
+    words = (leaf.view(f"uint{8 * leaf.dtype.itemsize}") for leaf in jax.tree.leaves(state))
+    return jnp.stack([each.sum(dtype=jnp.uint32) for each in words]).sum()
+
+
+def _is_damage(error: BaseException) -> bool:
+    """Whether a file is missing or makes no sense, as against a fault of the disk, the network or memory."""
+    root = _root(error)
+    if isinstance(error, InputError) or re.search(r"os_error_code='(?!2')", str(root)):
+        return False
+    if isinstance(root, ValueError) and (status := _STATUS.match(str(root))):  # TensorStore's errors.
+        return status[1] in _DAMAGE
+    return isinstance(root, FileNotFoundError | ValueError | LookupError | TypeError)
+
+
+def _root(error: BaseException) -> BaseException:
+    return _root(error.__cause__) if error.__cause__ else error
+
+
+def _cause(error: BaseException) -> str:
+    """Both ends of a long message, without the source lines and specs that TensorStore adds."""
+    text = " ".join(re.split(r" \[(?:source locations|tensorstore_spec)", describe(_root(error)))[0].split())
+    return text if len(text) < 300 else f"{text[:100]} … {text[-200:]}"
+
+
+def _names(folder: epath.Path) -> set[str]:
+    """Listed, since a store's `exists` may answer no for a fault."""
+    try:
+        return {path.name for path in folder.iterdir()}
+    except FileNotFoundError:
+        return set()
+
+
+def _remove(path: epath.Path) -> None:
+    if jax.process_index() == 0:
+        path.rmtree(missing_ok=True)

@@ -2,12 +2,15 @@
 
 import json
 import math
+import os
 import re
+import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import tensorboardX
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.record_writer import RecordWriter
 
 from stagent_jax.errors import InputError
 from stagent_jax.evaluation import Group
@@ -18,6 +21,7 @@ class Logs:
     """Opens the record for a run that starts after `step`.
 
     What a former attempt logged past that step is removed, since those steps are about to run again.
+    Every write is made in the caller's thread and is on the disk when it returns, so none fails unseen.
     """
 
     def __init__(self, folder: Path, step: int) -> None:
@@ -25,30 +29,31 @@ class Logs:
         self._metrics, self._trajectories = folder / "metrics.jsonl", folder / "trajectories"
         first_new = step + 1 if step else 0
         self.rows = [row for row in _read_rows(self._metrics) if row["step"] < first_new]
-        write_lines(self._metrics, self.rows)
+        self._rewrite()
         self._trajectories.mkdir(exist_ok=True)
         for path in self._trajectories.iterdir():
             if (name := re.fullmatch(r"(?:train|eval|greedy)-(\d+)\.jsonl", path.name)) and int(
                 name[1]
             ) >= first_new:
                 path.unlink()
-        self._tensorboard = tensorboardX.SummaryWriter(str(folder), purge_step=first_new)
 
     def write_metrics(self, step: int, figures: dict[str, float]) -> None:
         row = {name: value if math.isfinite(value) else None for name, value in figures.items()}
         self.rows.append({"step": step, **row})
         with self._metrics.open("a", encoding="utf-8") as file:
             file.write(json_line(self.rows[-1]))
-        for name, value in row.items():
-            if value is not None:
-                self._tensorboard.add_scalar(name, value, step)
+            file.flush()
+            os.fsync(file.fileno())
+        self._events.write(_event(self.rows[-1], time.time()))
+        self._events.flush()
 
     def evaluations(self) -> list[dict[str, Any]]:
         return list(filter(_is_evaluation, self.rows))
 
     def forget_evaluation(self, step: int) -> None:
         self.rows = [row for row in self.rows if not (row["step"] == step and _is_evaluation(row))]
-        write_lines(self._metrics, self.rows)
+        self.close()
+        self._rewrite()
 
     def write_episodes(self, kind: str, step: int, groups: Iterable[Group]) -> None:
         """Stores the `train`, `eval` or `greedy` episodes of a step."""
@@ -60,7 +65,20 @@ class Logs:
         write_lines(_episodes_file(self.folder, kind, step), records)
 
     def close(self) -> None:
-        self._tensorboard.close()
+        self._events.close()
+
+    def _rewrite(self) -> None:
+        """TensorBoard's events are made anew from the rows, so that they too have each step once."""
+        write_lines(self._metrics, self.rows)
+        for path in self.folder.glob("events.out.tfevents.*"):
+            path.unlink()
+        self._events = RecordWriter(str(self.folder.resolve() / f"events.out.tfevents.{time.time():.6f}"))
+        clock = time.time() - sum(row.get("seconds") or 0 for row in self.rows)
+        self._events.write(Event(wall_time=clock, file_version="brain.Event:2").SerializeToString())
+        for row in self.rows:
+            clock += row.get("seconds") or 0
+            self._events.write(_event(row, clock))
+        self._events.flush()
 
 
 def read_metrics(folder: Path) -> list[dict[str, Any]]:
@@ -69,6 +87,14 @@ def read_metrics(folder: Path) -> list[dict[str, Any]]:
 
 def read_episodes(folder: Path, kind: str, step: int) -> list[dict[str, Any]]:
     return _read_rows(_episodes_file(folder, kind, step))
+
+
+def _event(row: dict[str, Any], clock: float) -> bytes:
+    event = Event(wall_time=clock, step=row["step"])
+    for name, value in row.items():
+        if name != "step" and isinstance(value, int | float):
+            event.summary.value.add(tag=name, simple_value=value)
+    return event.SerializeToString()
 
 
 def _is_evaluation(row: dict[str, Any]) -> bool:

@@ -6,9 +6,9 @@ import json
 from pathlib import Path
 from typing import Any, Self
 
-from stagent_jax.errors import InputError
+from stagent_jax.errors import InputError, check_format
 from stagent_jax.files.writing import write_json
-from stagent_jax.training.workdir import FORMAT, differences
+from stagent_jax.training.workdir import FORMAT, differences, home, move, upload
 
 _RECORD = "stage.json"
 
@@ -32,17 +32,19 @@ class StageFolder:
             return None
         try:
             stored = json.loads((path / _RECORD).read_bytes())
-            version = int(stored["format"])
-            if version <= FORMAT:
-                return cls(path, dict(stored["inputs"]), dict(stored["extent"]), stored["figures"])
+            check_format(path, int(stored["format"]), FORMAT)
+            return cls(path, dict(stored["inputs"]), dict(stored["extent"]), stored["figures"])
+        except InputError:
+            raise
         except (OSError, ValueError, TypeError, KeyError):
             raise InputError(f"{path} has no readable {_RECORD}. Move the folder away.") from None
-        raise InputError(f"{path} has format {version}; this release reads up to {FORMAT}. Upgrade it.")
 
     def write(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         record = {"inputs": self.inputs, "extent": self.extent, "figures": self.figures}
+        upload(self.path)  # In a store too, the record follows the files that it vouches for.
         write_json(self.path / _RECORD, {"format": FORMAT, **record})
+        upload(self.path)
 
 
 def open_stage(path: Path, inputs: dict[str, Any], extent: dict[str, Any]) -> tuple[StageFolder, str]:
@@ -54,13 +56,13 @@ def open_stage(path: Path, inputs: dict[str, Any], extent: dict[str, Any]) -> tu
     if stage and (change := first_change(stage.inputs, inputs)):
         shelf.mkdir(exist_ok=True)
         names = (shelf / f"{path.name}-{number}" for number in itertools.count(1))
-        moved = path.rename(next(name for name in names if not name.exists()))
-        stage, remark = None, f"{change} has changed; the former results are in {moved}"
+        moved = move(path, next(name for name in names if not name.exists()))
+        stage, remark = None, f"{change} has changed; the former results are in {home(moved)}"
     if not stage:
         for former in filter(None, map(StageFolder.read, sorted(shelf.glob(f"{path.name}-*")))):
             if not first_change(former.inputs, inputs):
-                stage = dataclasses.replace(former, path=former.path.rename(path))
-                remark = f"{remark}, and those of {former.path} are back" if remark else ""
+                stage = dataclasses.replace(former, path=move(former.path, path))
+                remark = f"{remark}, and those of {home(former.path)} are back" if remark else ""
                 break
 
     return stage or StageFolder(path, inputs, extent), remark

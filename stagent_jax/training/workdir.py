@@ -1,15 +1,24 @@
-"""Claims a folder for one run, and refuses a run that would spoil what is there."""
+"""Claims a folder for one run, and refuses a run that would spoil what is there.
+
+A run always works in a local folder. For a `gs://` workdir that is a `Mirror`, which `locate` names.
+"""
 
 import contextlib
 import json
+import shutil
+import urllib.parse
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import filelock
+import fsspec
+import platformdirs
+from etils import epath
 
-from stagent_jax.errors import InputError, describe
+from stagent_jax.errors import InputError, RunError, check_format, describe, disk_errors
 from stagent_jax.files.writing import write_json
+from stagent_jax.training.mirror import Mirror
 
 FORMAT = 1
 """The version of the workdir's layout and files, stored in `config.json`."""
@@ -26,22 +35,76 @@ _CHANGES = {
 }
 _USERS_OWN = {"servers", "extra_body"}
 _OUTPUTS = ("metrics.jsonl", "trajectories/*", "checkpoints/*", "model/*")
+_mirrors: list[Mirror] = []
+
+
+def locate(name: str) -> Path:
+    """The local folder for a workdir's name, which may be a `gs://` URL."""
+    scheme, is_url, rest = name.partition("://")
+    if not is_url:
+        return Path(name).expanduser()
+    parts = list(filter(None, rest.split("/")))
+    if scheme != "gs" or len(parts) < 2 or {".", ".."} & set(parts) or set("*?[#") & set(rest):
+        raise InputError(f"Orbax cannot write to --workdir={name}. Give a folder, or gs://BUCKET/FOLDER.")
+    try:
+        fsspec.get_filesystem_class("gs")
+    except ImportError:
+        raise InputError(
+            f"--workdir={name} needs gcsfs. Install it, or the extra stagent-jax[gcs]."
+        ) from None
+    return _mirrors_folder() / urllib.parse.quote("/".join(parts), safe="")
+
+
+def home(path: Path) -> Path | epath.Path:
+    """Where a path in a workdir is really kept."""
+    if not path.is_relative_to(_mirrors_folder()):
+        return path
+    root, *rest = path.relative_to(_mirrors_folder()).parts
+    return epath.Path(f"gs://{urllib.parse.unquote(root)}", *rest)
 
 
 @contextlib.contextmanager
 def claim(folder: Path) -> Iterator[None]:
-    """Creates the folder if need be, and keeps other runs out of it."""
+    """Creates the folder if need be, and keeps other runs out of it. A failed write ends in one message."""
+    url = str(home(folder))
+    needs_mirror = url != str(folder) and not _mirror_of(folder)
+    lock_file = folder.with_name(f"{folder.name}%lock") if needs_mirror else folder / ".lock"
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(folder / ".lock").acquire(timeout=0)
+        lock_file.parent.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(lock_file).acquire(timeout=0)
     except filelock.Timeout:
-        raise InputError(f"Another run is using {folder}. Stop it, or choose another --workdir.") from None
+        raise InputError(f"Another run is using {url}. Stop it, or choose another --workdir.") from None
     except OSError as error:
         raise InputError(
-            f"Cannot write to {folder} ({describe(error)}). Choose another --workdir."
+            f"Cannot write to {folder} ({describe(error)}). Mend that, or choose another --workdir."
         ) from error
-    with lock:
+    with disk_errors(folder), lock, _mirrored(folder, url) if needs_mirror else contextlib.nullcontext():
         yield
+
+
+def upload(path: Path) -> None:
+    """Waits until the store, if the workdir is in one, has all that was written so far."""
+    if mirror := _mirror_of(path):
+        mirror.upload()
+
+
+def check_held(path: Path) -> None:
+    """Raises if another run has taken over the workdir."""
+    if mirror := _mirror_of(path):
+        mirror.check()
+
+
+def move(source: Path, target: Path) -> Path:
+    """Renames a folder within a workdir."""
+    if mirror := _mirror_of(source):
+        mirror.move(source, target)
+        return target
+    return source.rename(target)
+
+
+def clear_killed_exports(folder: Path) -> None:
+    for scratch in folder.glob("model/unfinished-export-*"):
+        shutil.rmtree(scratch)
 
 
 def check_config(folder: Path, config: dict[str, Any], free: Collection[str]) -> None:
@@ -49,7 +112,7 @@ def check_config(folder: Path, config: dict[str, Any], free: Collection[str]) ->
     stored = read_config(folder)
     if stored.get("command") == "cascade":
         raise InputError(f"{folder} holds a cascade. Choose another --workdir.")
-    if not any(folder.glob("checkpoints/*")):
+    if not any(home(folder).glob("checkpoints/*")):
         if any(folder.glob("model/*")):
             raise InputError(
                 f"{folder} has a finished run and no checkpoint to go on from. Choose another --workdir."
@@ -68,7 +131,7 @@ def read_config(folder: Path) -> dict[str, Any]:
     """The stored config, which is empty if the folder has no run."""
     path = folder / "config.json"
     if not path.exists():
-        if found := [name for name in _OUTPUTS if any(folder.glob(name))]:
+        if found := [name for name in _OUTPUTS if any(home(folder).glob(name))]:
             raise InputError(f"{folder} has {found[0]} but no config.json. Choose another --workdir.")
         return {}
     try:
@@ -76,13 +139,13 @@ def read_config(folder: Path) -> dict[str, Any]:
         version = int(stored["format"])
     except (ValueError, TypeError, KeyError):
         raise InputError(f"{path} is not a run's config. Choose another --workdir.") from None
-    if version > FORMAT:
-        raise InputError(f"{folder} has format {version}; this release reads up to {FORMAT}. Upgrade it.")
+    check_format(folder, version, FORMAT)
     return stored
 
 
 def write_config(folder: Path, config: dict[str, Any]) -> None:
     write_json(folder / "config.json", {"format": FORMAT, **config})
+    upload(folder)
 
 
 def differences(old: Any, new: Any, field: str = "") -> Iterator[tuple[str, Any, Any]]:
@@ -95,3 +158,24 @@ def differences(old: Any, new: Any, field: str = "") -> Iterator[tuple[str, Any,
             yield from differences(old[name], new[name], f"{field}.{name}".lstrip("."))
     elif old != new:
         yield field, old, new
+
+
+@contextlib.contextmanager
+def _mirrored(folder: Path, url: str) -> Iterator[None]:
+    _mirrors.append(mirror := Mirror(folder, url))
+    try:
+        with mirror.opened():
+            yield
+    except (InputError, RunError) as error:
+        error.args = (str(error).replace(str(folder), url),)  # The user knows the workdir by its URL.
+        raise
+    finally:
+        _mirrors.remove(mirror)
+
+
+def _mirror_of(path: Path) -> Mirror | None:
+    return next((mirror for mirror in _mirrors if path.is_relative_to(mirror.folder)), None)
+
+
+def _mirrors_folder() -> Path:
+    return platformdirs.user_cache_path("stagent-jax") / "mirrors"

@@ -69,9 +69,9 @@ def settings(folder, url):
     }
 
 
-def run(folder, url, *stages, **changes):
+def run(folder, url, *stages, workdir=None, **changes):
     overrides = settings(folder, url) | {"cascade.stages": stages} | changes
-    asyncio.run(recipe.train(load_config("cascade_demo", overrides), folder / "run"))
+    asyncio.run(recipe.train(load_config("cascade_demo", overrides), workdir or folder / "run"))
 
 
 def lines(path):

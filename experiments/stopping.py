@@ -1,0 +1,60 @@
+"""Stops a command when it is asked to, or when its work in the background has failed."""
+
+import asyncio
+import contextlib
+import dataclasses
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+REQUESTED = threading.Event()
+"""Set by SIGTERM. Only `Watch.look` reads it."""
+
+_POLL_SECONDS = 0.1
+_open: list["Watch"] = []
+
+
+class StoppedError(Exception):
+    """The command was asked to stop. The message says what is saved."""
+
+
+async def _nothing_to_save() -> str:
+    return "finished work is kept"
+
+
+@dataclasses.dataclass(eq=False)
+class Watch:
+    checks: list[Callable[[], None]]
+    """Each raises if something has failed in the background."""
+    save: Callable[[], Awaitable[str]] = _nothing_to_save
+    """Saves what a stop would lose, and says what is saved; or returns "" if this is no moment to stop."""
+
+    async def look(self) -> None:
+        for check in self.checks:
+            check()
+        if REQUESTED.is_set() and self is _open[-1] and (saved := await self.save()):
+            raise StoppedError(saved)
+
+
+def is_watched() -> bool:
+    return bool(_open)
+
+
+@contextlib.asynccontextmanager
+async def watching(*checks: Callable[[], None]) -> AsyncIterator[Watch]:
+    """Interrupts the block, whatever it awaits, with the error of `Watch.look`. The innermost one saves."""
+
+    async def poll() -> None:
+        while True:
+            await watch.look()
+            await asyncio.sleep(_POLL_SECONDS)
+
+    _open.append(watch := Watch(list(checks)))
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            polling = tasks.create_task(poll())
+            yield watch
+            polling.cancel()
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from errors.exceptions[0].__cause__
+    finally:
+        _open.remove(watch)

@@ -1,0 +1,32 @@
+import pytest
+
+from experiments import gspo, prepare, stopping
+from stagent_jax.training import lease
+from tests.preemption import object_store, support
+from tests.support import weights
+
+
+@pytest.fixture(scope="session")
+def _tiny_files(tmp_path_factory):
+    support.write_files(folder := tmp_path_factory.mktemp("tiny"))
+    return folder, {}
+
+
+@pytest.fixture
+def tiny(_tiny_files, monkeypatch):
+    """Makes `support.train` work. To compile little, its runs share a trainer and start from NumPy's weights."""
+    (folder, shared), make = _tiny_files, gspo.Trainer
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(gspo, "Trainer", lambda *a, **k: shared.setdefault("trainer", make(*a, **k)))
+    monkeypatch.setattr(prepare, "init_params", lambda model, *_: weights(model.config))
+    yield
+    stopping.REQUESTED.clear()
+
+
+@pytest.fixture
+def bucket(tmp_path, monkeypatch):
+    """The folder that holds the objects of gs://bucket."""
+    object_store.install(tmp_path / "store")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.02)
+    return tmp_path / "store/bucket"

@@ -1,0 +1,108 @@
+"""Whole runs that are stopped and resumed in this process. tests/slow/ sends real signals."""
+
+import asyncio
+import contextlib
+import errno
+import shutil
+from pathlib import Path
+
+import pytest
+from orbax.checkpoint import CompositeCheckpointHandler
+
+from experiments import gspo, run, stopping
+from stagent_jax import InputError, RunError
+from stagent_jax.training import Trainer, workdir
+from tests.preemption.object_store import ObjectStore
+from tests.preemption.support import damage, logged_steps, names, rows, train, trained_queries, weights
+
+pytestmark = pytest.mark.usefixtures("tiny")
+
+
+@contextlib.contextmanager
+def stopped_in(owner, name, nth, saved):
+    """Asks to stop in the nth call of a function. If that is a coroutine, it then never returns."""
+    original, calls = getattr(owner, name), []
+
+    def call(*arguments, **options):
+        calls.append(None)
+        if len(calls) == nth:
+            stopping.REQUESTED.set()
+            if asyncio.iscoroutinefunction(original):
+                return asyncio.sleep(60)
+        return original(*arguments, **options)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(stopping.StoppedError, match=saved):
+        patch.setattr(owner, name, call)
+        yield
+    stopping.REQUESTED.clear()
+
+
+def test_a_run_in_a_store_stopped_in_a_rollout_an_update_and_an_evaluation_ends_the_same(
+    bucket, tmp_path, monkeypatch, capsys
+):
+    train(tmp_path / "whole")
+    folder, changes = workdir.locate("gs://bucket/run"), []
+    monkeypatch.setattr(ObjectStore, "before_change", staticmethod(changes.append))
+    with stopped_in(gspo, "play_group", 3, "step 1 is saved"):
+        train(folder)
+    with stopped_in(Trainer, "update", 3, "step 3 is saved"):  # The first of two consumes step 2's state.
+        train(folder)
+    with stopped_in(run, "evaluate", 1, "step 4 is saved"):
+        train(folder)
+    damage(bucket / "run/checkpoints/4/state/manifest.ocdbt", "truncated")
+    train(folder)
+
+    assert weights(bucket / "run") == weights(tmp_path / "whole")
+    assert logged_steps(bucket / "run") == [1, 2, 3, 4]
+    assert trained_queries(bucket / "run") == trained_queries(tmp_path / "whole")
+    printed = capsys.readouterr().out
+    assert (
+        printed.count("gs://bucket/run, resuming after step 3") == 2
+        and "in gs://bucket/run/model." in printed
+    )
+    order = [name.removeprefix("bucket/run/") for name in changes]
+    assert order.index("trajectories/train-000001.jsonl") < order.index("checkpoints/1/commit_success.txt")
+    assert [name for name in order if name.startswith("model/")][-1] == "model/config.json"
+    assert not folder.exists()
+
+    with pytest.raises(InputError, match="gs://bucket/run was trained with seed = 0"):
+        train(folder, seed=1)
+
+
+def test_a_workdir_of_the_first_release_resumes_with_its_queries_in_flight(tmp_path):
+    """That release was stopped after logging step 3, with a checkpoint at step 2."""
+    shutil.unpack_archive(Path(__file__).with_name("first_release.tar.gz"), tmp_path, filter="data")
+    former = rows(tmp_path / "metrics.jsonl")
+    train(tmp_path, checkpoint_minutes=1e-9, **{"rollout.staleness": 1})
+    assert rows(tmp_path / "metrics.jsonl")[:3] == former[:3] and logged_steps(tmp_path) == [1, 2, 3, 4]
+    assert len(set(trained_queries(tmp_path))) == 8 and names(tmp_path / "checkpoints") == ["3", "4"]
+    again = {each["row"]["query"] for each in rows(tmp_path / "trajectories/train-000003.jsonl")}
+    assert again == {"Say 165", "Say 74"}
+
+
+def test_a_failed_save_interrupts_a_rollout_and_skipped_steps_are_counted_across_it(tmp_path, monkeypatch):
+    update, play, finalize = Trainer.update, gspo.play_group, CompositeCheckpointHandler.finalize
+
+    def not_finite(self, state, minibatch):
+        state, figures = update(self, state, minibatch)
+        return state, figures | {"skipped": 1}
+
+    def full_at_step_2(self, directory):
+        if directory.name.startswith("2."):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        finalize(self, directory)
+
+    def play_until_step_3(agent, judge, row, size, seed, temperature):
+        return play(agent, judge, row, size, seed, temperature) if seed[1] < 4 else asyncio.sleep(60)
+
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(RunError, match=r"Step 2 could not be saved.*No space"),
+    ):
+        patch.setattr(Trainer, "update", not_finite)
+        patch.setattr(CompositeCheckpointHandler, "finalize", full_at_step_2)
+        patch.setattr(gspo, "play_group", play_until_step_3)
+        train(tmp_path, checkpoint_every=1, keep_checkpoints=1)
+    assert names(tmp_path / "checkpoints") == ["1"] and logged_steps(tmp_path) == [1, 2]
+    train(tmp_path)
+    assert [row["skipped_steps"] for row in rows(tmp_path / "metrics.jsonl") if "loss" in row] == [1] * 4
