@@ -10,10 +10,11 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from flax import traverse_util
-from jax.experimental import multihost_utils
 
 from stagent_jax.errors import InputError
+from stagent_jax.model import hf_blocks
 from stagent_jax.model.config import ModelConfig
+from stagent_jax.model.hf_blocks import Block
 from stagent_jax.model.hf_tensors import Tensor
 from stagent_jax.model.sharding import PyTree
 
@@ -51,13 +52,18 @@ class _Stored(NamedTuple):
     """For each of a tensor's axes, those of ours that it merges."""
     transposed: bool
 
+    @property
+    def cut_axes(self) -> int:
+        """How many leading axes of the parameter can be cut, such that each block is one run in a file."""
+        return len(self.stack) if self.transposed else 1
+
     def names(self) -> Iterator[str]:
         return itertools.starmap(self.template.format, np.ndindex(self.stack))
 
     def tensor_shape(self) -> tuple[int, ...]:
         return tuple(math.prod(self.shape[axis] for axis in merged) for merged in self.axes)
 
-    def tensor_index(self, part: list[range]) -> Iterator[slice]:
+    def tensor_index(self, part: Block) -> Iterator[slice]:
         """Where a part lies in a tensor. Heads are never cut, so it lies in one piece."""
         for first, *rest in self.axes:
             size = math.prod(self.shape[axis] for axis in rest)
@@ -84,46 +90,54 @@ def from_tensors(tensors: dict[str, Tensor], config: ModelConfig, like: PyTree, 
     layouts = {path: _stored(path, leaf.shape) for path, leaf in leaves.items()}
     _check(tensors, {name: each.tensor_shape() for each in layouts.values() for name in each.names()})
 
-    def load(stored: _Stored, leaf: jax.ShapeDtypeStruct) -> jax.Array:
-        read = functools.cache(functools.partial(_read, tensors, stored, dtype))  # Replicas share one read.
-        if leaf.sharding is None:
-            return jax.device_put(read((slice(None),) * leaf.ndim))
-        return jax.make_array_from_callback(leaf.shape, leaf.sharding, read)
-
-    # Waiting frees each parameter's host buffers before the next is read.
-    params = {path: load(layouts[path], leaf).block_until_ready() for path, leaf in leaves.items()}
+    params = {}
+    for path, leaf in leaves.items():
+        read = functools.partial(_read, tensors, layouts[path], dtype)
+        params[path] = hf_blocks.to_devices(leaf.update(dtype=dtype), layouts[path].cut_axes, read)
     return traverse_util.unflatten_dict(params, sep="/")
 
 
-def to_tensors(params: PyTree, dtype: np.dtype | None) -> Iterator[tuple[str, np.ndarray]]:
-    """Each tensor with its name, brought to the host one layer of one parameter at a time."""
-    for path, leaf in sorted(traverse_util.flatten_dict(params, sep="/").items()):
-        stored = _stored(path, leaf.shape)
-        layers = (leaf[i] for i in range(len(leaf))) if path.startswith("layers/") else [leaf]
-        parts = (part for layer in layers for part in _to_host(layer).reshape(-1, *stored.shape))
-        for name, part in zip(stored.names(), parts, strict=True):
-            shape = stored.tensor_shape()
-            tensor = part.reshape(shape[::-1]).T if stored.transposed else part
-            yield name, np.ascontiguousarray(tensor, dtype)
+def to_tensors(
+    params: PyTree, dtype: np.dtype | None
+) -> tuple[dict[str, jax.ShapeDtypeStruct], Iterator[np.ndarray]]:
+    """Each tensor's name, shape and type, and a lazy stream of their values in the same order.
+
+    An array of the stream is a whole tensor, or the next few rows of one.
+    """
+    leaves = traverse_util.flatten_dict(params, sep="/")
+    dtypes = {path: leaf.dtype if dtype is None else dtype for path, leaf in leaves.items()}
+    paths = sorted(leaves, key=lambda path: (-dtypes[path].itemsize, path))  # Wide types first: all align.
+    layouts = {path: _stored(path, leaves[path].shape) for path in paths}
+    header = {
+        name: jax.ShapeDtypeStruct(stored.tensor_shape(), dtypes[path])
+        for path, stored in layouts.items()
+        for name in stored.names()
+    }
+    stream = (
+        tensor
+        for path, stored in layouts.items()
+        for _, values in hf_blocks.to_host(leaves[path], stored.cut_axes)
+        for tensor in _split(stored, values, dtypes[path])
+    )
+    return header, stream
 
 
-def _to_host(array: jax.Array | np.ndarray) -> np.ndarray:
-    if isinstance(array, jax.Array) and not array.is_fully_addressable:
-        return multihost_utils.process_allgather(array, tiled=True)
-    return np.asarray(array)
+def _split(stored: _Stored, values: np.ndarray, dtype: np.dtype) -> Iterator[np.ndarray]:
+    """The tensors in one block of a parameter."""
+    parts = values.reshape(-1, *stored.tensor_shape()[::-1]) if stored.transposed else [values]
+    for part in parts:
+        yield np.ascontiguousarray(part.T if stored.transposed else part, dtype)
 
 
-def _read(
-    tensors: dict[str, Tensor], stored: _Stored, dtype: np.dtype, index: tuple[slice, ...]
-) -> np.ndarray:
-    """One device's piece of a parameter."""
-    piece = [range(size)[part] for size, part in zip(stored.stack + stored.shape, index, strict=True)]
-    stack, part = piece[: len(stored.stack)], piece[len(stored.stack) :]
-    result = np.empty([len(axis) for axis in piece], dtype)
-    slots = result.reshape(-1, *map(len, part))
+def _read(tensors: dict[str, Tensor], stored: _Stored, dtype: np.dtype, block: Block) -> np.ndarray:
+    """One block of a parameter."""
+    stack, part = block[: len(stored.stack)], block[len(stored.stack) :]
+    index = tuple(stored.tensor_index(part))
+    shape = [span.stop - span.start for span in index]
+    result = np.empty([len(span) for span in block], dtype)
+    slots = result.reshape(-1, *(shape[::-1] if stored.transposed else shape))
     for slot, position in zip(slots, itertools.product(*stack), strict=True):
-        values = tensors[stored.template.format(*position)].read(*stored.tensor_index(part))
-        slot[...] = (values.T if stored.transposed else values).reshape(slot.shape)
+        tensors[stored.template.format(*position)].read_into(slot.T if stored.transposed else slot, *index)
     return result
 
 
@@ -140,7 +154,7 @@ def _untangle(tensors: dict[str, Tensor], config: ModelConfig) -> dict[str, Tens
             plain[name] = tensor
     if config.tied_head and (head := plain.pop(_HEAD, None)):
         embedding = plain.setdefault(_EMBEDDING, head)
-        if head is not embedding and not np.array_equal(head.values, embedding.values):
+        if head is not embedding and not head.equals(embedding):
             raise InputError(
                 f"tie_word_embeddings is true, but {_HEAD} differs from {_EMBEDDING}. "
                 "Set it to false in config.json to use both."

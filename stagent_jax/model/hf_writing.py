@@ -4,17 +4,24 @@ import contextlib
 import json
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
-import safetensors.numpy
+from jax.experimental import multihost_utils
 
-from stagent_jax.errors import InputError, RunError
+from stagent_jax.errors import InputError, RunError, describe
 from stagent_jax.model.hf_source import CONFIG, INDEX, WEIGHTS, read_json
+from stagent_jax.model.hf_tensors import DTYPES
 
-_SHARD = re.compile(r"model-\d+-of-\d+\.safetensors")
+type Header = dict[str, jax.ShapeDtypeStruct]
+"""The tensors to write, by name, in the order in which their values come."""
+
+WEIGHT_FILES = re.compile(r"model(-\d+-of-\d+)?\.safetensors|model\.safetensors\.index\.json")
+_TYPE_NAMES = {np.dtype(dtype): name for name, dtype in DTYPES.items()}
+_MESSAGE_BYTES = 4096
 
 
 def check_destination(folder: Path) -> None:
@@ -27,9 +34,42 @@ def check_destination(folder: Path) -> None:
         )
 
 
+def on_first_process(action: Callable[[], None], stream: Iterable[np.ndarray] = ()) -> None:
+    """Runs `action` on the first process. All return when it has ended, and all raise if it has failed.
+
+    `stream` is what the action reads from the devices. That takes every process, so the others go through
+    it too, and the first goes on to its end after a failure, or they would wait for ever.
+    """
+    if jax.process_count() == 1:
+        return action()
+    failure = None
+    try:
+        if jax.process_index() == 0:
+            action()
+    except jax.errors.JaxRuntimeError:
+        raise  # The stream itself broke, so the processes are out of step and cannot be told.
+    except Exception as error:
+        failure = error
+    for _ in stream:
+        pass
+    told = _broadcast(describe(failure) if failure else "")
+    if failure:
+        raise failure
+    if told:
+        kind = InputError if told.startswith("InputError") else RunError
+        raise kind(f"On the first process: {told.removeprefix(f'{kind.__name__}: ')}")
+    return None
+
+
 @contextlib.contextmanager
-def replacing(folder: Path) -> Iterator[Path]:
-    """Gives an empty folder to write in. Its files move to `folder` if the block ends without an error."""
+def replacing(folder: Path, config: str, stale: re.Pattern[str]) -> Iterator[Path]:
+    """Gives an empty folder to write in. Its files move to `folder` if the block ends without an error.
+
+    Args:
+        folder: Where the export is to lie.
+        config: The name of the file without which an export does not load.
+        stale: Matches an older export's files that must go even if no new one takes their name.
+    """
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="unfinished-export-", dir=folder) as scratch:
@@ -37,8 +77,8 @@ def replacing(folder: Path) -> Iterator[Path]:
             new.mkdir()
             old.mkdir()
             yield new
-            _swap(folder, new, old)
-    except (OSError, safetensors.SafetensorError) as error:
+            _swap(folder, new, old, config, stale)
+    except OSError as error:
         raise RunError(
             f"Could not save the model in {folder} ({error}). Check its space and rights."
         ) from error
@@ -48,55 +88,70 @@ def write_json(path: Path, value: dict[str, Any]) -> None:
     path.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
 
 
-def write_weights(tensors: Iterable[tuple[str, np.ndarray]], folder: Path, max_shard_bytes: int) -> None:
-    """Writes one file, or shards and their index, holding one shard in memory at a time."""
-    shards: list[list[str]] = []
-    total_bytes = 0
-    for shard in _batches(tensors, max_shard_bytes):
-        _write_shard(shard, folder / str(len(shards)))
-        shards.append(list(shard))
-        total_bytes += sum(tensor.nbytes for tensor in shard.values())
-        shard.clear()
-
+def write_weights(header: Header, stream: Iterator[np.ndarray], folder: Path, max_shard_bytes: int) -> None:
+    """Writes one file, or shards and their index."""
+    shards = list(_shards(header, max_shard_bytes))
     weight_map: dict[str, str] = {}
-    for i, names in enumerate(shards):
+    for i, shard in enumerate(shards):
         filename = f"model-{i + 1:05}-of-{len(shards):05}.safetensors" if len(shards) > 1 else WEIGHTS
-        (folder / str(i)).rename(folder / filename)
-        weight_map |= dict.fromkeys(names, filename)
+        write_safetensors(shard, stream, folder / filename)
+        weight_map |= dict.fromkeys(shard, filename)
     if len(shards) > 1:
+        total_bytes = sum(map(_bytes, header.values()))
         write_json(folder / INDEX, {"metadata": {"total_size": total_bytes}, "weight_map": weight_map})
 
 
-def _batches(tensors: Iterable[tuple[str, np.ndarray]], max_bytes: int) -> Iterator[dict[str, np.ndarray]]:
-    """A tensor larger than `max_bytes` gets a batch to itself."""
-    batch: dict[str, np.ndarray] = {}
+def write_safetensors(header: Header, stream: Iterator[np.ndarray], path: Path) -> None:
+    """Writes arrays from `stream` until the header's tensors are full.
+
+    The safetensors library wants all of a file's tensors in memory at once.
+    """
+    entries: dict[str, Any] = {"__metadata__": {"format": "pt"}}
     size = 0
-    for name, tensor in tensors:
-        if batch and size + tensor.nbytes > max_bytes:
-            yield batch
-            batch, size = {}, 0
-        batch[name] = tensor
-        size += tensor.nbytes
-    yield batch
+    for name, tensor in header.items():
+        offsets = [size, size := size + _bytes(tensor)]
+        entries[name] = {"dtype": _TYPE_NAMES[tensor.dtype], "shape": tensor.shape, "data_offsets": offsets}
+    text = json.dumps(entries, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)  # Aligns the data.
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        while size:
+            size -= file.write(next(stream).ravel().view(np.uint8).data)
 
 
-def _write_shard(tensors: dict[str, np.ndarray], path: Path) -> None:
-    path.touch()
-    mode = path.stat().st_mode
-    safetensors.numpy.save_file(tensors, path, metadata={"format": "pt"})
-    path.chmod(mode)  # safetensors ignores the umask, and lets only the owner read.
+def _shards(header: Header, max_bytes: int) -> Iterator[Header]:
+    """A tensor larger than `max_bytes` gets a shard to itself."""
+    shard: Header = {}
+    size = 0
+    for name, tensor in header.items():
+        if shard and size + _bytes(tensor) > max_bytes:
+            yield shard
+            shard, size = {}, 0
+        shard[name] = tensor
+        size += _bytes(tensor)
+    yield shard
 
 
-def _swap(folder: Path, new: Path, old: Path) -> None:
+def _bytes(tensor: jax.ShapeDtypeStruct) -> int:
+    return tensor.size * tensor.dtype.itemsize
+
+
+def _broadcast(message: str) -> str:
+    """The first process's message, on all."""
+    padded = message.encode(errors="replace")[:_MESSAGE_BYTES].ljust(_MESSAGE_BYTES)
+    received = multihost_utils.broadcast_one_to_all(np.frombuffer(padded, np.uint8))
+    return received.tobytes().decode(errors="ignore").rstrip()
+
+
+def _swap(folder: Path, new: Path, old: Path, config: str, stale: re.Pattern[str]) -> None:
     """Moves the older export to `old` and the new one in; on an error, moves everything back.
 
-    config.json leaves first and arrives last, so even a kill leaves no mixture that would load.
+    `config` leaves first and arrives last, so even a kill leaves no mixture that would load.
     """
     arriving = {path.name for path in new.iterdir()}
-    replaced = arriving | {WEIGHTS, INDEX}
-    leaving = [path.name for path in folder.iterdir() if path.name in replaced or _SHARD.fullmatch(path.name)]
-    moves = [(folder / name, old / name) for name in sorted(leaving, key=lambda name: name != CONFIG)]
-    moves += [(new / name, folder / name) for name in sorted(arriving, key=lambda name: name == CONFIG)]
+    leaving = [path.name for path in folder.iterdir() if path.name in arriving or stale.fullmatch(path.name)]
+    moves = [(folder / name, old / name) for name in sorted(leaving, key=lambda name: name != config)]
+    moves += [(new / name, folder / name) for name in sorted(arriving, key=lambda name: name == config)]
     with contextlib.ExitStack() as undo:
         for source, target in moves:
             source.rename(target)

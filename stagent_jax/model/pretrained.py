@@ -1,11 +1,9 @@
 """Loading and saving Hugging Face checkpoints, without PyTorch."""
 
-import collections
 import os
 from pathlib import Path
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
@@ -15,7 +13,7 @@ from jax.typing import DTypeLike
 from stagent_jax.errors import InputError
 from stagent_jax.model import hf_config, hf_tensors, hf_weights, hf_writing, sharding
 from stagent_jax.model.config import ModelConfig
-from stagent_jax.model.hf_source import Source
+from stagent_jax.model.hf_source import CONFIG, Source
 from stagent_jax.model.params import abstract_params
 from stagent_jax.model.sharding import PyTree
 from stagent_jax.model.transformer import Transformer
@@ -36,7 +34,7 @@ def load_pretrained(
     mesh: Mesh | None = None,
     scan: bool = True,
 ) -> tuple[Transformer, PyTree]:
-    """Loads a Qwen3-MoE, Qwen3 or Llama checkpoint that transformers saved.
+    """Loads a Qwen3-MoE, Qwen3 or Llama checkpoint that transformers saved, a few tensors at a time.
 
     Args:
         path_or_hub_id: A folder, or a Hugging Face id such as `Qwen/Qwen3-30B-A3B-Thinking-2507`.
@@ -68,7 +66,9 @@ def save_pretrained(
     dtype: DTypeLike | None = None,
     max_shard_bytes: int = 4 * 10**9,
 ) -> None:
-    """Writes a folder that transformers loads. On several hosts, all must call this and the first writes.
+    """Writes a folder that transformers loads, holding only a few tensors on the host at a time.
+
+    On several hosts, all must call this. The first writes, and if it fails, all raise.
 
     Args:
         model: Gives the shapes and the stop ids.
@@ -84,18 +84,18 @@ def save_pretrained(
     json_files = hf_config.to_files(
         model.config, (params["embedding"].dtype if dtype is None else dtype).name
     )
-    hf_writing.check_destination(folder)
+    hf_writing.on_first_process(lambda: hf_writing.check_destination(folder))
+    header, stream = hf_weights.to_tensors(params, dtype)
 
-    tensors = hf_weights.to_tensors(params, dtype)
-    if jax.process_index() > 0:
-        collections.deque(tensors, maxlen=0)  # Gathering a tensor takes every process.
-        return
-    with hf_writing.replacing(folder) as new:
-        if tokenizer is not None:
-            tokenizer.save_pretrained(new)
-        for name, contents in json_files.items():
-            hf_writing.write_json(new / name, contents)
-        hf_writing.write_weights(tensors, new, max_shard_bytes)
+    def write() -> None:
+        with hf_writing.replacing(folder, CONFIG, hf_writing.WEIGHT_FILES) as new:
+            if tokenizer is not None:
+                tokenizer.save_pretrained(new)
+            for name, contents in json_files.items():
+                hf_writing.write_json(new / name, contents)
+            hf_writing.write_weights(header, stream, new, max_shard_bytes)
+
+    hf_writing.on_first_process(write, stream)
 
 
 def _float_type(argument: str, dtype: DTypeLike) -> np.dtype:

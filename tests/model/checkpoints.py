@@ -1,6 +1,8 @@
 """Tiny checkpoints in transformers' format, written without the code under test."""
 
+import contextlib
 import json
+import resource
 
 import jax
 import numpy as np
@@ -85,6 +87,17 @@ def write(folder, tensors=None, *, shards=1, model_type="qwen3_moe", **changes):
     if shards > 1:
         (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
     return folder
+
+
+@contextlib.contextmanager
+def file_size_limit(size):
+    """Makes a write past `size` fail in the operating system, as on a full disk."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def assert_same(actual, expected):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from stagent_jax import InputError, load_pretrained
-from stagent_jax.model import MeshConfig, make_mesh
+from stagent_jax.model import MeshConfig, hf_tensors, make_mesh
 from stagent_jax.model.params import abstract_params, unstack_layers
 from tests.model.checkpoints import HEAD_DIM, assert_same, fuse_experts, random_tensors, write
 
@@ -100,9 +100,10 @@ def test_a_type_that_the_model_cannot_compute_in_is_refused(tmp_path, dtype):
 
 
 @pytest.mark.parametrize("layout", [dict, fuse_experts])
-def test_fp8_weights_are_multiplied_by_their_scales_block_by_block(tmp_path, mesh, layout):
+def test_fp8_weights_are_multiplied_by_their_scales_block_by_block(tmp_path, mesh, layout, monkeypatch):
     stored, meant = quantize(layout(random_tensors()))
     _, expected = load_pretrained(write(tmp_path / "float32", meant))
+    monkeypatch.setattr(hf_tensors, "_BAND_VALUES", 50)  # A few rows at a time.
     folder = write(tmp_path / "fp8", stored, shards=2, quantization_config=FP8)
     assert_same(load_pretrained(folder)[1], expected)
     assert_same(load_pretrained(folder, mesh=mesh)[1], expected)  # Pieces start in the middle of blocks.
@@ -133,9 +134,12 @@ def test_a_tied_head_is_one_parameter_however_it_is_stored(tmp_path, names):
     assert_same(params["embedding"], embedding)
 
 
-def test_a_tied_head_that_differs_from_the_embedding_is_refused(tmp_path):
+def test_a_tied_head_that_differs_from_the_embedding_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(hf_tensors, "_BAND_VALUES", 50)
+    tensors = random_tensors()
+    tensors["lm_head.weight"][:-1] = tensors["model.embed_tokens.weight"][:-1]
     with pytest.raises(InputError, match=r"lm_head\.weight differs"):
-        load_pretrained(write(tmp_path, tie_word_embeddings=True))
+        load_pretrained(write(tmp_path, tensors, tie_word_embeddings=True))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import transformers
 from stagent_jax import InputError, RunError, load_pretrained, save_pretrained
 from stagent_jax.model import MeshConfig, Transformer, make_mesh
 from stagent_jax.model.params import abstract_params
-from tests.model.checkpoints import assert_same, random_tensors, write
+from tests.model.checkpoints import assert_same, file_size_limit, random_tensors, write
 
 YARN = {"rope_type": "yarn", "factor": 4, "original_max_position_embeddings": 64, "truncate": False}
 SMALL_SHARDS = 10_000
@@ -77,6 +77,18 @@ def test_the_stored_type_can_be_chosen(tmp_path, loaded):
     assert json.loads((tmp_path / "config.json").read_text())["dtype"] == "bfloat16"
 
 
+def test_each_parameter_keeps_its_own_type_and_lies_aligned(tmp_path):
+    model, params = load_pretrained(write(tmp_path / "in"))
+    params["embedding"] = params["embedding"].astype(jnp.bfloat16)
+    save_pretrained(model, params, tmp_path / "out")
+    expected, name = random_tensors(), "model.embed_tokens.weight"
+    assert_same(stored_tensors(tmp_path / "out"), expected | {name: expected[name].astype(jnp.bfloat16)})
+    file = tmp_path / "out" / "model.safetensors"
+    assert int.from_bytes(file.read_bytes()[:8], "little") % 8 == 0
+    with safetensors.safe_open(file, "numpy") as opened:
+        assert opened.offset_keys()[-1] == name  # A narrow type could shift a wide one after it.
+
+
 def test_the_generation_config_holds_every_stop_id(tmp_path, loaded):
     save_pretrained(*loaded, tmp_path)
     assert json.loads((tmp_path / "generation_config.json").read_text())["eos_token_id"] == [2, 5]
@@ -106,19 +118,10 @@ def test_an_older_export_is_replaced_and_other_files_are_kept(tmp_path, loaded, 
     assert contents(used) == contents(tmp_path / "fresh") | others
 
 
-def test_a_full_disk_leaves_the_older_export_as_it_was(tmp_path, loaded, monkeypatch):
+def test_a_full_disk_leaves_the_older_export_as_it_was(tmp_path, loaded):
     before = contents(write(tmp_path, model_type="llama", shards=2))
-    save_file, room = safetensors.numpy.save_file, [True, True]
-
-    def save_while_there_is_room(*args, **kwargs):
-        if not room:
-            raise OSError("No space left on device")
-        room.pop()
-        save_file(*args, **kwargs)
-
-    monkeypatch.setattr(safetensors.numpy, "save_file", save_while_there_is_room)
-    with pytest.raises(RunError, match="No space left"):
-        save_pretrained(*loaded, tmp_path, max_shard_bytes=SMALL_SHARDS)
+    with file_size_limit(SMALL_SHARDS), pytest.raises(RunError, match="File too large"):
+        save_pretrained(*loaded, tmp_path)
     assert contents(tmp_path) == before
 
 
