@@ -1,0 +1,59 @@
+"""The benchmarks' peers run, and do the same work as we do."""
+
+import jax
+import pytest
+import torch
+import transformers
+
+from experiments.bench import decode, episodes, gspo_step, harness, prefill, synthetic, train
+from experiments.bench.peers import common
+from experiments.bench.peers import episodes as peer_episodes
+from experiments.bench.peers import gspo_step as peer_step
+from stagent_jax.model import Transformer
+from stagent_jax.model.params import abstract_params
+
+
+@pytest.fixture(autouse=True)
+def no_telemetry(monkeypatch):
+    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
+
+
+@pytest.mark.parametrize("benchmark", [decode, prefill, train, episodes, gspo_step])
+def test_each_target_has_its_peers_figure(benchmark, monkeypatch):
+    monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "1")
+    judged = [result for result in benchmark.run(harness.Harness(small=True)) if result.target]
+    assert judged and all(result.ours > 0 and result.peer > 0 for result in judged)
+
+
+def test_the_peer_builds_the_full_model_with_our_shapes_in_bfloat16():
+    peer = common.random_model(synthetic.for_transformers(synthetic.QWEN), torch.device("meta"))
+    ours = sum(leaf.size for leaf in jax.tree.leaves(abstract_params(Transformer(synthetic.QWEN))))
+    assert sum(weight.numel() for weight in peer.parameters()) == ours
+    assert {weight.dtype for weight in peer.parameters()} == {torch.bfloat16}
+    assert peer.config.num_experts_per_tok == synthetic.QWEN.top_k
+
+
+@pytest.mark.parametrize("keep_cache", [False, True])
+def test_the_peers_padded_episodes_equal_those_played_alone(keep_cache):
+    model = transformers.AutoModelForCausalLM.from_pretrained(synthetic.SEED, dtype=torch.float32)
+    common.sample_plainly(model)
+    model.generation_config.do_sample = False
+    contexts = [[[300, 301, 302, 303], [400], [500, 501]], [[310], [410, 411, 412], [510]]]
+    alone = [peer_episodes.play(model, [each], 3, False)[0] for each in contexts]
+    assert peer_episodes.play(model, contexts, 3, keep_cache) == alone
+    assert list(map(len, alone)) == [7 + 9, 5 + 9]
+
+
+def test_trl_decodes_with_its_cache_and_passes_over_each_episode_once(tmp_path):
+    (work, shapes), passes = gspo_step.SMALL, []
+    gspo_step.write_model(shapes, str(tmp_path))
+
+    def note(module, inputs):
+        if isinstance(module, torch.nn.Embedding):
+            passes.append((torch.is_grad_enabled(), *inputs[0].shape))
+
+    with torch.nn.modules.module.register_module_forward_pre_hook(note):
+        peer_step.measure(str(tmp_path), [[761] * 3, [760] * 3], work, "eager")
+    step = [(False, 4, 3), *[(False, 4, 1)] * 7, *[(True, 2, 3 + 8)] * 2]
+    assert passes == step * (work.warm_up + work.repeats)
