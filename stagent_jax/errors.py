@@ -28,7 +28,12 @@ def check_format(what: object, version: int, newest: int) -> None:
 def disk_errors(folder: object) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
+    except (InputError, RunError):
+        raise
+    except Exception as error:
+        # Libraries written in Rust, such as tokenizers, report a failed write as a bare Exception.
+        if not (isinstance(error, OSError) or "(os error " in str(error)):
+            raise
         raise RunError(
             f"The run in {folder} stopped ({describe(error)}). Mend that, then resume it."
         ) from error

@@ -14,7 +14,7 @@ def _tiny_files(tmp_path_factory):
 
 @pytest.fixture
 def tiny(_tiny_files, monkeypatch):
-    """Makes `support.train` work. To compile little, its runs share a trainer and start from NumPy's weights."""
+    """Makes `support.train` work. To compile little, its runs share a trainer and NumPy's weights."""
     (folder, shared), make = _tiny_files, gspo.Trainer
     monkeypatch.chdir(folder)
     monkeypatch.setattr(gspo, "Trainer", lambda *a, **k: shared.setdefault("trainer", make(*a, **k)))

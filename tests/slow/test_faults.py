@@ -58,9 +58,8 @@ def test_sigterm_in_a_rollout_that_never_ends_saves_the_last_step(files):
 
 def test_sft_goes_on_from_a_sigterm_on_another_mesh(files, monkeypatch):
     metrics = files / "run/metrics.jsonl"
-    line = terminated(
-        support.command("sft", "run", steps=10**6), lambda: metrics.exists() and metrics.read_text()
-    )
+    command = support.command("sft", "run", steps=10**6, **{"eval.queries": 0})
+    line = terminated(command, lambda: metrics.exists() and metrics.read_text())
     step = int(*support.names(files / "run/checkpoints"))
     assert f"step {step} is saved" in line
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "2")
