@@ -28,7 +28,7 @@ def get_config() -> ml_collections.ConfigDict:
     config.engine.update(slots=64, decode_steps=8, prefill_rows=16, prefill_chunk=32)
 
     # Sharpening is learnt fast, through the last norm; the other weights bear only a low rate.
-    config.rollout.update(queries=16, group_size=4)
+    config.rollout.update(queries=16, group_size=4, replace_flat=0)
     config.batch.update(minibatches=2, microbatch=8, length_step=64)
     config.loss.min_spread = 0.3
     config.optimizer.update(learning_rate=2e-4, final_norm_factor=150, warmup_steps=3, schedule="linear")

@@ -15,8 +15,8 @@ from experiments.services import Services, open_services
 from stagent_jax import losses
 from stagent_jax.data.stream import easy_to_hard, endless
 from stagent_jax.evaluation import Group, play_group, summarize
+from stagent_jax.hosts import on_device
 from stagent_jax.model.sharding import PyTree
-from stagent_jax.sampling.device import on_device
 from stagent_jax.training import Rollouts, Trainer, policy_minibatches, policy_objective
 from stagent_jax.training.rollouts import staleness
 
@@ -38,6 +38,7 @@ async def run_with(config: Config, services: Services, workdir: Path) -> None:
         updates_per_step=config.batch.minibatches,
         temperature=rollout.temperature,
         balance=config.loss.balance,
+        replay=rollout.routes == "replay",
     )
 
     async def play(place: int) -> Group:
@@ -47,7 +48,13 @@ async def run_with(config: Config, services: Services, workdir: Path) -> None:
     async with (
         open_run(inputs, trainer, workdir) as run,
         run.agent() as agent,
-        Rollouts(play, rollout, steps=config.steps - run.step, position=run.position) as rollouts,
+        Rollouts(
+            play,
+            rollout,
+            steps=config.steps - run.step,
+            position=run.position,
+            min_spread=config.loss.min_spread,
+        ) as rollouts,
     ):
         reference = await on_device(inputs.reference_params) if config.loss.kl else None
         for step in run.steps():
@@ -55,9 +62,11 @@ async def run_with(config: Config, services: Services, workdir: Path) -> None:
             figures = await learn(config, run, trainer, groups, reference)
             await agent.engine.load(run.state.params, version=step)
 
+            played = groups + rollouts.flat  # Leaving the flat ones out would bias the reward.
+            figures["flat_groups"] = (figures["flat_groups"] * len(groups) + len(rollouts.flat)) / len(played)
             figures |= {"staleness": staleness(groups, step - 1), "dropped_groups": rollouts.dropped}
-            run.logs.write_episodes("train", step, groups)
-            await run.finish_step(summarize(groups) | figures, rollouts.position())
+            run.logs.write_episodes("train", step, played)
+            await run.finish_step(summarize(played) | figures, rollouts.position())
 
 
 async def learn(config: Config, run: Run, trainer: Trainer, groups: list[Group], reference: PyTree) -> dict:

@@ -26,6 +26,7 @@ from stagent_jax.model.pretrained import load_config, load_pretrained
 from stagent_jax.model.sharding import PyTree, check_mesh
 from stagent_jax.reward import Judge
 from stagent_jax.sampling import Engine
+from stagent_jax.sampling.config import Shapes
 from stagent_jax.training import workdir
 from stagent_jax.training.batching import Example
 
@@ -56,9 +57,14 @@ class Inputs:
     @contextlib.asynccontextmanager
     async def agent(self, params: PyTree, version: int = 0) -> AsyncIterator[Agent]:
         config, services = self.config, self.services
-        capacity, lockstep = config.agent.max_tokens, config.rollout.staleness == 0
         async with Engine(
-            self.model, params, config.engine, capacity=capacity, version=version, lockstep=lockstep
+            self.model,
+            params,
+            config.engine,
+            capacity=config.agent.max_tokens,
+            version=version,
+            lockstep=config.rollout.staleness == 0,
+            routes=self.command == "gspo" and config.rollout.routes != "ignore",
         ) as engine:
             yield Agent(engine, self.chat, services.tools, config.agent, services.users)
 
@@ -184,7 +190,15 @@ def _model(config: Config) -> Transformer:
             f"agent.max_tokens is {config.agent.max_tokens}, and the model has only {shapes.max_positions} "
             "positions. Lower it."
         )
-    return Transformer(shapes, jnp.dtype(source.dtype), mesh, scan=source.scan, remat=source.remat)
+    Shapes.of(config.engine, config.agent.max_tokens, mesh)  # Refuses a cache that is too small.
+    return Transformer(
+        shapes,
+        jnp.dtype(source.dtype),
+        mesh,
+        scan=source.scan,
+        remat=source.remat,
+        remat_keeps=source.remat_keeps,
+    )
 
 
 def _chat(config: Config, shapes: ModelConfig, conversations: Iterable[tuple] | None) -> ChatFormat:

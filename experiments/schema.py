@@ -30,6 +30,8 @@ class ModelSource(Settings):
     """Whether training compiles one layer and loops over it."""
     remat: bool = True
     """Whether activations are computed again in the backward pass, to save memory."""
+    remat_keeps: tuple[Literal["projections", "mlp"], ...] = ()
+    """What `remat` keeps all the same, to save time: attention's `projections`, the `mlp`'s first matmuls."""
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
@@ -85,6 +87,8 @@ class Config(Settings):
     """How many of the latest checkpoints are kept. With 1, a torn one has none to fall back to."""
     keep_every: NonNegativeInt = 0
     """Steps that are multiples of this are saved and kept for good; 0 keeps none."""
+    profile: NonNegativeInt = 0
+    """A step to trace, into `plugins/profile/` in the workdir, for XProf or Perfetto. 0 traces none."""
     shuffle_rewards: bool = False
     """RL: deals each group's rewards out at random. It is a control, which should learn nothing."""
     model: ModelSource
@@ -110,7 +114,7 @@ REPLY_FIELDS = ("model", "temperature", "max_tokens", "extra_body", "resend_reas
 
 _ALWAYS_FREE = (
     *("steps", "checkpoint_every", "keep_checkpoints", "mesh", "tools", "engine", "eval", "export"),
-    *("checkpoint_minutes", "keep_every"),
+    *("checkpoint_minutes", "keep_every", "model.remat_keeps", "profile"),
     *("model.remat", "batch.microbatch", "batch.length_step", "reward.timeout", "cascade", "teacher"),
     *("rollout.staleness", "rollout.max_failures"),
     *("model.path", "reward.rubric", "data.queries", "data.conversations", "data.eval_queries"),

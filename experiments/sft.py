@@ -10,7 +10,7 @@ from experiments.run import open_run
 from experiments.schema import Config
 from experiments.services import Services, open_services
 from stagent_jax.data.stream import endless
-from stagent_jax.sampling.device import on_device
+from stagent_jax.hosts import on_device
 from stagent_jax.training import Trainer, sft_minibatch, sft_objective
 
 

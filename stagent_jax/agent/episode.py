@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from pydantic import PositiveInt
 
+from stagent_jax import meter
 from stagent_jax.agent.chat import ChatFormat
 from stagent_jax.agent.parsing import Call, Reply
 from stagent_jax.agent.prompt import PromptConfig, list_tools, opening
@@ -24,7 +25,7 @@ class AgentConfig(Settings):
     max_turns: PositiveInt = 10
     """The most turns that the model takes in an episode."""
     max_tokens: PositiveInt = 4096
-    """The longest episode, with its prompt and tool results. Each sampler slot holds this many."""
+    """The longest episode, with its prompt and tool results."""
     max_turn_tokens: PositiveInt = 2048
     """The most tokens that the model writes in one turn."""
     max_calls: PositiveInt = 8
@@ -78,6 +79,8 @@ class Agent:
             episode.add_context(context)
             drawn = await session.generate(episode.tokens, room)
             episode.add_sampled(drawn.tokens, drawn.logprobs, drawn.versions)
+            if drawn.routes is not None:
+                episode.add_routes(drawn.routes)
             return Turn(chat.parse(drawn.tokens[:-1] if drawn.stopped else drawn.tokens), not drawn.stopped)
 
         async with self.tools.for_episode() as tools:
@@ -114,7 +117,8 @@ async def play(
                     return episode
                 added = [{"role": "user", "content": text}]
             elif number < config.max_turns:
-                uses = await asyncio.gather(*(use(*call) for call in enumerate(reply.calls)))
+                with meter.span("tools"):
+                    uses = await asyncio.gather(*(use(*call) for call in enumerate(reply.calls)))
                 episode.tool_uses += uses
                 added = [
                     {"role": "tool", "tool_call_id": id_, "content": used.result}

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, Literal
 
+import numpy as np
+
 type Row = dict[str, Any]
 """A query: `query`, and optionally `id`, `time`, `position`, `context`, `tools` and any other field."""
 
@@ -36,6 +38,8 @@ class Trajectory:
     """The sampler's log-prob of each sampled token, and 0 elsewhere."""
     versions: list[int] = dataclasses.field(default_factory=list)
     """The version of the weights that sampled each token, and -1 elsewhere."""
+    routes: np.ndarray | None = dataclasses.field(default=None, compare=False, repr=False)
+    """The sampler's [tokens, layers, k] experts, for all but the last token. Workdirs do not store them."""
     messages: list[Message] = dataclasses.field(default_factory=list)
     """The same episode as text, for judges and people. Training never reads it."""
     tool_uses: list[ToolUse] = dataclasses.field(default_factory=list)
@@ -62,3 +66,9 @@ class Trajectory:
         self.mask += [True] * len(tokens)
         self.logprobs += logprobs
         self.versions += versions
+
+    def add_routes(self, routes: np.ndarray) -> None:
+        """Takes the experts of the tokens that have none yet, from those of the whole sequence."""
+        self.routes = (
+            routes if self.routes is None else np.concatenate([self.routes, routes[len(self.routes) :]])
+        )

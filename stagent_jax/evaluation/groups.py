@@ -8,6 +8,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from stagent_jax import meter
 from stagent_jax.agent import Agent
 from stagent_jax.agent.trajectory import Row, Trajectory
 from stagent_jax.reward import Judge, Score
@@ -28,7 +29,8 @@ class Group:
         """Each episode as plain data, as a workdir stores it."""
         for trajectory, score in zip(self.trajectories, self.scores, strict=True):
             uses = [vars(use) for use in trajectory.tool_uses]
-            yield {"row": self.row, **vars(score), **vars(trajectory), "tool_uses": uses}
+            stored = {name: value for name, value in vars(trajectory).items() if name != "routes"}
+            yield {"row": self.row, **vars(score), **stored, "tool_uses": uses}
 
 
 async def play_group(
@@ -38,7 +40,8 @@ async def play_group(
 
     async def play(member: int) -> tuple[Trajectory, Score]:
         trajectory = await agent.run(row, seed=(*seed, member), temperature=temperature)
-        return trajectory, await judge(row, trajectory)
+        with meter.span("judging"):
+            return trajectory, await judge(row, trajectory)
 
     try:
         async with asyncio.TaskGroup() as tasks:

@@ -5,9 +5,17 @@ Every function works on one device's shard: call it inside `jax.shard_map(..., c
 """
 
 from stagent_jax.kernels.backends import Backends, choose_backends
-from stagent_jax.kernels.cached import cached_attention
 from stagent_jax.kernels.causal import attention
 from stagent_jax.kernels.grouped import grouped_matmul
 from stagent_jax.kernels.logprobs import token_logprobs
+from stagent_jax.kernels.paged import paged_attention, write_pages
 
-__all__ = ["Backends", "attention", "cached_attention", "choose_backends", "grouped_matmul", "token_logprobs"]
+__all__ = [
+    "Backends",
+    "attention",
+    "choose_backends",
+    "grouped_matmul",
+    "paged_attention",
+    "token_logprobs",
+    "write_pages",
+]

@@ -11,6 +11,7 @@ from jax.typing import DTypeLike
 
 type MatmulBackend = Literal["megablox", "mosaic", "tiled"]
 type AttentionBackend = Literal["splash", "cudnn", "xla"]
+type PagedBackend = Literal["ragged", "cudnn", "gathered", "looped"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,10 +20,16 @@ class Backends:
 
     grouped_matmul: MatmulBackend = "tiled"
     attention: AttentionBackend = "xla"
+    paged_attention: PagedBackend = "looped"
 
 
 def choose_backends(
-    device: jax.Device, dtype: DTypeLike, *, head_dim: int, expert_shape: tuple[int, int] | None
+    device: jax.Device,
+    dtype: DTypeLike,
+    *,
+    head_dim: int,
+    expert_shape: tuple[int, int] | None,
+    kv_heads: int = 1,
 ) -> Backends:
     """Picks the fastest back ends that can run a model. Logs each choice once, and warns of slow ones.
 
@@ -31,11 +38,14 @@ def choose_backends(
         dtype: The type of the activations.
         head_dim: The size of one attention head.
         expert_shape: One shard's (width, mlp_width), or None for a dense model.
+        kv_heads: How many key heads one shard has.
     """
     # Only NVIDIA's devices have a capability of the form "9.0".
     major, _, _ = str(getattr(device, "compute_capability", "")).partition(".")
     capability = int(major) if major.isdigit() else 0
-    return _choose(device.platform, device.device_kind, capability, jnp.dtype(dtype), head_dim, expert_shape)
+    return _choose(
+        device.platform, device.device_kind, capability, jnp.dtype(dtype), head_dim, expert_shape, kv_heads
+    )
 
 
 @functools.cache
@@ -46,6 +56,7 @@ def _choose(
     dtype: jnp.dtype,
     head_dim: int,
     expert_shape: tuple[int, int] | None,
+    kv_heads: int,
 ) -> Backends:
     def unless[Name](needs: dict[str, bool], fast: Name, portable: Name) -> Name:
         unmet = [need for need, met in needs.items() if not met]
@@ -57,9 +68,16 @@ def _choose(
 
     matmul: MatmulBackend = "tiled"
     attention: AttentionBackend = "xla"
+    paged: PagedBackend = "looped"
     if platform == "tpu":
         supported = {f"bfloat16 or float32, not {dtype}": dtype in (jnp.bfloat16, jnp.float32)}
         attention = unless(supported, "splash", attention)
+        words = kv_heads * dtype.itemsize // 2  # Of 32 bits, across one entry's keys and values.
+        needs = {
+            f"a head size that is a multiple of 128, not {head_dim}": head_dim % 128 == 0,
+            f"key heads per shard that fill its tiles, not {kv_heads}": words in (1, 2, 4) or words % 8 == 0,
+        }
+        paged = unless(supported | needs, "ragged", "gathered")
         if expert_shape:
             matmul = unless(supported, "megablox", matmul)
     elif platform != "cpu":
@@ -71,6 +89,7 @@ def _choose(
             f"a head size that is a multiple of 8 up to {largest_head}, not {head_dim}": head_fits,
         }
         attention = unless(half | needs, "cudnn", attention)
+        paged = "cudnn" if attention == "cudnn" else "gathered"
         if expert_shape:
             aligned = all(width % 64 == 0 for width in expert_shape)
             needs = {
@@ -79,5 +98,6 @@ def _choose(
             }
             matmul = unless(half | needs, "mosaic", matmul)
 
-    logging.info("Kernels on %s in %s: %s grouped matmul, %s attention.", kind, dtype, matmul, attention)
-    return Backends(matmul, attention)
+    chosen = Backends(matmul, attention, paged)
+    logging.info("Kernels on %s in %s: %s.", kind, dtype, chosen)
+    return chosen

@@ -9,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from stagent_jax.kernels.padding import pad_to_multiple
+from stagent_jax.kernels.permutation import permute, sorting
 
 _MASKED = -1e30  # Finite, so that a masked id adds 0 to the entropy and not 0 × ∞.
 
@@ -17,6 +18,7 @@ def token_logprobs(
     hidden: Float[Array, "B T W"],
     head: Float[Array, "V W"],
     targets: Int[Array, "B T"],
+    wanted: Bool[Array, "B T"] | None = None,
     *,
     temperature: float = 1.0,
     valid_vocab: int | None = None,
@@ -31,6 +33,7 @@ def token_logprobs(
         hidden: The last layer's normalised output.
         head: The output embedding.
         targets: The id to score at each position, counted over the whole vocabulary.
+        wanted: The positions to score; by default all. The others give 0, and take no time.
         temperature: The sampler's.
         valid_vocab: Ids from this one on are padding rows of the head, and get no probability.
         vocab_axis: The `shard_map` axis along which `head` is one slice of the vocabulary. `hidden`,
@@ -39,11 +42,24 @@ def token_logprobs(
     """
     count = targets.size
     size = -(-count // -(-count // chunk))  # Even chunks need the least padding.
-    hidden = pad_to_multiple(hidden.reshape(count, -1), size).reshape(-1, size, hidden.shape[-1])
-    chunked_targets = pad_to_multiple(targets.reshape(count), size).reshape(-1, size)
+    wanted = jnp.ones(count, bool) if wanted is None else wanted.reshape(count)
+    order, inverse = sorting(~wanted)
+
+    def in_chunks(x: Array) -> Array:
+        return pad_to_multiple(x, size).reshape(-1, size, *x.shape[1:])
+
     with jax.named_scope("token_logprobs"):
-        results = _score(_Softmax(temperature, valid_vocab, vocab_axis), hidden, head, chunked_targets)
-    logprobs, entropy = (x.reshape(-1)[:count].reshape(targets.shape) for x in results)
+        results = _score(
+            _Softmax(temperature, valid_vocab, vocab_axis),
+            in_chunks(permute(hidden.reshape(count, -1), order, inverse)),
+            head,
+            in_chunks(jnp.ravel(targets)[order]),
+            -(-wanted.sum() // size),
+        )
+    logprobs, entropy = (
+        jnp.where(wanted, permute(x.reshape(-1)[:count], inverse, order), 0).reshape(targets.shape)
+        for x in results
+    )
     return logprobs, lax.stop_gradient(entropy)
 
 
@@ -73,50 +89,53 @@ class _Softmax:
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _score(softmax: _Softmax, hidden: Array, head: Array, targets: Array) -> tuple[Array, Array]:
-    return _forward(softmax, hidden, head, targets)[0]
+def _score(softmax: _Softmax, hidden: Array, head: Array, targets: Array, used: Array) -> tuple[Array, Array]:
+    """Scores the first `used` chunks."""
+    return _forward(softmax, hidden, head, targets, used)[0]
 
 
 def _forward(
-    softmax: _Softmax, hidden: Float[Array, "chunks C W"], head: Array, targets: Int[Array, "chunks C"]
+    softmax: _Softmax,
+    hidden: Float[Array, "chunks C W"],
+    head: Array,
+    targets: Int[Array, "chunks C"],
+    used: Array,
 ) -> tuple[tuple[Array, Array], tuple[Array, ...]]:
-    def summarise(chunk: tuple[Array, Array]) -> tuple[Array, Array]:
-        logits, is_target = softmax.logits(chunk[0], head, chunk[1])
+    def summarise(chunk: Array, sums: Array) -> Array:
+        logits, is_target = softmax.logits(hidden[chunk], head, targets[chunk])
         peak = softmax.max_over_shards(logits.max(-1))
         shifted = logits - peak[:, None]
         weights = jnp.exp(shifted)
-        return peak, jnp.stack(
-            [x.sum(-1) for x in (weights, weights * shifted, jnp.where(is_target, shifted, 0))]
-        )
+        parts = [x.sum(-1) for x in (weights, weights * shifted, jnp.where(is_target, shifted, 0))]
+        return sums.at[:, chunk].set(jnp.stack([peak, *parts]))
 
-    peak, sums = lax.map(summarise, (hidden, targets))
-    total, weighted, target = jnp.unstack(softmax.sum_over_shards(sums), axis=1)
+    sums = lax.fori_loop(0, used, summarise, jnp.ones((4, *targets.shape), jnp.float32))
+    total, weighted, target = softmax.sum_over_shards(sums[1:])
     log_total = jnp.log(total)
-    return (target - log_total, log_total - weighted / total), (hidden, head, targets, peak + log_total)
+    results = target - log_total, log_total - weighted / total
+    return results, (hidden, head, targets, used, sums[0] + log_total)
 
 
 def _backward(
     softmax: _Softmax, residuals: tuple[Array, ...], cotangents: tuple[Array, Array]
-) -> tuple[Array, Array, None]:
-    hidden, head, targets, logsumexp = residuals
+) -> tuple[Array, Array, None, None]:
+    hidden, head, targets, used, logsumexp = residuals
     # `shard_map` gives each shard a share of a replicated result's cotangent, and adds up the shards'
     # gradients of a replicated argument. So the cotangent is summed here, and `d_hidden` is not.
     cotangent = softmax.sum_over_shards(cotangents[0]) / softmax.temperature
 
-    def step(d_head: Array, chunk: tuple[Array, ...]) -> tuple[Array, Array]:
-        hidden, targets, logsumexp, cotangent = chunk
-        logits, is_target = softmax.logits(hidden, head, targets)
-        d_logits = ((is_target - jnp.exp(logits - logsumexp[:, None])) * cotangent[:, None]).astype(
-            hidden.dtype
-        )
-        d_hidden = jnp.einsum("cv,vw->cw", d_logits, head, preferred_element_type=jnp.float32)
-        d_head += jnp.einsum("cv,cw->vw", d_logits, hidden, preferred_element_type=jnp.float32)
-        return d_head, d_hidden.astype(hidden.dtype)
+    def step(chunk: Array, gradients: tuple[Array, Array]) -> tuple[Array, Array]:
+        d_hidden, d_head = gradients
+        logits, is_target = softmax.logits(hidden[chunk], head, targets[chunk])
+        d_logits = (is_target - jnp.exp(logits - logsumexp[chunk, :, None])) * cotangent[chunk, :, None]
+        d_logits = d_logits.astype(hidden.dtype)
+        d_chunk = jnp.einsum("cv,vw->cw", d_logits, head, preferred_element_type=jnp.float32)
+        d_head += jnp.einsum("cv,cw->vw", d_logits, hidden[chunk], preferred_element_type=jnp.float32)
+        return d_hidden.at[chunk].set(d_chunk.astype(hidden.dtype)), d_head
 
-    d_head, d_hidden = lax.scan(
-        step, jnp.zeros(head.shape, jnp.float32), (hidden, targets, logsumexp, cotangent)
-    )
-    return d_hidden, d_head.astype(head.dtype), None
+    zeros = jnp.zeros_like(hidden), jnp.zeros(head.shape, jnp.float32)
+    d_hidden, d_head = lax.fori_loop(0, used, step, zeros)
+    return d_hidden, d_head.astype(head.dtype), None, None
 
 
 _score.defvjp(_forward, _backward)

@@ -28,14 +28,16 @@ def attention(
     return _attend(q, k, v, visible)
 
 
-def cached_attention(
+def paged_attention(
     q: Float[Array, "B T H D"],
-    k_cache: Float[Array, "B L KV D"],
-    v_cache: Float[Array, "B L KV D"],
+    pages: Float[Array, "pages size 2*KV D"],
+    table: Int[Array, "B N"],
     positions: Int[Array, "B T"],
 ) -> Float[Array, "B T H D"]:
-    """Each query attends to the cache up to and including its position."""
-    return _attend(q, k_cache, v_cache, jnp.arange(k_cache.shape[1]) <= positions[:, :, None])
+    """Each query attends to its row's pages, up to and including its position."""
+    entries = pages[table].reshape(len(q), -1, *pages.shape[2:])
+    visible = jnp.arange(entries.shape[1]) <= positions[:, :, None]
+    return _attend(q, entries[:, :, 0::2], entries[:, :, 1::2], visible)
 
 
 def token_logprobs(

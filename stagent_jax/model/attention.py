@@ -4,24 +4,17 @@ import functools
 from typing import NamedTuple
 
 import flax.linen as nn
-import jax
-import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jax.ad_checkpoint import checkpoint_name
+from jaxtyping import Array, Int
 
 from stagent_jax import kernels
-from stagent_jax.kernels.backends import AttentionBackend
+from stagent_jax.kernels.backends import PagedBackend
+from stagent_jax.kernels.paged import Pages
 from stagent_jax.model import rope, sharding
 from stagent_jax.model.layers import Activations, Layer, RMSNorm
 
 HEAD_AXES = "batch _ heads _"
-"""The logical axes of queries, keys, values and the cache."""
-
-
-class KV(NamedTuple):
-    """One layer's cache. A slot holds one sequence, indexed by position."""
-
-    keys: Float[Array, "slots capacity kv_heads dim"]
-    values: Float[Array, "slots capacity kv_heads dim"]
+"""The logical axes of queries, keys, values and the cache's pages."""
 
 
 class Layout(NamedTuple):
@@ -32,18 +25,21 @@ class Layout(NamedTuple):
     rotation: rope.Rotation
     segment_ids: Int[Array, "batch length"] | None = None
     """Keeps apart the sequences that share a row."""
-    slots: Int[Array, " batch"] | None = None
-    """Each row's slot, counted among those of the row's own shard; None when row i is slot i."""
+    table: Int[Array, "batch pages"] | None = None
+    """The pages of each row's sequence, counted among those of the row's own shard."""
 
 
 class Attention(Layer):
     @nn.compact
-    def __call__(self, x: Activations, layout: Layout, cache: KV | None) -> tuple[Activations, KV | None]:
+    def __call__(
+        self, x: Activations, layout: Layout, cache: Pages | None
+    ) -> tuple[Activations, Pages | None]:
         config = self.config
 
         def project(name: str, heads: int) -> Array:
             weight = self.weight(name, config.width, heads, config.head_dim, fan_in=config.width)
-            return sharding.constrain(self.matmul("btw,whd->bthd", x, weight), self.mesh, HEAD_AXES)
+            projected = sharding.constrain(self.matmul("btw,whd->bthd", x, weight), self.mesh, HEAD_AXES)
+            return checkpoint_name(projected, "projections")
 
         q = project("query", config.num_heads)
         k = project("key", config.num_kv_heads)
@@ -53,28 +49,26 @@ class Attention(Layer):
             k = RMSNorm(config.norm_eps, name="key_norm")(k)
         q, k = rope.rotate(q, layout.rotation), rope.rotate(k, layout.rotation)
 
-        backend = self.backends().attention
+        backends = self.backends()
         if cache is None:
-            attend = functools.partial(kernels.attention, backend=backend)
+            attend = functools.partial(kernels.attention, backend=backends.attention)
             inputs = [HEAD_AXES] * 3 + ["batch"]
             y = sharding.per_shard(attend, self.mesh, inputs, HEAD_AXES)(q, k, v, layout.segment_ids)
         else:
-            extend = functools.partial(_attend_with_cache, backend=backend)
-            inputs = [HEAD_AXES] * 3 + ["batch"] * 2
+            extend = functools.partial(_attend_with_cache, backend=backends.paged_attention)
+            inputs = [HEAD_AXES] * 4 + ["batch"] * 2
             y, cache = sharding.per_shard(extend, self.mesh, inputs, HEAD_AXES)(
-                q, KV(k, v), cache, layout.positions, layout.slots
+                q, k, v, cache, layout.table, layout.positions
             )
 
         fan_in = config.num_heads * config.head_dim
         out = self.weight("out", config.num_heads, config.head_dim, config.width, fan_in=fan_in)
-        return self.matmul("bthd,hdw->btw", y, out), cache
+        return checkpoint_name(self.matmul("bthd,hdw->btw", y, out), "projections"), cache
 
 
 def _attend_with_cache(
-    q: Array, new: KV, cache: KV, positions: Array, slots: Array | None, *, backend: AttentionBackend
-) -> tuple[Array, KV]:
-    rows = jnp.arange(len(q)) if slots is None else slots
-    columns = jnp.where(positions < 0, cache.keys.shape[1], positions)  # Past the end is dropped.
-    cache = jax.tree.map(lambda old, new: old.at[rows[:, None], columns].set(new, mode="drop"), cache, new)
-    k, v = cache if slots is None else (buffer[slots] for buffer in cache)
-    return kernels.cached_attention(q, k, v, positions, backend=backend), cache
+    q: Array, k: Array, v: Array, pages: Pages, table: Array, positions: Array, *, backend: PagedBackend
+) -> tuple[Array, Pages]:
+    """Every row writes before any reads, so a row may continue one that is in the same batch."""
+    pages = kernels.write_pages(pages, k, v, table, positions)
+    return kernels.paged_attention(q, pages, table, positions, backend=backend), pages

@@ -3,6 +3,7 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
@@ -32,15 +33,20 @@ class Layer(nn.Module):
         return jnp.einsum(equation, x, weight.astype(self.dtype))
 
     @nn.nowrap
+    def device(self) -> jax.Device:
+        """One of the mesh's devices, which need not be this machine's."""
+        return self.mesh.devices.flat[0] if self.mesh else jax.devices()[0]
+
+    @nn.nowrap
     def backends(self) -> kernels.Backends:
-        """The kernels for the mesh's devices, which need not be this machine's."""
         config = self.config
         expert_shape = (config.width, config.mlp_width // sharding.shards(self.mesh, "mlp"))
         return kernels.choose_backends(
-            self.mesh.devices.flat[0] if self.mesh else jax.devices()[0],
+            self.device(),
             jnp.dtype(self.dtype),
             head_dim=config.head_dim,
             expert_shape=expert_shape if config.num_experts else None,
+            kv_heads=config.num_kv_heads // sharding.shards(self.mesh, "heads"),
         )
 
 
@@ -62,5 +68,6 @@ class MLP(Layer):
         width, mlp = self.config.width, self.config.mlp_width
         gate = self.matmul("btw,wm->btm", x, self.weight("gate", width, mlp, fan_in=width))
         up = self.matmul("btw,wm->btm", x, self.weight("up", width, mlp, fan_in=width))
+        gate, up = checkpoint_name((gate, up), "mlp")
         hidden = sharding.constrain(nn.silu(gate) * up, self.mesh, "batch _ mlp")
         return self.matmul("btm,mw->btw", hidden, self.weight("down", mlp, width, fan_in=mlp))

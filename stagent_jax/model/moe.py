@@ -1,4 +1,4 @@
-"""The mixture of experts: dropless top-k routing, and two ways to run the experts that it chose."""
+"""The mixture of experts: dropless top-k routing, and three ways to run the experts that it chose."""
 
 import functools
 from collections.abc import Callable
@@ -7,15 +7,20 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Bool, Float, Int
 
 from stagent_jax import kernels
 from stagent_jax.kernels.backends import MatmulBackend
+from stagent_jax.kernels.permutation import permute, sorting
 from stagent_jax.model import sharding
 from stagent_jax.model.layers import Activations, Layer
 
-_FEW_TOKENS = 128
+_FEW_TOKENS, _FEW_TOKENS_ON_CPU = 128, 16
 """Up to here, reading the weights costs more than multiplying by all of them."""
+
+type Routes = Int[Array, "*layers batch length k"]
+"""The experts of each token; -1 where they are not known, and for padding."""
 
 
 class Experts(NamedTuple):
@@ -31,11 +36,15 @@ class RouterStats(NamedTuple):
     """How many tokens each expert received."""
     balance: Float[Array, "*layers batch"]
     """The balance loss of arXiv 2101.03961 within the row: 1 when even, experts / top_k at worst."""
+    routes: Routes
 
 
 class MoE(Layer):
     @nn.compact
-    def __call__(self, x: Activations, live: Bool[Array, "batch length"]) -> tuple[Activations, RouterStats]:
+    def __call__(
+        self, x: Activations, live: Bool[Array, "batch length"], replay: Routes | None = None
+    ) -> tuple[Activations, RouterStats]:
+        """Tokens go to their experts in `replay`, if any. The router still weighs them, and so learns."""
         config = self.config
         count, width, mlp = config.num_experts, config.width, config.mlp_width
         router = self.weight("router", width, count, fan_in=width)
@@ -49,15 +58,19 @@ class MoE(Layer):
             logits = jnp.matmul(x.astype(jnp.float32), router.astype(jnp.float32), precision="highest")
             probabilities = jax.nn.softmax(logits)
 
-        def mix(x: Array, probabilities: Array, live: Array, *weights: Array) -> tuple[Array, Array]:
+        def mix(x: Array, probabilities: Array, live: Array, replay: Array | None, *weights: Array) -> tuple:
             gates, chosen = jax.lax.top_k(probabilities, config.top_k)
+            if replay is not None:
+                chosen = jnp.where(replay < 0, chosen, replay)
+                gates = (jax.nn.one_hot(chosen, count) * probabilities[..., None, :]).sum(-1)
             if config.normalize_top_k:
                 gates /= gates.sum(-1, keepdims=True)
             chosen = jnp.where(live[..., None], chosen, -1)
             return self._run_shard(x, chosen, gates, Experts(*weights)), chosen
 
-        inputs = ["batch"] * 3 + ["experts _ mlp", "experts _ mlp", "experts mlp _"]
-        y, chosen = sharding.per_shard(mix, self.mesh, inputs, "batch")(x, probabilities, live, *experts)
+        inputs = ["batch"] * 4 + ["experts _ mlp", "experts _ mlp", "experts mlp _"]
+        mix = sharding.per_shard(mix, self.mesh, inputs, "batch")
+        y, chosen = mix(x, probabilities, live, replay, *experts)
         return y, _router_stats(probabilities, chosen, live)
 
     @nn.nowrap
@@ -68,11 +81,7 @@ class MoE(Layer):
             chosen -= jax.lax.axis_index(expert_axis) * len(experts.gate)
 
         tokens = x.shape[0] * x.shape[1]
-        run: Callable[..., Array] = functools.partial(
-            run_chosen_experts, backend=self.backends().grouped_matmul
-        )
-        if self.config.num_experts <= tokens * self.config.top_k and tokens <= _FEW_TOKENS:
-            run = run_all_experts
+        run = self._strategy(tokens)
         y = run(*(array.reshape(tokens, -1) for array in (x, chosen, gates)), experts).reshape(x.shape)
 
         if expert_axis:
@@ -80,6 +89,35 @@ class MoE(Layer):
         if mlp_axis := sharding.collective_axis(self.mesh, "mlp"):
             y = jax.lax.psum(y, mlp_axis)
         return y
+
+    @nn.nowrap
+    def _strategy(self, tokens: int) -> Callable[..., Array]:
+        """The cheapest way to run the experts on this many tokens."""
+        config, on_cpu = self.config, self.device().platform == "cpu"
+        if tokens * config.top_k * 2 <= config.num_experts // sharding.shards(self.mesh, "experts"):
+            return run_gathered_experts
+        if tokens <= (_FEW_TOKENS_ON_CPU if on_cpu else _FEW_TOKENS):
+            return run_all_experts
+        return functools.partial(run_chosen_experts, backend=self.backends().grouped_matmul)
+
+
+@jax.named_scope("gathered_experts")
+def run_gathered_experts(
+    x: Float[Array, "tokens width"],
+    chosen: Int[Array, "tokens k"],
+    gates: Float[Array, "tokens k"],
+    experts: Experts,
+) -> Float[Array, "tokens width"]:
+    """Reads each token's own experts, which is the least to read when few tokens share one."""
+    present = (chosen >= 0) & (chosen < len(experts.gate))
+
+    def matmul(rows: Array, weights: Array) -> Array:
+        # Unlike a dot, a product and a sum fuse with the gather, so the weights are not copied.
+        own = weights.at[jnp.where(present, chosen, 0)].get(mode="promise_in_bounds")
+        return (rows[..., None].astype(jnp.float32) * own).sum(-2).astype(x.dtype)
+
+    hidden = nn.silu(matmul(x[:, None], experts.gate)) * matmul(x[:, None], experts.up)
+    return (matmul(hidden, experts.down) * jnp.where(present, gates, 0)[..., None]).sum(1).astype(x.dtype)
 
 
 @jax.named_scope("all_experts")
@@ -108,28 +146,18 @@ def run_chosen_experts(
     """Sorts tokens by expert for grouped matmuls. Choices outside `experts` sort last and give 0."""
     count, (tokens, k) = len(experts.gate), chosen.shape
     groups = jnp.where((chosen >= 0) & (chosen < count), chosen, count).reshape(-1)
-    order = jnp.argsort(groups)
-    inverse = jnp.zeros_like(order).at[order].set(jnp.arange(len(order)), unique_indices=True)
+    order, inverse = sorting(groups)
     sizes = jax.nn.one_hot(groups, count, dtype=jnp.int32).sum(0)
 
     def matmul(rows: Array, weights: Array) -> Array:
         return kernels.grouped_matmul(rows, weights, sizes, backend=backend)
 
-    rows = _permute(jnp.repeat(x, k, axis=0), order, inverse)
-    rows = matmul(nn.silu(matmul(rows, experts.gate)) * matmul(rows, experts.up), experts.down)
-    return (_permute(rows, inverse, order).reshape(tokens, k, -1) * gates[..., None]).sum(1).astype(x.dtype)
-
-
-@jax.custom_vjp
-def _permute(rows: Array, order: Array, inverse: Array) -> Array:
-    """`rows[order]`, whose gradient gathers by the inverse where autodiff would scatter and add."""
-    return rows[order]
-
-
-_permute.defvjp(
-    lambda rows, order, inverse: (rows[order], inverse),
-    lambda inverse, gradient: (gradient[inverse], None, None),
-)
+    rows = permute(jnp.repeat(x, k, axis=0), order, inverse)
+    gate, up = (checkpoint_name(matmul(rows, weights), "mlp") for weights in (experts.gate, experts.up))
+    # Weighing the rows before the last matmul spares the gradient that matmul's result.
+    weights = permute(gates.reshape(-1, 1), order, inverse)
+    rows = matmul((nn.silu(gate) * up * weights).astype(x.dtype), experts.down)
+    return permute(rows, inverse, order).reshape(tokens, k, -1).sum(1)
 
 
 def _router_stats(probabilities: Array, chosen: Array, live: Array) -> RouterStats:
@@ -137,4 +165,4 @@ def _router_stats(probabilities: Array, chosen: Array, live: Array) -> RouterSta
     tokens = jnp.maximum(live.sum(1, keepdims=True), 1)
     load = jax.nn.one_hot(chosen, count).sum((1, 2))
     mean_probability = jnp.where(live[..., None], probabilities, 0).sum(1) / tokens
-    return RouterStats(load, count * (load / (tokens * k) * mean_probability).sum(-1))
+    return RouterStats(load, count * (load / (tokens * k) * mean_probability).sum(-1), chosen)

@@ -124,6 +124,19 @@ def placement(mesh: Mesh | None, axes: str = "") -> NamedSharding | None:
     return NamedSharding(mesh, spec(axes)) if mesh else None
 
 
+def place_rows[T](rows: T, mesh: Mesh | None) -> T:
+    """Splits host arrays along the batch. Every host has all the rows, and sends its devices only theirs."""
+    if mesh is None or mesh.size == 1:
+        return rows
+    where = NamedSharding(mesh, spec("batch"))
+    return jax.tree.map(
+        lambda x: (
+            x if isinstance(x, jax.Array) else jax.make_array_from_callback(x.shape, where, x.__getitem__)
+        ),
+        rows,
+    )
+
+
 def constrain(x: jax.Array, mesh: Mesh | None, axes: str) -> jax.Array:
     return jax.lax.with_sharding_constraint(x, placement(mesh, axes)) if mesh else x
 

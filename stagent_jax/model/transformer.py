@@ -1,21 +1,22 @@
 """Qwen3, MoE and dense, and Llama: one definition for training and for sampling."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from stagent_jax import kernels
+from stagent_jax.kernels.paged import Pages
 from stagent_jax.model import rope, sharding
-from stagent_jax.model.attention import KV, Attention, Layout
+from stagent_jax.model.attention import Attention, Layout
 from stagent_jax.model.layers import MLP, Activations, Layer, RMSNorm
-from stagent_jax.model.moe import MoE, RouterStats
+from stagent_jax.model.moe import MoE, RouterStats, Routes
 
 type Tokens = Int[Array, "batch length"]
-type Cache = tuple[KV, ...]
+type Cache = tuple[Pages, ...]
 
 
 class Scored(NamedTuple):
@@ -30,8 +31,8 @@ class Scored(NamedTuple):
 class Block(Layer):
     @nn.compact
     def __call__(
-        self, x: Activations, layout: Layout, cache: KV | None
-    ) -> tuple[Activations, tuple[KV | None, RouterStats | None]]:
+        self, x: Activations, layout: Layout, cache: Pages | None, replay: Routes | None
+    ) -> tuple[Activations, tuple[Pages | None, RouterStats | None]]:
         shared = (self.config, self.dtype, self.mesh)
         y = RMSNorm(self.config.norm_eps, name="attention_norm")(x)
         y, cache = Attention(*shared, name="attention")(y, layout, cache)
@@ -39,7 +40,7 @@ class Block(Layer):
 
         y = RMSNorm(self.config.norm_eps, name="mlp_norm")(x)
         if self.config.num_experts:
-            y, router = MoE(*shared, name="mlp")(y, layout.positions >= 0)
+            y, router = MoE(*shared, name="mlp")(y, layout.positions >= 0, replay)
         else:
             y, router = MLP(*shared, name="mlp")(y), None
         return sharding.constrain(x + y, self.mesh, "batch _ _"), (cache, router)
@@ -55,6 +56,8 @@ class Transformer(Layer):
     """Whether layers are stacked in `params["layers"]` and compiled once, or lie in `layers_0` and so on."""
     remat: bool = True
     """Whether each layer's activations are computed again in the backward pass, rather than kept."""
+    remat_keeps: tuple[Literal["projections", "mlp"], ...] = ()
+    """What `remat` keeps all the same: attention's projections, and the inputs of the MLP's activation."""
     valid_vocab: int | None = None
     """Ids from here on only pad the vocabulary; sampling and scoring both give them probability 0."""
 
@@ -66,13 +69,14 @@ class Transformer(Layer):
             if config.tied_head
             else self.weight("head", config.vocab_size, config.width, fan_in=config.width)
         )
-        block = nn.remat(Block, prevent_cse=not self.scan) if self.remat else Block
+        policy = jax.checkpoint_policies.save_only_these_names(*self.remat_keeps)
+        block = nn.remat(Block, prevent_cse=not self.scan, policy=policy) if self.remat else Block
         if self.scan:
             self.layers: Any = nn.scan(
                 block,
                 variable_axes={"params": 0},
                 split_rngs={"params": True},
-                in_axes=nn.broadcast,
+                in_axes=(nn.broadcast, nn.broadcast, 0),
                 length=config.num_layers,
                 check_constancy_invariants=False,  # The check traces every layer twice.
             )(config, self.dtype, self.mesh)
@@ -94,35 +98,40 @@ class Transformer(Layer):
         lengths: Int[Array, " batch"],
         temperature: float = 1.0,
         segment_ids: Tokens | None = None,
+        *,
+        mask: Bool[Array, "batch length"] | None = None,
+        replay: Routes | None = None,
     ) -> Scored:
         """Scores right-padded rows, without ever holding their logits.
 
-        In a packed row, the entry of a segment's first token means nothing.
+        In a packed row, the entry of a segment's first token means nothing. Tokens outside `mask` get 0, and
+        skip the head. `replay` overrides the router's choice of experts.
         """
         index = jnp.arange(tokens.shape[1])
         positions = jnp.where(index < lengths[:, None], index, -1)
         layout = Layout(positions, rope.rotation(self.config, positions), segment_ids)
-        hidden, _, router = self._run(tokens, layout, None)
+        hidden, _, router = self._run(tokens, layout, None, replay)
         kernel = functools.partial(
             kernels.token_logprobs,
             temperature=temperature,
             valid_vocab=self.valid_vocab,
             vocab_axis=sharding.collective_axis(self.mesh, "vocab"),
         )
-        of_next = sharding.per_shard(kernel, self.mesh, ["batch", "vocab", "batch"], "batch")(
-            hidden, self.head.astype(self.dtype), jnp.roll(tokens, -1, axis=1)
+        targets, wanted = jax.tree.map(lambda x: jnp.roll(x, -1, axis=1), (tokens, mask))
+        of_next = sharding.per_shard(kernel, self.mesh, ["batch", "vocab", "batch", "batch"], "batch")(
+            hidden, self.head.astype(self.dtype), targets, wanted
         )
         logprobs, entropy = (jnp.pad(x[:, :-1], ((0, 0), (1, 0))) for x in of_next)
         return Scored(logprobs, entropy, router)
 
     def extend(
-        self, tokens: Tokens, positions: Tokens, cache: Cache, slots: Int[Array, " batch"] | None = None
-    ) -> tuple[Activations, Cache]:
+        self, tokens: Tokens, positions: Tokens, cache: Cache, table: Int[Array, "batch pages"]
+    ) -> tuple[Activations, Cache, RouterStats | None]:
         """Adds tokens to the cache, for prefill and decode alike. Needs `scan=False`."""
         if self.scan:
             raise ValueError("scan would copy the cache at every layer: use model.clone(scan=False)")
-        layout = Layout(positions, rope.rotation(self.config, positions), slots=slots)
-        return self._run(tokens, layout, cache)[:2]
+        layout = Layout(positions, rope.rotation(self.config, positions), table=table)
+        return self._run(tokens, layout, cache)
 
     def logits(self, hidden: Float[Array, "... width"]) -> Float[Array, "... vocab"]:
         head = self.head.astype(self.dtype)
@@ -132,16 +141,17 @@ class Transformer(Layer):
         return jnp.where(jnp.arange(len(head)) < self.valid_vocab, logits, -jnp.inf)
 
     def _run(
-        self, tokens: Tokens, layout: Layout, cache: Cache | None
+        self, tokens: Tokens, layout: Layout, cache: Cache | None, replay: Routes | None = None
     ) -> tuple[Activations, Cache, RouterStats | None]:
         x = jnp.take(self.embedding, tokens, axis=0).astype(self.dtype)
         x = sharding.constrain(x, self.mesh, "batch _ _")
         if self.scan:
-            x, (_, router) = self.layers(x, layout, None)
+            x, (_, router) = self.layers(x, layout, None, replay)
             return self.final_norm(x), (), router
         caches, routers = [], []
         for index, layer in enumerate(self.layers):
-            x, (kv, router) = layer(x, layout, cache[index] if cache else None)
-            caches.append(kv)
+            pages, routes = (None if each is None else each[index] for each in (cache, replay))
+            x, (pages, router) = layer(x, layout, pages, routes)
+            caches.append(pages)
             routers.append(router)
         return self.final_norm(x), tuple(caches), jax.tree.map(lambda *each: jnp.stack(each), *routers)

@@ -1,5 +1,7 @@
-"""The continuous-batching engine and its KV cache."""
+"""The continuous-batching engine and its paged KV cache."""
 
-from stagent_jax.sampling.engine import Completion, Engine, EngineConfig, Session
+from stagent_jax.sampling.config import EngineConfig
+from stagent_jax.sampling.engine import Engine, Session
+from stagent_jax.sampling.sequence import Completion
 
 __all__ = ["Completion", "Engine", "EngineConfig", "Session"]

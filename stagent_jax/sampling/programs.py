@@ -1,6 +1,7 @@
-"""The sampler's device programs. Each has one shape, so each compiles once."""
+"""The sampler's device programs."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -8,121 +9,139 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from stagent_jax.model import sharding
-from stagent_jax.model.attention import HEAD_AXES, KV
+from stagent_jax.model.attention import HEAD_AXES
+from stagent_jax.model.moe import RouterStats
 from stagent_jax.model.params import abstract_params, cast_for_inference, unstack_layers
 from stagent_jax.model.sharding import PyTree
 from stagent_jax.model.transformer import Cache, Transformer
 
+type Routes = Int[Array, "rows tokens layers k"] | None
+
+
+class Chunks(NamedTuple):
+    """The input of a prefill dispatch."""
+
+    tokens: Any
+    positions: Any
+    """-1 for padding."""
+    table: Any
+    """The pages of each row's sequence."""
+
 
 class Cursors(NamedTuple):
-    """Where each slot stands before a decode step. Every field has one row for each slot."""
+    """Where each row stands before a decode step."""
 
     token: Any
     """The last token, which is not in the cache yet."""
     position: Any
+    table: Any
     budget: Any
-    """How many more tokens the slot may draw; 0 when it is idle."""
+    """How many more tokens the row may draw; 0 when it is idle."""
     temperature: Any
     """0 is greedy."""
     key: Any
     """The episode's random key, as two uint32."""
 
 
+class Drawn(NamedTuple):
+    tokens: Int[Array, "rows steps"]
+    """-1 follows a row's last."""
+    logprobs: Float[Array, "rows steps"]
+    routes: Routes
+    """Those of each step's input."""
+
+
 class Programs:
-    """The compiled functions for one model. Those that take a cache update it in place."""
+    """The compiled functions for one model. They update the cache in place, and tell every host the rest."""
 
-    def __init__(self, model: Transformer, fsdp: bool) -> None:
-        self._model = model.clone(scan=False, remat=False)
-        cache, rows = sharding.placement(model.mesh, HEAD_AXES), sharding.placement(model.mesh, "batch")
+    def __init__(self, model: Transformer, fsdp: bool, routes: bool) -> None:
+        self._model, self._routes = model.clone(scan=False, remat=False), routes
+        cache, whole = sharding.placement(model.mesh, HEAD_AXES), sharding.placement(model.mesh)
         weights = sharding.param_shardings(abstract_params(self._model), model.mesh, fsdp=fsdp)
-        self.adopt = jax.jit(self._adopt, out_shardings=weights)
+        # The trainer donates its buffers, so the sampler needs its own, unless it is given them.
+        self.adopt = jax.jit(
+            lambda params: jax.tree.map(jnp.copy, self._lay_out(params)), out_shardings=weights
+        )
+        self.take_over = jax.jit(self._lay_out, donate_argnames="params", out_shardings=weights)
         self.empty_cache = jax.jit(self._empty_cache, static_argnums=(0, 1), out_shardings=cache)
-        self.copy = jax.jit(self._copy, donate_argnames="cache", out_shardings=cache)
-        self.prefill = jax.jit(self._prefill, donate_argnames="cache", out_shardings=cache)
+        self.prefill = jax.jit(self._prefill, donate_argnames="cache", out_shardings=(cache, whole))
         self.decode = jax.jit(
-            self._decode,
-            static_argnames=("steps", "stop_ids"),
-            donate_argnames="cache",
-            out_shardings=(cache, rows, rows),
+            self._decode, static_argnames="steps", donate_argnames="cache", out_shardings=(cache, whole)
         )
 
-    def _adopt(self, params: PyTree) -> PyTree:
-        """The sampler's own copy, since the trainer donates its buffers, with a buffer for each layer."""
-        return jax.tree.map(jnp.copy, unstack_layers(cast_for_inference(self._model, params)))
+    def _lay_out(self, params: PyTree) -> PyTree:
+        return unstack_layers(cast_for_inference(self._model, params))
 
-    def _empty_cache(self, slots: int, capacity: int) -> Cache:
+    def _empty_cache(self, pages: int, page_size: int) -> Cache:
         config = self._model.config
-        zeros = jnp.zeros((slots, capacity, config.num_kv_heads, config.head_dim), self._model.dtype)
-        return tuple(KV(zeros, zeros) for _ in range(config.num_layers))
+        zeros = jnp.zeros((pages, page_size, 2 * config.num_kv_heads, config.head_dim), self._model.dtype)
+        return (zeros,) * config.num_layers
 
-    def _copy(
-        self,
-        cache: Cache,
-        sources: Int[Array, "rows 1"],
-        targets: Int[Array, "rows 1"],
-        positions: Int[Array, " chunk"],
-    ) -> Cache:
-        """Copies part of a prefix between slots, which may be on different devices."""
-        return jax.tree.map(
-            lambda kv: kv.at[targets, positions].set(kv[sources, positions], mode="drop"), cache
-        )
-
-    def _prefill(
-        self,
-        params: PyTree,
-        cache: Cache,
-        tokens: Int[Array, "rows chunk"],
-        positions: Int[Array, "rows chunk"],
-        slots: Int[Array, " rows"],
-    ) -> Cache:
+    def _prefill(self, params: PyTree, cache: Cache, chunks: Chunks) -> tuple[Cache, Routes]:
         """Makes no logits: a prompt's last token is left for the first decode step."""
-        return self._apply(params, "extend", tokens, positions, cache, slots)[1]
+        _, cache, router = self._apply(params, "extend", chunks.tokens, chunks.positions, cache, chunks.table)
+        return cache, self._routes_of(router)
 
-    def _decode(
-        self, params: PyTree, cache: Cache, cursors: Cursors, *, steps: int, stop_ids: tuple[int, ...]
-    ) -> tuple[Cache, Int[Array, "slots steps"], Float[Array, "slots steps"]]:
-        """Draws up to `steps` tokens for each slot, with their log-probs; -1 follows a slot's last."""
+    def _decode(self, params: PyTree, cache: Cache, cursors: Cursors, *, steps: int) -> tuple[Cache, Drawn]:
+        """Draws up to `steps` tokens for each row."""
+        config = self._model.config
 
         def step(carry: tuple) -> tuple:
-            index, cache, at, tokens, logprobs = carry
+            index, cache, at, drawn = carry
             live = at.budget > 0
-            positions = jnp.where(live, at.position, -1)
-            hidden, cache = self._apply(params, "extend", at.token[:, None], positions[:, None], cache)
-            token, logprob = _draw(self._apply(params, "logits", hidden[:, 0]), at)
-            stopped = jnp.isin(token, jnp.array(stop_ids, jnp.int32))
+            inputs = at.token[:, None], jnp.where(live, at.position, -1)[:, None]
+            hidden, cache, router = self._apply(params, "extend", *inputs, cache, at.table)
+            token, logprob = draw(self._apply(params, "logits", hidden[:, 0]), at)
+            new = Drawn(jnp.where(live, token, -1)[:, None], logprob[:, None], self._routes_of(router))
+            drawn = jax.tree.map(lambda old, new: old.at[:, index].set(new[:, 0]), drawn, new)
+            stopped = jnp.isin(token, jnp.array(config.stop_ids, jnp.int32))
             budget = jnp.where(live & ~stopped, at.budget - 1, 0)
-            at = at._replace(token=token, position=at.position + 1, budget=budget)
-            tokens = tokens.at[:, index].set(jnp.where(live, token, -1))
-            return index + 1, cache, at, tokens, logprobs.at[:, index].set(logprob)
+            return index + 1, cache, at._replace(token=token, position=at.position + 1, budget=budget), drawn
 
         def unfinished(carry: tuple) -> Array:
-            index, _, at, _, _ = carry
+            index, _, at, _ = carry
             return (index < steps) & (at.budget > 0).any()
 
         shape = (len(cursors.token), steps)
-        start = (0, cache, cursors, jnp.full(shape, -1, jnp.int32), jnp.zeros(shape))
-        _, cache, _, tokens, logprobs = jax.lax.while_loop(unfinished, step, start)
-        return cache, tokens, logprobs
+        routes = jnp.zeros((*shape, config.num_layers, config.top_k), jnp.int16) if self._routes else None
+        nothing = Drawn(jnp.full(shape, -1, jnp.int32), jnp.zeros(shape), routes)
+        _, cache, _, drawn = jax.lax.while_loop(unfinished, step, (0, cache, cursors, nothing))
+        return cache, drawn
+
+    def _routes_of(self, router: RouterStats) -> Routes:
+        return jnp.moveaxis(router.routes, 0, 2).astype(jnp.int16) if self._routes else None
 
     def _apply(self, params: PyTree, method: str, *args: Any) -> Any:
         return self._model.apply({"params": params}, *args, method=method)
 
 
 @functools.cache
-def programs_for(model: Transformer, fsdp: bool) -> Programs:
+def programs_for(model: Transformer, fsdp: bool, routes: bool) -> Programs:
     """Shares compiled code between engines on the same model."""
-    return Programs(model, fsdp)
+    return Programs(model, fsdp, routes)
 
 
 @jax.named_scope("draw")
-def _draw(logits: Float[Array, "slots vocab"], at: Cursors) -> tuple[Array, Array]:
-    """Samples by the Gumbel-max trick. The noise depends on the episode and position, never on the slot."""
+def draw(logits: Float[Array, "rows vocab"], at: Cursors) -> tuple[Array, Array]:
+    """Returns a token for each row, and its log-prob. The noise depends on the episode and position alone.
+
+    It uses the Gumbel-max trick twice, for a run of neighbouring ids and then within that run. The
+    distribution is the same as in one go, and far fewer random numbers are made.
+    """
+    greedy, run = at.temperature == 0, math.gcd(logits.shape[1], 32)
+    logits /= jnp.where(greedy, 1, at.temperature)[:, None]
 
     def gumbel(key: Array, position: Array) -> Array:
         key = jax.random.wrap_key_data(key, impl="threefry2x32")
-        return jax.random.gumbel(jax.random.fold_in(key, position), logits.shape[1:])
+        return jax.random.gumbel(jax.random.fold_in(key, position), (run + logits.shape[1] // run,))
 
-    greedy = at.temperature[:, None] == 0
-    logits /= jnp.where(greedy, 1, at.temperature[:, None])
-    token = jnp.argmax(logits + jnp.where(greedy, 0, jax.vmap(gumbel)(at.key, at.position)), -1)
-    return token, jnp.take_along_axis(jax.nn.log_softmax(logits), token[:, None], -1)[:, 0]
+    def pick(scores: Array, index: Array) -> Array:
+        return jnp.take_along_axis(scores, index[:, None], -1)[:, 0]
+
+    noise = jnp.where(greedy[:, None], 0, jax.vmap(gumbel)(at.key, at.position))
+    runs = logits.reshape(len(logits), -1, run)
+    masses = jax.nn.logsumexp(runs, -1)
+    which = jnp.argmax(jnp.where(greedy[:, None], runs.max(-1), masses) + noise[:, run:], -1)
+    within = jnp.take_along_axis(runs, which[:, None, None], 1)[:, 0]
+    offset = jnp.argmax(within + noise[:, :run], -1)
+    return which * run + offset, pick(within, offset) - jax.nn.logsumexp(masses, -1)

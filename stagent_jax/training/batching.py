@@ -45,6 +45,8 @@ class Microbatch(NamedTuple):
     on_policy: Any = None
     """True for rows trained under the very weights that define π_old, which need no `old_logprobs`."""
     reference_logprobs: Any = None
+    routes: Any = None
+    """The sampler's [rows, length, layers, k] experts, if it recorded them; -1 where it has none."""
 
 
 type Minibatch = list[Microbatch]
@@ -76,6 +78,7 @@ def policy_minibatches(
                 sampler_logprobs=np.array(trajectory.logprobs, np.float32),
                 old_logprobs=np.zeros(len(trajectory.tokens), np.float32),
                 on_policy=np.bool(part == 0),
+                routes=trajectory.routes,
             )
             for index in indices.tolist()
             for trajectory, score, advantage in zip(
@@ -125,14 +128,20 @@ def _cut(rows: list[Microbatch], config: BatchConfig, mesh: Mesh | None) -> Mini
     minibatch = []
     for some in itertools.batched(rows, size):
         length = _round_up(some[0].lengths, config.length_step)
-        minibatch.append(Microbatch(*(_stack(field, size, length) for field in zip(*some, strict=True))))
+        fields = zip(Microbatch._fields, zip(*some, strict=True), strict=True)
+        minibatch.append(
+            Microbatch(
+                *(_stack(values, size, length, -1 if name == "routes" else 0) for name, values in fields)
+            )
+        )
     return minibatch
 
 
-def _stack(values: Sequence[Any], size: int, length: int) -> np.ndarray | None:
+def _stack(values: Sequence[Any], size: int, length: int, padding: int) -> np.ndarray | None:
     if values[0] is None:
         return None
-    stacked = np.zeros((size, length) if values[0].ndim else size, values[0].dtype)
+    shape = (size, length, *values[0].shape[1:]) if values[0].ndim else (size,)
+    stacked = np.full(shape, padding, values[0].dtype)
     for row, value in enumerate(values):
         stacked[(row, slice(len(value))) if value.ndim else row] = value
     return stacked

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import pytest
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from stagent_jax.kernels import attention, cached_attention, choose_backends, grouped_matmul
+from stagent_jax.kernels import attention, choose_backends, grouped_matmul, paged_attention, write_pages
 
 TOPOLOGIES = ["v5e:2x4", "v5p:2x2x1", "v6e:2x4"]
 
@@ -59,12 +59,22 @@ def test_splash_compiles_with_its_gradient(topology, dtype, length, head_dim, tp
     assert compiled.as_text().count('custom_call_target="tpu_custom_call"') == 3
 
 
-def test_decoding_does_not_copy_the_cache_on_a_tpu(tpu_devices):
-    device = tpu_devices("v5e:2x4")[0]
-    q, cache = abstract(device, "bfloat16", (64, 1, 32, 128), (64, 16_384, 4, 128))
-    run = jax.jit(functools.partial(cached_attention, backend="splash"))
-    compiled = run.lower(q, cache, cache, *abstract(device, jnp.int32, (64, 1))).compile()
-    assert compiled.memory_analysis().temp_size_in_bytes < 2 * cache.size / 2
+@pytest.mark.parametrize(("topology", "queries", "kv_heads"), [("v5e:2x4", 64, 4), ("v6e:2x4", 1, 1)])
+def test_paged_attention_compiles_and_does_not_copy_the_cache(topology, queries, kv_heads, tpu_devices):
+    device = tpu_devices(topology)[0]
+    backends = choose_backends(device, "bfloat16", head_dim=128, expert_shape=None, kv_heads=kv_heads)
+
+    def extend(q, k, pages, *where):
+        pages = write_pages(pages, k, k, *where)
+        return paged_attention(q, pages, *where, backend=backends.paged_attention), pages
+
+    shapes = (16, queries, 8 * kv_heads, 128), (16, queries, kv_heads, 128), (4096, 64, 2 * kv_heads, 128)
+    inputs = *abstract(device, "bfloat16", *shapes), *abstract(device, jnp.int32, (16, 256), (16, queries))
+    whole = PartitionSpec()  # The kernel learns its chip from the mesh.
+    extend = jax.shard_map(extend, mesh=Mesh([device], "x"), in_specs=whole, out_specs=whole, check_vma=False)
+    compiled = jax.jit(extend, donate_argnums=2).lower(*inputs).compile()
+    assert "ragged_paged_attention" in compiled.as_text()
+    assert compiled.memory_analysis().temp_size_in_bytes < 2 * inputs[2].size / 4
 
 
 @pytest.mark.parametrize(("rows", "mlp_width", "experts"), [(131_072, 768, 128), (500, 192, 8)])

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from stagent_jax.kernels import attention, cached_attention, choose_backends, grouped_matmul, reference
+from stagent_jax.kernels import attention, choose_backends, grouped_matmul, paged_attention, reference
 
 
 @pytest.fixture
@@ -36,12 +36,9 @@ def test_cudnn_attention_matches_the_reference(length, packed, backends, normal,
     assert_matches(functools.partial(attention, backend="cudnn"), reference.attention, inputs, [segment_ids])
 
 
-def test_cudnn_decoding_matches_the_reference(backends, normal):
-    if backends.attention != "cudnn":
-        pytest.skip("needs an Ampere GPU or later")
-    q = normal(4, 1, 32, 128, dtype="bfloat16")
-    k, v = (normal(4, 1024, 4, 128, dtype="bfloat16") for _ in range(2))
-    positions = np.int32([[1023], [0], [-1], [300]])
-    out = jax.jit(functools.partial(cached_attention, backend="cudnn"))(q, k, v, positions)
-    expected = reference.cached_attention(*map(np.float32, (q, k, v)), positions)
+@pytest.mark.parametrize("queries", [1, 64])
+def test_paged_attention_matches_the_reference(queries, backends, paged_inputs):
+    q, pages, *where = paged_inputs(queries, 1024, "bfloat16", heads=32, kv_heads=4, head_dim=128)
+    out = jax.jit(functools.partial(paged_attention, backend=backends.paged_attention))(q, pages, *where)
+    expected = reference.paged_attention(np.float32(q), np.float32(pages), *where)
     np.testing.assert_allclose(np.float32(out), expected, atol=2e-2)

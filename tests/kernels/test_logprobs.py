@@ -27,6 +27,17 @@ def test_matches_the_full_softmax(chunk, dtype, normal, assert_matches):
     assert_matches(kernel, stacked(reference.token_logprobs, **options), inputs, [TARGETS])
 
 
+@pytest.mark.parametrize("count", [0, 7])
+def test_unwanted_positions_give_zero_and_no_gradient(count, normal, assert_matches):
+    wanted = np.random.default_rng(0).permutation(22).reshape(2, 11) < count
+    inputs = normal(2, 11, 8), normal(32, 8)
+
+    def masked(*args):
+        return jnp.where(args[-1], jnp.stack(reference.token_logprobs(*args[:-1])), 0)
+
+    assert_matches(stacked(token_logprobs, chunk=5), masked, inputs, [TARGETS, wanted])
+
+
 def test_a_sharded_vocabulary_gives_the_same_values_and_gradients(normal, assert_matches):
     if jax.device_count() < 8:
         pytest.skip("needs eight devices")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from stagent_jax.model import ModelConfig
-from stagent_jax.model.moe import Experts, MoE, run_all_experts, run_chosen_experts
+from stagent_jax.model.moe import Experts, MoE, run_all_experts, run_chosen_experts, run_gathered_experts
 
 COUNT, WIDTH, MLP = 4, 4, 6
 CONFIG = ModelConfig(
@@ -52,7 +52,10 @@ def expert_output(index, x):
     return (gate / (1 + np.exp(-gate)) * (x @ EXPERTS.up[index])) @ EXPERTS.down[index]
 
 
-def test_running_chosen_experts_equals_running_all_in_value_and_gradient():
+@pytest.mark.parametrize(
+    "sparse", [functools.partial(run_chosen_experts, backend="tiled"), run_gathered_experts]
+)
+def test_running_chosen_experts_equals_running_all_in_value_and_gradient(sparse):
     x, gates, cotangent = normal(3, 37, WIDTH), normal(4, 37, 2), normal(5, 37, WIDTH)
     chosen = np.random.default_rng(6).choice(
         [-1, 0, 1, 3, 5], (37, 2)
@@ -65,8 +68,7 @@ def test_running_chosen_experts_equals_running_all_in_value_and_gradient():
         )
         return value, pull_back(cotangent)
 
-    sparse = value_and_gradients(functools.partial(run_chosen_experts, backend="tiled"))
-    jax.tree.map(assert_close, sparse, value_and_gradients(run_all_experts))
+    jax.tree.map(assert_close, value_and_gradients(sparse), value_and_gradients(run_all_experts))
 
 
 @pytest.mark.parametrize("length", [3, 200])

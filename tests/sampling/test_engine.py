@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from stagent_jax import InputError
 from stagent_jax.model import Transformer
 from stagent_jax.sampling import Engine, EngineConfig
 from tests.support import TINY_GQA, compilations, on_mesh, weights
@@ -13,13 +14,14 @@ from tests.support import TINY_GQA, compilations, on_mesh, weights
 pytestmark = pytest.mark.anyio
 
 MODEL = Transformer(TINY_GQA, valid_vocab=60)
-SHAPES = EngineConfig(slots=4, decode_steps=4, prefill_rows=2, prefill_chunk=8)
+SHAPES = EngineConfig(slots=4, decode_steps=4, prefill_rows=2, prefill_chunk=8, page_size=4, halvings=0)
 CAPACITY = 64
 forward = jax.jit(MODEL.apply)
 
 
-def engine_for(model=MODEL, params=None, **options):
-    return Engine(model, weights() if params is None else params, SHAPES, capacity=CAPACITY, **options)
+def engine_for(model=MODEL, params=None, shapes=None, **options):
+    shapes = SHAPES.model_copy(update=shapes)
+    return Engine(model, weights() if params is None else params, shapes, capacity=CAPACITY, **options)
 
 
 def prompt(length, seed=0):
@@ -95,7 +97,10 @@ async def test_every_stop_id_ends_a_reply_and_is_part_of_it():
 async def test_a_group_prefills_its_prompt_once():
     async with engine_for() as engine:
         draws = await asyncio.gather(*(generate(engine, prompt(30), 5, seed=n) for n in range(8)))
-    assert (engine.counts["prefilled"], engine.counts["shared"]) == (29, 7 * 29)
+    assert (engine.counts["prefilled"], engine.counts["shared"]) == (
+        29 + 7,
+        7 * 28,
+    )  # Whole pages are shared.
     assert len({tuple(drawn.tokens) for drawn in draws}) == 8
 
 
@@ -121,14 +126,14 @@ async def test_lockstep_makes_the_same_batches_however_long_tools_take(monkeypat
     async def run(seed):
         pauses, batches = random.Random(seed), []
         async with engine_for(lockstep=True) as engine:
-            decode = engine._programs.decode
+            decode = engine._runner._programs.decode
 
             def spy(params, cache, at, **static):
                 batches.append((at.key.tolist(), at.budget.tolist()))
                 return decode(params, cache, at, **static)
 
             with monkeypatch.context() as patch:
-                patch.setattr(engine._programs, "decode", spy)
+                patch.setattr(engine._runner._programs, "decode", spy)
                 episodes = await asyncio.gather(
                     *(turns(engine, n, lambda: pauses.random() / 50) for n in range(9))
                 )
@@ -187,7 +192,7 @@ async def test_cancelled_episodes_free_their_slots_and_harm_no_other():
 
 async def test_a_device_failure_reaches_every_waiting_episode(monkeypatch):
     async with engine_for() as engine:
-        monkeypatch.setattr(engine._programs, "decode", lambda *_, **__: 1 / 0)
+        monkeypatch.setattr(engine._runner._programs, "decode", lambda *_, **__: 1 / 0)
         results = await asyncio.gather(*(generate(engine, [n], 4) for n in range(6)), return_exceptions=True)
     assert [type(result) for result in results] == [ZeroDivisionError] * 6
 
@@ -197,3 +202,47 @@ async def test_a_request_that_cannot_fit_is_refused(length, count):
     async with engine_for() as engine:
         with pytest.raises(ValueError, match="do not fit"):
             await generate(engine, prompt(length), count)
+
+
+@pytest.mark.parametrize("lockstep", [False, True])
+async def test_when_the_cache_is_full_episodes_wait_or_are_recomputed_and_draw_the_same(lockstep):
+    async def play(**shapes):
+        async with engine_for(shapes=shapes, lockstep=lockstep) as engine:
+            long = (generate(engine, prompt(4, n), 60, seed=n) for n in range(3))
+            episodes = await asyncio.gather(*long, *(turns(engine, seed) for seed in range(9)))
+        drawn = episodes[:3] + [drawn for history in episodes[3:] for _, drawn in history]
+        return engine.counts["evicted"], [each.tokens for each in drawn]
+
+    (none, roomy), (some, tight) = await play(cache_tokens=1024), await play(cache_tokens=CAPACITY)
+    assert none == 0 < some and tight == roomy
+
+
+async def test_a_shared_prompt_is_stored_once():
+    """Four rows of 44 tokens decode together in a cache of 64."""
+    async with engine_for(shapes={"cache_tokens": CAPACITY}) as engine:
+        sizes, decode = [], engine._runner._decode
+        engine._runner._decode = lambda rows: sizes.append(len(rows[0])) or decode(rows)
+        await asyncio.gather(*(generate(engine, prompt(41), 4, seed=n) for n in range(4)))
+    assert sizes == [4] and engine.counts["prefilled"] == 40
+
+
+async def test_a_long_prompt_does_not_hold_up_decoding():
+    async with engine_for(shapes={"decode_steps": 1}) as engine:
+        long = asyncio.create_task(generate(engine, prompt(60), 1))
+        await generate(engine, [5], 1)
+        assert engine.counts["prefilled"] < 59
+        assert_matches_full_forward(prompt(60), await long)
+
+
+async def test_few_rows_take_a_smaller_shape():
+    async with engine_for(shapes={"halvings": 2}) as engine:
+        rows, place = [], engine._runner._place
+        engine._runner._place = lambda inputs: rows.append(len(inputs.table)) or place(inputs)
+        draws = await asyncio.gather(*(generate(engine, [5], count) for count in (4, 4, 12)))
+    assert rows == [4, 1, 1]
+    assert_matches_full_forward([5], draws[2])
+
+
+def test_a_cache_that_cannot_hold_one_episode_is_refused():
+    with pytest.raises(InputError, match=r"engine\.cache_tokens is 60.*Set it to 64"):
+        engine_for(shapes={"cache_tokens": 60})

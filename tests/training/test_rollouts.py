@@ -59,7 +59,7 @@ async def test_the_next_batch_runs_while_this_one_trains():
 
 @pytest.mark.parametrize("failure", [lambda: 1 / 0, lambda: (None, None)], ids=["raises", "unscored"])
 async def test_a_failing_query_is_replaced_and_counted(failure):
-    world = World(outcome=lambda place: failure() if place in (1, 6) else (1.0, None))
+    world = World(outcome=lambda place: failure() if place in (1, 6) else (1.0, None, 0.0))
     await world.train(3, staleness=0)
     assert world.trained == [0, 2, 3, 4, 5, 7, 8, 9, 10, 11, 12, 13]
     assert world.rollouts.dropped == 2
@@ -82,3 +82,18 @@ async def test_a_resumed_run_trains_each_query_once_those_in_flight_included():
     assert len(position["in_flight"]) == 8
     await after.train(3, position=position, staleness=0)
     assert before.trained + after.trained == list(range(20))
+
+
+@pytest.mark.parametrize("bound", [0, 2])
+async def test_flat_groups_are_replaced_in_order_and_within_the_bound_on_staleness(bound):
+    world = World(lambda place: place % 3 / 200, lambda place: (0.7, 0.7) if place % 3 else (1.0, 0.0))
+    await world.train(4, staleness=bound, replace_flat=2)
+    assert world.trained == list(range(0, 48, 3)) and world.started == list(range(46))
+    assert max(world.stale) <= bound and len(world.rollouts.flat) == 8
+
+
+@pytest.mark.parametrize(("most", "trained"), [(0, [0, 1, 2, 3]), (0.5, [2, 3, 4, 5])])
+async def test_flat_groups_past_the_limit_are_kept_so_that_a_step_ends(most, trained):
+    world = World(outcome=lambda place: (0.7, None))
+    await world.train(1, replace_flat=most)
+    assert world.trained == trained

@@ -10,7 +10,7 @@ import pytest
 from stagent_jax.model import QWEN3_30B_A3B, MeshConfig, Transformer, make_mesh, sharding
 from stagent_jax.model.attention import HEAD_AXES
 from stagent_jax.model.params import abstract_params
-from stagent_jax.sampling.programs import Cursors, Programs
+from stagent_jax.sampling.programs import Chunks, Cursors, Programs
 from stagent_jax.training import LossConfig, OptimizerConfig, Trainer, policy_objective
 from stagent_jax.training.batching import Microbatch
 
@@ -62,21 +62,22 @@ def largest(program, operation):
 
 
 def test_prefill_and_decode_update_the_cache_in_place_and_move_neither_it_nor_the_weights(model):
-    programs = Programs(model, fsdp=False)
+    programs = Programs(model, fsdp=False, routes=True)
     params = programs.adopt.eval_shape(abstract_params(model))
     cache = jax.tree.map(
-        lambda buffer: rows(model, buffer.dtype, *buffer.shape[1:], axes=HEAD_AXES),
-        programs.empty_cache.eval_shape(ROWS, LENGTH),
+        lambda pages: pages.update(sharding=sharding.placement(model.mesh, HEAD_AXES)),
+        programs.empty_cache.eval_shape(32_768, 64),
     )
-    chunk, index = rows(model, "int32", 64), rows(model, "int32")
-    cursors = Cursors(index, index, index, rows(model, "float32"), rows(model, "uint32", 2))
+    chunk, index, table = rows(model, "int32", 64), rows(model, "int32"), rows(model, "int32", LENGTH // 64)
+    cursors = Cursors(index, index, table, index, rows(model, "float32"), rows(model, "uint32", 2))
     cache_bytes = sum(buffer.size * 2 for buffer in jax.tree.leaves(cache)) // model.mesh.size
     for lowered, tokens in (
-        (programs.prefill.lower(params, cache, chunk, chunk, index), ROWS * 64),
-        (programs.decode.lower(params, cache, cursors, steps=16, stop_ids=model.config.stop_ids), ROWS),
+        (programs.prefill.lower(params, cache, Chunks(chunk, chunk, table)), ROWS * 64),
+        (programs.decode.lower(params, cache, cursors, steps=16), ROWS),
     ):
         program = lowered.compile()
         assert program.memory_analysis().alias_size_in_bytes == cache_bytes
+        assert program.memory_analysis().temp_size_in_bytes < cache_bytes / 4
         assert (
             largest(program.as_text(), "all-gather|all-reduce|all-to-all") <= 2 * tokens * model.config.width
         )

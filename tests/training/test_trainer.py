@@ -7,7 +7,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from stagent_jax import losses
+from stagent_jax.agent import Trajectory
+from stagent_jax.evaluation import Group
 from stagent_jax.model import Transformer
+from stagent_jax.reward import Score
 from stagent_jax.sampling import Engine, EngineConfig
 from stagent_jax.training import (
     BatchConfig,
@@ -135,6 +138,42 @@ async def test_trainer_and_sampler_agree_at_a_temperature_and_on_a_padded_vocabu
     logprobs = trainer.logprobs(weights(TINY), np.array([[1, 2, *drawn.tokens]]), np.array([32]))
     assert max(drawn.tokens) < 40
     assert_allclose(logprobs[0, 2:], drawn.logprobs, atol=1e-4)
+
+
+@pytest.mark.anyio
+async def test_routing_disagreement_is_reported_and_replay_removes_it_while_the_router_learns():
+    episodes, shapes = [Trajectory(), Trajectory()], EngineConfig(slots=1, page_size=4, prefill_rows=1)
+    async with Engine(MODEL, weights(TINY), shapes, capacity=32, routes=True) as engine:
+        for seed, episode in enumerate(episodes):  # The second takes the first's prompt from the cache.
+            with engine.session(seed) as session:
+                for context in (range(10), range(3)):
+                    episode.add_context(context)
+                    drawn = await session.generate(episode.tokens, 7)
+                    episode.add_sampled(drawn.tokens, drawn.logprobs, drawn.versions)
+                    episode.add_routes(drawn.routes)
+    groups = [Group({}, episodes, [Score(reward=1.0), Score(reward=0.0)])]
+    (batch,) = policy_minibatches(
+        groups, np.array([[1, -1]]), BatchConfig(minibatches=1, length_step=32), None
+    )
+    moved = jax.tree.map(lambda old, other: old + 0.1 * other, weights(TINY), weights(TINY, seed=1))
+    own, replaying = (
+        Trainer(MODEL, policy_objective(LossConfig()), OptimizerConfig(), steps=1, replay=replay)
+        for replay in (False, True)
+    )
+
+    assert own.gradient(weights(TINY), batch)[1]["routing_gap"] == 0
+    assert_same(replaying.gradient(weights(TINY), batch), own.gradient(weights(TINY), batch))
+    assert own.gradient(moved, batch)[1]["routing_gap"] > 0.02
+    gradient, figures = replaying.gradient(moved, batch)
+    assert figures["routing_gap"] == 0 and np.abs(gradient["layers"]["mlp"]["router"]).max() > 0
+
+
+def test_what_remat_keeps_changes_no_gradient_and_is_not_computed_again():
+    model = MODEL.clone(remat_keeps=("projections", "mlp"))
+    assert_same(rl_trainer(model).gradient(weights(TINY), rl_minibatch(model)), on_one_device())
+    inputs = weights(TINY), weights(TINY), rl_minibatch(model)[0]
+    keeping, plain = (str(rl_trainer(each).accumulate.trace(*inputs).jaxpr) for each in (model, MODEL))
+    assert keeping.count("dot_general") < plain.count("dot_general")
 
 
 def test_a_thousand_small_steps_move_a_weight_of_a_bfloat16_model():

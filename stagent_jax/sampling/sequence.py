@@ -1,0 +1,121 @@
+"""One episode as the scheduler sees it: its tokens, its pages and what it has asked for."""
+
+import dataclasses
+import hashlib
+
+import numpy as np
+
+from stagent_jax.sampling.pages import PagePool
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    tokens: np.ndarray
+    """The whole sequence so far."""
+    budget: int
+    temperature: float
+    key: np.ndarray
+
+
+@dataclasses.dataclass
+class Completion:
+    """Drawn tokens, each with its log-prob and the version of the weights that drew it."""
+
+    tokens: list[int] = dataclasses.field(default_factory=list)
+    logprobs: list[float] = dataclasses.field(default_factory=list)
+    versions: list[int] = dataclasses.field(default_factory=list)
+    stopped: bool = False
+    """Whether the last token is a stop token; otherwise the budget ran out."""
+    routes: np.ndarray | None = dataclasses.field(default=None, compare=False, repr=False)
+    """If the engine records them: [tokens, layers, k] experts, for the whole sequence but its last token."""
+
+
+class Sequence:
+    """The last token has no KV: it is the input of the next decode step."""
+
+    def __init__(self, name: tuple[int, int], rank: int, pool: PagePool) -> None:
+        self.name, self.rank = name, rank
+        """Lower ranks are older, and come first."""
+        self.request: Request | None = None
+        self.completion = Completion()
+        self.tokens = np.zeros(0, np.int32)
+        self.pages: list[int] = []
+        self.cached = 0
+        self._pool = pool
+        self._digests = [b""]  # Of the weights, and then up to the end of each page.
+
+    @property
+    def budget(self) -> int:
+        return self.request.budget - len(self.completion.tokens) if self.request else 0
+
+    @property
+    def unfilled(self) -> int:
+        """How many tokens still need prefilling."""
+        return len(self.tokens) - 1 - self.cached
+
+    def ask(self, request: Request) -> None:
+        """Keeps the KV as far as the request agrees with it."""
+        old, new = self.tokens, request.tokens
+        common = int(np.logical_and.accumulate(old[: len(new)] == new[: len(old)]).sum())
+        if common < len(old):
+            self.keep(max(min(common, len(new) - 1), 0) // self._pool.size)
+        self.request, self.completion, self.tokens = request, Completion(), new
+
+    def start(self, weights: bytes) -> None:
+        """Says which KV a sequence without pages may share."""
+        if self._digests[0] != weights:
+            self._digests = [weights]
+
+    def cost(self, steps: int) -> int:
+        """How many available pages `reserve` would take."""
+        return sum(name is None or not self._pool.in_use(name) for name in self._missing(steps))
+
+    def reserve(self, steps: int) -> None:
+        """Takes the pages for its tokens and for `steps` more."""
+        self.pages += map(self._pool.take, self._missing(steps))
+
+    def keep(self, count: int) -> None:
+        """Gives back all but the first pages."""
+        self._name_pages()
+        self._pool.give_back(self.pages[count:])
+        del self.pages[count:], self._digests[count + 1 :]
+        self.cached = min(self.cached, count * self._pool.size)
+
+    def catch_up(self) -> int:
+        """Skips what other sequences have computed, and returns how many tokens that was."""
+        before, size = self.cached, self._pool.size
+        while self.unfilled:
+            index, offset = divmod(self.cached, size)
+            if (filled := int(self._pool.filled[self.pages[index]])) <= offset:
+                break
+            self.cached += filled - offset
+        return self.cached - before
+
+    def advance(self, count: int) -> None:
+        """Records that the next tokens have KV."""
+        size, filled, end = self._pool.size, self._pool.filled, self.cached + count
+        for index in range(self.cached // size, -(-end // size)):
+            filled[self.pages[index]] = max(filled[self.pages[index]], min(end - index * size, size))
+        self.cached = end
+
+    def append(self, tokens: np.ndarray, logprobs: np.ndarray, version: int) -> None:
+        """Records decoded tokens. Each one's predecessor has entered the cache."""
+        self.tokens = np.concatenate([self.tokens, tokens])
+        self.advance(len(tokens))
+        self.completion.tokens += tokens.tolist()
+        self.completion.logprobs += logprobs.tolist()
+        self.completion.versions += [version] * len(tokens)
+
+    def _missing(self, steps: int) -> list[bytes | None]:
+        self._name_pages()
+        count = -(-(len(self.tokens) - 1 + min(steps, self.budget)) // self._pool.size)
+        named = self._digests[len(self.pages) + 1 :]
+        return [*named, *[None] * (count - len(self.pages) - len(named))]
+
+    def _name_pages(self) -> None:
+        size = self._pool.size
+        for index in range(len(self._digests) - 1, (len(self.tokens) - 1) // size):
+            contents = self._digests[-1] + self.tokens[index * size : (index + 1) * size].tobytes()
+            self._digests.append(hashlib.blake2b(contents, digest_size=16).digest())
+            if index < len(self.pages):
+                self._pool.name(self.pages[index], self._digests[-1])
