@@ -1,6 +1,6 @@
 """Peak resident memory while a checkpoint of Qwen3-30B-A3B's width and vocabulary loads and exports.
 
-With -s, each case prints its figures. The cases need 12 GB of memory and 15 GB of disk.
+With -sv, each case prints its figures. The cases need 12 GB of memory and 15 GB of disk.
 """
 
 import json
