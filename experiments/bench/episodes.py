@@ -74,7 +74,7 @@ async def measure(work: Workload) -> tuple[float, list[list[list[int]]]]:
     model = model.clone(config=model.config.model_copy(update={"stop_ids": ()}))
     limits = {"max_turns": _TURNS, "max_tokens": work.max_tokens, "max_turn_tokens": work.turn_tokens}
     config = AgentConfig.model_validate({"prompt": {"tools": work.tools}, **limits})
-    shapes = EngineConfig(slots=work.groups * work.group_size, prefill_rows=8, prefill_chunk=32)
+    shapes = EngineConfig(slots=work.groups * work.group_size)
 
     async with (
         Toolbox(demo.tools) as tools,

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from experiments.bench.harness import median_seconds
 from stagent_jax.model import ModelConfig
+from stagent_jax.model.flops import forward_flops
 
 _BF16 = 2
 _IN_A_ROW = 10
@@ -55,39 +56,27 @@ def ceilings(small: bool) -> Ceilings:
 def decode(config: ModelConfig, batch: int, context: float) -> Cost:
     """One step reads the KV, and each weight that even routing would touch, once."""
     kv = 2 * config.num_layers * config.num_kv_heads * config.head_dim * batch * context
-    flops = 2 * (_body(config, config.top_k) + _head(config)) + _attention(config, context)
-    return Cost(_BF16 * (_touched(config, batch) + kv), batch * flops)
+    flops = forward_flops(config, tokens=batch, attended=batch * context, predicted=batch)
+    return Cost(_BF16 * (_touched(config, batch) + kv), flops)
 
 
 def prefill(config: ModelConfig, batch: int, length: int) -> Cost:
     """Only a prompt's last token needs logits."""
-    per_token = 2 * _body(config, config.top_k) + _attention(config, length / 2)
-    return Cost(_BF16 * _touched(config, batch * length), batch * (length * per_token + 2 * _head(config)))
+    tokens = batch * length
+    flops = forward_flops(config, tokens=tokens, attended=tokens * length / 2, predicted=batch)
+    return Cost(_BF16 * _touched(config, tokens), flops)
 
 
 def train(config: ModelConfig, batch: int, length: int) -> Cost:
     """The backward pass costs twice the forward. Recomputing and the optimizer count for nothing."""
-    per_token = 2 * (_body(config, config.top_k) + _head(config)) + _attention(config, length / 2)
-    return Cost(3 * _BF16 * _touched(config, batch * length), 3 * batch * length * per_token)
-
-
-def _body(config: ModelConfig, experts: float) -> float:
-    """The layers' weights, counting this many experts in each."""
-    attention = 2 * (config.num_heads + config.num_kv_heads) * config.head_dim
-    return (
-        config.num_layers * config.width * (attention + config.num_experts + 3 * experts * config.mlp_width)
-    )
-
-
-def _head(config: ModelConfig) -> int:
-    return config.vocab_size * config.width
+    tokens = batch * length
+    flops = forward_flops(config, tokens=tokens, attended=tokens * length / 2, predicted=tokens)
+    return Cost(3 * _BF16 * _touched(config, tokens), 3 * flops)
 
 
 def _touched(config: ModelConfig, tokens: int) -> float:
-    unused = (1 - config.top_k / config.num_experts) ** tokens
-    return _body(config, config.num_experts * (1 - unused)) + _head(config)
-
-
-def _attention(config: ModelConfig, context: float) -> float:
-    """The FLOPs of one token's scores and weighted values."""
-    return 4 * config.num_layers * config.num_heads * config.head_dim * context
+    """How many weights these tokens are expected to multiply by."""
+    experts = config.num_experts * (1 - (1 - config.top_k / config.num_experts) ** tokens)
+    attention = 2 * (config.num_heads + config.num_kv_heads) * config.head_dim
+    layer = attention + config.num_experts + 3 * experts * config.mlp_width
+    return config.width * (config.num_layers * layer + config.vocab_size)

@@ -50,11 +50,16 @@ def compare(harness: Harness, work: Workload) -> tuple[dict[str, float], dict[st
 async def measure(work: Workload) -> dict[str, float]:
     model = Transformer(work.model, jnp.bfloat16, scan=False)
     abstract = jax.eval_shape(functools.partial(cast_for_inference, model), abstract_params(model))
-    config = EngineConfig(
-        slots=work.batch, prefill_rows=min(work.batch, work.prefill_rows), prefill_chunk=work.length
-    )
     capacity = work.length + 1 + work.steps
-    async with Engine(model, synthetic.random_weights(abstract), config, capacity=capacity) as engine:
+    config = EngineConfig(
+        slots=work.batch,
+        cache_tokens=work.batch * (capacity + EngineConfig().page_size) * 5 // 4,  # No prompt has to wait.
+        prefill_rows=min(work.batch, work.prefill_rows),
+        prefill_chunk=work.length,
+    )
+    async with Engine(
+        model, synthetic.random_weights(abstract), config, capacity=capacity, donate=True
+    ) as engine:
         _, *timed = [await _generate(engine, prompts.tolist(), work.steps) for prompts in work.prompts()]
     return {name: statistics.median(each[name] for each in timed) for name in timed[0]}
 

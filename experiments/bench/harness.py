@@ -19,7 +19,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from experiments import process
 from stagent_jax.errors import RunError
 
 
@@ -61,6 +60,9 @@ def _set_up(platform: str) -> None:
         os.environ.update(JAX_PLATFORMS="cpu", CUDA_VISIBLE_DEVICES="")
     os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.95")
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL would report each trainer that is made.
+
+    from experiments import process  # Only now, since it imports JAX.
+
     process.set_up()  # The peers get its allocator settings too.
 
 

@@ -26,7 +26,7 @@ type Fields = dict[str, Any]
 SMALL: Fields = {"data.tasks": 16, "rollout.queries": 2, "engine.slots": 8, "batch.length_step": 256}
 """Shrinks the demo to a toy size."""
 
-_COMMON: Fields = {"eval.queries": 0, "checkpoint_every": 0}
+_COMMON: Fields = {"eval.queries": 0, "checkpoint_every": 0, "rollout.replace_flat": 0}
 
 
 @dataclasses.dataclass

@@ -25,13 +25,19 @@ SMALL = Workload(loop.SMALL, warm_up=1, timed=1, tool_median=0.01, judge_median=
 
 def run(harness: Harness) -> list[Result]:
     work = SMALL if harness.small else FULL
-    if harness.long and not harness.small:  # The whole demo.
-        whole = dataclasses.replace(work, fields={"eval.queries": 256}, timed=116)
-    else:
-        whole = dataclasses.replace(work, fields=work.fields | {"eval.queries": 4 * harness.long})
-    delayed = _compare(harness, whole, "long-tailed latency", Target("ratio", ">=", 1.8))
+    slow = _evaluated(work, harness.small) if harness.long else work
+    delayed = _compare(harness, slow, "long-tailed latency", Target("ratio", ">=", 1.8))
     instant = _compare(harness, dataclasses.replace(work, tool_median=0, judge_median=0), "no latency", None)
     return delayed + instant
+
+
+def _evaluated(work: Workload, small: bool) -> Workload:
+    """The whole demo, with its held-out queries."""
+    if small:
+        return dataclasses.replace(work, fields=work.fields | {"eval.queries": 4})
+    demo = load_config("demo")
+    timed = demo.steps - work.warm_up - work.staleness
+    return dataclasses.replace(work, fields={"eval.queries": demo.eval.queries}, timed=timed)
 
 
 def _compare(harness: Harness, work: Workload, label: str, target: Target | None) -> list[Result]:

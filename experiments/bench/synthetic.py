@@ -43,9 +43,14 @@ def random_weights(abstract: PyTree) -> PyTree:
     Each is drawn by itself and in its own type, so a model may fill most of the device.
     """
     leaves, tree = jax.tree.flatten_with_path(abstract)
-    return tree.unflatten(
-        jnp.ones(leaf.shape, leaf.dtype) if path[-1].key == "scale" else _normal(seed, leaf.shape, leaf.dtype)
-        for seed, (path, leaf) in enumerate(leaves)
+    return jax.tree.unflatten(
+        tree,
+        [
+            jnp.ones(leaf.shape, leaf.dtype)
+            if path[-1].key == "scale"
+            else _normal(seed, leaf.shape, leaf.dtype)
+            for seed, (path, leaf) in enumerate(leaves)
+        ],
     )
 
 
@@ -69,7 +74,7 @@ def minibatch(tokens: np.ndarray) -> Minibatch:
     for episode, (first, *rest) in zip(episodes, tokens.tolist(), strict=True):
         episode.add_context([first])
         episode.add_sampled(rest, [-10.0] * len(rest), [0] * len(rest))
-    advantages = np.resize(np.float32([1, -1]), (1, rows))
+    advantages = np.array([[(-1) ** row for row in range(rows)]], np.float32)
     group = Group({}, episodes, [Score(reward=reward) for reward in advantages[0].tolist()])
     config = BatchConfig(minibatches=1, microbatch=rows, length_step=length)
     return policy_minibatches([group], advantages, config, None)[0]

@@ -60,7 +60,7 @@ def run(harness: Harness) -> list[Result]:
 def measure(work: Workload, state_dtype: str) -> dict[str, float]:
     """Computes in bfloat16, with weights and Adam's moments in `state_dtype`."""
     model, objective = Transformer(work.model, jnp.bfloat16), policy_objective(LossConfig())
-    trainer = Trainer(model, objective, OptimizerConfig(), steps=1)
+    trainer = Trainer(model, objective, OptimizerConfig(), steps=1, param_dtype=jnp.dtype(state_dtype))
     state = trainer.init(synthetic.random_weights(trainer.abstract_state.params))
     minibatch = synthetic.minibatch(synthetic.random_tokens(work.model, work.batch, work.length))
 

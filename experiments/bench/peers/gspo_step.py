@@ -29,7 +29,7 @@ def measure(folder: str, prompts: list[list[int]], work: StepShapes, experts: st
     assert tokenizer(texts)["input_ids"] == prompts
     clock, lengths = _Clock(), []
 
-    def reward(completion_ids: list[list[int]], **_: Any) -> list[float]:
+    def reward(completion_ids: list[list[int]], **_: Any) -> list[float | None]:
         lengths.append(statistics.fmean(map(len, completion_ids)))
         return list(map(even_share, completion_ids))
 
