@@ -17,15 +17,16 @@ from absl import logging
 from experiments import stopping, summary
 from experiments.prepare import Inputs
 from experiments.schema import FREE_ON_RESUME, Config
-from stagent_jax import save_pretrained
+from stagent_jax import meter, save_pretrained
 from stagent_jax.agent import Agent
 from stagent_jax.errors import InputError, RunError
 from stagent_jax.evaluation import evaluate
+from stagent_jax.hosts import on_device
 from stagent_jax.model.hf_writing import check_destination
-from stagent_jax.sampling.device import on_device
 from stagent_jax.training import Trainer, TrainState, workdir
 from stagent_jax.training.checkpoints import Checkpoints
 from stagent_jax.training.logs import Logs
+from stagent_jax.training.speed import peak_flops, speed_figures
 
 _MAX_STUCK_STEPS, _FLAT_STEPS, _MOSTLY_FLAT = 5, 10, 0.8
 
@@ -58,7 +59,7 @@ class Run:
         self.logs = logs
         self._inputs, self._config, self._checkpoints = inputs, inputs.config, checkpoints
         self._agent: Agent | None = None
-        self._started, self._stuck = time.monotonic(), 0
+        self._peak, self._started, self._stuck = peak_flops(inputs.config.model.dtype), meter.read(), 0
         self._finished, self._saved_at = _Finished(self.step, state, position), time.monotonic()
         self._watch, watch.save = watch, self._save_to_stop
 
@@ -78,8 +79,10 @@ class Run:
         pause = 0.5 if sys.stderr.isatty() else 10  # A log file needs few updates.
         with tqdm.auto.tqdm(remaining, initial=self.step, total=total, unit="step", mininterval=pause) as bar:
             for step in bar:
-                self._started = time.monotonic()
-                yield step
+                tracing = step == self._config.profile
+                with jax.profiler.trace(self.logs.folder) if tracing else contextlib.nullcontext():
+                    self._started = meter.read()
+                    yield step
                 row = next(row for row in reversed(self.logs.rows) if "loss" in row)
                 bar.set_postfix(
                     {name: row[name] for name in ("reward", "loss") if name in row}, refresh=False
@@ -90,7 +93,7 @@ class Run:
         self.step += 1
         skipped = sum(bool(row.get("skipped")) for row in (*self.logs.rows, figures))
         figures |= self._inputs.services.take_figures() | {"skipped_steps": skipped}
-        self.logs.write_metrics(self.step, figures | {"seconds": time.monotonic() - self._started})
+        self.logs.write_metrics(self.step, figures | speed_figures(self._started, meter.read(), self._peak))
         self._warn_if_flat()
         self._stuck = self._stuck + 1 if figures["skipped"] == 1 else 0
         if self._stuck == _MAX_STUCK_STEPS:

@@ -11,6 +11,7 @@ import numpy as np
 
 from experiments.prepare import Inputs
 from stagent_jax.model.params import abstract_params
+from stagent_jax.sampling.config import Shapes
 from stagent_jax.training.logs import Logs, read_episodes
 
 _FIGURES = {"reward": "eval/reward", "greedy success": "eval/greedy_success", "vetoed": "eval/vetoed"}
@@ -19,7 +20,9 @@ _FIGURES = {"reward": "eval/reward", "greedy success": "eval/greedy_success", "v
 def opening(inputs: Inputs, folder: os.PathLike[str], step: int) -> str:
     model, kernels = inputs.model, inputs.model.backends()
     size = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(abstract_params(model)))
-    shapes, slots, tokens = model.config, inputs.config.engine.slots, inputs.config.agent.max_tokens
+    shapes, engine = model.config, inputs.config.engine
+    each = Shapes.of(engine, inputs.config.agent.max_tokens, model.mesh)
+    slots, tokens = each.shards * each.slots, each.shards * each.pages * engine.page_size
     token_bytes = (
         2 * shapes.num_layers * shapes.num_kv_heads * shapes.head_dim * np.dtype(model.dtype).itemsize
     )
@@ -27,9 +30,10 @@ def opening(inputs: Inputs, folder: os.PathLike[str], step: int) -> str:
     return (
         f"workdir  {folder}{f', resuming after step {step}' if step else ''}\n"
         f"model    {size:,} parameters, computing in {inputs.config.model.dtype}\n"
-        f"sampler  {slots} slots of {tokens:,} tokens, in {slots * tokens * token_bytes / 1e9:.2f} GB\n"
+        f"sampler  {slots} slots, and KV for {tokens:,} tokens in {tokens * token_bytes / 1e9:.2f} GB\n"
         f"devices  {jax.device_count()} {jax.devices()[0].device_kind}: {mesh}\n"
-        f"kernels  {kernels.grouped_matmul} grouped matmul, {kernels.attention} attention\n"
+        f"kernels  {kernels.grouped_matmul} grouped matmul, {kernels.attention} attention, "
+        f"{kernels.paged_attention} paged attention\n"
         f"data     {len(inputs.train):,} to train on, {len(inputs.held_out):,} held out"
     )
 

@@ -19,7 +19,7 @@ from stagent_jax.errors import InputError, RunError
 from stagent_jax.evaluation import play_group, summarize
 from stagent_jax.files.records import read_records
 from stagent_jax.files.writing import write_lines
-from stagent_jax.sampling.device import on_device
+from stagent_jax.hosts import on_device
 from stagent_jax.training.workdir import home
 
 

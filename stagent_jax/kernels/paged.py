@@ -1,5 +1,7 @@
 """Attention to a paged KV cache, for decoding and chunked prefill."""
 
+from typing import Literal
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
@@ -52,7 +54,7 @@ def _gathered(q: Array, pages: Pages, table: Array, positions: Array, backend: P
     """Copies out every page of the table, so its cost follows the table's width."""
     entries = pages.at[table].get(mode="promise_in_bounds").reshape(len(q), -1, *pages.shape[2:])
     k, v = entries[:, :, 0::2], entries[:, :, 1::2]
-    implementation = "cudnn" if backend == "cudnn" else None
+    implementation: Literal["cudnn"] | None = "cudnn" if backend == "cudnn" else None
     if q.shape[1] == 1:
         lengths = positions[:, 0] + 1
         return jax.nn.dot_product_attention(

@@ -1,1 +1,0 @@
-from stagent_jax.hosts import on_device  # noqa
