@@ -2,9 +2,11 @@
 
 import concurrent.futures
 import contextlib
+import errno
 import itertools
 import json
 import logging
+import os
 import re
 import threading
 import zlib
@@ -24,7 +26,7 @@ FORMAT = 1
 """The version in a checkpoint's `seal`. The first releases wrote no seal."""
 
 _UNFINISHED, _COMMITTED = ".orbax-checkpoint-tmp", "commit_success.txt"
-_STATUS = re.compile(r"([A-Z_]{4,}): ")
+_STATUS, _OS_ERROR = re.compile(r"([A-Z_]{4,}): "), re.compile(r"os_error_code='(\d+)'")
 _DAMAGE = {"DATA_LOSS", "NOT_FOUND", "OUT_OF_RANGE", "FAILED_PRECONDITION", "INVALID_ARGUMENT"}
 
 _log = absl.logging.get_absl_logger()
@@ -189,7 +191,8 @@ def _checksum(state: TrainState) -> jax.Array:
 def _is_damage(error: BaseException) -> bool:
     """Whether a file is missing or makes no sense, as against a fault of the disk, the network or memory."""
     root = _root(error)
-    if isinstance(error, InputError) or re.search(r"os_error_code='(?!2')", str(root)):
+    code = _OS_ERROR.search(str(root))
+    if isinstance(error, InputError) or (code and int(code[1]) != errno.ENOENT):
         return False
     if isinstance(root, ValueError) and (status := _STATUS.match(str(root))):  # TensorStore's errors.
         return status[1] in _DAMAGE
@@ -201,8 +204,11 @@ def _root(error: BaseException) -> BaseException:
 
 
 def _cause(error: BaseException) -> str:
-    """Both ends of a long message, without the source lines and specs that TensorStore adds."""
-    text = " ".join(re.split(r" \[(?:source locations|tensorstore_spec)", describe(_root(error)))[0].split())
+    """TensorStore's messages are long: this is the system's own error if there is one, or else both ends."""
+    text = describe(_root(error))
+    if code := _OS_ERROR.search(text):
+        return os.strerror(int(code[1]))
+    text = " ".join(re.split(r" \[(?:source locations|tensorstore_spec)", text)[0].split())
     return text if len(text) < 300 else f"{text[:100]} … {text[-200:]}"
 
 

@@ -28,7 +28,7 @@ def get_config():
     config.agent.update(max_tokens=32, max_turn_tokens=4, max_turns=1)
     config.agent.prompt.system = ""
     config.engine.update(slots=8, prefill_chunk=32)
-    config.rollout.update(queries=2, group_size=4, staleness=0)
+    config.rollout.update(queries=2, group_size=4, staleness=0, replace_flat=0)
     config.batch.update(minibatches=2, microbatch=8, length_step=32, conversations=4)
     config.optimizer.learning_rate = 1e-2
     config.eval.queries = 2
