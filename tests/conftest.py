@@ -35,4 +35,6 @@ def tpu_devices():
     os.environ.setdefault("TPU_WORKER_HOSTNAMES", "localhost")
     # libtpu's lock keeps two processes off one chip. Compiling opens no chip, so test workers may overlap.
     os.environ["ALLOW_MULTIPLE_LIBTPU_LOAD"] = "1"
-    return functools.cache(lambda name: topologies.get_topology_desc(name, "tpu").devices)
+    return functools.cache(
+        lambda name, **options: topologies.get_topology_desc(name, "tpu", **options).devices
+    )

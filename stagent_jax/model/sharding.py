@@ -1,16 +1,14 @@
-"""The mesh, and the one table that says how every array lies on it."""
+"""The one table that says how every array lies on the mesh."""
 
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import pydantic
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from stagent_jax.errors import InputError
 from stagent_jax.model.config import ModelConfig
-from stagent_jax.settings import Settings
 
 type PyTree = Any
 
@@ -43,41 +41,6 @@ PARAM_AXES = {
     "expert_down": "experts mlp expert_width",
 }
 """Parameter name → its logical axes, after the axis of stacked layers if it has one."""
-
-
-class MeshConfig(Settings):
-    """How many devices lie along each axis. One axis may be -1, which takes all that are left."""
-
-    data: int = 1
-    """Splits the batch and replicates the weights."""
-    fsdp: int = -1
-    """Splits the batch and the weights, which are gathered layer by layer."""
-    expert: int = 1
-    """Splits the batch and the experts; tokens travel to their experts."""
-    tensor: int = 1
-    """Splits heads, MLP widths and the vocabulary."""
-
-    @pydantic.field_validator("*")
-    @classmethod
-    def _check_size(cls, size: int) -> int:
-        if size < 1 and size != -1:
-            raise ValueError("must be positive, or -1 for the remaining devices")
-        return size
-
-
-def make_mesh(config: MeshConfig, devices: Sequence[Any] | None = None) -> Mesh:
-    """Arranges `devices`, by default all of them, along `data`, `fsdp`, `expert` and `tensor`."""
-    devices = devices or jax.devices()
-    sizes = config.model_dump()
-    free = [axis for axis, size in sizes.items() if size == -1]
-    if len(free) > 1:
-        raise InputError(f"mesh.{free[0]} and mesh.{free[1]} are both -1. Give one of them a size.")
-    if free:
-        sizes[free[0]] = max(1, len(devices) // -math.prod(sizes.values()))
-    if math.prod(sizes.values()) != len(devices):
-        shape = " × ".join(f"mesh.{axis}={size}" for axis, size in sizes.items())
-        raise InputError(f"{shape} does not match the {len(devices)} device(s). Make their product equal it.")
-    return jax.make_mesh(tuple(sizes.values()), tuple(sizes), (AxisType.Auto,) * len(sizes), devices=devices)
 
 
 def check_mesh(config: ModelConfig, mesh: Mesh) -> None:

@@ -1,3 +1,5 @@
+import math
+
 import pydantic
 import pytest
 
@@ -45,3 +47,26 @@ def test_a_mesh_that_does_not_divide_the_model_is_refused(changes, message):
     check_mesh(QWEN3_30B_A3B, mesh)
     with pytest.raises(InputError, match=message):
         check_mesh(QWEN3_30B_A3B.model_copy(update=changes), mesh)
+
+
+@pytest.mark.parametrize("topology", ["v5p:4x4x4", "v6e:8x8"])
+def test_an_axis_may_be_part_of_a_side_of_the_torus(tpu_devices, topology):
+    mesh = make_mesh(MeshConfig(expert=4, tensor=2), tpu_devices(topology))
+    assert dict(mesh.shape) == {"data": 1, "fsdp": 8, "expert": 4, "tensor": 2}
+    for one, other in mesh.devices.reshape(-1, 2):
+        assert math.dist(one.coords, other.coords) == 1
+
+
+@pytest.mark.parametrize("sizes", [{"data": 2}, {"data": 4}, {"data": -1, "fsdp": 2}])
+def test_only_the_data_axis_crosses_slices(tpu_devices, sizes):
+    devices = sorted(tpu_devices("v5p:2x2x2", num_slices=2), key=lambda device: device.coords)  # Interleaved.
+    mesh = make_mesh(MeshConfig(expert=2, **sizes), devices)
+    assert set(mesh.devices.flat) == set(devices)
+    for replica in mesh.devices:
+        assert len({device.slice_index for device in replica.flat}) == 1
+
+
+@pytest.mark.parametrize(("slices", "data"), [(2, 1), (4, 2), (2, 3)])
+def test_a_mesh_that_would_split_weights_across_slices_is_refused(tpu_devices, slices, data):
+    with pytest.raises(InputError, match=f"mesh.data is {data}.* Set mesh.data to {slices} .* 12 chips"):
+        make_mesh(MeshConfig(data=data), tpu_devices("v5p:2x2x3", num_slices=slices))
