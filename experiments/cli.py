@@ -26,11 +26,29 @@ _RESUME = "The same command with this run's --workdir resumes it."
 
 def run(train: Callable[[Config, Path], Coroutine[Any, Any, None]]) -> None:
     """Calls `train` with the config and workdir of the command line. Bad input ends in one message."""
+    signal.signal(signal.SIGTERM, _on_sigterm)
+    process.set_up()
+    try:
+        with_config(
+            lambda config: asyncio.run(train(config, _workdir())),
+            sys.modules[train.__module__].__doc__ or "",
+            [f"--workdir=DIR  {flags.FLAGS['workdir'].help} A run that is there resumes."],
+        )
+    except KeyboardInterrupt:
+        print(f"Interrupted. {_RESUME}", file=sys.stderr)
+        sys.exit(128 + signal.SIGINT)
+    except stopping.StoppedError as saved:
+        sys.stdout.flush()
+        _exit_stopped(str(saved))
+
+
+def with_config(command: Callable[[Config], None], introduction: str, own_flags: list[str]) -> None:
+    """Calls `command` with the config of the command line. The other arguments are for `--help`."""
     overrides: dict[str, str] = {}
 
     def parse(argv: list[str]) -> list[str]:
         if {"--help", "-h", "--helpshort"} & set(argv):
-            print(_help(sys.modules[train.__module__].__doc__ or ""))
+            print(_help(introduction, own_flags))
             sys.exit()
         return app.parse_flags_with_usage(take_overrides(argv, overrides))
 
@@ -41,20 +59,12 @@ def run(train: Callable[[Config, Path], Coroutine[Any, Any, None]]) -> None:
             raise InputError(f"Give --config=FILE, or one of {', '.join(configs.packaged_configs())}.")
         if not flags.FLAGS["verbosity"].present:
             logging.set_verbosity(logging.WARNING)  # Orbax logs many lines at each save.
-        asyncio.run(train(configs.load_config(_CONFIG.value, overrides), _workdir(_CONFIG.value)))
+        command(configs.load_config(_CONFIG.value, overrides))
 
-    signal.signal(signal.SIGTERM, _on_sigterm)
-    process.set_up()
     try:
         app.run(main, flags_parser=parse)
     except (InputError, RunError) as error:
         sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        print(f"Interrupted. {_RESUME}", file=sys.stderr)
-        sys.exit(128 + signal.SIGINT)
-    except stopping.StoppedError as saved:
-        sys.stdout.flush()
-        _exit_stopped(str(saved))
 
 
 def _on_sigterm(*_: object) -> None:
@@ -86,16 +96,16 @@ def take_overrides(argv: list[str], overrides: dict[str, str]) -> list[str]:
     return others
 
 
-def _workdir(config: str) -> Path:
-    fresh = f"runs/{Path(config).stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+def _workdir() -> Path:
+    fresh = f"runs/{Path(str(_CONFIG.value)).stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
     return workdir.locate(_WORKDIR.value or fresh)
 
 
-def _help(introduction: str) -> str:
+def _help(introduction: str, own_flags: list[str]) -> str:
     lines = [
         introduction,
         f"  --config=NAME  {flags.FLAGS['config'].help} Packaged: {', '.join(configs.packaged_configs())}.",
-        f"  --workdir=DIR  {flags.FLAGS['workdir'].help} A run that is there resumes.",
+        *(f"  {flag}" for flag in own_flags),
         "\nFields, with the defaults that a config file starts from:",
     ]
     defaults = default_config()

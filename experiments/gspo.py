@@ -16,6 +16,7 @@ from stagent_jax import losses
 from stagent_jax.data.stream import easy_to_hard, endless
 from stagent_jax.evaluation import Group, play_group, summarize
 from stagent_jax.hosts import on_device
+from stagent_jax.model import Transformer
 from stagent_jax.model.sharding import PyTree
 from stagent_jax.training import Rollouts, Trainer, policy_minibatches, policy_objective
 from stagent_jax.training.rollouts import staleness
@@ -30,16 +31,7 @@ async def run_with(config: Config, services: Services, workdir: Path) -> None:
     inputs = prepare.for_rl(config, services)
     order = easy_to_hard if config.data.by_difficulty else endless
     rollout, queries = config.rollout, order(inputs.train, config.seed)
-    trainer = Trainer(
-        inputs.model,
-        policy_objective(config.loss),
-        config.optimizer,
-        steps=config.steps,
-        updates_per_step=config.batch.minibatches,
-        temperature=rollout.temperature,
-        balance=config.loss.balance,
-        replay=rollout.routes == "replay",
-    )
+    trainer = make_trainer(config, inputs.model)
 
     async def play(place: int) -> Group:
         row, seed, size = queries[place], (config.seed, place), rollout.group_size
@@ -67,6 +59,19 @@ async def run_with(config: Config, services: Services, workdir: Path) -> None:
             figures |= {"staleness": staleness(groups, step - 1), "dropped_groups": rollouts.dropped}
             run.logs.write_episodes("train", step, played)
             await run.finish_step(summarize(played) | figures, rollouts.position())
+
+
+def make_trainer(config: Config, model: Transformer) -> Trainer:
+    return Trainer(
+        model,
+        policy_objective(config.loss),
+        config.optimizer,
+        steps=config.steps,
+        updates_per_step=config.batch.minibatches,
+        temperature=config.rollout.temperature,
+        balance=config.loss.balance,
+        replay=config.rollout.routes == "replay",
+    )
 
 
 async def learn(config: Config, run: Run, trainer: Trainer, groups: list[Group], reference: PyTree) -> dict:

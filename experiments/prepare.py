@@ -183,7 +183,12 @@ def _check_shown(prompt: PromptConfig, rows: list[Row]) -> None:
 def _model(config: Config) -> Transformer:
     source = config.model
     shapes = source.architecture if source.architecture and not source.path else load_config(source.path)
-    mesh = make_mesh(config.mesh)
+    return model_on(config, shapes)
+
+
+def model_on(config: Config, shapes: ModelConfig, devices: Sequence[Any] | None = None) -> Transformer:
+    """The config's model on its mesh of `devices`, by default the attached ones."""
+    source, mesh = config.model, make_mesh(config.mesh, devices)
     check_mesh(shapes, mesh)
     if config.agent.max_tokens > shapes.max_positions:
         raise InputError(
