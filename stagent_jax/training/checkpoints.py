@@ -178,11 +178,11 @@ class Checkpoints:
 
 def _seal(state: TrainState, position: dict[str, Any]) -> dict[str, int]:
     place = zlib.crc32(json.dumps(position, sort_keys=True).encode())
-    return {"format": FORMAT, "state": int(_checksum(state)), "position": place}
+    return {"format": FORMAT, "state": int(checksum(state)), "position": place}
 
 
 @jax.jit
-def _checksum(state: TrainState) -> jax.Array:
+def checksum(state: TrainState) -> jax.Array:
     """Orbax checks no array's bytes. A sum of integers is the same in any order, and so on any mesh."""
     words = (leaf.view(f"uint{8 * leaf.dtype.itemsize}") for leaf in jax.tree.leaves(state))
     return jnp.stack([each.sum(dtype=jnp.uint32) for each in words]).sum()
