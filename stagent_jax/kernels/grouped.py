@@ -10,9 +10,13 @@ import importlib
 from types import ModuleType
 
 import jax
+from jax.custom_derivatives import CustomVJPPrimal
 from jaxtyping import Array, Float, Int
 
 from stagent_jax.kernels.backends import MatmulBackend
+
+WIDTH_MULTIPLES: dict[MatmulBackend, int] = {"megablox": 128, "mosaic": 64, "tiled": 1}
+"""What a narrow K or N must be padded to, to fill a back end's smallest tile."""
 
 
 def grouped_matmul(
@@ -38,17 +42,20 @@ def _matmul(kernels: ModuleType, rows: Array, weights: Array, group_sizes: Array
     return kernels.matmul(rows, weights, group_sizes, transpose=False)
 
 
-def _forward(kernels: ModuleType, *inputs: Array) -> tuple[Array, tuple[Array, ...]]:
-    return _matmul(kernels, *inputs), inputs
+def _forward(kernels: ModuleType, *inputs: CustomVJPPrimal) -> tuple[Array, tuple]:
+    """Only the weights' gradient needs the rows, and frozen weights have none."""
+    rows, weights, group_sizes = (each.value for each in inputs)
+    kept = rows if inputs[1].perturbed else None
+    return _matmul(kernels, rows, weights, group_sizes), (kept, weights, group_sizes)
 
 
-def _backward(kernels: ModuleType, inputs: tuple[Array, ...], cotangent: Array) -> tuple[Array, Array, None]:
+def _backward(kernels: ModuleType, inputs: tuple, cotangent: Array) -> tuple[Array, Array | None, None]:
     rows, weights, group_sizes = inputs
     return (
         kernels.matmul(cotangent, weights, group_sizes, transpose=True),
-        kernels.weight_gradient(rows, cotangent, group_sizes),
+        None if rows is None else kernels.weight_gradient(rows, cotangent, group_sizes),
         None,
     )
 
 
-_matmul.defvjp(_forward, _backward)
+_matmul.defvjp(_forward, _backward, symbolic_zeros=True)

@@ -6,6 +6,7 @@ import functools
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_derivatives import CustomVJPPrimal
 from jaxtyping import Array, Bool, Float, Int
 
 from stagent_jax.kernels.padding import pad_to_multiple
@@ -116,26 +117,33 @@ def _forward(
     return results, (hidden, head, targets, used, sums[0] + log_total)
 
 
+def _forward_for_gradient(softmax: _Softmax, *inputs: CustomVJPPrimal) -> tuple[tuple[Array, Array], tuple]:
+    """Lists the head among the residuals a second time if it needs a gradient; a frozen one has none."""
+    results, residuals = _forward(softmax, *(each.value for each in inputs))
+    return results, (*residuals, inputs[1].value if inputs[1].perturbed else None)
+
+
 def _backward(
-    softmax: _Softmax, residuals: tuple[Array, ...], cotangents: tuple[Array, Array]
-) -> tuple[Array, Array, None, None]:
-    hidden, head, targets, used, logsumexp = residuals
+    softmax: _Softmax, residuals: tuple, cotangents: tuple[Array, Array]
+) -> tuple[Array, Array | None, None, None]:
+    hidden, head, targets, used, logsumexp, trained = residuals
     # `shard_map` gives each shard a share of a replicated result's cotangent, and adds up the shards'
     # gradients of a replicated argument. So the cotangent is summed here, and `d_hidden` is not.
     cotangent = softmax.sum_over_shards(cotangents[0]) / softmax.temperature
 
-    def step(chunk: Array, gradients: tuple[Array, Array]) -> tuple[Array, Array]:
+    def step(chunk: Array, gradients: tuple[Array, Array | None]) -> tuple[Array, Array | None]:
         d_hidden, d_head = gradients
         logits, is_target = softmax.logits(hidden[chunk], head, targets[chunk])
         d_logits = (is_target - jnp.exp(logits - logsumexp[chunk, :, None])) * cotangent[chunk, :, None]
         d_logits = d_logits.astype(hidden.dtype)
         d_chunk = jnp.einsum("cv,vw->cw", d_logits, head, preferred_element_type=jnp.float32)
-        d_head += jnp.einsum("cv,cw->vw", d_logits, hidden[chunk], preferred_element_type=jnp.float32)
+        if d_head is not None:
+            d_head += jnp.einsum("cv,cw->vw", d_logits, hidden[chunk], preferred_element_type=jnp.float32)
         return d_hidden.at[chunk].set(d_chunk.astype(hidden.dtype)), d_head
 
-    zeros = jnp.zeros_like(hidden), jnp.zeros(head.shape, jnp.float32)
+    zeros = jnp.zeros_like(hidden), None if trained is None else jnp.zeros(head.shape, jnp.float32)
     d_hidden, d_head = lax.fori_loop(0, used, step, zeros)
-    return d_hidden, d_head.astype(head.dtype), None, None
+    return d_hidden, None if trained is None else d_head.astype(head.dtype), None, None
 
 
-_score.defvjp(_forward, _backward)
+_score.defvjp(_forward_for_gradient, _backward, symbolic_zeros=True)

@@ -37,8 +37,9 @@ class Attention(Layer):
         config = self.config
 
         def project(name: str, heads: int) -> Array:
-            weight = self.weight(name, config.width, heads, config.head_dim, fan_in=config.width)
-            projected = sharding.constrain(self.matmul("btw,whd->bthd", x, weight), self.mesh, HEAD_AXES)
+            projected = sharding.constrain(
+                self.project(name, x, heads, config.head_dim), self.mesh, HEAD_AXES
+            )
             return checkpoint_name(projected, "projections")
 
         q = project("query", config.num_heads)
@@ -61,9 +62,7 @@ class Attention(Layer):
                 q, k, v, cache, layout.table, layout.positions
             )
 
-        fan_in = config.num_heads * config.head_dim
-        out = self.weight("out", config.num_heads, config.head_dim, config.width, fan_in=fan_in)
-        return checkpoint_name(self.matmul("bthd,hdw->btw", y, out), "projections"), cache
+        return checkpoint_name(self.project("out", y, config.width), "projections"), cache
 
 
 def _attend_with_cache(

@@ -1,5 +1,8 @@
 """What every layer builds on, with the two simplest: the norm and the dense MLP."""
 
+import dataclasses
+import math
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -11,6 +14,7 @@ from jaxtyping import Array, Float
 from stagent_jax import kernels
 from stagent_jax.model import sharding
 from stagent_jax.model.config import ModelConfig
+from stagent_jax.model.lora import COLLECTION, Factors, LoraConfig
 
 type Activations = Float[Array, "batch length width"]
 
@@ -23,14 +27,29 @@ class Layer(nn.Module):
     """The type of activations and matmuls. Norms, routing and logits are always float32."""
     mesh: Mesh | None = None
     """None runs on the default device."""
+    lora: LoraConfig = dataclasses.field(default=LoraConfig(), kw_only=True)
+    """Adapters take effect only where `apply` is given them, so the same model is its own reference."""
 
     @nn.nowrap
     def weight(self, name: str, *shape: int, fan_in: int) -> Array:
         return self.param(name, nn.initializers.normal(fan_in**-0.5), shape)
 
     @nn.nowrap
-    def matmul(self, equation: str, x: Array, weight: Array) -> Array:
-        return jnp.einsum(equation, x, weight.astype(self.dtype))
+    def adapter(self, name: str) -> Factors | None:
+        if not self.has_variable(COLLECTION, f"{name}_a"):
+            return None
+        a, b = (self.get_variable(COLLECTION, f"{name}_{letter}").astype(self.dtype) for letter in "ab")
+        return Factors(a, b, self.lora.scale)
+
+    @nn.nowrap
+    def project(self, name: str, x: Float[Array, "batch length *inputs"], *outputs: int) -> Array:
+        """Multiplies by a weight of shape [*inputs, *outputs], and by its adapter."""
+        inputs = x.shape[2:]
+        weight = self.weight(name, *inputs, *outputs, fan_in=math.prod(inputs))
+        y = jnp.tensordot(x, weight.astype(self.dtype), len(inputs))
+        if adapter := self.adapter(name):
+            y += adapter.apply(jnp.matmul, x.reshape(*x.shape[:2], -1)).reshape(y.shape)
+        return y
 
     @nn.nowrap
     def device(self) -> jax.Device:
@@ -66,8 +85,6 @@ class MLP(Layer):
     @nn.compact
     def __call__(self, x: Activations) -> Activations:
         width, mlp = self.config.width, self.config.mlp_width
-        gate = self.matmul("btw,wm->btm", x, self.weight("gate", width, mlp, fan_in=width))
-        up = self.matmul("btw,wm->btm", x, self.weight("up", width, mlp, fan_in=width))
-        gate, up = checkpoint_name((gate, up), "mlp")
+        gate, up = checkpoint_name((self.project("gate", x, mlp), self.project("up", x, mlp)), "mlp")
         hidden = sharding.constrain(nn.silu(gate) * up, self.mesh, "batch _ mlp")
-        return self.matmul("btm,mw->btw", hidden, self.weight("down", mlp, width, fan_in=mlp))
+        return self.project("down", hidden, width)

@@ -12,9 +12,11 @@ from jaxtyping import Array, Bool, Float, Int
 
 from stagent_jax import kernels
 from stagent_jax.kernels.backends import MatmulBackend
+from stagent_jax.kernels.grouped import WIDTH_MULTIPLES
 from stagent_jax.kernels.permutation import permute, sorting
 from stagent_jax.model import sharding
 from stagent_jax.model.layers import Activations, Layer
+from stagent_jax.model.lora import Factors
 
 _FEW_TOKENS, _FEW_TOKENS_ON_CPU = 128, 16
 """Up to here, reading the weights costs more than multiplying by all of them."""
@@ -27,6 +29,20 @@ class Experts(NamedTuple):
     gate: Float[Array, "experts width mlp"]
     up: Float[Array, "experts width mlp"]
     down: Float[Array, "experts mlp width"]
+    adapters: dict[str, Factors] | None = None
+
+    def project(self, name: str, matmul: Callable[[Array, Array], Array], x: Array, tile: int = 1) -> Array:
+        """Applies one of the three weights, and its adapter, by a `matmul` of widths that `tile` divides."""
+        y = matmul(x, getattr(self, name))
+        return y + self.adapters[name].padded(tile).apply(matmul, x) if self.adapters else y
+
+
+_AXES = {"gate": "experts _ mlp", "up": "experts _ mlp", "down": "experts mlp _"}
+_ADAPTER_AXES = {
+    "gate": ("experts", "experts _ mlp"),
+    "up": ("experts", "experts _ mlp"),
+    "down": ("experts _ mlp", "experts"),  # Each shard gives a part of the sum, as with the weight itself.
+}
 
 
 class RouterStats(NamedTuple):
@@ -48,17 +64,19 @@ class MoE(Layer):
         config = self.config
         count, width, mlp = config.num_experts, config.width, config.mlp_width
         router = self.weight("router", width, count, fan_in=width)
+        adapters = {name: factors for name in _AXES if (factors := self.adapter(f"expert_{name}"))}
         experts = Experts(
             self.weight("expert_gate", count, width, mlp, fan_in=width).astype(self.dtype),
             self.weight("expert_up", count, width, mlp, fan_in=width).astype(self.dtype),
             self.weight("expert_down", count, mlp, width, fan_in=mlp).astype(self.dtype),
+            adapters,
         )
 
         with jax.named_scope("route"):
             logits = jnp.matmul(x.astype(jnp.float32), router.astype(jnp.float32), precision="highest")
             probabilities = jax.nn.softmax(logits)
 
-        def mix(x: Array, probabilities: Array, live: Array, replay: Array | None, *weights: Array) -> tuple:
+        def mix(x: Array, probabilities: Array, live: Array, replay: Array | None, experts: Experts) -> tuple:
             gates, chosen = jax.lax.top_k(probabilities, config.top_k)
             if replay is not None:
                 chosen = jnp.where(replay < 0, chosen, replay)
@@ -66,11 +84,12 @@ class MoE(Layer):
             if config.normalize_top_k:
                 gates /= gates.sum(-1, keepdims=True)
             chosen = jnp.where(live[..., None], chosen, -1)
-            return self._run_shard(x, chosen, gates, Experts(*weights)), chosen
+            return self._run_shard(x, chosen, gates, experts), chosen
 
-        inputs = ["batch"] * 4 + ["experts _ mlp", "experts _ mlp", "experts mlp _"]
+        adapter_axes = {name: Factors(*_ADAPTER_AXES[name], each.scale) for name, each in adapters.items()}
+        inputs = ["batch"] * 4 + [Experts(**_AXES, adapters=adapter_axes)]
         mix = sharding.per_shard(mix, self.mesh, inputs, "batch")
-        y, chosen = mix(x, probabilities, live, replay, *experts)
+        y, chosen = mix(x, probabilities, live, replay, experts)
         return y, _router_stats(probabilities, chosen, live)
 
     @nn.nowrap
@@ -116,8 +135,9 @@ def run_gathered_experts(
         own = weights.at[jnp.where(present, chosen, 0)].get(mode="promise_in_bounds")
         return (rows[..., None].astype(jnp.float32) * own).sum(-2).astype(x.dtype)
 
-    hidden = nn.silu(matmul(x[:, None], experts.gate)) * matmul(x[:, None], experts.up)
-    return (matmul(hidden, experts.down) * jnp.where(present, gates, 0)[..., None]).sum(1).astype(x.dtype)
+    gate, up = (experts.project(name, matmul, x[:, None]) for name in ("gate", "up"))
+    y = experts.project("down", matmul, nn.silu(gate) * up)
+    return (y * jnp.where(present, gates, 0)[..., None]).sum(1).astype(x.dtype)
 
 
 @jax.named_scope("all_experts")
@@ -130,8 +150,9 @@ def run_all_experts(
     """Runs every expert on every token and weighs the unchosen by 0: the reference, and the decode path."""
     weights = (jax.nn.one_hot(chosen, len(experts.gate)) * gates[..., None]).sum(1)
     copies = jnp.broadcast_to(x, (len(experts.gate), *x.shape))  # A batched matmul reads weights as they lie.
-    hidden = nn.silu(copies @ experts.gate) * (copies @ experts.up)
-    return ((hidden @ experts.down) * weights.T[..., None]).sum(0).astype(x.dtype)
+    gate, up = (experts.project(name, jnp.matmul, copies) for name in ("gate", "up"))
+    y = experts.project("down", jnp.matmul, nn.silu(gate) * up)
+    return (y * weights.T[..., None]).sum(0).astype(x.dtype)
 
 
 @jax.named_scope("chosen_experts")
@@ -149,14 +170,15 @@ def run_chosen_experts(
     order, inverse = sorting(groups)
     sizes = jax.nn.one_hot(groups, count, dtype=jnp.int32).sum(0)
 
-    def matmul(rows: Array, weights: Array) -> Array:
-        return kernels.grouped_matmul(rows, weights, sizes, backend=backend)
+    def project(name: str, rows: Array) -> Array:
+        matmul = functools.partial(kernels.grouped_matmul, group_sizes=sizes, backend=backend)
+        return experts.project(name, matmul, rows, WIDTH_MULTIPLES[backend])
 
     rows = permute(jnp.repeat(x, k, axis=0), order, inverse)
-    gate, up = (checkpoint_name(matmul(rows, weights), "mlp") for weights in (experts.gate, experts.up))
+    gate, up = (checkpoint_name(project(name, rows), "mlp") for name in ("gate", "up"))
     # Weighing the rows before the last matmul spares the gradient that matmul's result.
     weights = permute(gates.reshape(-1, 1), order, inverse)
-    rows = matmul((nn.silu(gate) * up * weights).astype(x.dtype), experts.down)
+    rows = project("down", (nn.silu(gate) * up * weights).astype(x.dtype))
     return permute(rows, inverse, order).reshape(tokens, k, -1).sum(1)
 
 

@@ -39,6 +39,12 @@ PARAM_AXES = {
     "expert_gate": "experts expert_width mlp",
     "expert_up": "experts expert_width mlp",
     "expert_down": "experts mlp expert_width",
+    # An adapter's `a` is [rank, inputs], and its `b` is [rank, outputs].
+    **dict.fromkeys(("query_a", "key_a", "value_a", "out_b", "gate_a", "up_a", "down_b"), "_ width"),
+    **dict.fromkeys(("query_b", "key_b", "value_b", "out_a"), "_ heads"),
+    **dict.fromkeys(("gate_b", "up_b", "down_a"), "_ mlp"),
+    **dict.fromkeys(("expert_gate_a", "expert_up_a", "expert_down_b"), "experts _ expert_width"),
+    **dict.fromkeys(("expert_gate_b", "expert_up_b", "expert_down_a"), "experts _ mlp"),
 }
 """Parameter name → its logical axes, after the axis of stacked layers if it has one."""
 
@@ -104,13 +110,12 @@ def constrain(x: jax.Array, mesh: Mesh | None, axes: str) -> jax.Array:
     return jax.lax.with_sharding_constraint(x, placement(mesh, axes)) if mesh else x
 
 
-def per_shard(kernel: Callable, mesh: Mesh | None, inputs: Sequence[str], output: str) -> Callable:
-    """Runs `kernel` on each device's piece of arguments that have these logical axes."""
+def per_shard(kernel: Callable, mesh: Mesh | None, inputs: Sequence[PyTree], output: str) -> Callable:
+    """Runs `kernel` on each device's piece of arguments that have these logical axes, or trees of them."""
     if mesh is None or mesh.size == 1:
         return kernel
-    return jax.shard_map(
-        kernel, mesh=mesh, in_specs=tuple(map(spec, inputs)), out_specs=spec(output), check_vma=False
-    )
+    in_specs = jax.tree.map(spec, tuple(inputs))
+    return jax.shard_map(kernel, mesh=mesh, in_specs=in_specs, out_specs=spec(output), check_vma=False)
 
 
 def param_shardings(tree: PyTree, mesh: Mesh | None, *, fsdp: bool = True) -> PyTree:
@@ -130,10 +135,10 @@ def param_shardings(tree: PyTree, mesh: Mesh | None, *, fsdp: bool = True) -> Py
     return jax.tree.map_with_path(sharding, tree)
 
 
-def with_shardings(shapes: PyTree, mesh: Mesh | None) -> PyTree:
+def with_shardings(shapes: PyTree, mesh: Mesh | None, *, fsdp: bool = True) -> PyTree:
     """Abstract arrays like `shapes`, placed as `param_shardings` says."""
     return jax.tree.map(
         lambda leaf, where: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=where),
         shapes,
-        param_shardings(shapes, mesh),
+        param_shardings(shapes, mesh, fsdp=fsdp),
     )

@@ -35,14 +35,14 @@ class Block(Layer):
     ) -> tuple[Activations, tuple[Pages | None, RouterStats | None]]:
         shared = (self.config, self.dtype, self.mesh)
         y = RMSNorm(self.config.norm_eps, name="attention_norm")(x)
-        y, cache = Attention(*shared, name="attention")(y, layout, cache)
+        y, cache = Attention(*shared, lora=self.lora, name="attention")(y, layout, cache)
         x = sharding.constrain(x + y, self.mesh, "batch _ _")
 
         y = RMSNorm(self.config.norm_eps, name="mlp_norm")(x)
         if self.config.num_experts:
-            y, router = MoE(*shared, name="mlp")(y, layout.positions >= 0, replay)
+            y, router = MoE(*shared, lora=self.lora, name="mlp")(y, layout.positions >= 0, replay)
         else:
-            y, router = MLP(*shared, name="mlp")(y), None
+            y, router = MLP(*shared, lora=self.lora, name="mlp")(y), None
         return sharding.constrain(x + y, self.mesh, "batch _ _"), (cache, router)
 
 
@@ -63,6 +63,8 @@ class Transformer(Layer):
 
     def setup(self) -> None:
         config = self.config
+        if self.scan and self.lora.rank:
+            raise ValueError("The sampler could not share a stacked base: with adapters, pass scan=False")
         self.embedding = self.weight("embedding", config.vocab_size, config.width, fan_in=config.width)
         self.head = (
             self.embedding
@@ -81,7 +83,9 @@ class Transformer(Layer):
                 check_constancy_invariants=False,  # The check traces every layer twice.
             )(config, self.dtype, self.mesh)
         else:
-            self.layers = [block(config, self.dtype, self.mesh) for _ in range(config.num_layers)]
+            self.layers = [
+                block(config, self.dtype, self.mesh, lora=self.lora) for _ in range(config.num_layers)
+            ]
         self.final_norm = RMSNorm(config.norm_eps)
 
     def __call__(

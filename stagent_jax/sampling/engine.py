@@ -24,6 +24,8 @@ class _News(NamedTuple):
     changes: dict[Name, Change]
     waiting: bool
     """Whether every session that is open on the host has a request."""
+    empty: bool
+    """Whether none is open."""
     loading: bool
     closing: bool
 
@@ -66,7 +68,7 @@ class Engine:
 
     Args:
         model: Replies end at any of its `config.stop_ids`.
-        params: Copied, so the caller may donate them.
+        params: Copied, so the caller may donate them. Of `Adapted` weights, the base is shared instead.
         capacity: The longest sequence, prompt included.
         version: The label of these weights, which completions carry.
         lockstep: Admit requests only when every open session is waiting, in the order they were opened.
@@ -157,15 +159,15 @@ class Engine:
         self._wake.set()
 
     async def _serve(self) -> None:
-        hosts.use_lane("sampling")
         try:
             while True:
                 if not self._running:
                     await hosts.wait_for_news(self._wake)
                 self._wake.clear()
-                waiting = len(self._replies) == len(self._open)
-                news, self._changes = _News(self._changes, waiting, bool(self._loads), self._closing), {}
-                if (outcome := await hosts.on_device(self._tick, news)) is None:
+                waiting, empty = len(self._replies) == len(self._open), not self._open
+                news = _News(self._changes, waiting, empty, bool(self._loads), self._closing)
+                self._changes = {}
+                if (outcome := await hosts.on_device(self._tick, news, lane="sampling")) is None:
                     return
                 self._deliver(*outcome)
                 await asyncio.sleep(0)  # Episodes that need no waiting ask again before the next tick.
@@ -174,6 +176,8 @@ class Engine:
 
     def _tick(self, own: _News) -> tuple[bool, dict[Name, Completion]] | None:
         """Returns whether it loaded weights and the turns that ended, or None once every host is closing."""
+        if own.empty and not (own.loading or own.closing or hosts.is_waiting_for_others()):
+            own = own._replace(waiting=False)  # Its sessions of this round may be yet to open.
         everyone = hosts.gather(own)
         if all(news.closing for news in everyone):
             return None

@@ -9,9 +9,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from stagent_jax.model import sharding
+from stagent_jax.model.adapters import abstract_trained
 from stagent_jax.model.attention import HEAD_AXES
+from stagent_jax.model.lora import on_base, split, variables
 from stagent_jax.model.moe import RouterStats
-from stagent_jax.model.params import abstract_params, cast_for_inference, unstack_layers
+from stagent_jax.model.params import cast_for_inference, unstack_layers
 from stagent_jax.model.sharding import PyTree
 from stagent_jax.model.transformer import Cache, Transformer
 
@@ -57,7 +59,7 @@ class Programs:
     def __init__(self, model: Transformer, fsdp: bool, routes: bool) -> None:
         self._model, self._routes = model.clone(scan=False, remat=False), routes
         cache, whole = sharding.placement(model.mesh, HEAD_AXES), sharding.placement(model.mesh)
-        weights = sharding.param_shardings(abstract_params(self._model), model.mesh, fsdp=fsdp)
+        weights = sharding.param_shardings(abstract_trained(self._model), model.mesh, fsdp=fsdp)
         # The trainer donates its buffers, so the sampler needs its own, unless it is given them.
         self.adopt = jax.jit(
             lambda params: jax.tree.map(jnp.copy, self._lay_out(params)), out_shardings=weights
@@ -68,6 +70,11 @@ class Programs:
         self.decode = jax.jit(
             self._decode, static_argnames="steps", donate_argnames="cache", out_shardings=(cache, whole)
         )
+
+    def take(self, params: PyTree, donate: bool) -> PyTree:
+        """The weights that `prefill` and `decode` take. A frozen base stays the very arrays that it is."""
+        base, trained = split(params)
+        return on_base(base, trained and (self.take_over if donate else self.adopt)(trained))
 
     def _lay_out(self, params: PyTree) -> PyTree:
         return unstack_layers(cast_for_inference(self._model, params))
@@ -112,7 +119,7 @@ class Programs:
         return jnp.moveaxis(router.routes, 0, 2).astype(jnp.int16) if self._routes else None
 
     def _apply(self, params: PyTree, method: str, *args: Any) -> Any:
-        return self._model.apply({"params": params}, *args, method=method)
+        return self._model.apply(variables(params), *args, method=method)
 
 
 @functools.cache

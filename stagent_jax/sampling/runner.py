@@ -11,7 +11,7 @@ import numpy as np
 
 from stagent_jax import meter
 from stagent_jax.model import Transformer, sharding
-from stagent_jax.model.flops import forward_flops
+from stagent_jax.model.flops import adapter_flops, forward_flops
 from stagent_jax.model.sharding import PyTree
 from stagent_jax.sampling.config import EngineConfig, Shapes
 from stagent_jax.sampling.programs import Chunks, Cursors, programs_for
@@ -44,7 +44,7 @@ class Runner:
 
     def load(self, params: PyTree, version: int, donate: bool = False) -> None:
         self._params = None  # Frees the old copy before the new one is made.
-        self._params = (self._programs.take_over if donate else self._programs.adopt)(params)
+        self._params = self._programs.take(params, donate)
         if self._cache is None:
             pages = self._shapes.shards * self._shapes.pages
             self._cache = self._programs.empty_cache(pages, self._config.page_size)
@@ -182,9 +182,8 @@ class Runner:
         tokens = sum(count for _, _, count in rows.values())
         attended = sum(count * (start + (count + 1) / 2) for _, start, count in rows.values())
         predicted = tokens if kind == "decoded" else 0
-        meter.add(
-            flops=forward_flops(self._model.config, tokens=tokens, attended=attended, predicted=predicted)
-        )
+        flops = forward_flops(self._model.config, tokens=tokens, attended=attended, predicted=predicted)
+        meter.add(flops=flops + adapter_flops(self._model.config, self._model.lora, tokens=tokens))
         self._count(**{kind: tokens})
 
     def _count(self, **tokens: int) -> None:

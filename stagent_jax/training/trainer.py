@@ -10,8 +10,9 @@ from jax.typing import DTypeLike
 
 from stagent_jax import meter
 from stagent_jax.model import Transformer, sharding
-from stagent_jax.model.flops import forward_flops
-from stagent_jax.model.params import abstract_params
+from stagent_jax.model.adapters import abstract_trained
+from stagent_jax.model.flops import gradient_flops
+from stagent_jax.model.lora import on_base, split, variables
 from stagent_jax.model.sharding import PyTree
 from stagent_jax.model.transformer import Scored
 from stagent_jax.training.batching import Microbatch, Minibatch
@@ -23,12 +24,15 @@ class TrainState(NamedTuple):
     """All in float32, whatever the model computes in: bfloat16 would round an update of 1e-6 away."""
 
     params: PyTree
+    """What is trained: under LoRA, only the adapters."""
     opt_state: PyTree
     updates: jax.Array
 
 
 class Trainer:
     """The compiled functions of a run. It holds no arrays: state goes in and comes out.
+
+    Under LoRA, the `params` that a method takes are `Adapted`, and gradients are the adapters' alone.
 
     Args:
         steps: The length of the learning-rate schedule, in steps of `updates_per_step` updates.
@@ -57,7 +61,7 @@ class Trainer:
         self._schedule = make_schedule(optimizer, steps, updates_per_step)
         self._optimizer = make_optimizer(optimizer, self._schedule)
         self.abstract_state = sharding.with_shardings(
-            jax.eval_shape(self._init, abstract_params(model)), model.mesh
+            jax.eval_shape(self._init, abstract_trained(model)), model.mesh
         )
 
         state = sharding.param_shardings(self.abstract_state, model.mesh)
@@ -71,15 +75,17 @@ class Trainer:
         self.logprobs = jax.jit(lambda *inputs: self._score(*inputs).logprobs, out_shardings=rows)
 
     @meter.span("training")
-    def update(self, state: TrainState, minibatch: Minibatch) -> tuple[TrainState, dict[str, float]]:
-        """One optimizer update. It consumes `state`."""
-        gradient, sums = self.gradient(state.params, minibatch)
+    def update(
+        self, state: TrainState, minibatch: Minibatch, base: PyTree = None
+    ) -> tuple[TrainState, dict[str, float]]:
+        """One optimizer update. It consumes `state`, and only reads the `base` beneath any adapters."""
+        gradient, sums = self.gradient(on_base(base, state.params), minibatch)
         state, metrics = self.apply(state, gradient)
         return state, sums | {name: float(value) for name, value in jax.device_get(metrics).items()}
 
     def gradient(self, params: PyTree, minibatch: Minibatch) -> tuple[PyTree, dict[str, float]]:
         """The gradient and figures of a whole minibatch, however it was cut."""
-        total, parts = self.zeros(params), []
+        total, parts = self.zeros(split(params)[1]), []
         for batch in minibatch:
             total, part = self.accumulate(params, total, sharding.place_rows(batch, self.mesh))
             self._count(batch)
@@ -113,10 +119,11 @@ class Trainer:
         if batch.segment_ids is not None:
             lengths = np.concatenate([np.bincount(row)[1:] for row in batch.segment_ids])
         tokens, attended = float(np.sum(lengths)), float(np.sum(lengths * (lengths + 1.0))) / 2
-        flops = forward_flops(
-            self._model.config, tokens=tokens, attended=attended, predicted=int(batch.mask.sum())
+        model, predicted = self._model, int(batch.mask.sum())
+        flops = gradient_flops(
+            model.config, model.lora, tokens=tokens, attended=attended, predicted=predicted
         )
-        meter.add(trained=tokens, flops=3 * flops)
+        meter.add(trained=tokens, flops=flops)
 
     def _init(self, params: PyTree) -> TrainState:
         params = optax.tree.cast(params, self._param_dtype)
@@ -134,13 +141,20 @@ class Trainer:
         replay = jnp.moveaxis(routes, 2, 0) if self._replay and routes is not None else None
         inputs = (tokens, lengths, self._temperature, segment_ids)
         return cast(
-            Scored, self._model.apply({"params": params}, *inputs, mask=mask, replay=replay, method="score")
+            Scored, self._model.apply(variables(params), *inputs, mask=mask, replay=replay, method="score")
         )
 
     def _accumulate(self, params: PyTree, total: PyTree, batch: Microbatch) -> tuple[PyTree, Metrics]:
-        def share_of_loss(params: PyTree) -> tuple[jax.Array, Metrics]:
+        base, trained = split(params)
+
+        def share_of_loss(trained: PyTree) -> tuple[jax.Array, Metrics]:
             scored = self._score(
-                params, batch.tokens, batch.lengths, batch.segment_ids, batch.mask, batch.routes
+                on_base(base, trained),
+                batch.tokens,
+                batch.lengths,
+                batch.segment_ids,
+                batch.mask,
+                batch.routes,
             )
             loss, metrics = self._objective(scored, batch)
             sums = {name: value * batch.share.sum() for name, value in {**metrics, "loss": loss}.items()}
@@ -153,7 +167,7 @@ class Trainer:
                     sums |= _compare_routes(jnp.moveaxis(scored.router.routes, 0, 2), batch.routes)
             return sums["loss"], sums
 
-        gradient, sums = jax.grad(share_of_loss, has_aux=True)(params)
+        gradient, sums = jax.grad(share_of_loss, has_aux=True)(trained)
         return optax.tree.add(total, gradient), sums
 
     def _apply(self, state: TrainState, gradient: PyTree) -> tuple[TrainState, Metrics]:

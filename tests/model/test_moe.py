@@ -40,7 +40,9 @@ def _apply(layer, params, x, live):
 
 def route(x, live=None, *, router=IDENTITY, dtype=jnp.float32, **changes):
     """Runs the layer. By default a token's router logits are the token itself."""
-    params = {"router": router} | {f"expert_{name}": weights for name, weights in EXPERTS._asdict().items()}
+    params = {"router": router} | {
+        f"expert_{name}": weights for name, weights in zip(("gate", "up", "down"), EXPERTS, strict=False)
+    }
     live = np.ones(x.shape[:2], bool) if live is None else live
     return jax.device_get(
         _apply(MoE(CONFIG.model_copy(update=changes), dtype), params, x.astype(dtype), live)
