@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from pydantic import NonNegativeInt, PositiveInt
 
+from stagent_jax import hosts
 from stagent_jax.agent import Agent
 from stagent_jax.agent.trajectory import Row
 from stagent_jax.errors import RunError
@@ -27,15 +28,16 @@ async def evaluate(
 ) -> tuple[dict[str, float], list[Group], list[Group]]:
     """Returns the `eval/` figures, the sampled episodes and the greedy ones.
 
-    The seeds are fixed, so two evaluations differ only by their weights.
+    The seeds are fixed, so two evaluations differ only by their weights. Hosts take turns at the rows.
     """
-    groups = await asyncio.gather(
-        *(
-            play_group(agent, judge, row, size=size, seed=(index,), temperature=heat)
-            for index, row in enumerate(rows)
-            for size, heat in ((samples, temperature), (1, 0.0))
-        )
-    )
+    kinds = (samples, temperature), (1, 0.0)
+
+    async def play(index: int) -> tuple[int, list[Group]]:
+        both = (play_group(agent, judge, rows[index], size, (index,), heat) for size, heat in kinds)
+        return index, await asyncio.gather(*both)
+
+    played = await hosts.merge(dict(await asyncio.gather(*map(play, hosts.own_part(range(len(rows)))))))
+    groups = [group for index in range(len(rows)) for group in played[index]]
     if all(score.reward is None for group in groups for score in group.scores):
         raise RunError(f"No held-out episode was scored: {groups[0].scores[0].note}. Correct the reward.")
     sampled, greedy = groups[::2], groups[1::2]

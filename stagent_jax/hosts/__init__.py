@@ -1,6 +1,22 @@
 """The thread that launches device programs, and how several hosts keep in step."""
 
 from stagent_jax.hosts.exchange import gather
-from stagent_jax.hosts.thread import merge, on_device, share, use_lane, wait_for_news
+from stagent_jax.hosts.pulse import Ending, end, together
+from stagent_jax.hosts.roles import check_alike, from_first, is_first, merge, own_part, share
+from stagent_jax.hosts.thread import is_waiting_for_others, on_device, wait_for_news
 
-__all__ = ["gather", "merge", "on_device", "share", "use_lane", "wait_for_news"]
+__all__ = [
+    "Ending",
+    "check_alike",
+    "end",
+    "from_first",
+    "gather",
+    "is_first",
+    "is_waiting_for_others",
+    "merge",
+    "on_device",
+    "own_part",
+    "share",
+    "together",
+    "wait_for_news",
+]

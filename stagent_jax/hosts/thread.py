@@ -6,34 +6,39 @@ event loop stays free for tools and judges.
 
 import asyncio
 import concurrent.futures
+import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 
-from stagent_jax.hosts.exchange import gather
+from stagent_jax.hosts.lanes import Lanes
 
+_NEWS_SECONDS = 0.005
 _THREAD = concurrent.futures.ThreadPoolExecutor(max_workers=1, thread_name_prefix="device")
 
-
-async def on_device[T](function: Callable[..., T], *args: Any) -> T:
-    """Calls `function` on the device thread, after all that was queued before it."""
-    return await asyncio.wrap_future(_THREAD.submit(function, *args))
+lanes = functools.cache(Lanes)
 
 
-async def share[T](value: T) -> list[T]:
-    """Every host's value, in the hosts' order, once all have called this."""
-    return [value] if jax.process_count() == 1 else await on_device(gather, value)
+async def on_device[T](function: Callable[..., T], *args: Any, lane: str = "main") -> T:
+    """Calls `function` on the device thread, after all that was queued before it on its lane.
+
+    Every host must make the same calls on a lane, in the same order. So a task that runs beside the main one
+    needs a lane of its own.
+    """
+    work = functools.partial(function, *args)
+    alone = jax.process_count() == 1
+    return await asyncio.wrap_future(_THREAD.submit(work) if alone else lanes().submit(lane, work))
 
 
-async def merge[K, V](own: dict[K, V]) -> dict[K, V]:
-    """The union of every host's entries."""
-    return {key: value for entries in await share(own) for key, value in entries.items()}
-
-
-def use_lane(name: str) -> None:
-    pass
+def is_waiting_for_others() -> bool:
+    """Whether this host's main task has come to a job that has not run. Ask it from another lane's job."""
+    return jax.process_count() == 1 or lanes().has_job("main")
 
 
 async def wait_for_news(event: asyncio.Event) -> None:
-    await event.wait()
+    """Waits for `event`, but on several hosts only briefly, since another may have news."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(None if jax.process_count() == 1 else _NEWS_SECONDS):
+            await event.wait()
