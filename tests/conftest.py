@@ -11,12 +11,20 @@ import functools
 import tempfile
 
 import hypothesis
+import jax
 import pytest
 from jax.experimental import topologies
 
 if "TOOLS_ENV_CACHE" not in os.environ:  # Workers inherit the folder, and so share its indexes.
     _indexes = tempfile.TemporaryDirectory(prefix="indexes")
     os.environ["TOOLS_ENV_CACHE"] = _indexes.name
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:  # So do the commands that they start.
+    _compiled = tempfile.TemporaryDirectory(prefix="compiled")
+    os.environ.update(
+        JAX_COMPILATION_CACHE_DIR=_compiled.name, JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.2"
+    )
+    jax.config.update("jax_compilation_cache_dir", _compiled.name)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 hypothesis.settings.load_profile("quick")

@@ -27,6 +27,7 @@ SHORT_DEMO = {
     "rollout.group_size": 4,
     "rollout.staleness": 0,
     "engine.slots": 8,
+    "engine.halvings": 0,
     "batch.minibatches": 2,
     "batch.length_step": 256,
     "loss.kl": 0.01,
@@ -45,8 +46,9 @@ def rows(path):
 
 def lasting_metrics(folder):
     """All but those that depend on the clock, or on how warm the caches are."""
+    passing = ("seconds", "time/", "tokens_per_second", "mfu", "cache_hit_rate")
     return [
-        {name: value for name, value in row.items() if not name.startswith(("seconds", "cache_hit_rate"))}
+        {name: value for name, value in row.items() if not name.startswith(passing)}
         for row in rows(folder / "metrics.jsonl")
     ]
 
@@ -57,7 +59,8 @@ def contents(folder):
 
 def test_a_synchronous_run_repeats_bit_for_bit_across_tool_timing_and_a_resume(tmp_path, monkeypatch, capsys):
     whole, resumed = tmp_path / "whole", tmp_path / "resumed"
-    train(whole)
+    train(whole, profile=3)
+    assert any(whole.glob("plugins/profile/*/*.xplane.pb"))
     assert "greedy success" in (printed := capsys.readouterr().out) and "  call  " in printed
 
     metrics = rows(whole / "metrics.jsonl")
@@ -67,6 +70,13 @@ def test_a_synchronous_run_repeats_bit_for_bit_across_tool_timing_and_a_resume(t
         assert row["staleness"] == 0 and row["logprob_gap"] < 1e-4 and row["tool_calls"] > 0
         assert row["grad_norm"] > 0 and row["kl"] > 0 and 0 < row["reward"] < 1 and "clip_fraction" in row
         assert 0 < row["cache_hit_rate"] < 1 and row["lost_calls"] == 0
+        assert row["routing_gap"] < 0.01 and 0 < row["mfu"] < 1 and row["tokens/shared"] > 0
+        assert all(
+            0 < row[f"time/{part}"] < row["seconds"] for part in ("sampling", "training", "tools", "idle")
+        )
+        episodes = rows(whole / f"trajectories/train-{row['step']:06d}.jsonl")
+        assert row["tokens/decoded"] == sum(sum(episode["mask"]) for episode in episodes)
+        assert row["tokens/trained"] == sum(len(episode["mask"]) for episode in episodes)
     # The second minibatch is compared with the weights that the step began with, not with its own.
     assert max(abs(row["ratio"] - 1) for row in metrics[1:4]) > 1e-5
     assert any(whole.glob("events.out.tfevents.*"))
