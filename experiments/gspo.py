@@ -52,7 +52,7 @@ async def run_with(config: Config, services: Services, workdir: Path) -> None:
         for step in run.steps():
             groups = await rollouts.next_batch()  # Later steps' episodes keep running meanwhile.
             figures = await learn(config, run, trainer, groups, reference)
-            await agent.engine.load(run.state.params, version=step)
+            await agent.engine.load(run.params, version=step)
 
             played = groups + rollouts.flat  # Leaving the flat ones out would bias the reward.
             figures["flat_groups"] = (figures["flat_groups"] * len(groups) + len(rollouts.flat)) / len(played)
@@ -86,13 +86,13 @@ async def learn(config: Config, run: Run, trainer: Trainer, groups: list[Group],
     # π_old is the policy before any update of this step. The first minibatch is trained under it anyway.
     for i in range(len(minibatches)):
         if i > 0:
-            minibatches[i] = await on_device(trainer.with_old, minibatches[i], run.state.params)
+            minibatches[i] = await on_device(trainer.with_old, minibatches[i], run.params)
         if reference:
             minibatches[i] = await on_device(trainer.with_reference, minibatches[i], reference)
 
     updates = []
     for minibatch in minibatches:
-        run.state, figures = await on_device(trainer.update, run.state, minibatch)
+        run.state, figures = await on_device(trainer.update, run.state, minibatch, run.base)
         updates.append(figures)
     means = {name: statistics.fmean(update[name] for update in updates) for name in figures}
     return means | {"flat_groups": float(np.mean(~advantages.any(axis=1)))}

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import json
 from collections.abc import AsyncIterator, Iterable, Sequence
@@ -20,9 +21,10 @@ from stagent_jax.agent.tokenizer import train_tokenizer
 from stagent_jax.agent.trajectory import Row
 from stagent_jax.errors import InputError
 from stagent_jax.files.digests import digest
-from stagent_jax.model import ModelConfig, Transformer, init_params, make_mesh
+from stagent_jax.model import Adapted, ModelConfig, Transformer, init_params, make_mesh
+from stagent_jax.model.adapters import init_adapters, init_base
 from stagent_jax.model.params import cast_for_inference
-from stagent_jax.model.pretrained import load_config, load_pretrained
+from stagent_jax.model.pretrained import load_base, load_config, load_pretrained
 from stagent_jax.model.sharding import PyTree, check_mesh
 from stagent_jax.reward import Judge
 from stagent_jax.sampling import Engine
@@ -43,15 +45,27 @@ class Inputs:
     """Query rows for RL; (tokens, mask) pairs for SFT."""
     held_out: list[Row]
 
+    @functools.cached_property
+    def base(self) -> PyTree:
+        """The frozen weights under LoRA, else None. The first use makes them, on the device thread."""
+        model, path, fsdp = self.model, self.config.model.path, self.config.engine.fsdp
+        if not model.lora.rank:
+            return None
+        return load_base(path, model, fsdp=fsdp) if path else init_base(model, self.config.seed, fsdp=fsdp)
+
     def first_params(self) -> PyTree:
-        """The float32 weights that training starts from."""
+        """The float32 weights, or adapters, that training starts from."""
         model, path = self.model, self.config.model.path
+        if model.lora.rank:
+            return init_adapters(model, self.config.seed)
         if not path:
             return init_params(model, self.config.seed)
         return load_pretrained(path, model.dtype, param_dtype="float32", mesh=model.mesh, scan=model.scan)[1]
 
     def reference_params(self) -> PyTree:
         """The starting policy, in no more memory than computing with it needs."""
+        if self.model.lora.rank:
+            return Adapted(self.base, {})
         return cast_for_inference(self.model, self.first_params())
 
     @contextlib.asynccontextmanager
@@ -182,6 +196,10 @@ def _check_shown(prompt: PromptConfig, rows: list[Row]) -> None:
 
 def _model(config: Config) -> Transformer:
     source = config.model
+    if config.export.format == "adapter" and not source.lora.rank:
+        raise InputError(
+            "export.format is adapter, and there is none. Set model.lora.rank, or export merged."
+        )
     shapes = source.architecture if source.architecture and not source.path else load_config(source.path)
     return model_on(config, shapes)
 
@@ -200,7 +218,8 @@ def model_on(config: Config, shapes: ModelConfig, devices: Sequence[Any] | None 
         shapes,
         jnp.dtype(source.dtype),
         mesh,
-        scan=source.scan,
+        lora=source.lora,
+        scan=source.scan and not source.lora.rank,  # The sampler shares the base, and needs it unstacked.
         remat=source.remat,
         remat_keeps=source.remat_keeps,
     )

@@ -6,7 +6,7 @@ import functools
 import statistics
 import sys
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +23,9 @@ from stagent_jax.errors import InputError, RunError
 from stagent_jax.evaluation import evaluate
 from stagent_jax.hosts import on_device
 from stagent_jax.model.hf_writing import check_destination
+from stagent_jax.model.lora import on_base
+from stagent_jax.model.pretrained import save_adapter
+from stagent_jax.model.sharding import PyTree
 from stagent_jax.training import Trainer, TrainState, workdir
 from stagent_jax.training.checkpoints import Checkpoints
 from stagent_jax.training.logs import Logs
@@ -52,6 +55,8 @@ class Run:
         watch: stopping.Watch,
     ) -> None:
         self.state = state
+        self.base = inputs.base
+        """The frozen weights under LoRA, else None. No checkpoint holds them."""
         self.position = position
         """Where the stream of queries stood at the checkpoint that this run resumed from."""
         self.step = checkpoints.latest
@@ -63,13 +68,18 @@ class Run:
         self._finished, self._saved_at = _Finished(self.step, state, position), time.monotonic()
         self._watch, watch.save = watch, self._save_to_stop
 
+    @property
+    def params(self) -> PyTree:
+        """The current policy's weights."""
+        return on_base(self.base, self.state.params)
+
     @contextlib.asynccontextmanager
     async def agent(self) -> AsyncIterator[Agent]:
         """An agent with the current weights. While it is open, evaluation shares its sampler."""
         if self._agent:
             yield self._agent
             return
-        async with self._inputs.agent(self.state.params, self.step) as self._agent:
+        async with self._inputs.agent(self.params, self.step) as self._agent:
             yield self._agent
             self._agent = None
 
@@ -183,6 +193,7 @@ async def open_run(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncItera
             raise InputError(f"{folder} is already at step {checkpoints.latest}. Set steps to that or more.")
         resumed = await on_device(checkpoints.restore, trainer.abstract_state) if checkpoints.latest else None
         print(summary.opening(inputs, home, checkpoints.latest), flush=True)
+        await on_device(lambda: inputs.base)
         state, position = resumed or (await on_device(lambda: trainer.init(inputs.first_params())), {})
         former = workdir.read_config(folder)
         workdir.write_config(folder, former or stored)
@@ -198,8 +209,10 @@ async def open_run(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncItera
 
         await asyncio.to_thread(checkpoints.wait)  # So that the export cannot take the disk from it.
         workdir.clear_killed_exports(folder)
-        save = functools.partial(save_pretrained, tokenizer=inputs.chat.tokenizer, dtype=config.export.dtype)
-        await on_device(save, inputs.model, run.state.params, export)
+        adapter = functools.partial(save_adapter, base=config.model.path)
+        save: Callable[..., None] = adapter if config.export.format == "adapter" else save_pretrained
+        save = functools.partial(save, tokenizer=inputs.chat.tokenizer, dtype=config.export.dtype)
+        await on_device(save, inputs.model, run.params, export)
         await asyncio.to_thread(workdir.upload, folder)
         print(summary.closing(logs, workdir.home(export)))
 
@@ -209,6 +222,8 @@ def export_folder(config: Config, folder: Path) -> Path:
         raise InputError(
             "export.folder is a URL. Give a local folder, or leave the model in a gs:// workdir."
         )
+    if config.export.format == "adapter" and not config.model.path:
+        raise InputError("An adapter is no use without its base, which is random. Set export.format=merged.")
     export = Path(config.export.folder or folder / "model").expanduser()
     check_destination(export)
     if export.resolve() == folder.resolve():

@@ -9,7 +9,7 @@ from experiments.cascade.config import CascadeConfig
 from stagent_jax.agent import AgentConfig, ToolsConfig
 from stagent_jax.evaluation import EvalConfig
 from stagent_jax.llm import EndpointConfig
-from stagent_jax.model import MeshConfig, ModelConfig
+from stagent_jax.model import LoraConfig, MeshConfig, ModelConfig
 from stagent_jax.reward import RewardConfig
 from stagent_jax.sampling import EngineConfig
 from stagent_jax.settings import Settings
@@ -25,13 +25,14 @@ class ModelSource(Settings):
     tokenizer: str = ""
     """A folder or hub id. By default it is `path`'s, and SFT from random weights trains one."""
     dtype: Literal["float32", "bfloat16"] = "float32"
-    """The type to compute in. Weights and optimizer state are kept in float32."""
+    """The type to compute in. What is trained, and the optimizer's state, are kept in float32."""
     scan: bool = True
-    """Whether training compiles one layer and loops over it."""
+    """Whether training compiles one layer and loops over it. With `lora` it never does."""
     remat: bool = True
     """Whether activations are computed again in the backward pass, to save memory."""
     remat_keeps: tuple[Literal["projections", "mlp"], ...] = ()
     """What `remat` keeps all the same, to save time: attention's `projections`, the `mlp`'s first matmuls."""
+    lora: LoraConfig = LoraConfig()
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
@@ -73,6 +74,8 @@ class ExportConfig(Settings):
     folder: str = ""
     """Where the trained model goes, as a Hugging Face folder. By default `model/` in the workdir."""
     dtype: Literal["float32", "bfloat16"] = "float32"
+    format: Literal["merged", "adapter"] = "merged"
+    """With `model.lora`: the whole model with its adapters merged in, or the adapters alone, for PEFT."""
 
 
 class Config(Settings):

@@ -29,7 +29,7 @@ async def run_with(config: Config, services: Services, workdir: Path) -> None:
     async with open_run(inputs, trainer, workdir) as run:
         for step in run.steps():
             minibatch = sft_minibatch(batches[step - 1], config.batch, inputs.model.mesh)
-            run.state, figures = await on_device(trainer.update, run.state, minibatch)
+            run.state, figures = await on_device(trainer.update, run.state, minibatch, run.base)
             await run.finish_step(figures)
 
 

@@ -1,15 +1,16 @@
 """What a training command prints when it starts and when it ends."""
 
 import json
-import math
 import os
 import textwrap
 from typing import Any
 
 import jax
 import numpy as np
+import optax
 
 from experiments.prepare import Inputs
+from stagent_jax.model.adapters import abstract_trained
 from stagent_jax.model.params import abstract_params
 from stagent_jax.sampling.config import Shapes
 from stagent_jax.training.logs import Logs, read_episodes
@@ -19,7 +20,8 @@ _FIGURES = {"reward": "eval/reward", "greedy success": "eval/greedy_success", "v
 
 def opening(inputs: Inputs, folder: os.PathLike[str], step: int) -> str:
     model, kernels = inputs.model, inputs.model.backends()
-    size = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(abstract_params(model)))
+    size, trained = (optax.tree.size(each(model)) for each in (abstract_params, abstract_trained))
+    lora = f", frozen beneath {trained:,} in adapters of rank {model.lora.rank}" if model.lora.rank else ""
     shapes, engine = model.config, inputs.config.engine
     each = Shapes.of(engine, inputs.config.agent.max_tokens, model.mesh)
     slots, tokens = each.shards * each.slots, each.shards * each.pages * engine.page_size
@@ -29,7 +31,7 @@ def opening(inputs: Inputs, folder: os.PathLike[str], step: int) -> str:
     mesh = " × ".join(f"{axis} {count}" for axis, count in model.mesh.shape.items()) if model.mesh else ""
     return (
         f"workdir  {folder}{f', resuming after step {step}' if step else ''}\n"
-        f"model    {size:,} parameters, computing in {inputs.config.model.dtype}\n"
+        f"model    {size:,} parameters{lora}, computing in {inputs.config.model.dtype}\n"
         f"sampler  {slots} slots, and KV for {tokens:,} tokens in {tokens * token_bytes / 1e9:.2f} GB\n"
         f"devices  {jax.device_count()} {jax.devices()[0].device_kind}: {mesh}\n"
         f"kernels  {kernels.grouped_matmul} grouped matmul, {kernels.attention} attention, "

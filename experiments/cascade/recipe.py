@@ -38,7 +38,10 @@ _MIXING = (
     *("cascade.mix.negative_share", "cascade.mix.general", "cascade.mix.general_share"),
 )
 _SAMPLING = (*_PLAYING, *_MARKING, *_WEIGHING, "rollout.temperature")
-_TRAINING = ("seed", "model.dtype", "model.scan", "agent.prompt.tools", "agent.thinking", "agent.max_tokens")
+_TRAINING = (
+    *("seed", "model.dtype", "model.scan", "model.lora"),
+    *("agent.prompt.tools", "agent.thinking", "agent.max_tokens"),
+)
 _EVALUATING = ("pool/held_out.jsonl", "eval", *_SAMPLING)
 
 STAGES = (

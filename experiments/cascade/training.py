@@ -59,7 +59,7 @@ async def _sft(cascade: Cascade, config: Config, stage: SftStage, source: str, f
         batch=_with(config.batch, conversations=stage.conversations),
         loss=LossConfig(balance=stage.balance),
         optimizer=stage.optimizer,
-        export=ExportConfig(),  # In float32: the next stage trains these weights further.
+        export=ExportConfig(),  # Merged, in float32: the next stage trains these weights further.
     )
     await sft.run_with(config, cascade.services, folder)
     return report.final_figures(folder)

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 import jax
@@ -20,7 +20,7 @@ from stagent_jax.model.sharding import PyTree
 
 _EMBEDDING, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
 _OUTER_NAMES = {"embedding": _EMBEDDING, "head": _HEAD, "final_norm/scale": "model.norm.weight"}
-_LAYER_NAMES = {
+LAYER_NAMES = {
     "attention_norm/scale": "input_layernorm",
     "attention/query": "self_attn.q_proj",
     "attention/key": "self_attn.k_proj",
@@ -76,15 +76,15 @@ def _stored(path: str, shape: tuple[int, ...]) -> _Stored:
             _OUTER_NAMES[path], (), shape, tuple(range(i, i + 1) for i in range(len(shape))), False
         )
     layer, _, name = path.partition("/")
-    template = f"model.layers.{layer.partition('_')[2] or '{}'}.{_LAYER_NAMES[name]}.weight"
+    template = f"model.layers.{layer.partition('_')[2] or '{}'}.{LAYER_NAMES[name]}.weight"
     stack, shape = shape[: template.count("{}")], shape[template.count("{}") :]
     inputs = 2 if name == "attention/out" else 1  # Ours are [inputs, outputs]; theirs, [outputs, inputs].
     axes = tuple(filter(None, (range(inputs, len(shape)), range(inputs))))
     return _Stored(template, stack, shape, axes, True)
 
 
-def from_tensors(tensors: dict[str, Tensor], config: ModelConfig, like: PyTree, dtype: np.dtype) -> PyTree:
-    """Parameters with the shapes and shardings of `like`. Checks every tensor before reading any."""
+def from_tensors(tensors: dict[str, Tensor], config: ModelConfig, like: PyTree) -> PyTree:
+    """Parameters with the shapes, types and shardings of `like`. Checks every tensor before reading any."""
     tensors = _untangle(tensors, config)
     leaves = traverse_util.flatten_dict(like, sep="/")
     layouts = {path: _stored(path, leaf.shape) for path, leaf in leaves.items()}
@@ -92,17 +92,18 @@ def from_tensors(tensors: dict[str, Tensor], config: ModelConfig, like: PyTree, 
 
     params = {}
     for path, leaf in leaves.items():
-        read = functools.partial(_read, tensors, layouts[path], dtype)
-        params[path] = hf_blocks.to_devices(leaf.update(dtype=dtype), layouts[path].cut_axes, read)
+        read = functools.partial(_read, tensors, layouts[path], leaf.dtype)
+        params[path] = hf_blocks.to_devices(leaf, layouts[path].cut_axes, read)
     return traverse_util.unflatten_dict(params, sep="/")
 
 
 def to_tensors(
-    params: PyTree, dtype: np.dtype | None
+    params: PyTree, dtype: np.dtype | None, make: Callable[[str, np.dtype], jax.Array] | None = None
 ) -> tuple[dict[str, jax.ShapeDtypeStruct], Iterator[np.ndarray]]:
     """Each tensor's name, shape and type, and a lazy stream of their values in the same order.
 
-    An array of the stream is a whole tensor, or the next few rows of one.
+    An array of the stream is a whole tensor, or the next few rows of one. If there is a `make`, it is
+    asked for each parameter in turn, by path and type, and `params` gives only the shapes.
     """
     leaves = traverse_util.flatten_dict(params, sep="/")
     dtypes = {path: leaf.dtype if dtype is None else dtype for path, leaf in leaves.items()}
@@ -116,7 +117,9 @@ def to_tensors(
     stream = (
         tensor
         for path, stored in layouts.items()
-        for _, values in hf_blocks.to_host(leaves[path], stored.cut_axes)
+        for _, values in hf_blocks.to_host(
+            make(path, dtypes[path]) if make else leaves[path], stored.cut_axes
+        )
         for tensor in _split(stored, values, dtypes[path])
     )
     return header, stream

@@ -19,7 +19,11 @@ from stagent_jax.model.hf_tensors import DTYPES
 type Header = dict[str, jax.ShapeDtypeStruct]
 """The tensors to write, by name, in the order in which their values come."""
 
-WEIGHT_FILES = re.compile(r"model(-\d+-of-\d+)?\.safetensors|model\.safetensors\.index\.json")
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+EXPORT_FILES = re.compile(
+    r"(adapter_)?model(-\d+-of-\d+)?\.safetensors|model\.safetensors\.index\.json|(adapter_)?config\.json"
+)
+"""Of either kind of export. Were both in a folder, transformers would add the adapter to the merged model."""
 _TYPE_NAMES = {np.dtype(dtype): name for name, dtype in DTYPES.items()}
 _MESSAGE_BYTES = 4096
 
@@ -150,7 +154,10 @@ def _swap(folder: Path, new: Path, old: Path, config: str, stale: re.Pattern[str
     """
     arriving = {path.name for path in new.iterdir()}
     leaving = [path.name for path in folder.iterdir() if path.name in arriving or stale.fullmatch(path.name)]
-    moves = [(folder / name, old / name) for name in sorted(leaving, key=lambda name: name != config)]
+    moves = [
+        (folder / name, old / name)
+        for name in sorted(leaving, key=lambda name: name not in (CONFIG, ADAPTER_CONFIG))
+    ]
     moves += [(new / name, folder / name) for name in sorted(arriving, key=lambda name: name == config)]
     with contextlib.ExitStack() as undo:
         for source, target in moves:

@@ -1,9 +1,11 @@
 """Loading and saving Hugging Face checkpoints, without PyTorch."""
 
+import functools
 import os
 from pathlib import Path
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
@@ -11,9 +13,10 @@ from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
 from stagent_jax.errors import InputError
-from stagent_jax.model import hf_config, hf_tensors, hf_weights, hf_writing, sharding
+from stagent_jax.model import adapters, hf_adapter, hf_config, hf_tensors, hf_weights, hf_writing, sharding
 from stagent_jax.model.config import ModelConfig
 from stagent_jax.model.hf_source import CONFIG, Source
+from stagent_jax.model.lora import Adapted
 from stagent_jax.model.params import abstract_params
 from stagent_jax.model.sharding import PyTree
 from stagent_jax.model.transformer import Transformer
@@ -54,7 +57,16 @@ def load_pretrained(
         sharding.check_mesh(config, mesh)
     model = Transformer(config, dtype, mesh, scan=scan)
     tensors = hf_tensors.open_tensors(source.weight_files(), fp8_block)
-    return model, hf_weights.from_tensors(tensors, config, abstract_params(model), param_dtype)
+    like = jax.tree.map(lambda leaf: leaf.update(dtype=param_dtype), abstract_params(model))
+    return model, hf_weights.from_tensors(tensors, config, like)
+
+
+def load_base(path_or_hub_id: str | os.PathLike[str], model: Transformer, *, fsdp: bool) -> PyTree:
+    """Loads the frozen weights of a model with adapters, straight into the layout of `abstract_base`."""
+    source = Source(path_or_hub_id)
+    config, fp8_block = hf_config.read(source)
+    tensors = hf_tensors.open_tensors(source.weight_files(), fp8_block)
+    return hf_weights.from_tensors(tensors, config, adapters.abstract_base(model, fsdp=fsdp))
 
 
 def save_pretrained(
@@ -72,7 +84,7 @@ def save_pretrained(
 
     Args:
         model: Gives the shapes and the stop ids.
-        params: In either layout of layers, and sharded in any way.
+        params: In either layout of layers, and sharded in any way. `Adapted` ones are merged, one by one.
         folder: An older export here is replaced once the new one is whole. Other files are left alone.
         tokenizer: A transformers tokenizer to save beside the model.
         dtype: The type to store; by default each parameter's own.
@@ -80,20 +92,49 @@ def save_pretrained(
     """
     folder = Path(folder).expanduser()
     dtype = None if dtype is None else _float_type("dtype", dtype)
+    merge = functools.partial(adapters.merged_weight, model, params) if isinstance(params, Adapted) else None
+    params = params.base if isinstance(params, Adapted) else params
     _check_params(model, params)
     json_files = hf_config.to_files(
         model.config, (params["embedding"].dtype if dtype is None else dtype).name
     )
     hf_writing.on_first_process(lambda: hf_writing.check_destination(folder))
-    header, stream = hf_weights.to_tensors(params, dtype)
+    header, stream = hf_weights.to_tensors(params, dtype, merge)
 
     def write() -> None:
-        with hf_writing.replacing(folder, CONFIG, hf_writing.WEIGHT_FILES) as new:
+        with hf_writing.replacing(folder, CONFIG, hf_writing.EXPORT_FILES) as new:
             if tokenizer is not None:
                 tokenizer.save_pretrained(new)
             for name, contents in json_files.items():
                 hf_writing.write_json(new / name, contents)
             hf_writing.write_weights(header, stream, new, max_shard_bytes)
+
+    hf_writing.on_first_process(write, stream)
+
+
+def save_adapter(
+    model: Transformer,
+    params: Adapted,
+    folder: str | os.PathLike[str],
+    *,
+    base: str,
+    tokenizer: Any = None,
+    dtype: DTypeLike = "float32",
+) -> None:
+    """Writes a folder that PEFT loads onto `base`, a folder or a hub id. See `save_pretrained`."""
+    folder, local = Path(folder).expanduser(), Path(base).expanduser().resolve()
+    if folder.resolve() == local:
+        raise InputError(f"The adapter would replace its own base, {folder}. Give another folder.")
+    config = hf_adapter.to_config(model.lora, str(local) if local.is_dir() else base)
+    header, stream = hf_adapter.to_tensors(params.adapters, _float_type("dtype", dtype))
+    hf_writing.on_first_process(lambda: hf_writing.check_destination(folder))
+
+    def write() -> None:
+        with hf_writing.replacing(folder, hf_writing.ADAPTER_CONFIG, hf_writing.EXPORT_FILES) as new:
+            if tokenizer is not None:
+                tokenizer.save_pretrained(new)
+            hf_writing.write_json(new / hf_writing.ADAPTER_CONFIG, config)
+            hf_writing.write_safetensors(header, stream, new / hf_writing.ADAPTER_WEIGHTS)
 
     hf_writing.on_first_process(write, stream)
 

@@ -13,6 +13,7 @@ from stagent_jax.kernels.paged import Pages
 from stagent_jax.model import rope, sharding
 from stagent_jax.model.attention import Attention, Layout
 from stagent_jax.model.layers import MLP, Activations, Layer, RMSNorm
+from stagent_jax.model.lora import COLLECTION
 from stagent_jax.model.moe import MoE, RouterStats, Routes
 
 type Tokens = Int[Array, "batch length"]
@@ -63,8 +64,6 @@ class Transformer(Layer):
 
     def setup(self) -> None:
         config = self.config
-        if self.scan and self.lora.rank:
-            raise ValueError("The sampler could not share a stacked base: with adapters, pass scan=False")
         self.embedding = self.weight("embedding", config.vocab_size, config.width, fan_in=config.width)
         self.head = (
             self.embedding
@@ -147,6 +146,8 @@ class Transformer(Layer):
     def _run(
         self, tokens: Tokens, layout: Layout, cache: Cache | None, replay: Routes | None = None
     ) -> tuple[Activations, Cache, RouterStats | None]:
+        if self.scan and COLLECTION in self.variables:
+            raise ValueError("Adapters need scan=False, since the sampler cannot share a stacked base")
         x = jnp.take(self.embedding, tokens, axis=0).astype(self.dtype)
         x = sharding.constrain(x, self.mesh, "batch _ _")
         if self.scan:

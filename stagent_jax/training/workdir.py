@@ -33,6 +33,8 @@ _CHANGES = {
     MODEL_DIGEST: "from other weights than model.path now has",
     RUBRIC_DIGEST: "with another rubric than reward.rubric now has",
 }
+_FORMERLY = {"lora": {"rank": 0}, "model.lora": {"rank": 0}}
+"""What a run, or a stage, had before these fields existed. Their other values change what is stored."""
 _USERS_OWN = {"servers", "extra_body"}
 _OUTPUTS = ("metrics.jsonl", "trajectories/*", "checkpoints/*", "model/*")
 _mirrors: list[Mirror] = []
@@ -154,6 +156,7 @@ def differences(old: Any, new: Any, field: str = "") -> Iterator[tuple[str, Any,
     Mappings whose keys the user chooses are compared whole.
     """
     if isinstance(old, dict) and isinstance(new, dict) and field.rpartition(".")[2] not in _USERS_OWN:
+        old = _FORMERLY | old
         for name in filter(old.__contains__, new):
             yield from differences(old[name], new[name], f"{field}.{name}".lstrip("."))
     elif old != new:
