@@ -14,7 +14,7 @@ from stagent_jax.agent.trajectory import Row
 from stagent_jax.model import Transformer, init_params
 
 _MODEL = {"width": 256, "num_layers": 4, "num_heads": 8, "mlp_width": 128, "num_experts": 32, "top_k": 4}
-FULL = StepShapes(queries=8, group_size=8, new_tokens=64, microbatch=16, warm_up=2, repeats=5), _MODEL
+FULL = StepShapes(queries=8, group_size=8, new_tokens=64, microbatch=16, warm_up=1, repeats=3), _MODEL
 SMALL = (
     StepShapes(queries=2, group_size=2, new_tokens=8, microbatch=2, warm_up=1, repeats=1),
     synthetic.TOY.model_dump(include=set(_MODEL)),
@@ -26,10 +26,7 @@ def run(harness: Harness) -> list[Result]:
     with tempfile.TemporaryDirectory() as folder:
         harness.ours(write_model, shapes, folder)
         record = harness.ours(loop.train, _fields(work, folder))
-        peers = {
-            experts: harness.peer("gspo_step", folder, record.prompts, work, experts)
-            for experts in ("eager", "grouped_mm")
-        }
+        peers = harness.peer("gspo_step", folder, record.prompts, work)
     timed = record.steps[work.warm_up :]
     result = Result(
         "GSPO step",
@@ -40,7 +37,7 @@ def run(harness: Harness) -> list[Result]:
         note=f"Prompts average {statistics.fmean(map(len, record.prompts)):.1f} tokens, and our replies "
         f"{statistics.fmean(row['sampled_tokens'] for row in timed):.1f}.",
     )
-    if not harness.peers:
+    if not peers:
         return [result]
     each = (
         f"With {experts} experts TRL takes {peer['seconds']:.3g} s, for replies of {peer['tokens']:.1f}."

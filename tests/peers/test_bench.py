@@ -54,6 +54,6 @@ def test_trl_decodes_with_its_cache_and_passes_over_each_episode_once(tmp_path):
             passes.append((torch.is_grad_enabled(), *inputs[0].shape))
 
     with torch.nn.modules.module.register_module_forward_pre_hook(note):
-        peer_step.measure(str(tmp_path), [[761] * 3, [760] * 3], work, "eager")
+        peer_step.train(str(tmp_path), [[761] * 3, [760] * 3], work, "eager")
     step = [(False, 4, 3), *[(False, 4, 1)] * 7, *[(True, 2, 3 + 8)] * 2]
     assert passes == step * (work.warm_up + work.repeats)

@@ -21,7 +21,12 @@ class _Clock(transformers.TrainerCallback):
         self.times.append(common.now())
 
 
-def measure(folder: str, prompts: list[list[int]], work: StepShapes, experts: str) -> dict[str, float]:
+def measure(folder: str, prompts: list[list[int]], work: StepShapes) -> dict[str, dict[str, float]]:
+    """The figures for each way in which transformers runs experts on a CPU."""
+    return {experts: train(folder, prompts, work, experts) for experts in ("eager", "grouped_mm")}
+
+
+def train(folder: str, prompts: list[list[int]], work: StepShapes, experts: str) -> dict[str, float]:
     """The median `seconds` of a step, and the mean `tokens` of a reply."""
     common.set_up()
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
