@@ -173,7 +173,7 @@ def get_config():
 
 def test_a_run_whose_gradients_are_never_finite_stops_and_exports_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(
-        Trainer, "update", lambda self, state, minibatch: (state, {"loss": float("nan"), "skipped": 1})
+        Trainer, "update", lambda self, state, *_: (state, {"loss": float("nan"), "skipped": 1})
     )
     config = load_config("demo", {"data.tasks": 8, "eval.queries": 0})
     with pytest.raises(RunError, match="No gradient has been finite"):

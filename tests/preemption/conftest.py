@@ -1,3 +1,4 @@
+import jax
 import pytest
 
 from experiments import gspo, prepare, stopping
@@ -19,7 +20,9 @@ def tiny(_tiny_files, monkeypatch):
     monkeypatch.chdir(folder)
     monkeypatch.setattr(gspo, "Trainer", lambda *a, **k: shared.setdefault("trainer", make(*a, **k)))
     monkeypatch.setattr(prepare, "init_params", lambda model, *_: weights(model.config))
+    jax.config.update("jax_disable_most_optimizations", True)
     yield
+    jax.config.update("jax_disable_most_optimizations", False)
     stopping.REQUESTED.clear()
 
 

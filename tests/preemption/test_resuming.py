@@ -83,8 +83,8 @@ def test_a_workdir_of_the_first_release_resumes_with_its_queries_in_flight(tmp_p
 def test_a_failed_save_interrupts_a_rollout_and_skipped_steps_are_counted_across_it(tmp_path, monkeypatch):
     update, play, finalize = Trainer.update, gspo.play_group, CompositeCheckpointHandler.finalize
 
-    def not_finite(self, state, minibatch):
-        state, figures = update(self, state, minibatch)
+    def not_finite(*arguments):
+        state, figures = update(*arguments)
         return state, figures | {"skipped": 1}
 
     def full_at_step_2(self, directory):
