@@ -31,6 +31,7 @@ SHORT_DEMO = {
     "batch.minibatches": 2,
     "batch.length_step": 256,
     "loss.kl": 0.01,
+    "loss.min_spread": 0,
     "reward.function": f"{PLUGINS}:low_tokens",
     "tools.servers": {"travel": {"python": f"{PLUGINS}:uneven_travel_server"}},
 }
