@@ -59,7 +59,7 @@ def _fold_tiles(
     """Runs `out = visit(out, group, first row, [tile, 1] mask of the group's rows)` until all are covered."""
     # Wide weights need tall tiles to repay loading them, but each group's last tile is partly wasted.
     size = min(rows.shape[1] // 2, out.shape[-1] // 2, len(rows) // len(group_sizes), 512)
-    size = min(max(size // 32, 1) * 32, len(rows))
+    size = min(max(size // 32 * 32, 16), len(rows))
     ends = jnp.cumsum(group_sizes)
 
     def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
