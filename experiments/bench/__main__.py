@@ -8,6 +8,7 @@ Need a GPU with 80 GB:
   decode       Tokens a second through the engine, at batch 64 and 1, against transformers
   prefill      64 prompts of 1,024 tokens, against transformers
   train        The time and peak memory of an update, against transformers
+  lora         Three GSPO steps of all 48 layers with LoRA, and their peak memory
 Run on the CPU:
   experts      The gradient with 64 experts against 8
   episodes     Four-turn tool episodes on SmolLM2-135M, which it downloads, against transformers
@@ -44,7 +45,7 @@ _LONG = flags.DEFINE_bool(
 _PEERS = flags.DEFINE_bool("peers", True, "Whether to measure transformers and TRL too.")
 _OUTPUT = flags.DEFINE_string("output", None, "A JSON file to write the results to.")
 
-ON_GPU = ("decode", "prefill", "train")
+ON_GPU = ("decode", "prefill", "train", "lora")
 ON_CPU = ("experts", "episodes", "gspo_step", "overlap", "scaling", "long_run")
 NAMES = (*ON_GPU, *ON_CPU, "logprob_gap")
 _GPU_BYTES = 70 * GIB

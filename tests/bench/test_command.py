@@ -51,7 +51,8 @@ def test_the_table_shows_each_figure_and_claims_nothing_without_the_peer():
 def test_without_names_it_runs_what_the_machine_can():
     assert bench.suited([], H100, small=False) == bench.suited([], CPU, small=True) == list(bench.NAMES)
     for found in (CPU, H100 | {"device_bytes": 40 * 2**30}):
-        assert set(bench.NAMES) - set(bench.suited([], found, small=False)) == {"decode", "prefill", "train"}
+        left_out = set(bench.NAMES) - set(bench.suited([], found, small=False))
+        assert left_out == {"decode", "prefill", "train", "lora"}
 
 
 def test_help_lists_every_benchmark():

@@ -1,0 +1,75 @@
+"""Three whole GSPO steps of `qwen3_30b_a3b_lora_gpu`, with their time and peak memory.
+
+Nothing is downloaded: the weights are random, and the tokenizer is the demo's. The real tools are served and
+fill the prompt, but a random policy seldom writes a call that they can run.
+"""
+
+import statistics
+import tempfile
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from experiments import gspo
+from experiments.bench import machine, synthetic
+from experiments.bench.harness import Harness
+from experiments.bench.results import GIB, Result, Target
+from experiments.config import load_config
+from stagent_jax import load_config as load_shapes
+from stagent_jax.agent import Trajectory
+from stagent_jax.agent.trajectory import Row
+from stagent_jax.errors import RunError
+from stagent_jax.training.logs import read_metrics
+
+type Fields = dict[str, Any]
+
+FULL: Fields = {
+    "steps": 3,
+    "model.path": "",
+    "model.architecture": synthetic.QWEN.model_dump(),
+    "model.tokenizer": synthetic.SEED,
+    "data.tasks": 64,
+    "reward.function": f"{__name__}:even_tokens",
+    "loss.min_spread": 0,
+    "eval.queries": 0,
+    "export.format": "merged",
+}
+SMALL: Fields = FULL | {
+    "model.architecture": synthetic.TOY.model_dump() | {"vocab_size": load_shapes(synthetic.SEED).vocab_size},
+    "agent.prompt": {"system": "", "tools": "names", "show": ()},
+    **{"agent.max_tokens": 256, "agent.max_turn_tokens": 16, "batch.length_step": 256},
+    **{"rollout.queries": 2, "rollout.group_size": 2, "data.tasks": 8},
+    "engine": {"slots": 4, "prefill_rows": 4, "halvings": 0},
+}
+
+
+def run(harness: Harness) -> list[Result]:
+    steps, peak_bytes = harness.ours(measure, SMALL if harness.small else FULL)
+    times = [
+        Result(
+            f"LoRA GSPO step {row['step']}",
+            "s",
+            row["seconds"],
+            note=f"{row['tokens/decoded']:,.0f} tokens drawn and {row['tokens/trained']:,.0f} trained, "
+            f"{row['tool_calls']:.2f} tool calls an episode{'; it includes compiling' * (row['step'] == 1)}.",
+        )
+        for row in steps
+    ]
+    limit = Target("ours", "<=", round(80e9 / GIB, 1))
+    return [*times, Result("Peak memory, LoRA GSPO", "GiB", peak_bytes / GIB, target=limit)]
+
+
+async def measure(fields: Fields) -> tuple[list[Fields], int]:
+    """The metrics of each step, and the peak of memory. The run saves a checkpoint, and exports nothing."""
+    with tempfile.TemporaryDirectory() as folder, mock.patch("experiments.run.save_pretrained"):
+        await gspo.train(load_config("qwen3_30b_a3b_lora_gpu", fields), Path(folder))
+        steps = read_metrics(Path(folder))
+    if not all(row["grad_norm"] > 0 for row in steps):
+        raise RunError("A step had no gradient, so its timing means nothing.")
+    return steps, machine.peak_bytes()
+
+
+def even_tokens(row: Row, trajectory: Trajectory) -> float:
+    """A reward that varies within a group, even for a random policy."""
+    drawn = (token for token, marked in zip(trajectory.tokens, trajectory.mask, strict=True) if marked)
+    return statistics.fmean([token % 2 == 0 for token in drawn] or [0])
