@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import optax
 
 from experiments.prepare import Inputs
 from stagent_jax.model.adapters import abstract_trained
@@ -20,7 +19,8 @@ _FIGURES = {"reward": "eval/reward", "greedy success": "eval/greedy_success", "v
 
 def opening(inputs: Inputs, folder: os.PathLike[str], step: int) -> str:
     model, kernels = inputs.model, inputs.model.backends()
-    size, trained = (optax.tree.size(each(model)) for each in (abstract_params, abstract_trained))
+    trees = abstract_params(model), abstract_trained(model)
+    size, trained = (sum(leaf.size for leaf in jax.tree.leaves(tree)) for tree in trees)
     lora = f", frozen beneath {trained:,} in adapters of rank {model.lora.rank}" if model.lora.rank else ""
     shapes, engine = model.config, inputs.config.engine
     each = Shapes.of(engine, inputs.config.agent.max_tokens, model.mesh)
