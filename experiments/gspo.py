@@ -54,11 +54,9 @@ async def run_with(config: Config, services: Services, workdir: Path) -> None:
             figures = await learn(config, run, trainer, groups, reference)
             await agent.engine.load(run.params, version=step)
 
-            played = groups + rollouts.flat  # Leaving the flat ones out would bias the reward.
-            figures["flat_groups"] = (figures["flat_groups"] * len(groups) + len(rollouts.flat)) / len(played)
-            figures |= {"staleness": staleness(groups, step - 1), "dropped_groups": rollouts.dropped}
-            run.logs.write_episodes("train", step, played)
-            await run.finish_step(summarize(played) | figures, rollouts.position())
+            figures |= summarize(rollouts.played) | rollouts.figures()
+            run.logs.write_episodes("train", step, rollouts.played)
+            await run.finish_step(figures | {"staleness": staleness(groups, step - 1)}, rollouts.position())
 
 
 def make_trainer(config: Config, model: Transformer) -> Trainer:
@@ -80,8 +78,8 @@ async def learn(config: Config, run: Run, trainer: Trainer, groups: list[Group],
     if config.shuffle_rewards:
         rewards = np.random.default_rng((config.seed, run.step)).permuted(rewards, axis=1)
     advantages = np.asarray(await on_device(losses.group_advantages, rewards, config.loss.min_spread))
-    flat = not (config.loss.kl or config.loss.balance)
-    minibatches = policy_minibatches(groups, advantages, config.batch, trainer.mesh, skip_flat=flat)
+    skip_flat = not (config.loss.kl or config.loss.balance)
+    minibatches = policy_minibatches(groups, advantages, config.batch, trainer.mesh, skip_flat=skip_flat)
 
     # π_old is the policy before any update of this step. The first minibatch is trained under it anyway.
     for i in range(len(minibatches)):
@@ -94,8 +92,7 @@ async def learn(config: Config, run: Run, trainer: Trainer, groups: list[Group],
     for minibatch in minibatches:
         run.state, figures = await on_device(trainer.update, run.state, minibatch, run.base)
         updates.append(figures)
-    means = {name: statistics.fmean(update[name] for update in updates) for name in figures}
-    return means | {"flat_groups": float(np.mean(~advantages.any(axis=1)))}
+    return {name: statistics.fmean(update[name] for update in updates) for name in figures}
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ def set_up() -> None:
     """Call it before JAX first touches a device."""
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # Such as that PyTorch is absent.
     os.environ.setdefault("FASTMCP_CHECK_FOR_UPDATES", "off")
+    os.environ.setdefault("GCSFS_NO_TELEMETRY", "1")
     _cache_compilations()
     if not _has_device(*_TPU_FILES):
         # No TPU is attached, so an installed libtpu need not ask the cloud's metadata server about one.

@@ -31,7 +31,7 @@ from stagent_jax.training.checkpoints import Checkpoints
 from stagent_jax.training.logs import Logs
 from stagent_jax.training.speed import peak_flops, speed_figures
 
-_MAX_STUCK_STEPS, _FLAT_STEPS, _MOSTLY_FLAT = 5, 10, 0.8
+_MAX_STUCK_STEPS, _FLAT_STEPS, _MOSTLY_FLAT, _MUCH_RECOMPUTED = 5, 10, 0.8, 0.05
 
 
 class _Finished(NamedTuple):
@@ -105,6 +105,7 @@ class Run:
         figures |= self._inputs.services.take_figures() | {"skipped_steps": skipped}
         self.logs.write_metrics(self.step, figures | speed_figures(self._started, meter.read(), self._peak))
         self._warn_if_flat()
+        self._warn_if_cramped()
         self._stuck = self._stuck + 1 if figures["skipped"] == 1 else 0
         if self._stuck == _MAX_STUCK_STEPS:
             raise RunError(
@@ -170,6 +171,12 @@ class Run:
                 600,
                 100 * share,
             )
+
+    def _warn_if_cramped(self) -> None:
+        row = self.logs.rows[-1]
+        if row["tokens/recomputed"] > _MUCH_RECOMPUTED * (row["tokens/prefilled"] + row["tokens/decoded"]):
+            message = "The KV cache is full, so %d tokens were prefilled again. Raise engine.cache_tokens."
+            logging.log_every_n_seconds(logging.WARNING, message, 600, row["tokens/recomputed"])
 
     def _due(self, every: int) -> bool:
         return self.step == self._config.steps or (every > 0 and self.step % every == 0)

@@ -119,7 +119,7 @@ _ALWAYS_FREE = (
     *("steps", "checkpoint_every", "keep_checkpoints", "mesh", "tools", "engine", "eval", "export"),
     *("checkpoint_minutes", "keep_every", "model.remat_keeps", "profile"),
     *("model.remat", "batch.microbatch", "batch.length_step", "reward.timeout", "cascade", "teacher"),
-    *("rollout.staleness", "rollout.max_failures"),
+    *("rollout.staleness", "rollout.max_failures", "rollout.replace_flat", "rollout.routes"),
     *("model.path", "reward.rubric", "data.queries", "data.conversations", "data.eval_queries"),
     *(
         f"{endpoint}.{field}"

@@ -112,10 +112,11 @@ class MoE(Layer):
     @nn.nowrap
     def _strategy(self, tokens: int) -> Callable[..., Array]:
         """The cheapest way to run the experts on this many tokens."""
-        config, on_cpu = self.config, self.device().platform == "cpu"
-        if tokens * config.top_k * 2 <= config.num_experts // sharding.shards(self.mesh, "experts"):
+        config, platform = self.config, self.device().platform
+        sparse = tokens * config.top_k * 2 <= config.num_experts // sharding.shards(self.mesh, "experts")
+        if sparse and platform != "tpu":  # A TPU would copy what it gathers.
             return run_gathered_experts
-        if tokens <= (_FEW_TOKENS_ON_CPU if on_cpu else _FEW_TOKENS):
+        if not sparse and tokens <= (_FEW_TOKENS_ON_CPU if platform == "cpu" else _FEW_TOKENS):
             return run_all_experts
         return functools.partial(run_chosen_experts, backend=self.backends().grouped_matmul)
 

@@ -42,6 +42,8 @@ class Session:
         engine, name = self._engine, self._name
         if not (len(tokens) > 0 and 0 < max_tokens <= engine.capacity - len(tokens)):
             raise ValueError(f"{len(tokens)} tokens and {max_tokens} more do not fit in {engine.capacity}")
+        if not 0 <= min(tokens) <= max(tokens) < engine._vocab_size:
+            raise ValueError(f"token ids must be from 0 to {engine._vocab_size - 1}")
         if engine._loop is None or name not in engine._open or name in engine._replies:
             raise RuntimeError("generate needs an open engine and an open session with no other request")
         if engine._failure:
@@ -89,7 +91,7 @@ class Engine:
         routes: bool = False,
         donate: bool = False,
     ) -> None:
-        self.capacity = capacity
+        self.capacity, self._vocab_size = capacity, model.config.vocab_size
         self._runner = Runner(
             model, config or EngineConfig(), capacity, routes and model.config.num_experts > 0
         )
@@ -109,7 +111,7 @@ class Engine:
 
     @property
     def counts(self) -> collections.Counter[str]:
-        """Tokens so far: `prefilled`, `shared` from others' KV, `decoded`, and `evicted` for room."""
+        """Tokens `decoded`, `shared` from others' KV, `prefilled`, and among those `recomputed`."""
         return self._runner.counts
 
     async def __aenter__(self) -> Self:
@@ -187,13 +189,17 @@ class Engine:
             self._runner.load(*self._loads[0][:2])
             self._running = True
             return True, {}  # At once, since the trainer is waiting.
-        ended = self._runner.run(insist=False) if self._lockstep else None
-        if not self._lockstep or (ended is None and all(news.waiting for news in everyone)):
-            self._runner.apply(self._held, fresh_start=self._lockstep)
-            self._held = {}
-            ended = self._runner.run(insist=True)
+        ended = self._run(all_waiting=all(news.waiting for news in everyone))
         self._running = ended is not None
         return False, {name: each for name, each in (ended or {}).items() if name not in self._held}
+
+    def _run(self, *, all_waiting: bool) -> dict[Name, Completion] | None:
+        """In lockstep, changes are held back until the round has ended and every session has asked again."""
+        if self._lockstep and ((ended := self._runner.run(insist=False)) is not None or not all_waiting):
+            return ended
+        self._runner.apply(self._held, fresh_start=self._lockstep)
+        self._held = {}
+        return self._runner.run(insist=True)
 
     def _deliver(self, loaded: bool, ended: dict[Name, Completion]) -> None:
         if loaded and not (done := self._loads.popleft()[2]).done():

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from stagent_jax import meter
+from stagent_jax.errors import RunError
 from stagent_jax.model import Transformer, sharding
 from stagent_jax.model.flops import adapter_flops, forward_flops
 from stagent_jax.model.sharding import PyTree
@@ -83,8 +84,6 @@ class Runner:
         chosen = [scheduler.choose(insist=insist) for scheduler in self._schedulers]
         if not any(chosen):
             return None
-        evicted = sum(scheduler.evicted for scheduler in self._schedulers)
-        self._count(evicted=evicted - self.counts["evicted"])
         with meter.span("sampling"):
             prefills, chunks = [], [self._chunks(each) for each in chosen]
             for _ in range(self._config.decode_steps):  # Long prompts must not hold up decoding for long.
@@ -105,6 +104,7 @@ class Runner:
         for sequence in sequences:
             self._count(shared=sequence.catch_up())
             while count := min(sequence.unfilled, self._config.prefill_chunk):
+                self._count(recomputed=min(max(sequence.lost - sequence.cached, 0), count))
                 sequence.advance(count)
                 yield sequence, sequence.cached - count, count
 
@@ -137,6 +137,11 @@ class Runner:
         self._cache, drawn = self._programs.decode(self._params, self._cache, at, steps=steps)
 
         drawn = jax.device_get(drawn)
+        if not np.isfinite(drawn.logprobs[drawn.tokens >= 0]).all():
+            raise RunError(
+                f"Version {self.version} of the weights gives logits that are not finite. Check the starting "
+                "weights, or lower the learning rate."
+            )
         counts = (drawn.tokens >= 0).sum(1).tolist()
         rows = {row: (sequence, start, counts[row]) for row, (sequence, start, _) in rows.items()}
         self._store_routes(rows, drawn.routes)

@@ -16,8 +16,6 @@ class Scheduler:
     def __init__(self, config: EngineConfig, shapes: Shapes) -> None:
         self.pool = PagePool(shapes.pages, config.page_size)
         self.population = 0
-        self.evicted = 0
-        """How many tokens have lost their KV."""
         self._slots, self._steps = shapes.slots, config.decode_steps
         self._resident: set[Sequence] = set()
         self._queue: list[tuple[int, Sequence]] = []  # A heap of the others, among them all with a request.
@@ -85,7 +83,7 @@ class Scheduler:
         return sequence
 
     def _evict(self, sequence: Sequence) -> None:
-        self.evicted += sequence.cached
+        sequence.lost = max(sequence.lost, sequence.cached)
         sequence.keep(0)
         self._resident.remove(sequence)
         self._enqueue(sequence)

@@ -41,6 +41,8 @@ class Sequence:
         self.tokens = np.zeros(0, np.int32)
         self.pages: list[int] = []
         self.cached = 0
+        self.lost = 0
+        """How far its KV went before an eviction."""
         self._pool = pool
         self._digests = [b""]  # Of the weights, and then up to the end of each page.
 

@@ -8,6 +8,7 @@ no episode is dropped for being slow. Timing decides nothing: the same rewards g
 import asyncio
 import collections
 import itertools
+import statistics
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal, Self
 
@@ -61,8 +62,8 @@ class Rollouts:
     ) -> None:
         self.dropped = 0
         """How many groups have failed and been replaced."""
-        self.flat: list[Group] = []
-        """The groups that were replaced in the last batch for being flat."""
+        self.played: list[Group] = []
+        """The last batch, with the flat groups that were replaced. Without them its reward would be biased."""
         self._play, self._config, self._steps, self._min_spread = play, config, steps, min_spread
         self._next: int = position["next"] if position else 0
         self._owed = collections.deque[int](position["in_flight"] if position else ())
@@ -85,7 +86,7 @@ class Rollouts:
         """
         config = self._config
         batch: list[Group] = []
-        self.flat = []
+        self.played = []
         while missing := config.queries - len(batch):
             self._start(min(self._steps, config.staleness + 1) * config.queries - len(batch))
             for result in await self._finish(missing):
@@ -93,10 +94,18 @@ class Rollouts:
                     self._drop(result)
                     continue
                 self._failures = 0
-                replaceable = len(self.flat) + 1 <= config.replace_flat * config.queries
-                (self.flat if replaceable and self._is_flat(result) else batch).append(result)
+                self.played.append(result)
+                replaceable = len(self.played) - len(batch) <= config.replace_flat * config.queries
+                if not (replaceable and self._is_flat(result)):
+                    batch.append(result)
         self._steps -= 1
         return batch
+
+    def figures(self) -> dict[str, float]:
+        return {
+            "flat_groups": statistics.fmean(map(self._is_flat, self.played)),
+            "dropped_groups": self.dropped,
+        }
 
     def position(self) -> dict[str, Any]:
         """What a checkpoint needs so that each query is trained once: those in flight are played again."""

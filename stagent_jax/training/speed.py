@@ -47,7 +47,8 @@ def speed_figures(before: dict[str, float], after: dict[str, float], peak: float
         "time/idle": seconds - spent("sampling") - spent("training"),
         "tokens_per_second": (spent("decoded") + spent("trained")) / seconds,
         **{
-            f"tokens/{name}": spent(name) for name in ("decoded", "prefilled", "shared", "evicted", "trained")
+            f"tokens/{name}": spent(name)
+            for name in ("decoded", "prefilled", "shared", "recomputed", "trained")
         },
         "mfu": spent("flops") / (seconds * peak),
     }

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from stagent_jax import InputError
+from stagent_jax import InputError, RunError
 from stagent_jax.model import Transformer
 from stagent_jax.sampling import Engine, EngineConfig
 from tests.support import TINY_GQA, compilations, on_mesh, weights
@@ -211,7 +211,7 @@ async def test_when_the_cache_is_full_episodes_wait_or_are_recomputed_and_draw_t
             long = (generate(engine, prompt(4, n), 60, seed=n) for n in range(3))
             episodes = await asyncio.gather(*long, *(turns(engine, seed) for seed in range(9)))
         drawn = episodes[:3] + [drawn for history in episodes[3:] for _, drawn in history]
-        return engine.counts["evicted"], [each.tokens for each in drawn]
+        return engine.counts["recomputed"], [each.tokens for each in drawn]
 
     (none, roomy), (some, tight) = await play(cache_tokens=1024), await play(cache_tokens=CAPACITY)
     assert none == 0 < some and tight == roomy
@@ -246,3 +246,17 @@ async def test_few_rows_take_a_smaller_shape():
 def test_a_cache_that_cannot_hold_one_episode_is_refused():
     with pytest.raises(InputError, match=r"engine\.cache_tokens is 60.*Set it to 64"):
         engine_for(shapes={"cache_tokens": 60})
+
+
+@pytest.mark.parametrize("token", [-1, 64])
+async def test_an_id_outside_the_vocabulary_is_refused_before_it_can_spoil_a_page(token):
+    async with engine_for() as engine:
+        with pytest.raises(ValueError, match="from 0 to 63"):
+            await generate(engine, [5, token, 5], 4)
+        assert_matches_full_forward([5], await generate(engine, [5], 4))
+
+
+async def test_weights_that_give_no_distribution_stop_the_engine():
+    async with engine_for(params=jax.tree.map(lambda leaf: leaf * np.nan, weights())) as engine:
+        with pytest.raises(RunError, match="not finite"):
+            await generate(engine, [5], 4)

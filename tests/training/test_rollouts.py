@@ -89,7 +89,7 @@ async def test_flat_groups_are_replaced_in_order_and_within_the_bound_on_stalene
     world = World(lambda place: place % 3 / 200, lambda place: (0.7, 0.7) if place % 3 else (1.0, 0.0))
     await world.train(4, staleness=bound, replace_flat=2)
     assert world.trained == list(range(0, 48, 3)) and world.started == list(range(46))
-    assert max(world.stale) <= bound and len(world.rollouts.flat) == 8
+    assert max(world.stale) <= bound and world.rollouts.figures()["flat_groups"] == 8 / 12
 
 
 @pytest.mark.parametrize(("most", "trained"), [(0, [0, 1, 2, 3]), (0.5, [2, 3, 4, 5])])
