@@ -14,6 +14,9 @@ def matmul(
     transpose: bool,
 ) -> Float[Array, "M N"]:
     """Each group's rows times its weights, which are [G, N, K] if `transpose` and else [G, K, N]."""
+    if weights.shape[2] % 128 and not weights.shape[1] % 128:
+        # A TPU stores such an array transposed, to spare it padding. Read that way, it is not copied.
+        weights, transpose = weights.swapaxes(1, 2), not transpose
     tiling = _tiling(rows, weights.shape[1 if transpose else 2], len(group_sizes))
     out = gmm(
         pad_to_multiple(rows, tiling[0]), weights, group_sizes, rows.dtype, tiling, transpose_rhs=transpose
