@@ -1,10 +1,9 @@
-"""GSPO on Qwen3-30B-A3B-Thinking-2507, with every weight trained.
+"""GSPO on Qwen3-30B-A3B-Thinking-2507, with every weight trained, on the 64 chips of a v5p:4x4x4 slice.
 
-    python -m experiments.gspo --config=qwen3_30b_a3b --workdir=DIR
+    python -m experiments.fit --config=qwen3_30b_a3b --topology=v5p:4x4x4
+    python -m experiments.gspo --config=qwen3_30b_a3b --workdir=gs://BUCKET/RUN   # On every host.
 
-It has never been run. By arithmetic it needs 490 GB for float32 weights, gradients and Adam moments, 825 GB
-for the KV cache and 61 GB for the reference, and 8 GB on each chip for the sampler's weights: 30 GB a chip
-on 64, before activations. That many chips span several hosts, which the commands cannot drive yet.
+It compiles for that slice and fits it, and has never run. docs/tpu.md has the figures.
 
 The clip range and the four minibatches are the GSPO paper's. The other values are ours.
 """
@@ -17,14 +16,18 @@ from experiments.schema import default_config
 def get_config() -> ml_collections.ConfigDict:
     config = default_config()
     config.steps = 500
+    config.checkpoint_minutes = 30
     config.model.update(path="Qwen/Qwen3-30B-A3B-Thinking-2507", dtype="bfloat16")
     config.mesh.update(fsdp=-1, expert=4, tensor=2)
     config.data.tasks = 20_000
 
     config.agent.update(max_turns=20, max_tokens=16_384, max_turn_tokens=8192)
-    config.engine.update(slots=512, prefill_chunk=512)
+    # Two steps' episodes are under way at once. Each has a slot, and room to reach its full length.
+    config.engine.update(slots=1024, cache_tokens=1024 * 16_384, page_size=128)
+    config.engine.update(prefill_rows=128, prefill_chunk=256, halvings=2)
 
-    config.rollout.update(queries=64, group_size=8, staleness=1)
+    # Every host receives every episode, and its routes would add 768 bytes to each token.
+    config.rollout.update(queries=64, group_size=8, staleness=1, routes="ignore")
     config.batch.update(minibatches=4, microbatch=1, length_step=4096)
     config.loss.kl = 0.001
     config.optimizer.update(learning_rate=1e-6, warmup_steps=10)

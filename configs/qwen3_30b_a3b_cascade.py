@@ -1,12 +1,13 @@
 """STAgent's whole recipe on Qwen3-30B-A3B-Thinking-2507, with a teacher and a judge behind endpoints.
 
     export TEACHER_KEY=... JUDGE_KEY=...
-    python -m experiments.cascade --config=qwen3_30b_a3b_cascade --workdir=DIR \\
+    python -m experiments.cascade --config=qwen3_30b_a3b_cascade --workdir=gs://BUCKET/RUN \\
         --config.data.queries=pool.jsonl --config.cascade.mix.general=general.jsonl \\
         --config.teacher.url=URL --config.reward.judge.url=URL
 
-It has never been run, and needs the hardware that `qwen3_30b_a3b.py` describes. The teacher, the judge's
-family, K = 8 and the seed's tenth of the pool are the report's. The other values are ours.
+Start it on every host of a v5p:4x4x4 slice. Its RL stage is `qwen3_30b_a3b`, which fits there; it has never
+run. The teacher, the judge's family, K = 8 and the seed's tenth of the pool are the report's. The other
+values are ours.
 """
 
 import ml_collections

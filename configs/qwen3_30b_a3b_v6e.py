@@ -1,0 +1,20 @@
+"""`qwen3_30b_a3b`, with every weight trained, on the 128 chips of a v6e:8x16 slice.
+
+    python -m experiments.fit --config=qwen3_30b_a3b_v6e --topology=v6e:8x16
+    python -m experiments.gspo --config=qwen3_30b_a3b_v6e --workdir=gs://BUCKET/RUN   # On every host.
+
+It compiles for that slice and fits it, and has never run. docs/tpu.md has the figures.
+"""
+
+import ml_collections
+
+from configs import qwen3_30b_a3b
+
+
+def get_config() -> ml_collections.ConfigDict:
+    config = qwen3_30b_a3b.get_config()
+    # A v6e has a third of a v5p's memory, and the experts' activations grow with mesh.expert.
+    config.mesh.update(expert=2, tensor=4)
+    config.engine.update(slots=512, cache_tokens=512 * 8192)
+    config.batch.length_step = 8192
+    return config

@@ -1,0 +1,22 @@
+"""Reads facts from the text of a compiled program, in which every shape is one chip's."""
+
+import base64
+import math
+import re
+
+_KERNELS = {b"megablox": "megablox", b"splash": "splash attention", b"ragged_paged": "ragged paged attention"}
+
+
+def kernels(text: str) -> list[str]:
+    """The Pallas kernels that it calls. XLA renames the calls, but each body names its source."""
+    bodies = [base64.b64decode(body) for body in set(re.findall(r'"body":"([^"]+)"', text))]
+    return [kernel for mark, kernel in _KERNELS.items() if any(mark in body for body in bodies)]
+
+
+def shapes(text: str) -> list[list[int]]:
+    return [[int(size) for size in shape.split(",")] for shape in set(re.findall(r"\w\[([\d,]+)\]", text))]
+
+
+def most_rows(text: str, size: int) -> int:
+    """The most rows of `size` elements in any array that has an axis of that size."""
+    return max((math.prod(shape) // size for shape in shapes(text) if size in shape), default=0)

@@ -1,0 +1,170 @@
+"""What a GSPO run keeps on its devices, and the programs that it launches, each at its largest shape."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax.typing import DTypeLike
+
+from experiments import gspo, prepare
+from experiments.schema import Config, ModelSource
+from stagent_jax.model import QWEN3_30B_A3B, ModelConfig, Transformer, sharding
+from stagent_jax.model.adapters import abstract_base, abstract_trained
+from stagent_jax.model.attention import HEAD_AXES
+from stagent_jax.model.lora import Adapted, on_base
+from stagent_jax.model.pretrained import load_config
+from stagent_jax.model.sharding import PyTree
+from stagent_jax.sampling.config import Shapes
+from stagent_jax.sampling.programs import Chunks, Cursors, Programs
+from stagent_jax.training import checkpoints
+from stagent_jax.training.batching import Microbatch
+
+_KNOWN = {f"Qwen/Qwen3-30B-A3B-{kind}-2507": QWEN3_30B_A3B for kind in ("Thinking", "Instruct")}
+"""Checkpoints whose shapes need no visit to the Hub."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    """One of the run's jitted functions, with abstract arguments."""
+
+    name: str
+    function: Any
+    resident: tuple[PyTree, ...]
+    """Its first arguments, which the plan counts already."""
+    inputs: tuple[PyTree, ...] = ()
+    static: dict[str, Any] = dataclasses.field(default_factory=dict)
+    shapes: int = 1
+    """How many shapes of it a run may compile. The code of each stays on the chip."""
+    makes: PyTree = None
+    """Results that the plan counts already."""
+    beside: int = 0
+    """Bytes that each chip holds meanwhile, outside the program and the plan."""
+
+    def lower(self) -> jax.stages.Lowered:
+        return self.function.lower(*self.resident, *self.inputs, **self.static)
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    model: Transformer
+    resident: dict[str, PyTree]
+    steps: list[Step]
+    rows: int
+    """Of a microbatch."""
+    length: int
+
+
+type _Side = tuple[dict[str, PyTree], list[Step]]
+"""The trainer's or the sampler's resident arrays and steps."""
+
+
+def make_plan(config: Config, devices: Sequence[Any]) -> Plan:
+    prepare.check_minibatches(config)
+    shapes = _shapes(config.model)
+    model = prepare.model_on(config, shapes, devices).clone(valid_vocab=shapes.vocab_size - 1)
+    batch = _longest_microbatch(config, model)
+    base = abstract_base(model, fsdp=config.engine.fsdp) if model.lora.rank else None
+    held, training = _training(config, model, base, batch)
+    more, sampling = _sampling(config, model, base)
+    return Plan(model, held | more, training + sampling, *batch.tokens.shape)
+
+
+def shard_bytes(tree: PyTree) -> int:
+    """What one chip holds of abstract arrays, before the compiler pads them to its tiles."""
+    return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in jax.tree.leaves(tree))
+
+
+def _shapes(source: ModelSource) -> ModelConfig:
+    if source.architecture and not source.path:
+        return source.architecture
+    return _KNOWN.get(source.path) or load_config(source.path)
+
+
+def _training(config: Config, model: Transformer, base: PyTree, batch: Microbatch) -> _Side:
+    trainer = gspo.make_trainer(config, model)
+    state, lengths = trainer.abstract_state, batch.tokens.shape[1] // config.batch.length_step
+    trained, params = state.params, on_base(base, state.params)
+    resident = {"frozen base": base, "adapters": trained} if base else {"weights": trained}
+    resident |= {"optimizer": state.opt_state, "gradient": trained}
+    steps = [
+        Step("gradient", trainer.accumulate, (params, trained), (batch,), shapes=lengths),
+        Step("update", trainer.apply, (state, trained)),
+        Step("save", checkpoints.checksum, (state,), beside=_staged_bytes(state)),
+    ]
+    rows = batch.tokens, batch.lengths, None, batch.mask
+    if config.batch.minibatches > 1:
+        routes = batch.routes if config.rollout.routes == "replay" else None
+        steps.append(Step("old log-probs", trainer.logprobs, (params,), (*rows, routes), shapes=lengths))
+    if config.loss.kl:
+        reference = Adapted(base, {}) if base else abstract_base(model, fsdp=True)
+        resident["reference"] = None if base else reference
+        steps.append(
+            Step("reference log-probs", trainer.logprobs, (reference,), (*rows, None), shapes=lengths)
+        )
+    return resident, steps
+
+
+def _sampling(config: Config, model: Transformer, base: PyTree) -> _Side:
+    engine, array = config.engine, functools.partial(_rows, model)
+    each = Shapes.of(engine, config.agent.max_tokens, model.mesh)
+    programs = Programs(model, engine.fsdp, _records_routes(config, model))
+    trained = abstract_trained(model)
+    copy = programs.adopt.eval_shape(trained)
+    cache = jax.tree.map(
+        lambda pages: pages.update(sharding=sharding.placement(model.mesh, HEAD_AXES)),
+        programs.empty_cache.eval_shape(each.shards * each.pages, engine.page_size),
+    )
+
+    rows = each.shards * each.prefill_rows
+    chunk = array("int32", rows, engine.prefill_chunk)
+    chunks = Chunks(chunk, chunk, array("int32", rows, each.table_width))
+    rows = each.shards * each.slots
+    index, table = array("int32", rows), array("int32", rows, each.table_width)
+    cursors = Cursors(index, index, table, index, array("float32", rows), array("uint32", rows, 2))
+
+    def sizes(most: int) -> int:
+        return min(engine.halvings, math.ceil(math.log2(most))) + 1
+
+    held, steps = (on_base(base, copy), cache), {"steps": engine.decode_steps}
+    return {"sampler copy": copy, "KV cache": cache}, [
+        Step("swap", programs.adopt, (trained,), makes=copy),  # The engine frees the former copy first.
+        Step("prefill", programs.prefill, held, (chunks,), shapes=sizes(each.prefill_rows)),
+        Step("decode", programs.decode, held, (cursors,), steps, shapes=sizes(each.slots)),
+    ]
+
+
+def _longest_microbatch(config: Config, model: Transformer) -> Microbatch:
+    most, shapes = config.agent.max_tokens, model.config
+    length = most + -most % config.batch.length_step
+    rows = sharding.round_up_batch(config.batch.microbatch, model.mesh)
+    per_row, per_token = _rows(model, "float32", rows), _rows(model, "float32", rows, length)
+    routes = _rows(model, "int16", rows, length, shapes.num_layers, shapes.top_k)
+    return Microbatch(
+        tokens=_rows(model, "int32", rows, length),
+        lengths=_rows(model, "int32", rows),
+        mask=_rows(model, bool, rows, length),
+        share=per_row,
+        advantages=per_row,
+        sampler_logprobs=per_token,
+        old_logprobs=per_token,
+        on_policy=_rows(model, bool, rows),
+        reference_logprobs=per_token if config.loss.kl else None,
+        routes=routes if _records_routes(config, model) else None,
+    )
+
+
+def _rows(model: Transformer, dtype: DTypeLike, *shape: int) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding.placement(model.mesh, "batch"))
+
+
+def _records_routes(config: Config, model: Transformer) -> bool:
+    return config.rollout.routes != "ignore" and model.config.num_experts > 0
+
+
+def _staged_bytes(state: PyTree) -> int:
+    """Orbax has each replica of an array cut out its share on the device, before that goes to the host."""
+    shares = ((x.size * x.dtype.itemsize // x.sharding.num_devices, x) for x in jax.tree.leaves(state))
+    return sum(share for share, x in shares if share < shard_bytes(x))
