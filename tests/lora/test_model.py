@@ -1,4 +1,5 @@
 import functools
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -141,3 +142,22 @@ def test_flops_count_each_adapter_that_a_token_meets_and_no_gradient_of_the_base
     assert gradient_flops(config, lora, **token) == 2 * forward_flops(config, **token) + 6 * met
     token["attended"] = 100
     assert gradient_flops(config, LoraConfig(), **token) == 3 * forward_flops(config, **token)
+
+
+def test_hopper_runs_expert_adapters_of_any_rank_and_computes_only_their_weight_gradients(monkeypatch):
+    def array(*shape, dtype=jnp.bfloat16):
+        return jax.ShapeDtypeStruct(shape, dtype)
+
+    sides = {"gate": (2048, 768), "up": (2048, 768), "down": (768, 2048)}
+    base = {name: array(128, *shape) for name, shape in sides.items()}
+    factors = {name: Factors(array(128, 4, i), array(128, 4, o), 8.0) for name, (i, o) in sides.items()}
+
+    def loss(x, factors, base, chosen, gates):
+        return run_chosen_experts(x, chosen, gates, Experts(**base, adapters=factors), backend="mosaic").sum()
+
+    inputs = array(8192, 2048), factors, base, array(8192, 8, dtype=jnp.int32), array(8192, 8)
+    with monkeypatch.context() as patch:
+        patch.setattr(jax, "devices", lambda: [SimpleNamespace(core_count=132)])  # The kernel asks for it.
+        traced = jax.jit(jax.value_and_grad(loss, (0, 1))).trace(*inputs)
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert text.count("custom_call @mosaic_gpu") == 9 + 9 + 6  # Values, and gradients of rows and of factors.
