@@ -2,48 +2,77 @@
 
 import asyncio
 import collections
+import contextlib
+import functools
 import os
 import signal
 import sys
 import textwrap
 import time
+import traceback
 from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
+import jax
 from absl import app, flags, logging
 
 from experiments import config as configs
 from experiments import process, stopping
 from experiments.schema import Config, default_config
-from stagent_jax.errors import InputError, RunError
+from stagent_jax import hosts
+from stagent_jax.errors import InputError, RunError, describe
 from stagent_jax.training import workdir
 
 _CONFIG = flags.DEFINE_string("config", None, "A config file, or the name of a packaged one.")
 _WORKDIR = flags.DEFINE_string("workdir", None, "A folder or gs:// URL; by default a new folder in runs/.")
+_COORDINATOR = flags.DEFINE_string("coordinator", None, "Host 0's address, outside a TPU pod.")
+_HOST_COUNT = flags.DEFINE_integer("host_count", None, "How many hosts join it.")
+_HOST_INDEX = flags.DEFINE_integer("host_index", None, "Which of them this is, from 0.")
+_HOST_DEADLINE = flags.DEFINE_float(
+    "host_deadline", 300, "How long to wait for a silent host; by default 300."
+)
+_FLAG_VALUES = {"coordinator": "HOST:PORT", "host_count": "N", "host_index": "I", "host_deadline": "SECONDS"}
 _RESUME = "The same command with this run's --workdir resumes it."
 
 
 def run(train: Callable[[Config, Path], Coroutine[Any, Any, None]]) -> None:
     """Calls `train` with the config and workdir of the command line. Bad input ends in one message."""
-    signal.signal(signal.SIGTERM, _on_sigterm)
+
+    async def on_every_host(load: Callable[[], Config]) -> None:
+        async with hosts.together(_HOST_DEADLINE.value, stopping.REQUESTED, _ending):
+            config = load()
+            given = {"the command": train.__module__, "--workdir": _WORKDIR.value}
+            await hosts.check_alike(given | {"config": config.model_dump(mode="json")})
+            with contextlib.redirect_stdout(sys.stdout if hosts.is_first() else None):
+                await train(config, workdir.locate(await hosts.from_first(_workdir_name)))
+
+    def command(load: Callable[[], Config]) -> None:
+        process.join(_COORDINATOR.value, _HOST_COUNT.value, _HOST_INDEX.value, _HOST_DEADLINE.value)
+        signal.signal(signal.SIGTERM, _on_sigterm)
+        asyncio.run(on_every_host(load))
+
+    own_flags = [f"--workdir=DIR  {flags.FLAGS['workdir'].help} A run that is there resumes."]
+    own_flags += [f"--{name}={value}  {flags.FLAGS[name].help}" for name, value in _FLAG_VALUES.items()]
     process.set_up()
     try:
-        with_config(
-            lambda config: asyncio.run(train(config, _workdir())),
-            sys.modules[train.__module__].__doc__ or "",
-            [f"--workdir=DIR  {flags.FLAGS['workdir'].help} A run that is there resumes."],
-        )
-    except KeyboardInterrupt:
-        print(f"Interrupted. {_RESUME}", file=sys.stderr)
-        sys.exit(128 + signal.SIGINT)
+        _with_flags(command, sys.modules[train.__module__].__doc__ or "", own_flags)
+    except KeyboardInterrupt as error:
+        print((ending := _ending(error)).message, file=sys.stderr)
+        sys.exit(ending.status)
     except stopping.StoppedError as saved:
-        sys.stdout.flush()
-        _exit_stopped(str(saved))
+        hosts.end(_ending(saved))
 
 
 def with_config(command: Callable[[Config], None], introduction: str, own_flags: list[str]) -> None:
     """Calls `command` with the config of the command line. The other arguments are for `--help`."""
+    _with_flags(lambda load: command(load()), introduction, own_flags)
+
+
+def _with_flags(
+    command: Callable[[Callable[[], Config]], None], introduction: str, own_flags: list[str]
+) -> None:
+    """`command` is given the means to load the config, so that it can first join the hosts that must hear."""
     overrides: dict[str, str] = {}
 
     def parse(argv: list[str]) -> list[str]:
@@ -59,7 +88,7 @@ def with_config(command: Callable[[Config], None], introduction: str, own_flags:
             raise InputError(f"Give --config=FILE, or one of {', '.join(configs.packaged_configs())}.")
         if not flags.FLAGS["verbosity"].present:
             logging.set_verbosity(logging.WARNING)  # Orbax logs many lines at each save.
-        command(configs.load_config(_CONFIG.value, overrides))
+        command(functools.partial(configs.load_config, _CONFIG.value, overrides))
 
     try:
         app.run(main, flags_parser=parse)
@@ -70,13 +99,19 @@ def with_config(command: Callable[[Config], None], introduction: str, own_flags:
 def _on_sigterm(*_: object) -> None:
     stopping.REQUESTED.set()
     if not stopping.is_watched():
-        _exit_stopped("there was nothing to save")
+        hosts.end(_ending(stopping.StoppedError("there was nothing to save")))
 
 
-def _exit_stopped(remark: str) -> NoReturn:
-    """Does not wait for the device thread, which may be minutes into a compilation or an export."""
-    os.write(2, f"Stopped by SIGTERM; {remark}. {_RESUME}\n".encode())
-    os._exit(128 + signal.SIGTERM)
+def _ending(error: BaseException) -> hosts.Ending:
+    match error:
+        case stopping.StoppedError():
+            return hosts.Ending(f"Stopped by SIGTERM; {error}. {_RESUME}", 128 + signal.SIGTERM)
+        case KeyboardInterrupt() | asyncio.CancelledError():
+            return hosts.Ending(f"Interrupted. {_RESUME}", 128 + signal.SIGINT)
+        case InputError() | RunError():
+            return hosts.Ending(f"error: on host {jax.process_index()}: {error}")
+    trace = "".join(traceback.format_exception(error))
+    return hosts.Ending(f"{trace}error: on host {jax.process_index()}: {describe(error)}")
 
 
 def take_overrides(argv: list[str], overrides: dict[str, str]) -> list[str]:
@@ -96,9 +131,9 @@ def take_overrides(argv: list[str], overrides: dict[str, str]) -> list[str]:
     return others
 
 
-def _workdir() -> Path:
+def _workdir_name() -> str:
     fresh = f"runs/{Path(str(_CONFIG.value)).stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
-    return workdir.locate(_WORKDIR.value or fresh)
+    return _WORKDIR.value or fresh
 
 
 def _help(introduction: str, own_flags: list[str]) -> str:

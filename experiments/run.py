@@ -17,7 +17,8 @@ from absl import logging
 from experiments import stopping, summary
 from experiments.prepare import Inputs
 from experiments.schema import FREE_ON_RESUME, Config
-from stagent_jax import meter, save_pretrained
+from experiments.services import of_all_hosts
+from stagent_jax import hosts, meter, save_pretrained
 from stagent_jax.agent import Agent
 from stagent_jax.errors import InputError, RunError
 from stagent_jax.evaluation import evaluate
@@ -28,8 +29,9 @@ from stagent_jax.model.pretrained import save_adapter
 from stagent_jax.model.sharding import PyTree
 from stagent_jax.training import Trainer, TrainState, workdir
 from stagent_jax.training.checkpoints import Checkpoints
-from stagent_jax.training.logs import Logs
+from stagent_jax.training.logs import Logs, UnwrittenLogs
 from stagent_jax.training.speed import peak_flops, speed_figures
+from stagent_jax.training.visitors import claim_together
 
 _MAX_STUCK_STEPS, _FLAT_STEPS, _MOSTLY_FLAT, _MUCH_RECOMPUTED = 5, 10, 0.8, 0.05
 
@@ -87,9 +89,12 @@ class Run:
         """The steps still to run, counted from 1, with a progress bar."""
         remaining, total = range(self.step + 1, self._config.steps + 1), self._config.steps
         pause = 0.5 if sys.stderr.isatty() else 10  # A log file needs few updates.
-        with tqdm.auto.tqdm(remaining, initial=self.step, total=total, unit="step", mininterval=pause) as bar:
+        first = hosts.is_first()
+        with tqdm.auto.tqdm(
+            remaining, initial=self.step, total=total, unit="step", mininterval=pause, disable=not first
+        ) as bar:
             for step in bar:
-                tracing = step == self._config.profile
+                tracing = first and step == self._config.profile
                 with jax.profiler.trace(self.logs.folder) if tracing else contextlib.nullcontext():
                     self._started = meter.read()
                     yield step
@@ -102,7 +107,7 @@ class Run:
         """Logs a step, then saves, stops or evaluates if it is time to."""
         self.step += 1
         skipped = sum(bool(row.get("skipped")) for row in (*self.logs.rows, figures))
-        figures |= self._inputs.services.take_figures() | {"skipped_steps": skipped}
+        figures |= await of_all_hosts(self._inputs.services.take_figures()) | {"skipped_steps": skipped}
         self.logs.write_metrics(self.step, figures | speed_figures(self._started, meter.read(), self._peak))
         self._warn_if_flat()
         self._warn_if_cramped()
@@ -113,8 +118,8 @@ class Run:
                 "lower optimizer.learning_rate."
             )
         self._finished = _Finished(self.step, self.state, position or {})
-        if self._checkpoint_is_due():
-            await on_device(self._save, self._finished)
+        if await hosts.from_first(self._checkpoint_is_due):  # Hosts' clocks differ.
+            await on_device(self._save)
         await self._watch.look()
         await self.evaluate_if_due()
 
@@ -137,24 +142,28 @@ class Run:
         self.logs.write_metrics(self.step, figures)
 
     async def _save_to_stop(self) -> str:
-        finished = self._finished
-        if finished.step == 0:
+        step = self._finished.step
+        if step == 0:
             return "no step was finished"
-        saved = finished.step <= self._checkpoints.latest or await on_device(self._save, finished)
-        return f"step {finished.step} is saved" if saved else ""
+        if step > self._checkpoints.latest:
+            step = await on_device(self._save, lane="stopping")
+        return f"step {step} is saved" if step else ""
 
-    def _save(self, finished: _Finished) -> bool:
-        """False if the next step's updates have begun, and so have consumed the state.
+    def _save(self) -> int:
+        """Saves the last finished step and returns it; or 0, if the next step's updates consumed its state.
 
         It runs on the device thread, as they do, so none can begin between the test and the copy.
         """
-        if finished.step > self._checkpoints.latest:
-            if any(leaf.is_deleted() for leaf in jax.tree.leaves(finished.state)):
-                return False
+        finished = self._finished
+        wanted = finished.step > self._checkpoints.latest
+        consumed = wanted and any(leaf.is_deleted() for leaf in jax.tree.leaves(finished.state))
+        if set(hosts.gather(0 if consumed else finished.step)) != {finished.step}:
+            return 0  # Also if one host has finished a step that another is yet to.
+        if wanted:
             workdir.upload(self.logs.folder)  # No checkpoint may be ahead of the logs.
             self._checkpoints.save(*finished)
             self._saved_at = time.monotonic()
-        return True
+        return finished.step
 
     def _checkpoint_is_due(self) -> bool:
         config = self._config
@@ -186,14 +195,19 @@ class Run:
 async def open_run(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncIterator[Run]:
     """Starts or resumes the run in `folder`. When the block ends, exports the model and prints a summary."""
     config = inputs.config
-    stored = {"command": inputs.command, **config.model_dump(mode="json"), **inputs.digests()}
+    digests = inputs.digests()
+    await hosts.check_alike({**digests, "tools": inputs.services.tools.schemas})
+    stored = {"command": inputs.command, **config.model_dump(mode="json"), **digests}
     export = export_folder(config, folder)
     async with contextlib.AsyncExitStack() as stack:
-        stack.enter_context(workdir.claim(folder))
+        await stack.enter_async_context(claim_together(folder))
         watch = await stack.enter_async_context(stopping.watching(lambda: workdir.check_held(folder)))
-        workdir.check_config(folder, stored, (*FREE_ON_RESUME[inputs.command], workdir.EVAL_DIGEST))
+        free = (*FREE_ON_RESUME[inputs.command], workdir.EVAL_DIGEST)
+        await hosts.from_first(workdir.check_config, folder, stored, free)
         home = workdir.home(folder)
-        checkpoints = Checkpoints(home / "checkpoints", config.keep_checkpoints, config.keep_every)
+        checkpoints = await on_device(
+            Checkpoints, home / "checkpoints", config.keep_checkpoints, config.keep_every
+        )
         stack.callback(checkpoints.close)
         watch.checks.append(checkpoints.check)
         if checkpoints.latest > config.steps:
@@ -202,26 +216,38 @@ async def open_run(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncItera
         print(summary.opening(inputs, home, checkpoints.latest), flush=True)
         await on_device(lambda: inputs.base)
         state, position = resumed or (await on_device(lambda: trainer.init(inputs.first_params())), {})
-        former = workdir.read_config(folder)
-        workdir.write_config(folder, former or stored)
-        logs = stack.enter_context(contextlib.closing(Logs(folder, checkpoints.latest)))
-        if former.get(workdir.EVAL_DIGEST) != stored[workdir.EVAL_DIGEST]:
-            logs.forget_evaluation(checkpoints.latest)
-            workdir.upload(folder)
-        workdir.write_config(folder, stored)
+        logs = stack.enter_context(contextlib.closing(await _open_logs(folder, stored, checkpoints.latest)))
 
         run = Run(inputs, state, position, logs, checkpoints, watch)
         await run.evaluate_if_due()
         yield run
 
         await asyncio.to_thread(checkpoints.wait)  # So that the export cannot take the disk from it.
-        workdir.clear_killed_exports(folder)
+        await hosts.from_first(workdir.clear_killed_exports, folder)
         adapter = functools.partial(save_adapter, base=config.model.path)
         save: Callable[..., None] = adapter if config.export.format == "adapter" else save_pretrained
         save = functools.partial(save, tokenizer=inputs.chat.tokenizer, dtype=config.export.dtype)
         await on_device(save, inputs.model, run.params, export)
         await asyncio.to_thread(workdir.upload, folder)
-        print(summary.closing(logs, workdir.home(export)))
+        print(await hosts.from_first(summary.closing, logs, workdir.home(export)))
+
+
+async def _open_logs(folder: Path, stored: dict[str, Any], step: int) -> Logs:
+    """Also stores the config, but only once the logs hold no evaluation that it would misdescribe."""
+    if not hosts.is_first():
+        return UnwrittenLogs(folder, (await hosts.share([]))[0])
+    former = workdir.read_config(folder)
+    workdir.write_config(folder, former or stored)
+    logs = Logs(folder, step)
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(logs.close)
+        if former.get(workdir.EVAL_DIGEST) != stored[workdir.EVAL_DIGEST]:
+            logs.forget_evaluation(step)
+            workdir.upload(folder)
+        workdir.write_config(folder, stored)
+        await hosts.share(logs.rows)
+        on_failure.pop_all()
+    return logs
 
 
 def export_folder(config: Config, folder: Path) -> Path:

@@ -1,11 +1,16 @@
 """What a run calls on: its tool servers, and the endpoints that its config names."""
 
+import collections
 import contextlib
 import dataclasses
+import statistics
 from collections.abc import AsyncIterator
 from pathlib import Path
 
+import jax
+
 from experiments.schema import Config
+from stagent_jax import hosts
 from stagent_jax.agent import Toolbox, endpoint_users
 from stagent_jax.agent.trajectory import Row
 from stagent_jax.agent.user import Users, scripted_user
@@ -54,7 +59,8 @@ async def open_services(config: Config, workdir: Path, *, teacher: bool = False)
                 return None
             if "://" in settings.cache:
                 raise InputError(f"{field}.cache is a URL. Give a local folder, or leave it in the workdir.")
-            return await stack.enter_async_context(Endpoint(settings, field, workdir / "llm"))
+            own = settings if field == "teacher" else _for_this_host(settings, workdir / "llm")
+            return await stack.enter_async_context(Endpoint(own, field, workdir / "llm"))
 
         yield Services(
             judge=await connect(config.reward.judge, "reward.judge"),
@@ -62,3 +68,22 @@ async def open_services(config: Config, workdir: Path, *, teacher: bool = False)
             teacher=await connect(config.teacher, "teacher") if teacher else None,
             tools=await stack.enter_async_context(Toolbox(config.tools)),
         )
+
+
+async def of_all_hosts(own: dict[str, float]) -> dict[str, float]:
+    """Adds up the hosts' counts, and averages their rates."""
+    values = collections.defaultdict(list)
+    for figures in await hosts.share(own):
+        for name, value in figures.items():
+            values[name].append(value)
+    return {name: statistics.fmean(each) if "_rate" in name else sum(each) for name, each in values.items()}
+
+
+def _for_this_host(settings: EndpointConfig, folder: Path) -> EndpointConfig:
+    """SQLite's locks cannot be trusted between machines, so each has its own books and a part of each cap."""
+    count, cost, tokens = jax.process_count(), settings.max_cost, settings.max_total_tokens
+    if count == 1:
+        return settings
+    own = Path(settings.cache or folder) / ("" if hosts.is_first() else f"host-{jax.process_index()}")
+    caps = {"max_cost": cost and cost / count, "max_total_tokens": tokens and tokens // count}
+    return settings.model_copy(update={"cache": str(own), **caps})

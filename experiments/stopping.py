@@ -7,7 +7,7 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 REQUESTED = threading.Event()
-"""Set by SIGTERM. Only `Watch.look` reads it."""
+"""Set by SIGTERM to any host. Only `Watch.look` reads it."""
 
 _POLL_SECONDS = 0.1
 _open: list["Watch"] = []

@@ -42,7 +42,12 @@ async def sample(cascade: Cascade, folder: Path) -> Figures:
     at_once = max(2, 2 * config.engine.slots // settings.samples)
     async with inputs.agent(await on_device(inputs.reference_params)) as agent:
         records = await work_through(
-            rows, work, folder / "rewards.jsonl", at_once=at_once, max_failures=config.rollout.max_failures
+            rows,
+            work,
+            folder / "rewards.jsonl",
+            at_once=at_once,
+            max_failures=config.rollout.max_failures,
+            dealt=True,
         )
     if not (rewards := [each["figures"]["reward"] for each in records if "failed" not in each]):
         raise RunError(f"The probe scored no query, so the split would be empty: {records[0]['failed']}")

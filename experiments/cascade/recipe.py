@@ -11,9 +11,11 @@ from experiments.cascade import pool, probe, report, teaching, training
 from experiments.cascade.stage import Cascade, Figures, Stage
 from experiments.schema import REPLY_FIELDS, Config
 from experiments.services import open_services
+from stagent_jax import hosts
 from stagent_jax.files.writing import write_json
 from stagent_jax.training import workdir
 from stagent_jax.training.stages import StageFolder
+from stagent_jax.training.visitors import claim_together
 
 
 def _endpoint(name: str) -> tuple[str, ...]:
@@ -69,6 +71,7 @@ STAGES = (
         fields=(*_TRAINING, "model.path", "model.architecture", "model.tokenizer", "cascade.seed_sft"),
         extent=_EVALUATING,
         writes=("model",),
+        on_devices=True,
     ),
     Stage(
         "probe",
@@ -76,6 +79,7 @@ STAGES = (
         reads=("pool/queries.jsonl", "seed_sft/model"),
         fields=(*_SAMPLING, "seed", "model.dtype", "cascade.probe"),
         writes=("rewards.jsonl",),
+        on_devices=True,
     ),
     Stage(
         "split",
@@ -99,6 +103,7 @@ STAGES = (
         fields=(*_TRAINING, "cascade.sft"),
         extent=_EVALUATING,
         writes=("model",),
+        on_devices=True,
     ),
     Stage(
         "rl",
@@ -111,6 +116,7 @@ STAGES = (
         ),
         extent=("steps", "export", *_EVALUATING),
         writes=("model",),
+        on_devices=True,
     ),
 )
 
@@ -124,17 +130,18 @@ async def train(config: Config, folder: Path) -> None:
         training.check(cascade)
         if "pool" in chosen:
             pool.check(cascade, teaching="seed_data" in chosen)
-        with workdir.claim(folder):
-            async with stopping.watching(lambda: workdir.check_held(folder)) as watch:
-                report.write_config(cascade)
-                for stage in STAGES:
-                    if stage.name in chosen:
-                        await watch.look()
-                        try:
-                            await stage.run(cascade)
-                        finally:
+        async with claim_together(folder), stopping.watching(lambda: workdir.check_held(folder)) as watch:
+            await hosts.from_first(report.write_config, cascade)
+            for stage in STAGES:
+                if stage.name in chosen:
+                    await watch.look()
+                    try:
+                        await stage.run(cascade)
+                    finally:
+                        if hosts.is_first():
                             write_json(folder / "stages.json", trained := _trained(cascade))
-        print(report.table(trained))
+        if hosts.is_first():
+            print(report.table(trained))
 
 
 def _trained(cascade: Cascade) -> dict[str, Figures]:

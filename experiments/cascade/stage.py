@@ -11,12 +11,14 @@ from absl import logging
 
 from experiments import datasets
 from experiments.schema import Config
-from experiments.services import Services
+from experiments.services import Services, of_all_hosts
+from stagent_jax import hosts
 from stagent_jax.agent.trajectory import Row
 from stagent_jax.data import read_queries
 from stagent_jax.errors import InputError, RunError
 from stagent_jax.files.digests import digest
 from stagent_jax.training.stages import StageFolder, first_change, open_stage
+from stagent_jax.training.visitors import fetched
 
 type Figures = dict[str, Any]
 
@@ -76,9 +78,15 @@ class Stage:
     extent: tuple[str, ...] = ()
     """The files and fields whose change makes the stage go on in place."""
     writes: tuple[str, ...]
+    on_devices: bool = False
+    """Whether every host takes part. If not, host 0 works alone, and a teacher is paid once."""
 
     async def run(self, cascade: Cascade) -> None:
-        """Does the work, unless it has been done on the same inputs."""
+        """Does the work, unless it has been done on the same inputs. Host 0 decides, and keeps the record."""
+        if not hosts.is_first():
+            if await self._others_join(due=False):
+                await self._work(cascade)
+            return
         inputs = {name: self._state(cascade, name) for name in (*self.reads, *self.fields)}
         extent = {name: self._state(cascade, name) for name in self.extent}
         found, remark = open_stage(cascade.folder / self.name, inputs, extent)
@@ -88,18 +96,17 @@ class Stage:
             not change and found.figures is not None and all((found.path / n).exists() for n in self.writes)
         )
         print(f"== {self.name}{': done already' * done}{f' ({remark})' if remark else ''}", flush=True)
+        folder, started = StageFolder(found.path, inputs, extent), time.monotonic()
+        if not done:
+            folder.write()
+        await self._others_join(due=not done)
         if done:
             return
-        folder, started = StageFolder(found.path, inputs, extent), time.monotonic()
-        folder.write()
-        cascade.services.take_figures()
         try:
-            figures = await self.work(cascade, folder.path)
+            figures = await self._work(cascade)
         except InputError:
             found.write()  # A change that is refused leaves a finished stage finished.
             raise
-        for name, count in cascade.services.take_endpoint_figures().items():
-            figures[name] = figures.get(name, 0) + count
         folder.figures = figures | {"seconds": time.monotonic() - started}
         folder.write()
 
@@ -108,6 +115,18 @@ class Stage:
         found = StageFolder.read(cascade.folder / self.name)
         paths = {name: cascade.folder / name for name in self.reads if (cascade.folder / name).exists()}
         return bool(found and first_change(found.inputs, {name: digest(p) for name, p in paths.items()}))
+
+    async def _others_join(self, *, due: bool) -> bool:
+        return self.on_devices and any(await hosts.share(due))
+
+    async def _work(self, cascade: Cascade) -> Figures:
+        cascade.services.take_figures()
+        async with fetched(cascade.folder / name for name in (*self.reads, *self.extent) if "/" in name):
+            figures = await self.work(cascade, cascade.folder / self.name)
+        spent = cascade.services.take_endpoint_figures()
+        for name, count in (await of_all_hosts(spent) if self.on_devices else spent).items():
+            figures[name] = figures.get(name, 0) + count
+        return figures
 
     def _state(self, cascade: Cascade, name: str) -> Any:
         """A file's digest, or a field's value."""

@@ -9,6 +9,7 @@ from experiments.cascade import report
 from experiments.cascade.config import CascadeConfig, SftStage
 from experiments.cascade.stage import Cascade, Figures
 from experiments.schema import Config, DataConfig, ExportConfig
+from stagent_jax import hosts
 from stagent_jax.errors import InputError
 from stagent_jax.settings import Settings
 from stagent_jax.training import LossConfig
@@ -28,7 +29,7 @@ async def rl(cascade: Cascade, folder: Path) -> Figures:
     queries = str(cascade.folder / "split/rl.jsonl")
     config = _on_files(cascade, config, queries=queries, by_difficulty=config.data.by_difficulty)
     await gspo.run_with(config, cascade.services, folder)
-    return report.final_figures(folder)
+    return await hosts.from_first(report.final_figures, folder)
 
 
 def starting_from(cascade: Cascade, stage: str) -> Config:
@@ -62,7 +63,7 @@ async def _sft(cascade: Cascade, config: Config, stage: SftStage, source: str, f
         export=ExportConfig(),  # Merged, in float32: the next stage trains these weights further.
     )
     await sft.run_with(config, cascade.services, folder)
-    return report.final_figures(folder)
+    return await hosts.from_first(report.final_figures, folder)
 
 
 def _on_files(cascade: Cascade, config: Config, **data: Any) -> Config:

@@ -3,71 +3,83 @@
 import asyncio
 import contextlib
 import json
+import os
 import sys
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import tqdm.auto
 
+from stagent_jax import hosts
 from stagent_jax.agent.trajectory import Row
 from stagent_jax.errors import RunError
 from stagent_jax.files.writing import json_line, write_lines
 
 type Record = dict[str, Any]
+type _Work = Callable[[Row], Awaitable[Record]]
+
+_SHARE_SECONDS = 1.0
 
 
 async def work_through(
     rows: Sequence[Row],
-    work: Callable[[Row], Awaitable[Record]],
+    work: _Work,
     path: Path,
     *,
     at_once: int,
     max_failures: int,
+    dealt: bool = False,
 ) -> list[Record]:
     """Returns each row's record with its `id`, in order, as `path` then starts.
 
     Records already in `path` are kept. Those that give a cause under `failed` are tried once more, last.
+    With `dealt`, every host calls this and works on its own rows, `at_once` each, and host 0 writes the file.
 
     Raises:
         RunError: `max_failures` rows in a row have failed at their first try.
     """
-    records = {record["id"]: record for record in _read(path)}
-    write_lines(path, records.values())
+    dealt, writes = dealt and jax.process_count() > 1, hosts.is_first()
+    former = await hosts.from_first(list, _read(path)) if dealt else _read(path)
+    records = {record["id"]: record for record in former}
     new, failures = [row for row in rows if row["id"] not in records], 0
-    pause = 0.5 if sys.stderr.isatty() else 10
+    pause, done = 0.5 if sys.stderr.isatty() else 10, len(rows) - len(new)
     bar = tqdm.auto.tqdm(
-        desc=path.stem, initial=len(rows) - len(new), total=len(rows), unit="query", mininterval=pause
+        desc=path.stem, initial=done, total=len(rows), unit="query", mininterval=pause, disable=not writes
     )
 
-    async def attempt(row: Row) -> Record:
-        record = records[row["id"]] = {"id": row["id"], **await work(row)}
+    def keep(record: Record) -> None:
+        records[record["id"]] = record
         file.write(json_line(record))
         file.flush()
-        return record
 
-    async def first_attempt(row: Row) -> None:
+    def keep_first(record: Record) -> None:
         nonlocal failures
-        cause = (await attempt(row)).get("failed")
+        keep(record)
         bar.update()
-        failures = failures + 1 if cause else 0
+        failures = failures + 1 if (cause := record.get("failed")) else 0
         if failures >= max_failures:
             raise RunError(f"{failures} queries in a row failed (rollout.max_failures). The last: {cause}")
 
-    with bar, path.open("a", encoding="utf-8", errors="backslashreplace") as file:
-        await _for_each(new, first_attempt, at_once)
-        await _for_each([row for row in rows if records[row["id"]].get("failed")], attempt, at_once)
+    for_each, journal = _deal if dealt else _for_each, path if writes else Path(os.devnull)
+    if writes:
+        write_lines(path, records.values())
+    with bar, journal.open("a", encoding="utf-8", errors="backslashreplace") as file:
+        await for_each(new, work, keep_first, at_once)
+        await for_each([row for row in rows if records[row["id"]].get("failed")], work, keep, at_once)
     ordered = [records.pop(row["id"]) for row in rows]
-    write_lines(path, [*ordered, *records.values()])  # Other rows' records were paid for too.
+    if writes:
+        write_lines(path, [*ordered, *records.values()])  # Other rows' records were paid for too.
     return ordered
 
 
-async def _for_each(rows: Sequence[Row], work: Callable[[Row], Awaitable[Any]], at_once: int) -> None:
+async def _for_each(rows: Sequence[Row], work: _Work, keep: Callable[[Record], None], at_once: int) -> None:
     waiting = iter(rows)
 
     async def take_turns() -> None:
         for row in waiting:
-            await work(row)
+            keep({"id": row["id"], **await work(row)})
 
     try:
         async with asyncio.TaskGroup() as workers:
@@ -75,6 +87,26 @@ async def _for_each(rows: Sequence[Row], work: Callable[[Row], Awaitable[Any]], 
                 workers.create_task(take_turns())
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
+
+
+async def _deal(rows: Sequence[Row], work: _Work, keep: Callable[[Record], None], at_once: int) -> None:
+    """Every host keeps every record, a moment after it is made."""
+    fresh: list[Record] = []
+    own = asyncio.create_task(_for_each(hosts.own_part(rows), work, fresh.append, at_once))
+    try:
+        while True:
+            await asyncio.wait([own], timeout=_SHARE_SECONDS)
+            if done := own.done():
+                own.result()
+            sent, fresh[:] = fresh[:], []
+            everyone = await hosts.share((done, sent))
+            for record in (record for _, records in everyone for record in records):
+                keep(record)
+            if all(done for done, _ in everyone):
+                return
+    finally:
+        own.cancel()
+        await asyncio.gather(own, return_exceptions=True)
 
 
 def _read(path: Path) -> Iterator[Record]:

@@ -19,6 +19,7 @@ import jax.numpy as jnp
 import orbax.checkpoint as ocp
 from etils import epath
 
+from stagent_jax import hosts
 from stagent_jax.errors import InputError, RunError, check_format, describe
 from stagent_jax.training.trainer import TrainState
 
@@ -37,6 +38,9 @@ _log.addFilter(lambda record: not (record.levelno == logging.ERROR and "orbax" i
 class Checkpoints:
     """Each has the arrays, the run's place in its data, and a seal with the checksums of both.
 
+    On several hosts, all make it, save and restore alike, on the device thread. Each writes its own shards,
+    and host 0 alone lists, renames and removes.
+
     Args:
         keep: How many of the latest to keep. One goes only after its successor is whole.
         keep_every: Steps that are multiples of this are kept for good; 0 keeps none.
@@ -54,7 +58,7 @@ class Checkpoints:
         self._thread, self._lock = concurrent.futures.ThreadPoolExecutor(1, "checkpoint"), threading.Lock()
         self._saving: concurrent.futures.Future[None] | None = None
         with self._reporting("The checkpoints cannot be listed"):
-            self._steps = sorted(self._whole_steps())
+            self._steps = hosts.gather(sorted(self._whole_steps()) if hosts.is_first() else [])[0]
 
     @property
     def latest(self) -> int:
@@ -119,25 +123,29 @@ class Checkpoints:
                     _remove(self._folder / str(old))
 
     def _read(self, path: epath.Path, like: TrainState) -> tuple[TrainState, dict[str, Any]] | str:
-        """The checkpoint, or what is damaged in it."""
+        """The checkpoint, or what any host finds damaged in it."""
         items = ocp.args.Composite(state=ocp.args.StandardRestore(like), position=ocp.args.JsonRestore())
+        damage = ""
         try:
             seal = json.loads((path / "seal/metadata").read_bytes()) if "seal" in _names(path) else None
             if seal is not None:
                 check_format(path, int(seal["format"]), FORMAT)
-            restored = self._orbax.restore(path, args=items)
-            if seal not in (None, _seal(restored.state, restored.position)):
-                return "its contents do not match its checksums"
+            with contextlib.closing(_lone_reader()) as reader:
+                restored = reader.restore(path, args=items)
         except Exception as error:
             if not _is_damage(error):
                 raise
-            return _cause(error)
+            damage = _cause(error)
+        if damage := max(hosts.gather(damage)):
+            return damage
+        if any(hosts.gather(seal not in (None, _seal(restored.state, restored.position)))):
+            return "its contents do not match its checksums"
         return restored.state, restored.position
 
     def _set_aside(self, torn: dict[int, str], whole: int) -> None:
         for step, damage in torn.items():
             self._steps.remove(step)
-            if jax.process_index() > 0:
+            if not hosts.is_first():
                 continue
             with self._reporting(f"Step {step} is torn, and could not be set aside"):
                 taken = _names(self._folder)
@@ -174,6 +182,12 @@ class Checkpoints:
             raise
         except Exception as error:
             raise RunError(f"{self._folder}: {what} ({_cause(error)}). Mend that, then resume.") from error
+
+
+def _lone_reader() -> ocp.Checkpointer:
+    """It waits for no other host, since one that met damage in its own shards would never come."""
+    alone = ocp.options.MultiprocessingOptions(active_processes={jax.process_index()})
+    return ocp.Checkpointer(ocp.CompositeCheckpointHandler(), multiprocessing_options=alone)
 
 
 def _seal(state: TrainState, position: dict[str, Any]) -> dict[str, int]:
@@ -221,5 +235,5 @@ def _names(folder: epath.Path) -> set[str]:
 
 
 def _remove(path: epath.Path) -> None:
-    if jax.process_index() == 0:
+    if hosts.is_first():
         path.rmtree(missing_ok=True)

@@ -81,6 +81,22 @@ class Logs:
         self._events.flush()
 
 
+class UnwrittenLogs(Logs):
+    """What the other hosts keep of the record that host 0 writes: its rows, in memory."""
+
+    def __init__(self, folder: Path, rows: list[dict[str, Any]]) -> None:
+        self.folder, self.rows = folder, rows
+
+    def write_metrics(self, step: int, figures: dict[str, float]) -> None:
+        self.rows.append({"step": step, **figures})
+
+    def write_episodes(self, kind: str, step: int, groups: Iterable[Group]) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
 def read_metrics(folder: Path) -> list[dict[str, Any]]:
     return _read_rows(folder / "metrics.jsonl")
 

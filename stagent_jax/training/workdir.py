@@ -13,6 +13,7 @@ from typing import Any
 
 import filelock
 import fsspec
+import jax
 import platformdirs
 from etils import epath
 
@@ -181,4 +182,5 @@ def _mirror_of(path: Path) -> Mirror | None:
 
 
 def _mirrors_folder() -> Path:
-    return platformdirs.user_cache_path("stagent-jax") / "mirrors"
+    host = jax.process_index()  # Hosts may share a home folder.
+    return platformdirs.user_cache_path("stagent-jax") / (f"mirrors-host-{host}" if host else "mirrors")

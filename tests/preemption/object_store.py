@@ -86,5 +86,5 @@ def install(root):
     tensorstore_utils._get_kvstore_for_gcs = lambda url: {"driver": "file", "path": f"{root}/{url[5:]}"}
     for protocol in ObjectStore.protocol:
         fsspec.register_implementation(protocol, ObjectStore, clobber=True)
-    root.mkdir()
+    root.mkdir(exist_ok=True)
     ObjectStore.root = root

@@ -1,0 +1,82 @@
+"""The workdir as several hosts see it: host 0 claims and writes it, and the others only visit."""
+
+import asyncio
+import contextlib
+import shutil
+import uuid
+from collections.abc import AsyncIterator, Iterable, Iterator
+from pathlib import Path
+
+import fsspec
+import jax
+
+from stagent_jax import hosts
+from stagent_jax.errors import InputError, RunError, describe, disk_errors
+from stagent_jax.training import workdir
+
+_SIGHT_SECONDS, _POLL_SECONDS = 10.0, 0.1
+
+
+@contextlib.asynccontextmanager
+async def claim_together(folder: Path) -> AsyncIterator[None]:
+    """`workdir.claim` on host 0. Every host must then see that same folder, for its part of a checkpoint."""
+    with workdir.claim(folder) if hosts.is_first() else disk_errors(folder):
+        if jax.process_count() > 1 and workdir.home(folder) == folder:
+            await _check_shared(folder)
+        yield
+
+
+@contextlib.asynccontextmanager
+async def fetched(paths: Iterable[Path]) -> AsyncIterator[None]:
+    """Lets this host read files and folders that host 0 has written and, for a bucket, uploaded."""
+    missing = [] if hosts.is_first() else [path for path in paths if workdir.home(path) != path]
+    with contextlib.ExitStack() as copies:
+        for path in missing:
+            await asyncio.to_thread(copies.enter_context, _copy(path))
+        yield
+
+
+async def _check_shared(folder: Path) -> None:
+    def leave_mark() -> str:
+        (folder / (name := f".host-0-{uuid.uuid4().hex}")).touch()
+        return name
+
+    mark = folder / await hosts.from_first(leave_mark)
+    for _ in range(round(_SIGHT_SECONDS / _POLL_SECONDS)):  # A network file system may take a moment.
+        if mark.exists():
+            break
+        await asyncio.sleep(_POLL_SECONDS)
+    seen = await hosts.share(mark.exists())
+    mark.unlink(missing_ok=True)
+    if not all(seen):
+        raise InputError(
+            f"Host {seen.index(False)} does not see what host 0 writes in {folder}. "
+            "Give a --workdir on a file system that all hosts share, or a gs:// URL."
+        )
+
+
+@contextlib.contextmanager
+def _copy(path: Path) -> Iterator[None]:
+    url = str(workdir.home(path))
+    _remove(path)  # What a killed run left may be out of date.
+    try:
+        try:
+            store = fsspec.filesystem("gs", use_listings_cache=False)
+            for name in store.find(url):
+                target = path / Path(name).relative_to(url.removeprefix("gs://"))
+                target.parent.mkdir(parents=True, exist_ok=True)
+                store.get_file(f"gs://{name}", str(target))
+        except Exception as error:  # The store's client has errors of many kinds.
+            raise RunError(
+                f"Cannot copy {url} to this machine ({describe(error)}). Check the bucket, the credentials "
+                f"and the space in {path.parent}."
+            ) from error
+        yield
+    finally:
+        _remove(path)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)

@@ -1,0 +1,163 @@
+"""Two processes on loopback, with two CPU devices each and very different tool delays."""
+
+import json
+import shutil
+import signal
+import sys
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from tests.cascade import support as cascade
+from tests.hosts.support import in_store, run, started, wait_until, write_files
+from tests.llm.stand_in import stand_in
+from tests.preemption.support import command, damage, logged_steps, names, rows, trained_queries, weights
+
+SHARDED = {"mesh.data": 1, "mesh.fsdp": 4, "eval.queries": 2}
+ASYNCHRONOUS = {"rollout.staleness": 2, "eval.queries": 0}
+
+
+@pytest.fixture
+def files(tmp_path):
+    write_files(tmp_path)
+    return tmp_path
+
+
+def has_logged(folder, steps):
+    return lambda: (path := folder / "metrics.jsonl").exists() and path.read_text().count('"loss"') >= steps
+
+
+def assert_each_query_once(folder, steps):
+    assert logged_steps(folder) == list(range(1, steps + 1))
+    assert len(set(trained_queries(folder))) == len(trained_queries(folder)) == 3 * steps
+
+
+def test_a_synchronous_run_matches_one_process_and_repeats_whichever_host_is_slow(files):
+    run(files, command("gspo", "one", **SHARDED), count=1)
+    run(files, command("gspo", "two", checkpoint_every=2, **SHARDED))
+    one, two = (safetensors.numpy.load(weights(files / name)) for name in ("one", "two"))
+    start = safetensors.numpy.load_file(files / "policy/model.safetensors")
+    gap, moved = (max(np.abs(one[name] - other[name]).max() for name in one) for other in (two, start))
+    print(f"The weights moved by {moved:.1e}, and differ by {gap:.1e}.")
+    assert gap < 1e-3 * moved
+    for path in (files / "one/trajectories").iterdir():
+        tokens = [
+            [each["tokens"] for each in rows(at)] for at in (path, files / "two/trajectories" / path.name)
+        ]
+        assert tokens[0] == tokens[1]
+
+    # Only host 1 wrote these files. Steps 3 and 4 then run again, with the delays swapped.
+    whole = weights(files / "two")
+    for path in files.glob("two/checkpoints/4/state/ocdbt.process_1/d/*"):
+        damage(path, "missing")
+    first, _ = run(files, command("gspo", "two", **SHARDED), tool_seconds=(0.3, 0))
+    assert "resuming after step 2" in first.printed
+    assert names(files / "two/checkpoints") == ["2", "4", "4.torn-1"]
+    assert weights(files / "two") == whole and logged_steps(files / "two") == [1, 2, 3, 4]
+
+
+def test_losing_either_host_ends_the_other_with_the_cause_and_each_query_is_still_trained_once(files):
+    folder, done = files / "run", 0
+    train = command("gspo", "run", steps=10**4, checkpoint_every=2, **ASYNCHRONOUS)
+    for victim, sign, cause in [
+        (1, signal.SIGKILL, "error: Host 1 has not been heard from for 10 s"),
+        (0, signal.SIGSTOP, "error: The coordinator's host has not been heard from for 10 s"),
+        (1, signal.SIGSTOP, "error: Host 1 has not been heard from for 10 s"),
+        (0, signal.SIGKILL, None),
+    ]:
+        with started(files, train, train, deadline=10) as hosts:
+            wait_until(has_logged(folder, done + 5), hosts)
+            hosts[victim].send_signal(sign)
+            survivor = hosts[1 - victim]
+            if cause:
+                survivor.ends(1, cause)
+            else:  # JAX ends it at once, in its own words.
+                assert survivor.wait(60) and "leader task was preempted/died" in survivor.complaints
+        done = len(rows(folder / "metrics.jsonl"))
+    first, _ = run(files, command("gspo", "run", steps=done + 1, **ASYNCHRONOUS))
+    assert "resuming after step" in first.printed
+    assert_each_query_once(folder, done + 1)
+
+
+def test_sigterm_to_one_host_saves_on_both_in_a_bucket(files):
+    folder, url = files / "store/bucket/run", "gs://bucket/run"
+    train = in_store(command("gspo", url, steps=10**4, **ASYNCHRONOUS))
+    with started(files, train, train) as hosts:
+        wait_until(lambda: any(has_logged(each, 2)() for each in files.glob("cache/*/mirrors/*run")), hosts)
+        hosts[1].send_signal(signal.SIGTERM)
+        hosts[0].ends(143)
+        step = int(*names(folder / "checkpoints"))
+        for host in hosts:
+            host.ends(143, f"Stopped by SIGTERM; step {step} is saved.")
+    first, _ = run(files, in_store(command("gspo", url, steps=step + 2, **ASYNCHRONOUS)))
+    assert f"resuming after step {step}" in first.printed
+    assert_each_query_once(folder, step + 2)
+
+
+def test_sft_agrees_on_a_new_workdir_and_on_saving_by_the_clock_and_one_process_resumes_it(files):
+    train = command("sft", "", steps=10**6, checkpoint_minutes=0.005, **{"eval.queries": 0})
+    with started(files, train, train) as hosts:
+        wait_until(
+            lambda: sum(each.name.isdecimal() for each in files.glob("runs/*/checkpoints/*")) > 1, hosts
+        )
+        hosts[0].send_signal(signal.SIGTERM)
+        for host in hosts:
+            host.ends(143, "is saved.")
+    (folder,) = files.glob("runs/*")
+    steps = max(map(int, names(folder / "checkpoints"))) + 1
+    run(files, command("sft", folder, steps=steps), count=1)
+    losses = [row["loss"] for row in rows(folder / "metrics.jsonl") if "loss" in row]
+    assert logged_steps(folder) == list(range(1, steps + 1)) and losses[-1] < losses[0]
+
+
+@pytest.mark.parametrize(
+    ("flag", "queries", "cause"),
+    [
+        ("--config.seed=1", "", "Hosts 0 and 1 differ in config.seed."),
+        ("--config.sede=1", "", "error: on host 1: "),
+        ("--config.seed=0", "One more\nAnd another\n", "Hosts 0 and 1 differ in training_data."),
+        ("--config.seed=0", "", "Host 1 does not see what host 0 writes"),
+    ],
+    ids=["config", "typo", "data", "workdir"],
+)
+def test_a_host_that_was_started_wrongly_ends_both_with_the_cause(files, flag, queries, cause):
+    elsewhere = shutil.copytree(files, files.with_name(f"{files.name}-elsewhere"))
+    (elsewhere / "queries.txt").write_text((files / "queries.txt").read_text() + queries)
+    train = command("gspo", "run")
+    with started(files, train, [*train, flag], cwds=(files, elsewhere)) as hosts:
+        for host in hosts:
+            host.ends(1, cause)
+    assert not (files / "run/config.json").exists()
+
+
+def test_a_host_that_nobody_joins_says_so(files):
+    with started(files, command("gspo", "run"), deadline=2) as (host,):
+        host.ends(1, "The hosts did not all join within 2 s")
+
+
+def test_the_cascade_in_a_bucket_pays_its_teacher_once_and_counts_both_hosts_judges(tmp_path):
+    cascade.write_files(tmp_path)
+    with stand_in(cascade.reply) as (url, requests):
+        flags = [f"--config.{field}={value}" for field, value in cascade.settings(tmp_path, url).items()]
+        train = [sys.executable, "-m", "experiments.cascade", "--config=cascade_demo", *flags]
+        train = in_store([*train, "--config.engine.halvings=0", "--workdir=gs://bucket/run"])
+        first, second = run(tmp_path, train)
+        paid = len(requests)
+        again, _ = run(tmp_path, train)
+    assert again.printed.count("done already") == 8 and len(requests) == paid
+    assert "On held-out queries" in first.printed and not second.printed
+
+    folder = tmp_path / "store/bucket/run"
+    assert list(json.loads((folder / "stages.json").read_bytes())) == ["seed_sft", "sft", "rl"]
+    probed, pool = (
+        [row["id"] for row in rows(folder / at)] for at in ("probe/rewards.jsonl", "pool/queries.jsonl")
+    )
+    assert sorted(probed) == sorted(pool)
+    taught = [json.dumps(each["messages"]) for each in requests if each["model"] == "teacher"]
+    assert max(map(taught.count, taught)) == 2  # The teacher's two samples.
+
+    figures = json.loads((folder / "probe/stage.json").read_bytes())["figures"]
+    assert figures["judge/calls"] + figures["judge/cache_hits"] > 8 * len(pool) / 2
+    assert any(tmp_path.glob("cache/*/mirrors-host-1/*/llm/host-1/endpoints.sqlite"))
+    assert not any(tmp_path.glob("cache/**/*.safetensors"))
