@@ -4,6 +4,7 @@ import asyncio
 import collections
 import contextlib
 import functools
+import io
 import os
 import signal
 import sys
@@ -44,7 +45,7 @@ def run(train: Callable[[Config, Path], Coroutine[Any, Any, None]]) -> None:
             config = load()
             given = {"the command": train.__module__, "--workdir": _WORKDIR.value}
             await hosts.check_alike(given | {"config": config.model_dump(mode="json")})
-            with contextlib.redirect_stdout(sys.stdout if hosts.is_first() else None):
+            with contextlib.redirect_stdout(sys.stdout if hosts.is_first() else io.StringIO()):
                 await train(config, workdir.locate(await hosts.from_first(_workdir_name)))
 
     def command(load: Callable[[], Config]) -> None:

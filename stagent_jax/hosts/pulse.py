@@ -45,7 +45,7 @@ async def together(
         stop: Once it is set on one host, it is set on all.
         explain: What all should say for an error of this host.
     """
-    if jax.process_count() == 1:
+    if not jax.distributed.is_initialized() or jax.process_count() == 1:  # Alone, it touches no device.
         yield
         return
     _running.append(pulse := _Pulse(deadline, stop))

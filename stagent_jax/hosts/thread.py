@@ -15,7 +15,7 @@ import jax
 
 from stagent_jax.hosts.lanes import Lanes
 
-_NEWS_SECONDS = 0.005
+_NEWS_SECONDS = 0.01
 _THREAD = concurrent.futures.ThreadPoolExecutor(max_workers=1, thread_name_prefix="device")
 
 lanes = functools.cache(Lanes)

@@ -69,14 +69,14 @@ def test_if_none_loads_none_is_moved(tmp_path):
 
 def test_a_passing_fault_or_a_lack_of_memory_is_not_taken_for_damage(tmp_path, monkeypatch):
     save(tmp_path, 1, 2)
-    restore = ocp.AsyncCheckpointer.restore
+    restore = ocp.Checkpointer.restore
 
     def faulty(self, path, **options):
         if path.name == "2" and faults:
             raise Exception("Encountered error while reading array index") from faults.pop()
         return restore(self, path, **options)
 
-    monkeypatch.setattr(ocp.AsyncCheckpointer, "restore", faulty)
+    monkeypatch.setattr(ocp.Checkpointer, "restore", faulty)
     for fault in (
         MemoryError(),
         jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory"),
