@@ -17,6 +17,7 @@ from stagent_jax.model import Transformer, init_params
 from stagent_jax.model.adapters import init_base
 from stagent_jax.sampling.runner import Runner
 from stagent_jax.training import Trainer
+from stagent_jax.training.checkpoints import Checkpoints
 from stagent_jax.training.logs import read_metrics
 from tests.support import TINY_GQA
 
@@ -58,6 +59,13 @@ def tensors(folder, name="model"):
 @pytest.mark.parametrize("command", [sft, gspo], ids=["sft", "gspo"])
 def test_a_run_trains_only_adapters_resumes_bit_for_bit_and_exports_both_ways(command, tmp_path, monkeypatch):
     whole, resumed, seed = tmp_path / "whole", tmp_path / "resumed", Path(load_config("demo").model.path)
+    saved, save = [], Checkpoints.save
+
+    def counting(checkpoints, step, state, *rest):
+        saved.append(sum(leaf.size for leaf in jax.tree.leaves(state)))
+        return save(checkpoints, step, state, *rest)
+
+    monkeypatch.setattr(Checkpoints, "save", counting)
     train(command, whole)
     steps = read_metrics(whole)
     assert len(steps) == 3 and all(row["grad_norm"] > 0 for row in steps)
@@ -88,12 +96,8 @@ def test_a_run_trains_only_adapters_resumes_bit_for_bit_and_exports_both_ways(co
         a, b = (adapter[f"base_model.model.{name[:-7]}.lora_{letter}.weight"] for letter in "AB")
         np.testing.assert_allclose(merged[name], first[name] + 16 * b @ a, atol=1e-6)
 
-    saved = sum(path.stat().st_size for path in (resumed / "checkpoints/3").rglob("*") if path.is_file())
-    assert (
-        saved
-        < 4 * sum(each.nbytes for each in adapter.values())
-        < sum(each.nbytes for each in first.values())
-    )
+    trained = sum(each.size for each in adapter.values())
+    assert 3 * trained <= saved[-1] < 3 * trained + 10  # With two moments each, and a few counters.
 
 
 def test_the_trainer_the_sampler_and_the_reference_read_one_random_base(tmp_path, monkeypatch):
