@@ -63,7 +63,7 @@ class Rollouts:
         self.dropped = 0
         """How many groups have failed and been replaced."""
         self.played: list[Group] = []
-        """The last batch, with the flat groups that were replaced. Without them its reward would be biased."""
+        """The last batch, with the flat groups that were replaced. Without them its reward is biased."""
         self._play, self._config, self._steps, self._min_spread = play, config, steps, min_spread
         self._next: int = position["next"] if position else 0
         self._owed = collections.deque[int](position["in_flight"] if position else ())
