@@ -30,6 +30,7 @@ FULL: Fields = {
     "model.tokenizer": synthetic.SEED,
     "data.tasks": 64,
     "reward.function": f"{__name__}:even_tokens",
+    "rollout.staleness": 0,  # Each step then draws its own episodes, and so is whole.
     "loss.min_spread": 0,
     "eval.queries": 0,
     "export.format": "merged",
