@@ -12,10 +12,20 @@ import safetensors.numpy
 from tests.cascade import support as cascade
 from tests.hosts.support import in_store, run, started, wait_until, write_files
 from tests.llm.stand_in import stand_in
-from tests.preemption.support import command, damage, logged_steps, names, rows, trained_queries, weights
+from tests.preemption.support import command, logged_steps, names, rows, trained_queries, weights
 
 SHARDED = {"mesh.data": 1, "mesh.fsdp": 4, "eval.queries": 2}
 ASYNCHRONOUS = {"rollout.staleness": 2, "eval.queries": 0}
+MISSES_STEP_4 = """
+import runpy
+from orbax.checkpoint import Checkpointer
+
+restore = Checkpointer.restore
+Checkpointer.restore = lambda self, path, **options: restore(
+    self, path / "absent" if path.name == "4" else path, **options
+)
+runpy.run_module("experiments.gspo", run_name="__main__", alter_sys=True)
+"""
 
 
 @pytest.fixture
@@ -24,13 +34,12 @@ def files(tmp_path):
     return tmp_path
 
 
-def has_logged(folder, steps):
-    return lambda: (path := folder / "metrics.jsonl").exists() and path.read_text().count('"loss"') >= steps
-
-
-def assert_each_query_once(folder, steps):
-    assert logged_steps(folder) == list(range(1, steps + 1))
-    assert len(set(trained_queries(folder))) == len(trained_queries(folder)) == 3 * steps
+def assert_lost(survivor, victim, sign, deadline):
+    if (victim, sign) == (0, signal.SIGKILL):  # JAX ends it at once, in its own words.
+        assert survivor.wait(60) and "leader task was preempted/died" in survivor.complaints
+    else:
+        who = "Host 1" if victim else "The coordinator's host"
+        survivor.ends(1, f"error: {who} has not been heard from for {deadline} s")
 
 
 def test_a_synchronous_run_matches_one_process_and_repeats_whichever_host_is_slow(files):
@@ -47,52 +56,53 @@ def test_a_synchronous_run_matches_one_process_and_repeats_whichever_host_is_slo
         ]
         assert tokens[0] == tokens[1]
 
-    # Only host 1 wrote these files. Steps 3 and 4 then run again, with the delays swapped.
-    whole = weights(files / "two")
-    for path in files.glob("two/checkpoints/4/state/ocdbt.process_1/d/*"):
-        damage(path, "missing")
-    first, _ = run(files, command("gspo", "two", **SHARDED), tool_seconds=(0.3, 0))
+    # Host 1 alone finds a file missing. Steps 3 and 4 then run again, with the delays swapped.
+    whole, train = weights(files / "two"), command("gspo", "two", **SHARDED)
+    torn = [sys.executable, "-c", MISSES_STEP_4, *train[3:]]
+    with started(files, train, torn, tool_seconds=(0.3, 0)) as (first, second):
+        first.ends()
+        second.ends()
     assert "resuming after step 2" in first.printed
     assert names(files / "two/checkpoints") == ["2", "4", "4.torn-1"]
     assert weights(files / "two") == whole and logged_steps(files / "two") == [1, 2, 3, 4]
 
 
-def test_losing_either_host_ends_the_other_with_the_cause_and_each_query_is_still_trained_once(files):
-    folder, done = files / "run", 0
-    train = command("gspo", "run", steps=10**4, checkpoint_every=2, **ASYNCHRONOUS)
-    for victim, sign, cause in [
-        (1, signal.SIGKILL, "error: Host 1 has not been heard from for 10 s"),
-        (0, signal.SIGSTOP, "error: The coordinator's host has not been heard from for 10 s"),
-        (1, signal.SIGSTOP, "error: Host 1 has not been heard from for 10 s"),
-        (0, signal.SIGKILL, None),
-    ]:
-        with started(files, train, train, deadline=10) as hosts:
-            wait_until(has_logged(folder, done + 5), hosts)
-            hosts[victim].send_signal(sign)
-            survivor = hosts[1 - victim]
-            if cause:
-                survivor.ends(1, cause)
-            else:  # JAX ends it at once, in its own words.
-                assert survivor.wait(60) and "leader task was preempted/died" in survivor.complaints
-        done = len(rows(folder / "metrics.jsonl"))
-    first, _ = run(files, command("gspo", "run", steps=done + 1, **ASYNCHRONOUS))
-    assert "resuming after step" in first.printed
-    assert_each_query_once(folder, done + 1)
+@pytest.mark.parametrize(("victim", "workdir"), [(1, "gs://bucket/run"), (0, "run")], ids=["bucket", "disk"])
+def test_after_a_kill_and_then_a_sigterm_to_one_host_each_query_is_trained_once(files, victim, workdir):
+    folder = files / workdir.replace("gs:/", "store")
 
+    def has_logged(steps):
+        paths = [folder / "metrics.jsonl", *files.glob("cache/*/mirrors/*run/metrics.jsonl")]
+        return any(path.exists() and path.read_text().count('"loss"') >= steps for path in paths)
 
-def test_sigterm_to_one_host_saves_on_both_in_a_bucket(files):
-    folder, url = files / "store/bucket/run", "gs://bucket/run"
-    train = in_store(command("gspo", url, steps=10**4, **ASYNCHRONOUS))
+    train = in_store(command("gspo", workdir, steps=10**4, checkpoint_every=2, **ASYNCHRONOUS))
+    with started(files, train, train, deadline=20) as hosts:
+        wait_until(lambda: has_logged(5), hosts)
+        hosts[victim].kill()
+        assert_lost(hosts[1 - victim], victim, signal.SIGKILL, 20)
+
+    done = len(rows(folder / "metrics.jsonl"))
+    train = in_store(command("gspo", workdir, steps=10**4, **ASYNCHRONOUS))
     with started(files, train, train) as hosts:
-        wait_until(lambda: any(has_logged(each, 2)() for each in files.glob("cache/*/mirrors/*run")), hosts)
-        hosts[1].send_signal(signal.SIGTERM)
+        wait_until(lambda: has_logged(done + 1), hosts)
+        hosts[victim].send_signal(signal.SIGTERM)
         hosts[0].ends(143)
-        step = int(*names(folder / "checkpoints"))
+        step = max(map(int, names(folder / "checkpoints")))
         for host in hosts:
             host.ends(143, f"Stopped by SIGTERM; step {step} is saved.")
-    first, _ = run(files, in_store(command("gspo", url, steps=step + 2, **ASYNCHRONOUS)))
-    assert f"resuming after step {step}" in first.printed
-    assert_each_query_once(folder, step + 2)
+    assert "resuming after step" in hosts[0].printed and step > done
+    assert logged_steps(folder) == list(range(1, step + 1))
+    assert len(set(trained_queries(folder))) == len(trained_queries(folder)) == 3 * step
+
+
+@pytest.mark.parametrize("sign", [signal.SIGSTOP, signal.SIGKILL], ids=["frozen", "dead"])
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_host_that_waits_in_a_collective_for_a_lost_one_ends_with_the_cause(tmp_path, victim, sign):
+    exchange = [sys.executable, "-m", "tests.hosts.exchanging"]
+    with started(tmp_path, exchange, exchange, deadline=3) as hosts:
+        wait_until((tmp_path / "exchanging").exists, hosts)
+        hosts[victim].send_signal(sign)
+        assert_lost(hosts[1 - victim], victim, sign, 3)
 
 
 def test_sft_agrees_on_a_new_workdir_and_on_saving_by_the_clock_and_one_process_resumes_it(files):
