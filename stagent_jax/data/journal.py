@@ -41,7 +41,7 @@ async def work_through(
         RunError: `max_failures` rows in a row have failed at their first try.
     """
     dealt, writes = dealt and jax.process_count() > 1, hosts.is_first()
-    former = await hosts.from_first(list, _read(path)) if dealt else _read(path)
+    former = await hosts.from_first(lambda: list(_read(path))) if dealt else list(_read(path))
     records = {record["id"]: record for record in former}
     new, failures = [row for row in rows if row["id"] not in records], 0
     pause, done = 0.5 if sys.stderr.isatty() else 10, len(rows) - len(new)

@@ -142,12 +142,12 @@ class _Pulse:
 
     def _wind_up(self, ending: Ending) -> NoReturn:
         self.close()
-        _say(ending.message)
         quietly = ending._replace(message="")
         # JAX aborts a process that outlives the coordinator, so that one waits the longest.
         with exit_after(WIND_UP_SECONDS - 2 * (global_state.process_id > 0), quietly):
             self._task.get_loop().call_soon_threadsafe(self._task.cancel)
-            self._unwound.wait()
+            unwound = self._unwound.wait(WIND_UP_SECONDS - 4)
+            _say(ending.message if unwound else f"\n{ending.message}")  # Below any progress bar.
             with contextlib.suppress(jax.errors.JaxRuntimeError):
                 jax.distributed.shutdown()
         _exit(quietly)
