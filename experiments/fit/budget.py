@@ -58,11 +58,16 @@ class Budget:
         return self.total <= self.capacity
 
     @property
-    def logit_rows(self) -> int:
-        """The most rows in any array that lies along the vocabulary, be it logits or the head."""
-        vocabulary = self.plan.model.config.vocab_size
-        sizes = (vocabulary, vocabulary // sharding.shards(self.plan.model.mesh, "vocab"))
-        return max(hlo.most_rows(program.text, size) for program in self.programs for size in sizes)
+    def holds_full_logits(self) -> bool:
+        """Whether an array along the vocabulary, weights aside, has a row for each of a chip's tokens."""
+        plan, shapes = self.plan, self.plan.model.config
+        tokens = plan.rows // sharding.shards(plan.model.mesh, "batch") * (plan.length - 1)
+        sizes = {shapes.vocab_size, shapes.vocab_size // sharding.shards(plan.model.mesh, "vocab")}
+        return any(
+            rows >= tokens and shapes.width % rows
+            for program in self.programs
+            for rows in hlo.rows_along(program.text, sizes)
+        )
 
 
 def measure(plan: Plan) -> Budget:

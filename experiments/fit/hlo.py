@@ -17,6 +17,6 @@ def shapes(text: str) -> list[list[int]]:
     return [[int(size) for size in shape.split(",")] for shape in set(re.findall(r"\w\[([\d,]+)\]", text))]
 
 
-def most_rows(text: str, size: int) -> int:
-    """The most rows of `size` elements in any array that has an axis of that size."""
-    return max((math.prod(shape) // size for shape in shapes(text) if size in shape), default=0)
+def rows_along(text: str, sizes: set[int]) -> set[int]:
+    """For each array that has an axis of one of these sizes, the product of its other axes."""
+    return {math.prod(shape) // size for shape in shapes(text) for size in sizes.intersection(shape)}

@@ -39,12 +39,9 @@ def tables(budget: Budget) -> str:
 
 
 def verdict(budget: Budget) -> str:
-    plan = budget.plan
-    rows, tokens = budget.logit_rows, plan.rows * plan.length // sharding.shards(plan.model.mesh, "batch")
-    finding = "No buffer holds full logits" if rows < tokens else "A buffer is as large as full logits"
     return (
-        f"{finding}: a chip scores {tokens:,} tokens, and the largest array along the vocabulary has "
-        f"{rows:,} rows.\nIt fits, with {(budget.capacity - budget.total) / _GIB:.2f} GiB to spare."
+        f"{'A' if budget.holds_full_logits else 'No'} buffer holds full logits.\n"
+        f"It fits, with {(budget.capacity - budget.total) / _GIB:.2f} GiB to spare on each chip."
     )
 
 
@@ -115,5 +112,5 @@ def _smaller_cache(budget: Budget, config: Config) -> dict[str, bool]:
     pages = max(math.floor(each.pages * kept), each.table_width)
     return {
         f"lower engine.cache_tokens to {each.shards * pages * config.engine.page_size}": pages < each.pages,
-        "lower agent.max_tokens, and engine.cache_tokens with it": pages == each.table_width,
+        "lower agent.max_tokens and engine.cache_tokens together": pages == each.table_width,
     }

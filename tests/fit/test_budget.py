@@ -13,13 +13,14 @@ import jax.numpy as jnp
 import pytest
 
 from experiments.config import load_config
-from experiments.fit import hlo, report, topology
+from experiments.fit import report, topology
 from experiments.fit.budget import Budget, Program, measure
 from experiments.fit.plan import Step, make_plan, shard_bytes
 from stagent_jax import InputError
 from stagent_jax.model import QWEN3_30B_A3B, sharding
 
 pytest.importorskip("libtpu")
+pytestmark = pytest.mark.filterwarnings("ignore:Error reading persistent compilation cache")
 
 GIB = 2**30
 ONE_LAYER = {"model.path": "", "model.architecture": QWEN3_30B_A3B.model_dump() | {"num_layers": 1}}
@@ -73,9 +74,11 @@ def test_the_plan_holds_every_copy_of_the_weights_and_the_whole_cache(pod):
     assert {"old log-probs", "reference log-probs"} < {step.name for step in plan.steps}
 
 
-def test_lora_counts_its_base_once():
+def test_lora_steps_take_a_base_that_is_counted_once():
     _, plan = plan_of("qwen3_30b_a3b_lora", "v6e:2x2")
     sizes = {name: shard_bytes(tree) for name, tree in plan.resident.items()}
+    for step in plan.steps:
+        step.function.trace(*step.resident, *step.inputs, **step.static)
     assert sizes["reference"] == 0
     assert sizes["sampler copy"] < sizes["adapters"] < sizes["frozen base"] / 10
 
@@ -114,12 +117,11 @@ def test_the_advised_cache_makes_up_the_shortfall():
     assert not budget_with(math.ceil(tokens * 1.001))[0].fits
 
 
-def test_full_logits_would_be_noticed(pod):
-    text = "%logits = f32[1,16384,75968]{2,1,0} fusion(bf16[75968,2048]{1,0} %head)"
-    assert hlo.most_rows(text, 75968) == 16384
-    assert "as large as full logits" in report.verdict(
-        Budget(pod[1], GIB, {}, [Program("gradient", 0, 0, text)])
-    )
+@pytest.mark.parametrize(("rows", "finding"), [("1,16384", "A"), ("16,1024", "A"), ("1024", "No")])
+def test_full_logits_are_noticed(pod, rows, finding):
+    text = f"%logits = f32[{rows},75968] fusion(bf16[75968,2048] %head)"
+    budget = Budget(pod[1], GIB, {}, [Program("gradient", 0, 0, text)])
+    assert report.verdict(budget).startswith(f"{finding} buffer holds full logits")
 
 
 def test_the_command_needs_no_hub_and_exits_1_when_short(tmp_path):
