@@ -3,6 +3,7 @@
 import math
 import re
 
+import jax
 import pytest
 
 from experiments.config import load_config
@@ -24,6 +25,15 @@ TWO_LAYERS = {
     "batch.minibatches": 1,  # Old and reference log-probs are the gradient's forward pass again.
     "loss.kl": 0,
 }
+
+
+@pytest.fixture(autouse=True)
+def least_effort():
+    """The facts below are the same at any effort."""
+    former = jax.config.jax_optimization_level
+    jax.config.update("jax_optimization_level", "O0")
+    yield
+    jax.config.update("jax_optimization_level", former)
 
 
 def largest(text, operation):
