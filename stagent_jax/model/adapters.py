@@ -104,7 +104,5 @@ def _draw_each(draw: Callable[[str, jax.Array, Shape], jax.Array], like: PyTree,
 
     leaves, tree = jax.tree.flatten_with_path(like)
     keys = np.random.SeedSequence(seed).generate_state(2 * len(leaves)).reshape(-1, 2)
-    return tree.unflatten(
-        program(path[-1].key, leaf)(key).block_until_ready()
-        for (path, leaf), key in zip(leaves, keys, strict=True)
-    )
+    drawn = (program(path[-1].key, leaf)(key) for (path, leaf), key in zip(leaves, keys, strict=True))
+    return jax.tree.unflatten(tree, map(jax.block_until_ready, drawn))

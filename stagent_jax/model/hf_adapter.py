@@ -35,7 +35,8 @@ def to_config(lora: LoraConfig, base: str) -> dict[str, Any]:
 
 def to_tensors(adapters: PyTree, dtype: np.dtype) -> tuple[Header, Iterator[np.ndarray]]:
     """Each tensor's name, shape and type, and a lazy stream of their values in the same order."""
-    leaves, header = traverse_util.flatten_dict(adapters, sep="/"), {}
+    leaves = traverse_util.flatten_dict(adapters, sep="/")
+    header: Header = {}
     for path, leaf in leaves.items():
         layer, _, name = path[:-2].removeprefix("layers_").partition("/")
         template = f"base_model.model.model.layers.{layer}.{LAYER_NAMES[name]}.lora_{path[-1].upper()}.weight"

@@ -38,7 +38,8 @@ class Layer(nn.Module):
     def adapter(self, name: str) -> Factors | None:
         if not self.has_variable(COLLECTION, f"{name}_a"):
             return None
-        a, b = (self.get_variable(COLLECTION, f"{name}_{letter}").astype(self.dtype) for letter in "ab")
+        factors: list[Array] = [self.get_variable(COLLECTION, f"{name}_{letter}") for letter in "ab"]
+        a, b = (factor.astype(self.dtype) for factor in factors)
         return Factors(a, b, self.lora.scale)
 
     @nn.nowrap

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -37,8 +37,8 @@ class Experts(NamedTuple):
         return y + self.adapters[name].padded(tile).apply(matmul, x) if self.adapters else y
 
 
-_AXES = {"gate": "experts _ mlp", "up": "experts _ mlp", "down": "experts mlp _"}
-_ADAPTER_AXES = {
+_AXES: dict[str, Any] = {"gate": "experts _ mlp", "up": "experts _ mlp", "down": "experts mlp _"}
+_ADAPTER_AXES: dict[str, tuple[Any, Any]] = {
     "gate": ("experts", "experts _ mlp"),
     "up": ("experts", "experts _ mlp"),
     "down": ("experts _ mlp", "experts"),  # Each shard gives a part of the sum, as with the weight itself.
@@ -87,7 +87,7 @@ class MoE(Layer):
             return self._run_shard(x, chosen, gates, experts), chosen
 
         adapter_axes = {name: Factors(*_ADAPTER_AXES[name], each.scale) for name, each in adapters.items()}
-        inputs = ["batch"] * 4 + [Experts(**_AXES, adapters=adapter_axes)]
+        inputs = [*["batch"] * 4, Experts(**_AXES, adapters=adapter_axes)]
         mix = sharding.per_shard(mix, self.mesh, inputs, "batch")
         y, chosen = mix(x, probabilities, live, replay, experts)
         return y, _router_stats(probabilities, chosen, live)
