@@ -1,11 +1,12 @@
 """A whole GSPO step, from sampling to the update, against TRL's GRPOTrainer set to GSPO."""
 
-import dataclasses
 import statistics
 import tempfile
 
+import jax
+
 from experiments.bench import loop, synthetic
-from experiments.bench.harness import Harness
+from experiments.bench.harness import Harness, cores
 from experiments.bench.peers import StepShapes, even_share
 from experiments.bench.results import Result, Target
 from stagent_jax import load_config, save_pretrained
@@ -13,6 +14,7 @@ from stagent_jax.agent import Trajectory, load_tokenizer
 from stagent_jax.agent.trajectory import Row
 from stagent_jax.model import Transformer, init_params
 
+_FIGURES = ("seconds", "time/sampling", "time/training", "sampled_tokens")
 _MODEL = {"width": 256, "num_layers": 4, "num_heads": 8, "mlp_width": 128, "num_experts": 32, "top_k": 4}
 FULL = StepShapes(queries=8, group_size=8, new_tokens=64, microbatch=16, warm_up=1, repeats=3), _MODEL
 SMALL = (
@@ -25,26 +27,34 @@ def run(harness: Harness) -> list[Result]:
     work, shapes = SMALL if harness.small else FULL
     with tempfile.TemporaryDirectory() as folder:
         harness.ours(write_model, shapes, folder)
-        record = harness.ours(loop.train, _fields(work, folder))
-        peers = harness.peer("gspo_step", folder, record.prompts, work)
-    timed = record.steps[work.warm_up :]
-    result = Result(
-        "GSPO step",
-        "s",
-        statistics.median(row["seconds"] for row in timed),
-        target=Target("ratio", ">=", 2),
-        speedup=True,
-        note=f"Prompts average {statistics.fmean(map(len, record.prompts)):.1f} tokens, and our replies "
-        f"{statistics.fmean(row['sampled_tokens'] for row in timed):.1f}.",
-    )
-    if not peers:
-        return [result]
-    each = (
+        counts = sorted({1, min(cores(), work.microbatch)})
+        records = [harness.ours(train_on, count, _fields(work, folder)) for count in counts]
+        peers = harness.peer("gspo_step", folder, records[0].prompts, work)
+    each = [
         f"With {experts} experts TRL takes {peer['seconds']:.3g} s, for replies of {peer['tokens']:.1f}."
         for experts, peer in peers.items()
-    )
-    fastest = min(peer["seconds"] for peer in peers.values())
-    return [dataclasses.replace(result, peer=fastest, against="TRL", note=" ".join([result.note, *each]))]
+    ]
+    fastest = min((peer["seconds"] for peer in peers.values()), default=None)
+
+    def result(count: int, record: loop.Record) -> Result:
+        timed = record.steps[work.warm_up :]
+        median = {name: statistics.median(row[name] for row in timed) for name in _FIGURES}
+        ours = (
+            f"Prompts average {statistics.fmean(map(len, record.prompts)):.1f} tokens, and our replies "
+            f"{median['sampled_tokens']:.1f}. We sample for {median['time/sampling']:.3g} s and train for "
+            f"{median['time/training']:.3g} s."
+        )
+        name, target = f"GSPO step, {count} CPU device(s)", Target("ratio", ">=", 2)
+        note = " ".join([ours, *each])
+        return Result(name, "s", median["seconds"], fastest, "TRL", target=target, speedup=True, note=note)
+
+    return list(map(result, counts, records))
+
+
+async def train_on(devices: int, fields: loop.Fields) -> loop.Record:
+    """XLA runs a loop of small matmuls on one core, so data parallelism is what uses the others."""
+    jax.config.update("jax_num_cpu_devices", devices)
+    return await loop.train(fields)
 
 
 def write_model(shapes: dict[str, int], folder: str) -> None:
@@ -66,6 +76,7 @@ def _fields(work: StepShapes, folder: str) -> loop.Fields:
         "agent.max_turns": 1,
         "agent.max_turn_tokens": work.new_tokens,
         "engine.slots": work.queries * work.group_size,
+        "engine.halvings": 0,  # Nearly every reply runs to the limit, and a stray shape would compile.
         "reward.function": f"{__name__}:reward",
         "rollout.queries": work.queries,
         "rollout.group_size": work.group_size,
