@@ -60,6 +60,7 @@ def settings(folder, url):
         "agent": {"max_tokens": 128, "max_turn_tokens": 48, "max_turns": 3},
         "agent.prompt": {"system": "", "tools": "names", "show": ()},
         "engine.slots": 8,
+        "engine.halvings": 0,
         "rollout": {"queries": 2, "group_size": 4, "staleness": 0, "replace_flat": 0},
         "batch": {"minibatches": 1, "microbatch": 8, "length_step": 128},
         "cascade": {"seed_share": 0.5, "synthesis": {"samples": 2, "long_tail": 2}},

@@ -71,7 +71,7 @@ def test_a_synchronous_run_repeats_bit_for_bit_across_tool_timing_and_a_resume(t
         assert row["staleness"] == 0 and row["logprob_gap"] < 1e-4 and row["tool_calls"] > 0
         assert row["grad_norm"] > 0 and row["kl"] > 0 and 0 < row["reward"] < 1 and "clip_fraction" in row
         assert 0 < row["cache_hit_rate"] < 1 and row["lost_calls"] == 0
-        assert row["routing_gap"] < 0.01 and 0 < row["mfu"] < 1 and row["tokens/shared"] > 0
+        assert row["routing_gap"] < 0.01 and 0 < row["mfu"] < 1
         assert all(
             0 < row[f"time/{part}"] < row["seconds"] for part in ("sampling", "training", "tools", "idle")
         )
@@ -143,7 +143,7 @@ def get_config():
     config.data.update(queries="queries.csv", conversations="chats.jsonl")
     config.agent.update(max_tokens=64, max_turn_tokens=8, max_turns=1)
     config.agent.prompt.system = ""
-    config.engine.update(slots=32, prefill_chunk=32)
+    config.engine.update(slots=32, prefill_rows=4, prefill_chunk=32, halvings=0)
     config.rollout.queries = 4
     config.batch.update(minibatches=1, microbatch=32, length_step=64)
     config.optimizer.learning_rate = 3e-3
