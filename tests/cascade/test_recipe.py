@@ -39,8 +39,11 @@ def test_after_a_kill_in_each_stage_the_cascade_finishes_and_has_paid_for_each_c
             assert process.exitcode == status, kill
 
         sent = collections.Counter((each["model"], json.dumps(each["messages"])) for each in requests)
-        assert {count for (model, _), count in sent.items() if model == "judge"} == {1}
-        assert max(sent.values()) == 2  # The teacher's two samples.
+        in_flight = collections.Counter((tmp_path / "in_flight").read_text().split())
+        for name, endpoint, samples in (("judge", "reward.judge", 1), ("teacher", "teacher", 2)):
+            counts = [count for (model, _), count in sent.items() if model == name]
+            assert samples in counts
+            assert sum(max(count - samples, 0) for count in counts) <= in_flight[endpoint]
 
         paid, results = len(requests), (folder / "stages.json").read_bytes()
         run(tmp_path, url, **{"teacher.concurrency": 3, "engine.slots": 16})
