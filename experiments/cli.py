@@ -1,9 +1,8 @@
-"""The command line that the training commands share."""
+"""The command line that the commands share."""
 
 import asyncio
 import collections
 import contextlib
-import functools
 import io
 import os
 import signal
@@ -20,9 +19,10 @@ from absl import app, flags, logging
 
 from experiments import config as configs
 from experiments import process, stopping
-from experiments.schema import Config, default_config
+from experiments.schema import Config, defaults
 from stagent_jax import hosts
 from stagent_jax.errors import InputError, RunError, describe
+from stagent_jax.settings import Settings
 from stagent_jax.training import workdir
 
 _CONFIG = flags.DEFINE_string("config", None, "A config file, or the name of a packaged one.")
@@ -46,7 +46,7 @@ def run(train: Callable[[Config, Path], Coroutine[Any, Any, None]]) -> None:
             given = {"the command": train.__module__, "--workdir": _WORKDIR.value}
             await hosts.check_alike(given | {"config": config.model_dump(mode="json")})
             with contextlib.redirect_stdout(sys.stdout if hosts.is_first() else io.StringIO()):
-                await train(config, workdir.locate(await hosts.from_first(_workdir_name)))
+                await train(config, workdir.locate(await hosts.from_first(workdir_name)))
 
     def command(load: Callable[[], Config]) -> None:
         process.join(_COORDINATOR.value, _HOST_COUNT.value, _HOST_INDEX.value, _HOST_DEADLINE.value)
@@ -57,7 +57,7 @@ def run(train: Callable[[Config, Path], Coroutine[Any, Any, None]]) -> None:
     own_flags += [f"--{name}={value}  {flags.FLAGS[name].help}" for name, value in _FLAG_VALUES.items()]
     process.set_up()
     try:
-        _with_flags(command, sys.modules[train.__module__].__doc__ or "", own_flags)
+        _with_loader(command, sys.modules[train.__module__].__doc__ or "", own_flags, Config)
     except KeyboardInterrupt as error:
         print((ending := _ending(error)).message, file=sys.stderr)
         sys.exit(ending.status)
@@ -65,34 +65,70 @@ def run(train: Callable[[Config, Path], Coroutine[Any, Any, None]]) -> None:
         hosts.end(_ending(saved))
 
 
-def with_config(command: Callable[[Config], None], introduction: str, own_flags: list[str]) -> None:
-    """Calls `command` with the config of the command line. The other arguments are for `--help`."""
-    _with_flags(lambda load: command(load()), introduction, own_flags)
+def with_config(
+    command: Callable[[Any], None], introduction: str, own_flags: list[str], schema: type[Settings] = Config
+) -> None:
+    """Calls `command` with the command line's config, as a `schema`. The other arguments are for `--help`."""
+    _with_loader(lambda load: command(load()), introduction, own_flags, schema)
 
 
-def _with_flags(
-    command: Callable[[Callable[[], Config]], None], introduction: str, own_flags: list[str]
+def with_flags(command: Callable[[], None], introduction: str, names: list[str]) -> None:
+    """Calls a command that has no config, once the absl flags of these names are read."""
+
+    def main(arguments: list[str]) -> None:
+        shared = (name for name in ("config", "workdir", *_FLAG_VALUES) if name not in names)
+        if wrong := arguments or [f"--{name}" for name in shared if flags.FLAGS[name].present]:
+            raise InputError(f"{wrong[0]} is not a flag. There are: --{', --'.join(names)}.")
+        command()
+
+    lines = [introduction]
+    for name in names:
+        default = flags.FLAGS[name].default
+        lines += [f"  --{name}={'' if default is None else default}", *_wrapped(flags.FLAGS[name].help)]
+    _launch(main, lambda argv: argv, lambda: "\n".join(lines))
+
+
+def _with_loader(
+    command: Callable[[Callable[[], Any]], None],
+    introduction: str,
+    own_flags: list[str],
+    schema: type[Settings],
 ) -> None:
     """`command` is given the means to load the config, so that it can first join the hosts that must hear."""
     overrides: dict[str, str] = {}
 
+    def main(arguments: list[str]) -> None:
+        if arguments:
+            raise InputError(f"{arguments[0]} is not a flag. Write a field as --config.FIELD=VALUE.")
+        if not _CONFIG.value:
+            raise InputError(f"Give --config=FILE, or one of {', '.join(configs.packaged_configs(schema))}.")
+        command(lambda: configs.load_config(str(_CONFIG.value), overrides, schema))
+
+    _launch(
+        main,
+        lambda argv: take_overrides(argv, overrides, schema),
+        lambda: _help(introduction, own_flags, schema),
+    )
+
+
+def _launch(
+    main: Callable[[list[str]], None], sift: Callable[[list[str]], list[str]], help_text: Callable[[], str]
+) -> None:
+    """Gives absl the arguments that `sift` leaves, and `main` those that are not flags."""
+
     def parse(argv: list[str]) -> list[str]:
         if {"--help", "-h", "--helpshort"} & set(argv):
-            print(_help(introduction, own_flags))
+            print(help_text())
             sys.exit()
-        return app.parse_flags_with_usage(take_overrides(argv, overrides))
+        return app.parse_flags_with_usage(sift(argv))
 
-    def main(argv: list[str]) -> None:
-        if argv[1:]:
-            raise InputError(f"{argv[1]} is not a flag. Write a field as --config.FIELD=VALUE.")
-        if not _CONFIG.value:
-            raise InputError(f"Give --config=FILE, or one of {', '.join(configs.packaged_configs())}.")
+    def quietly(argv: list[str]) -> None:
         if not flags.FLAGS["verbosity"].present:
             logging.set_verbosity(logging.WARNING)  # Orbax logs many lines at each save.
-        command(functools.partial(configs.load_config, _CONFIG.value, overrides))
+        main(argv[1:])
 
     try:
-        app.run(main, flags_parser=parse)
+        app.run(quietly, flags_parser=parse)
     except (InputError, RunError) as error:
         sys.exit(f"error: {error}")
 
@@ -115,7 +151,7 @@ def _ending(error: BaseException) -> hosts.Ending:
     return hosts.Ending(f"{trace}error: on host {jax.process_index()}: {describe(error)}")
 
 
-def take_overrides(argv: list[str], overrides: dict[str, str]) -> list[str]:
+def take_overrides(argv: list[str], overrides: dict[str, str], schema: type[Settings] = Config) -> list[str]:
     """Moves each `--config.FIELD=VALUE` into `overrides`, and returns the other arguments."""
     others, arguments = [], collections.deque(argv)
     while arguments:
@@ -125,29 +161,41 @@ def take_overrides(argv: list[str], overrides: dict[str, str]) -> list[str]:
             if not equals and (not arguments or arguments[0].startswith("--")):
                 raise InputError(f"{argument} has no value. Write it as {argument}=VALUE.")
             overrides[name.removeprefix("config.")] = value if equals else arguments.popleft()
-        elif argument.startswith("--") and name not in flags.FLAGS and (field := configs.guess_field(name)):
+        elif (
+            argument.startswith("--")
+            and name not in flags.FLAGS
+            and (field := configs.guess_field(name, schema))
+        ):
             raise InputError(f"There is no flag --{name}. Did you mean --config.{field}?")
         else:
             others.append(argument)
     return others
 
 
-def _workdir_name() -> str:
+def workdir_name() -> str:
+    """`--workdir`, or a new name in runs/."""
     fresh = f"runs/{Path(str(_CONFIG.value)).stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
     return _WORKDIR.value or fresh
 
 
-def _help(introduction: str, own_flags: list[str]) -> str:
+def _help(introduction: str, own_flags: list[str], schema: type[Settings]) -> str:
+    packaged = ", ".join(configs.packaged_configs(schema))
     lines = [
         introduction,
-        f"  --config=NAME  {flags.FLAGS['config'].help} Packaged: {', '.join(configs.packaged_configs())}.",
+        f"  --config=NAME  {flags.FLAGS['config'].help} Packaged: {packaged}.",
         *(f"  {flag}" for flag in own_flags),
         "\nFields, with the defaults that a config file starts from:",
     ]
-    defaults = default_config()
-    for field, info in configs.fields():
-        default = "" if field.startswith("model.architecture.") else defaults[field]
+    values = defaults(schema)
+    for field, info in configs.fields(schema):
+        try:
+            default = values[field]
+        except (KeyError, TypeError):  # It has none, or its group has none.
+            default = ""
         default = default.to_dict() if hasattr(default, "to_dict") else default
-        lines.append(f"  --config.{field}={default}")
-        lines += textwrap.wrap(info.description or "", 110, initial_indent=" " * 6, subsequent_indent=" " * 6)
+        lines += [f"  --config.{field}={default}", *_wrapped(info.description or "")]
     return "\n".join(lines)
+
+
+def _wrapped(text: str) -> list[str]:
+    return textwrap.wrap(text, 110, initial_indent=" " * 6, subsequent_indent=" " * 6)

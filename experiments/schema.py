@@ -140,5 +140,14 @@ FREE_ON_RESUME = {
 
 def default_config() -> ml_collections.ConfigDict:
     """The defaults, for a config file to change. Values are checked when a command has read them all."""
-    defaults = Config.model_construct(model=ModelSource.model_construct()).model_dump()
-    return ml_collections.ConfigDict(defaults, type_safe=False)
+    return defaults(Config)
+
+
+def defaults(schema: type[Settings]) -> ml_collections.ConfigDict:
+    """`default_config` for any command's settings. A group that must be given has its own defaults."""
+    groups: dict[str, Any] = {
+        name: info.annotation.model_construct()
+        for name, info in schema.model_fields.items()
+        if info.is_required() and isinstance(info.annotation, type) and issubclass(info.annotation, Settings)
+    }
+    return ml_collections.ConfigDict(schema.model_construct(**groups).model_dump(), type_safe=False)
