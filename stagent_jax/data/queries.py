@@ -18,8 +18,9 @@ from stagent_jax.errors import InputError
 from stagent_jax.files.json_values import parse_json
 from stagent_jax.files.records import Record, read_records
 
-_QUERY_COLUMNS = ("query", "text")
-_FREE_TEXT = (*_QUERY_COLUMNS, "id", "context")
+QUERY_COLUMNS = ("query", "text")
+
+_FREE_TEXT = (*QUERY_COLUMNS, "id", "context")
 _JSON_CELL = re.compile(r'\{\s*["}]|\[\s*[\["{\]]|\[[\d\s.,-]+\]$')
 _DATE = re.compile(r"(\d{4})[-/](\d\d?)[-/](\d\d?)(?:[T ]+(\d\d?)(:.*))?")
 _DEGREES = r"\s*\+?(-?\d+(?:\.\d+)?)\s*"
@@ -27,7 +28,7 @@ _POSITION = re.compile(rf"\(?{_DEGREES}[,，]{_DEGREES}\)?", re.ASCII)
 
 
 def read_queries(path: str | os.PathLike[str]) -> list[Row]:
-    """The rows of a JSONL, JSON, CSV, TSV or plain text file, each with a `query` and a distinct `id`.
+    """The rows of a JSONL, JSON, CSV, TSV, Parquet or plain text file, each with a `query` and a distinct `id`.
 
     Raises:
         InputError: The file or one of its rows is wrong; the message gives the line and the remedy.
@@ -35,7 +36,7 @@ def read_queries(path: str | os.PathLike[str]) -> list[Row]:
     rows = []
     line_of_id: dict[str, int] = {}
     records_on_line = collections.Counter[int]()
-    for record in read_records(path, _QUERY_COLUMNS):
+    for record in read_records(path, QUERY_COLUMNS):
         records_on_line[record.line] += 1
         nth = records_on_line[record.line]
         with record.located():

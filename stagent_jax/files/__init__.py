@@ -1,1 +1,1 @@
-"""Reads files as people save them. It needs only the standard library, so `tools_env` shares it."""
+"""Reads files as people save them. It never imports JAX, so `tools_env` shares it."""

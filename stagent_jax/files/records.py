@@ -1,4 +1,4 @@
-"""The one streaming reader: a file of JSONL, JSON, CSV, TSV or plain lines becomes numbered records."""
+"""The one streaming reader: JSONL, JSON, CSV, TSV, Parquet or plain lines become numbered records."""
 
 import contextlib
 import dataclasses
@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from stagent_jax.errors import InputError
+from stagent_jax.files.faults import OnFault, stop
 from stagent_jax.files.json_values import stream_json
+from stagent_jax.files.parquet import is_parquet, stream_parquet
 from stagent_jax.files.tables import HEADER_SEARCH, find_header, stream_table
-from stagent_jax.files.text import MAX_RECORD, read_lines
+from stagent_jax.files.text import MAX_RECORD, damage, read_lines
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _TABLE_SUFFIXES = (".csv", ".tsv")
@@ -26,6 +28,7 @@ class Record:
 
     path: Path
     line: int
+    """In a Parquet file, the row's number."""
     value: Any
     """As parsed: any JSON value, a row's cells by column, or a plain line."""
     in_table: bool = False
@@ -56,32 +59,37 @@ class Record:
         return fields
 
 
-def read_records(path: str | os.PathLike[str], columns: Sequence[str]) -> Iterator[Record]:
+def read_records(
+    path: str | os.PathLike[str], columns: Sequence[str], on_fault: OnFault = stop
+) -> Iterator[Record]:
     """Streams the records of a file, which must have at least one.
 
     Args:
         path: A file, gzipped or not. Its first lines decide the format where its name does not.
         columns: A table's header is the first line with one of these names.
+        on_fault: Is told of each record that cannot be parsed. A fault of the whole file is always raised.
     """
     if not os.fspath(path):
         raise InputError(f"No file is named. Give the path of a file with `{columns[0]}` in each record.")
     file = Path(path).expanduser()
-    with contextlib.closing(read_lines(file)) as lines:
-        records = _records(file, lines, columns)
+    with contextlib.closing(read_lines(file, checked=on_fault is stop)) as lines:
+        records = _records(file, lines, columns, on_fault)
         if not (first := next(records, None)):
             raise InputError(f"{file} has no records. Give a file with `{columns[0]}` in each record.")
         yield first
         yield from records
 
 
-def _records(path: Path, lines: Iterator[str], columns: Sequence[str]) -> Iterator[Record]:
+def _records(path: Path, lines: Iterator[str], columns: Sequence[str], on_fault: OnFault) -> Iterator[Record]:
+    if is_parquet(path):
+        return (Record(path, number, row) for number, row in stream_parquet(path))
     name = path.name.lower().removesuffix(".gz")
     head = _read_head(lines)
     lines = itertools.chain(head, lines)
     if name.endswith(_JSON_SUFFIXES) or _JSON_START.match("".join(head)):
-        return (Record(path, line, value) for line, value in stream_json(path, lines))
+        return (Record(path, line, value) for line, value in stream_json(path, lines, on_fault))
 
-    lines = _whole_lines(path, lines)
+    lines = _whole_lines(path, lines, on_fault)
     named_as_table = name.endswith(_TABLE_SUFFIXES)
     # Plain lines have no title, and one far down that reads "Text, please" is no header.
     candidates = (
@@ -89,7 +97,8 @@ def _records(path: Path, lines: Iterator[str], columns: Sequence[str]) -> Iterat
     )
     header = find_header(candidates, columns)
     if header and (named_as_table or len(header.names) > 1):
-        return (Record(path, line, row, in_table=True) for line, row in stream_table(path, lines, header))
+        rows = stream_table(path, lines, header, on_fault)
+        return (Record(path, line, row, in_table=True) for line, row in rows)
     first = next((line.strip() for line in head if line.strip()), "")
     if first and not header and (named_as_table or any("\t" in line.strip() for line in head)):
         raise InputError(
@@ -97,7 +106,15 @@ def _records(path: Path, lines: Iterator[str], columns: Sequence[str]) -> Iterat
             f"the file begins {first[:80]!r}. Add a header, or rename the column."
         )
     body = itertools.islice(enumerate(lines, 1), header.line if header else 0, None)
-    return (Record(path, number, line.strip()) for number, line in body if line.strip())
+    return _plain_lines(path, body, on_fault)
+
+
+def _plain_lines(path: Path, lines: Iterator[tuple[int, str]], on_fault: OnFault) -> Iterator[Record]:
+    for number, line in lines:
+        if cause := damage(line):
+            on_fault(path, number, cause)
+        elif text := line.strip():
+            yield Record(path, number, text)
 
 
 def _read_head(lines: Iterator[str]) -> list[str]:
@@ -109,8 +126,11 @@ def _read_head(lines: Iterator[str]) -> list[str]:
     return head
 
 
-def _whole_lines(path: Path, lines: Iterator[str]) -> Iterator[str]:
+def _whole_lines(path: Path, lines: Iterator[str], on_fault: OnFault) -> Iterator[str]:
     for number, line in enumerate(lines, 1):
         if len(line) > MAX_RECORD:
-            raise InputError(f"{path}:{number}: the line is over {MAX_RECORD:,} characters. Split it.")
+            on_fault(path, number, f"the line is over {MAX_RECORD:,} characters. Split it.")
+            while not line.endswith("\n"):
+                line = next(lines, "\n")
+            line = "\n"
         yield line

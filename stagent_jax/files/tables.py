@@ -1,5 +1,6 @@
 """CSV and TSV as spreadsheets save them: any usual separator, a title above the header, empty rows."""
 
+import collections
 import csv
 import itertools
 from collections.abc import Collection, Iterator, Sequence
@@ -7,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stagent_jax.errors import InputError
-from stagent_jax.files.text import MAX_RECORD
+from stagent_jax.files.faults import OnFault
+from stagent_jax.files.text import MAX_RECORD, damage
 
 HEADER_SEARCH = 50
 """The header is looked for in this many lines."""
@@ -31,7 +33,9 @@ def find_header(lines: Sequence[str], columns: Collection[str]) -> Header | None
     return None
 
 
-def stream_table(path: Path, lines: Iterator[str], header: Header) -> Iterator[tuple[int, dict[str, str]]]:
+def stream_table(
+    path: Path, lines: Iterator[str], header: Header, on_fault: OnFault
+) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row below `header`, with the line it starts on."""
     named = [name.lower() for name in header.names if name]
     if repeated := [name for name in named if named.count(name) > 1]:
@@ -39,16 +43,19 @@ def stream_table(path: Path, lines: Iterator[str], header: Header) -> Iterator[t
     # A data frame's index is a first column without a name.
     index_columns = 0 if header.names[0] else 1
 
-    for line, cells in _rows(path, lines, header):
+    for line, cells in _rows(path, lines, header, on_fault):
         if not any(cells) or cells == header.names:  # Joining files repeats the header.
             continue
         pairs = list(itertools.zip_longest(header.names, cells, fillvalue=""))
         if stray := [cell for name, cell in pairs[index_columns:] if cell and not name]:
-            raise InputError(
-                f"{path}:{line}: the cell {stray[0][:40]!r} has no column name above it. Name its column, "
-                f"or put double quotes around text that contains {header.separator!r}."
+            on_fault(
+                path,
+                line,
+                f"the cell {stray[0][:40]!r} has no column name above it. Name its column, or put double "
+                f"quotes around text that contains {header.separator!r}.",
             )
-        yield line, {name: cell for name, cell in pairs if name}
+        else:
+            yield line, {name: cell for name, cell in pairs if name}
 
 
 def _names(line: str, separator: str) -> list[str]:
@@ -56,16 +63,36 @@ def _names(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _rows(path: Path, lines: Iterator[str], header: Header) -> Iterator[tuple[int, list[str]]]:
+def _rows(
+    path: Path, lines: Iterator[str], header: Header, on_fault: OnFault
+) -> Iterator[tuple[int, list[str]]]:
     body = itertools.islice(lines, header.line, None)
-    reader = csv.reader(body, delimiter=header.separator, skipinitialspace=True, strict=True)
+    taken: list[str] = []
+    again = collections.deque[str]()
+
+    def feed() -> Iterator[str]:
+        while (text := again.popleft() if again else next(body, None)) is not None:
+            taken.append(text)
+            yield text
+
     line = header.line + 1
-    try:
-        for cells in reader:
-            yield line, [cell.strip() for cell in cells]
-            line = header.line + reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f"{path}:{line}: the row's quotes do not pair up ({error}). Put double quotes around the whole "
-            'cell, and write a quote inside it as "".'
-        ) from None
+    while True:
+        try:
+            for cells in csv.reader(feed(), delimiter=header.separator, skipinitialspace=True, strict=True):
+                if cause := damage("".join(taken)):
+                    on_fault(path, line, cause)
+                else:
+                    yield line, [cell.strip() for cell in cells]
+                line += len(taken)
+                taken.clear()
+            return
+        except csv.Error as error:
+            on_fault(
+                path,
+                line,
+                f"the row's quotes do not pair up ({error}). Put double quotes around the whole cell, and "
+                'write a quote inside it as "".',
+            )
+            again.extendleft(reversed(taken[1:]))  # An open quote has swallowed the rows below it.
+            line += 1
+            taken.clear()

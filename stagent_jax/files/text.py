@@ -13,6 +13,8 @@ from stagent_jax.errors import InputError
 MAX_RECORD = 2**24
 """The most characters in one line, table row or JSON record."""
 
+PARQUET = b"PAR1"
+
 _SAMPLE = 2**16
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8",
@@ -23,42 +25,47 @@ _BYTE_ORDER_MARKS = {
     "\ufeff".encode("gb18030"): "gb18030",
 }
 _BINARY_FORMATS = {
-    b"PAR1": "a Parquet file",
+    PARQUET: "a Parquet file with no rows, or a damaged one",
     b"PK\x03\x04": "a spreadsheet or a zip archive",
     b"\xd0\xcf\x11\xe0": "a spreadsheet",
 }
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_NOT_TEXT = "the text is not UTF-8, UTF-16 or GB18030. Save the file as UTF-8."
 _COMMON_CHINESE = re.compile(rb"[\xa1-\xa3\xb0-\xd7][\xa1-\xfe]")
 
 
-def read_lines(path: Path) -> Generator[str]:
-    """Each line with its `\\n`. A line over `MAX_RECORD` comes in pieces, each one over it but the last."""
+def read_lines(path: Path, *, checked: bool = True) -> Generator[str]:
+    """Each line with its `\\n`. A line over `MAX_RECORD` comes in pieces, each one over it but the last.
+
+    If they are not `checked`, the caller must ask `damage` about each before using it.
+    """
     number = 1
     try:
-        with _open(path) as stream:
+        with open_bytes(path) as stream:
             encoding = _detect_encoding(path, stream)
             stream.seek(0)
             text = io.TextIOWrapper(stream, encoding, errors="surrogateescape")
             while line := text.readline(MAX_RECORD + 1):
-                if _UNDECODED.search(line):
-                    raise UnicodeError
-                if "\0" in line:
-                    raise InputError(
-                        f"{path}:{number}: the line has a NUL byte. Remove it, or save as UTF-8."
-                    )
+                if checked and (cause := damage(line)):
+                    raise InputError(f"{path}:{number}: {cause}")
                 yield line.removeprefix("\ufeff")  # Joining files leaves these marks on later lines too.
                 number += line.endswith("\n")
     except UnicodeError:
-        raise InputError(
-            f"{path}:{number}: the text is not UTF-8, UTF-16 or GB18030. Save the file as UTF-8."
-        ) from None
+        raise InputError(f"{path}:{number}: {_NOT_TEXT}") from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path}:{number}: the gzip data is damaged ({error}). Copy it again.") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}. Give the path of a readable file.") from None
 
 
-def _open(path: Path) -> gzip.GzipFile | io.BufferedReader:
+def damage(text: str) -> str:
+    """What is wrong with the bytes that this text was read from, with the remedy; empty if nothing is."""
+    if not text.isascii() and _UNDECODED.search(text):
+        return _NOT_TEXT
+    return "the line has a NUL byte. Remove it, or save as UTF-8." if "\0" in text else ""
+
+
+def open_bytes(path: Path) -> gzip.GzipFile | io.BufferedReader:
     with path.open("rb") as stream:
         compressed = stream.read(2) == b"\x1f\x8b"
     return gzip.GzipFile(path) if compressed else path.open("rb")

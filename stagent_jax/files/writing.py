@@ -1,22 +1,30 @@
 """Writes files so that a kill, a power cut or a full disk leaves either the old one or all of the new one."""
 
+import contextlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 
-def write_whole(path: Path, parts: Iterable[str]) -> None:
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file to write, which takes the place of `path` when the block ends without an error."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
-            file.writelines(parts)
+        with partial.open("wb") as file:
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, parts: Iterable[str]) -> None:
+    with replacing(path) as file:
+        file.writelines(part.encode(errors="backslashreplace") for part in parts)
 
 
 def write_json(path: Path, value: Any) -> None:

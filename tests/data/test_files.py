@@ -1,14 +1,19 @@
 import csv
+import datetime
+import decimal
 import gzip
 import io
 import json
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from stagent_jax.data import read_conversations, read_queries
 from stagent_jax.errors import InputError
+from stagent_jax.files.listing import list_files
 from stagent_jax.files.records import read_records
 from stagent_jax.files.text import MAX_RECORD
 
@@ -117,7 +122,8 @@ def test_records_stream_before_a_later_fault_is_reached(write):
         ("q.txt", "Pääposti\n".encode("cp1252"), ":1: .* Save the file as UTF-8"),
         ("q.txt", "Töölö ä\nä\n".encode() + b"\xe4m", ":3: .* Save the file as UTF-8"),
         ("q.jsonl.gz", gzip.compress(JSONL.encode(), mtime=0)[:-12], ":1: the gzip data is damaged"),
-        ("q.parquet", b"PAR1\x15", " is a Parquet file"),
+        ("q.parquet", b"PAR1\x15", ": the Parquet data cannot be read"),
+        ("q.parquet", b"PAR1", " is a Parquet file with no rows"),
     ],
 )
 def test_a_fault_is_named_with_its_file_and_line(write, name, content, message):
@@ -166,3 +172,88 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path_factory, s
             assert read(path)
         except InputError as error:
             assert str(error).startswith(str(path))
+
+
+def parquet(table):
+    pq.write_table(table, data := io.BytesIO())
+    return data.getvalue()
+
+
+@pytest.mark.parametrize(("name", "pack"), [("q.parquet", bytes), ("part-0", bytes), ("q.gz", gzip.compress)])
+def test_parquet_gives_the_same_rows(write, name, pack):
+    assert read_queries(write(name, pack(parquet(pa.Table.from_pylist(ROWS))))) == ROWS
+
+
+def test_parquets_types_become_json(write):
+    columns = {
+        "Text": [b"a", b"b"],
+        "time": pa.array([1_780_306_200_000_000_001, None], pa.timestamp("ns")),
+        "position": [{"lat": 60.5, "lon": 25.0}, None],
+        "seen": [{"on": datetime.date(2026, 6, 1)}, {"fare": decimal.Decimal("2.5")}],
+        "score": [float("nan"), 1.0],
+        "__index_level_0__": [7, 8],
+    }
+    first, second = read_queries(write("q.parquet", parquet(pa.table(columns))))
+    assert first == {
+        **{"id": "line-1", "query": "a", "time": "2026-06-01T09:30:00", "position": "60.5,25.0"},
+        **{"seen": {"on": "2026-06-01"}, "score": None},
+    }
+    assert second == {"id": "line-2", "query": "b", "seen": {"fare": 2.5}, "score": 1.0}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "bad_lines"),
+    [
+        ("q.jsonl", '{"query": "a"}\n{"query": "cut\n{"query": "b"}\n', [2]),
+        ("q.jsonl", '{"query": "a"}\n{"query":\n{"query": "b"}\n', [2]),
+        ("q.jsonl", 'ry": "x"}\n{"query": "a"}\n"query": "x"}\n{"query": "b"}\n{"que', [1, 3, 5]),
+        ("q.jsonl", '{"query": "a"}\n[INFO] up\n2026-06-01 "x"\noops\n\n{"query": "b"}', [2, 3, 4]),
+        ("q.jsonl", b'{"query": "a"}\n{"query": "\xe4"}\n\0\0\n{"query": "b"}', [2, 3]),
+        ("q.json", '[{"query": "a"}, {"query": "x", "query": "y"}, {"query": "b"}]', [1]),
+        (
+            "q.json",
+            '[\n {"query": "a"},\n {\n  "query": x,\n  "n": [\n   {}\n  ]\n },\n {"query": "b"}\n]',
+            [3],
+        ),
+        ("q.json", '[\n{"query": "a"},\n{"query": "b"},\n{"query" 1}\n]\n', [4]),
+        ("q.csv", 'query\n"open\na\nleft, right\nb\n', [2, 4]),
+        ("q.csv", b'query\na\n"two\n\xe4lines"\n"x"y\nb\n', [3, 5]),
+        ("q.txt", b"a\n\xe4\nx\0\nb", [2, 3]),
+        pytest.param("q.txt", "a\n" + "x" * (MAX_RECORD + 9) + "\nb\n\0", [2, 4], id="long"),
+    ],
+)
+def test_a_bad_record_can_be_passed_over_without_harm_to_its_neighbours(write, name, content, bad_lines):
+    faults = []
+    records = read_records(write(name, content), ["query"], lambda _path, line, _cause: faults.append(line))
+    assert [each.value if name == "q.txt" else each.value["query"] for each in records] == ["a", "b"]
+    assert faults == bad_lines
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('[{"query": "a"}, {"query" "x"}, {"query": "b"}]', "not valid JSON"),
+        ('[\n{"query": "a"},\n', "ends before"),
+        (gzip.compress(JSONL.encode() * 9999, mtime=0)[:-12], "gzip data is damaged"),
+    ],
+    ids=["one line", "cut", "gzip"],
+)
+def test_a_fault_that_hides_other_records_is_never_passed_over(write, content, message):
+    with pytest.raises(InputError, match=message):
+        list(read_records(write("q.json", content), ["query"], lambda *_: None))
+
+
+def test_folders_and_patterns_list_each_data_file_once(tmp_path):
+    data = ["a.jsonl.gz", "b.txt", "day=1/part.parquet"]
+    for name in [*data, "LICENSE.txt", "notes.md", ".old/c.csv", "_SUCCESS", "run/curated.jsonl"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+
+    def listed(*names):
+        files = list_files([f"{tmp_path}/{name}" for name in names], "input", outside=tmp_path / "run")
+        return [str(file.relative_to(tmp_path)) for file in files]
+
+    assert listed("") == data
+    assert listed("notes.md", "*.gz", "a.jsonl.gz", "day=*") == ["notes.md", data[0], data[2]]
+    with pytest.raises(InputError, match=r"input: .*\*\.tsv.* is no file"):
+        listed("*.tsv")
