@@ -1,0 +1,51 @@
+"""Reads the weights in a run's checkpoints from outside the run: it takes no lock, and changes nothing."""
+
+import contextlib
+from pathlib import Path
+
+import jax
+import orbax.checkpoint as ocp
+
+from stagent_jax.errors import InputError, check_format, describe
+from stagent_jax.model.hf_source import read_json
+from stagent_jax.model.sharding import PyTree
+from stagent_jax.training.checkpoints import FORMAT
+
+
+def saved_steps(folder: Path) -> list[int]:
+    """The whole checkpoints in a local folder. Orbax gives one its number only when it is complete."""
+    return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
+
+
+def read_trained(folder: Path, like: PyTree, step: int | None = None) -> tuple[PyTree, int]:
+    """What a run has trained, typed and placed as `like` is, and its step: by default the latest.
+
+    The optimizer's state is not read, so the checksum that covers it is not checked.
+    """
+    while True:
+        steps = saved_steps(folder)
+        if (chosen := max(steps, default=0) if step is None else step) not in steps:
+            has = f"Choose one of: {', '.join(map(str, steps))}" if steps else "It has none"
+            raise InputError(f"{folder} has no checkpoint of step {chosen}. {has}.")
+        try:
+            return _read(folder / str(chosen), like), chosen
+        except Exception as error:
+            if saved_steps(folder) != steps:
+                continue  # The run has moved on, and may have been removing this one.
+            if isinstance(error, InputError):
+                raise
+            cause = " ".join(describe(error).split())[:200]
+            raise InputError(
+                f"{folder / str(chosen)} does not load ({cause}). Choose another step, or put back a copy."
+            ) from error
+
+
+def _read(path: Path, like: PyTree) -> PyTree:
+    if (seal := path / "seal/metadata").exists():
+        check_format(path, int(read_json(seal)["format"]), FORMAT)
+    alone = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+    wanted = {"params": jax.tree.map(lambda leaf: leaf.update(sharding=leaf.sharding or alone), like)}
+    how = ocp.checkpoint_utils.construct_restore_args(wanted)
+    with contextlib.closing(ocp.PyTreeCheckpointer()) as reader:
+        args = ocp.args.PyTreeRestore(wanted, how, partial_restore=True)
+        return reader.restore(path.resolve() / "state", args=args)["params"]
