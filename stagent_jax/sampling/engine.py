@@ -3,8 +3,9 @@
 import asyncio
 import collections
 import contextlib
+import copy
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 import jax
@@ -16,6 +17,9 @@ from stagent_jax.model.sharding import PyTree
 from stagent_jax.sampling.config import EngineConfig
 from stagent_jax.sampling.runner import Change, Name, Runner
 from stagent_jax.sampling.sequence import Completion, Request
+from stagent_jax.sampling.shaping import Shaping
+
+type Watcher = Callable[[Completion], bool]
 
 
 class _News(NamedTuple):
@@ -37,8 +41,20 @@ class Session:
         self._engine, self._name = engine, (jax.process_index(), next(engine._numbers))
         self._key, self._temperature = np.random.SeedSequence(seed).generate_state(2), temperature
 
-    async def generate(self, tokens: Sequence[int], max_tokens: int) -> Completion:
-        """Continues `tokens`, the whole sequence so far. Only what the cache lacks is prefilled."""
+    async def generate(
+        self,
+        tokens: Sequence[int],
+        max_tokens: int,
+        *,
+        shaping: Shaping | None = None,
+        watch: Watcher | None = None,
+    ) -> Completion:
+        """Continues `tokens`, the whole sequence so far. Only what the cache lacks is prefilled.
+
+        Args:
+            shaping: Narrows each draw. The log-probs are then those of the narrowed distribution.
+            watch: Sees the completion so far between dispatches, and at its end. True ends the turn there.
+        """
         engine, name = self._engine, self._name
         if not (len(tokens) > 0 and 0 < max_tokens <= engine.capacity - len(tokens)):
             raise ValueError(f"{len(tokens)} tokens and {max_tokens} more do not fit in {engine.capacity}")
@@ -49,7 +65,10 @@ class Session:
         if engine._failure:
             raise engine._failure
         engine._replies[name] = asyncio.get_running_loop().create_future()
-        engine._change(name, Request(np.array(tokens, np.int32), max_tokens, self._temperature, self._key))
+        if watch:
+            engine._watchers[name] = watch
+        ids = np.array(tokens, np.int32)
+        engine._change(name, Request(ids, max_tokens, self._temperature, self._key, shaping))
         try:
             return await engine._replies[name]
         except asyncio.CancelledError:
@@ -57,6 +76,8 @@ class Session:
             if name in engine._open:
                 engine._change(name, "cancel")
             raise
+        finally:
+            engine._watchers.pop(name, None)
 
 
 class Engine:
@@ -91,13 +112,15 @@ class Engine:
         routes: bool = False,
         donate: bool = False,
     ) -> None:
-        self.capacity, self._vocab_size = capacity, model.config.vocab_size
+        self.capacity, self.stop_ids = capacity, model.config.stop_ids
+        self._vocab_size = model.config.vocab_size
         self._runner = Runner(
             model, config or EngineConfig(), capacity, routes and model.config.num_experts > 0
         )
         self._runner.version, self._first, self._lockstep = version, (params, version, donate), lockstep
         self._numbers, self._open = itertools.count(), set[Name]()
         self._replies: dict[Name, asyncio.Future[Completion]] = {}
+        self._watchers: dict[Name, Watcher] = {}
         self._changes: dict[Name, Change] = {}  # Not yet told.
         self._held: dict[Name, Change] = {}  # Told by any host, and not yet scheduled.
         self._loads = collections.deque[tuple[PyTree, int, asyncio.Future[None]]]()
@@ -113,6 +136,16 @@ class Engine:
     def counts(self) -> collections.Counter[str]:
         """Tokens `decoded`, `shared` from others' KV, `prefilled`, and among those `recomputed`."""
         return self._runner.counts
+
+    @property
+    def failure(self) -> Exception | None:
+        """Why it draws no more, once it has failed or closed."""
+        return self._failure
+
+    @property
+    def occupancy(self) -> dict[str, int]:
+        """How many `sessions` are open on this host, and how many `pages` of the cache are in use."""
+        return {"sessions": len(self._open), "pages": self._runner.pages_in_use}
 
     async def __aenter__(self) -> Self:
         await hosts.on_device(self._runner.load, *self._first)
@@ -204,10 +237,27 @@ class Engine:
     def _deliver(self, loaded: bool, ended: dict[Name, Completion]) -> None:
         if loaded and not (done := self._loads.popleft()[2]).done():
             done.set_result(None)
+        for name, watch in self._watchers.items():
+            if name in self._replies and name not in self._changes and name not in self._held:
+                self._show(name, watch)
         for name, completion in ended.items():
             # A session that has changed since has given up on this turn.
             if name not in self._changes and (reply := self._replies.pop(name, None)) and not reply.done():
                 reply.set_result(completion)
+
+    def _show(self, name: Name, watch: Watcher) -> None:
+        """A watcher's error is its own session's, and harms no other."""
+        completion, reply = self._runner.so_far(name), self._replies[name]
+        if reply.done() or not completion.tokens:
+            return
+        try:
+            if not watch(completion):
+                return
+            reply.set_result(copy.deepcopy(completion))  # In lockstep it grows until the round ends.
+        except Exception as error:
+            reply.set_exception(error)
+        del self._replies[name]
+        self._change(name, "cancel")
 
     def _fail(self, error: Exception) -> None:
         self._failure = self._failure or error

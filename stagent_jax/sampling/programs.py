@@ -16,6 +16,7 @@ from stagent_jax.model.moe import RouterStats
 from stagent_jax.model.params import cast_for_inference, unstack_layers
 from stagent_jax.model.sharding import PyTree
 from stagent_jax.model.transformer import Cache, Transformer
+from stagent_jax.sampling.shaping import Odds, Shapings, narrow, no_odds, odds_of
 
 type Routes = Int[Array, "rows tokens layers k"] | None
 
@@ -43,6 +44,7 @@ class Cursors(NamedTuple):
     """0 is greedy."""
     key: Any
     """The episode's random key, as two uint32."""
+    shapings: Shapings | None = None
 
 
 class Drawn(NamedTuple):
@@ -51,6 +53,7 @@ class Drawn(NamedTuple):
     logprobs: Float[Array, "rows steps"]
     routes: Routes
     """Those of each step's input."""
+    odds: Odds | None
 
 
 class Programs:
@@ -98,8 +101,10 @@ class Programs:
             live = at.budget > 0
             inputs = at.token[:, None], jnp.where(live, at.position, -1)[:, None]
             hidden, cache, router = self._apply(params, "extend", *inputs, cache, at.table)
-            token, logprob = draw(self._apply(params, "logits", hidden[:, 0]), at)
-            new = Drawn(jnp.where(live, token, -1)[:, None], logprob[:, None], self._routes_of(router))
+            logits, by = self._apply(params, "logits", hidden[:, 0]), at.shapings
+            token, logprob = draw(narrow(logits, at.temperature, by) if by else logits, at)
+            odds = jax.tree.map(lambda x: x[:, None], odds_of(logits, token, by)) if by else None
+            new = Drawn(jnp.where(live, token, -1)[:, None], logprob[:, None], self._routes_of(router), odds)
             drawn = jax.tree.map(lambda old, new: old.at[:, index].set(new[:, 0]), drawn, new)
             stopped = jnp.isin(token, jnp.array(config.stop_ids, jnp.int32))
             budget = jnp.where(live & ~stopped, at.budget - 1, 0)
@@ -111,7 +116,8 @@ class Programs:
 
         shape = (len(cursors.token), steps)
         routes = jnp.zeros((*shape, config.num_layers, config.top_k), jnp.int16) if self._routes else None
-        nothing = Drawn(jnp.full(shape, -1, jnp.int32), jnp.zeros(shape), routes)
+        odds = no_odds(*shape) if cursors.shapings else None
+        nothing = Drawn(jnp.full(shape, -1, jnp.int32), jnp.zeros(shape), routes, odds)
         _, cache, _, drawn = jax.lax.while_loop(unfinished, step, (0, cache, cursors, nothing))
         return cache, drawn
 

@@ -18,6 +18,7 @@ from stagent_jax.sampling.config import EngineConfig, Shapes
 from stagent_jax.sampling.programs import Chunks, Cursors, programs_for
 from stagent_jax.sampling.scheduler import Scheduler
 from stagent_jax.sampling.sequence import Completion, Request, Sequence
+from stagent_jax.sampling.shaping import Odds, Shapings
 
 type Name = tuple[int, int]
 """A session's host, and its number there."""
@@ -54,6 +55,14 @@ class Runner:
 
     def release(self) -> None:
         self._params = self._cache = None
+
+    @property
+    def pages_in_use(self) -> int:
+        return sum(each.pool.count - each.pool.available for each in self._schedulers)
+
+    def so_far(self, name: Name) -> Completion:
+        """What a session's latest turn has drawn. It grows with each dispatch."""
+        return self._sequences[name][1].completion
 
     def apply(self, changes: Mapping[Name, Change], *, fresh_start: bool) -> None:
         """`fresh_start` shares nothing with sessions that all closed before these opened."""
@@ -129,11 +138,15 @@ class Runner:
         rows, table = self._lay_out(spans, self._shapes.slots)
         token, position, budget = np.zeros((3, len(table)), np.int32)
         heat, key = np.zeros(len(table), np.float32), np.zeros((len(table), 2), np.uint32)
+        shaped = {}
         for row, (sequence, start, count) in rows.items():
             assert sequence.request
             token[row], position[row], budget[row] = sequence.tokens[-1], start, count
             heat[row], key[row] = sequence.request.temperature, sequence.request.key
-        at = self._place(Cursors(token, position, table, budget, heat, key))
+            if sequence.request.shaping:
+                shaped[row] = sequence.request.shaping
+        shapings = Shapings.of(shaped, len(table), self._model.config.vocab_size) if shaped else None
+        at = self._place(Cursors(token, position, table, budget, heat, key, shapings))
         self._cache, drawn = self._programs.decode(self._params, self._cache, at, steps=steps)
 
         drawn = jax.device_get(drawn)
@@ -149,6 +162,8 @@ class Runner:
         ended = {}
         for row, (sequence, _, count) in rows.items():
             sequence.append(drawn.tokens[row, :count], drawn.logprobs[row, :count], self.version)
+            if row in shaped and shaped[row].odds:
+                sequence.completion.odds += map(Odds, *(each[row, :count].tolist() for each in drawn.odds))
             sequence.completion.stopped = sequence.tokens[-1].item() in self._model.config.stop_ids
             if sequence.completion.stopped or not sequence.budget:
                 sequence.request, ended[sequence.name] = None, sequence.completion

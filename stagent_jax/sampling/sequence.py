@@ -6,6 +6,7 @@ import hashlib
 import numpy as np
 
 from stagent_jax.sampling.pages import PagePool
+from stagent_jax.sampling.shaping import Odds, Shaping
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Request:
     budget: int
     temperature: float
     key: np.ndarray
+    shaping: Shaping | None = None
 
 
 @dataclasses.dataclass
@@ -25,9 +27,11 @@ class Completion:
     logprobs: list[float] = dataclasses.field(default_factory=list)
     versions: list[int] = dataclasses.field(default_factory=list)
     stopped: bool = False
-    """Whether the last token is a stop token; otherwise the budget ran out."""
+    """Whether the last token is a stop token; otherwise the budget ran out, or its watcher ended the turn."""
     routes: np.ndarray | None = dataclasses.field(default=None, compare=False, repr=False)
     """If the engine records them: [tokens, layers, k] experts, for the whole sequence but its last token."""
+    odds: list[Odds] = dataclasses.field(default_factory=list)
+    """For each token, if the turn's shaping asked for them."""
 
 
 class Sequence:
