@@ -1,10 +1,11 @@
 """Turns messages into tokens, by the tokenizer's own chat template, so that data always stays text."""
 
+import copy
 import functools
 import importlib.resources
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import tokenizers
 
@@ -21,6 +22,7 @@ _NO_THOUGHTS = "<think>\n\n</think>\n\n"
 _ESCAPE = "\ufdd0"
 """A noncharacter that works as a backslash. Data is escaped before the template joins it to real control
 tokens, and unescaped only after the result has been cut at those."""
+_LONGEST_CACHED = 1 << 15
 
 
 class ChatFormat:
@@ -52,8 +54,28 @@ class ChatFormat:
         self._encode_text = functools.lru_cache(256)(self._spell)  # Most prompts repeat the tool schemas.
 
         self._ensure_tool_template()
-        opening = self.render([{"role": "user", "content": "?"}], reply=True)
-        self._reply_prefix = opening.rpartition(_HEADER)[2]
+        self._reply_prefix = self._find_reply_prefix()
+
+    @property
+    def opens_reasoning(self) -> bool:
+        """Whether prompts end in an open `<think>`."""
+        return self._reply_prefix.rstrip().endswith(parsing.THINK)
+
+    @property
+    def may_reason(self) -> bool:
+        """Whether the model may open a `<think>` of its own: the tag is a token, and prompts leave it out."""
+        return parsing.THINK in self._controls and parsing.THINK not in self._reply_prefix
+
+    def with_thinking(self, thinking: bool) -> Self:
+        """The same format, with the template's switch set otherwise."""
+        other = copy.copy(self)
+        other._thinking = thinking
+        other._reply_prefix = other._find_reply_prefix()
+        return other
+
+    def encode(self, text: str) -> list[int]:
+        """Text that its author has laid out already, so the control tokens in it are real ones."""
+        return self._encode(text.replace(_ESCAPE, _ESCAPE * 2))
 
     def prompt(self, messages: Sequence[Message], tools: Schemas = ()) -> list[int]:
         """The tokens that open an episode, up to where the model starts to write."""
@@ -77,8 +99,7 @@ class ChatFormat:
 
     def parse(self, tokens: Sequence[int]) -> parsing.Reply:
         """Reads a sampled turn, given without its stop token."""
-        in_reasoning = self._reply_prefix.rstrip().endswith(parsing.THINK)
-        return parsing.parse_reply(self.decode(tokens), in_reasoning=in_reasoning)
+        return parsing.parse_reply(self.decode(tokens), in_reasoning=self.opens_reasoning)
 
     def decode(self, tokens: Sequence[int]) -> str:
         return self._plain.decode(list(tokens), skip_special_tokens=False)
@@ -92,6 +113,9 @@ class ChatFormat:
             enable_thinking=self._thinking,
             tokenize=False,
         )
+
+    def _find_reply_prefix(self) -> str:
+        return self.render([{"role": "user", "content": "?"}], reply=True).rpartition(_HEADER)[2]
 
     def _ensure_tool_template(self) -> None:
         call = {"type": "function", "function": {"name": "probe", "arguments": {"x": 1}}}
@@ -131,7 +155,8 @@ class ChatFormat:
         start = 0
         for control in [*self._control.finditer(text), None]:
             plain = text[start : control.start() if control else None]
-            yield from ((token, start + end) for token, end in self._encode_text(plain))
+            spell = self._encode_text if len(plain) <= _LONGEST_CACHED else self._spell
+            yield from ((token, start + end) for token, end in spell(plain))
             if control:
                 start = control.end()
                 yield self._controls[control[0]], start

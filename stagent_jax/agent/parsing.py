@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 THINK, END_THINK, CALL, END_CALL = "<think>", "</think>", "<tool_call>", "</tool_call>"
@@ -34,13 +35,20 @@ class Reply:
         return self.reasoning.count(CALL)
 
 
-def parse_reply(text: str, *, in_reasoning: bool = False, partial: bool = False) -> Reply:
+def parse_reply(
+    text: str,
+    *,
+    in_reasoning: bool = False,
+    partial: bool = False,
+    is_call: Callable[[Call], bool] = lambda _: True,
+) -> Reply:
     """Reads one turn, without its stop token. No text is an error: a bad call carries its own.
 
     Args:
         text: What the model wrote.
         in_reasoning: Whether the prompt ended in an open `<think>`.
         partial: Whether more text may follow. The result then holds only what more text cannot change.
+        is_call: What it rejects stays in the content, as it was written.
     """
     reasoning, content, calls = "", "", []
     rest = THINK + text if in_reasoning else text
@@ -52,13 +60,18 @@ def parse_reply(text: str, *, in_reasoning: bool = False, partial: bool = False)
             continue
         marks = (_IN_GROWING_CALL if partial else _IN_CALL).finditer(rest)
         end = next((mark for mark in marks if mark[0] in (CALL, END_CALL)), None)  # Not inside a string.
+        if partial and not end:
+            return Reply(reasoning.strip(), content.strip(), calls)
         if end and end[0] == END_CALL:
-            calls.append(_read_call(rest[: end.start()]))
-            rest = rest[end.end() :]
+            call, length = _read_call(rest[: end.start()]), end.end()
         else:
-            if end or not partial:
-                calls.append(Call(error=f"the call does not end with {END_CALL}"))
-            rest = rest[end.start() :] if end else ""
+            call = Call(error=f"the call does not end with {END_CALL}")
+            length = end.start() if end else len(rest)
+        if is_call(call):
+            calls.append(call)
+        else:
+            content += CALL + rest[:length]
+        rest = rest[length:]
     content += _without_open_tag(rest) if partial else rest
     return Reply(reasoning.strip(), content.strip(), calls)
 

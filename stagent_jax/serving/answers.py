@@ -1,0 +1,151 @@
+"""Transcripts in OpenAI's shapes. A whole answer is the one piece of a stream that was never read."""
+
+import abc
+import json
+import secrets
+import time
+from typing import Any, ClassVar
+
+from stagent_jax.agent.parsing import Call, Reply
+from stagent_jax.serving.requests import ChatRequest, Request, TextRequest
+from stagent_jax.serving.transcript import Transcript
+
+type Json = dict[str, Any]
+
+_LEAST_LOGPROB = -9999.0  # OpenAI's. JSON has no -inf.
+
+
+class Choice[R: Request](abc.ABC):
+    """Remembers how much of a transcript has been sent."""
+
+    objects: ClassVar[tuple[str, str]]
+    """What an answer and a chunk are called."""
+    prefix: ClassVar[str]
+
+    def __init__(self, request: R, transcript: Transcript, index: int) -> None:
+        self.request, self.transcript, self.index = request, transcript, index
+        self._sent = 0
+
+    @property
+    def has_news(self) -> bool:
+        return self._sent < len(self.transcript.tokens)
+
+    def take(self) -> Json:
+        """All that is new since the last call."""
+        transcript, start, ids = self.transcript, self._sent, self.request.return_token_ids
+        self._sent = len(transcript.tokens)
+        # OpenAI leaves out the stop token. Whoever asks for ids wants a log-prob for each.
+        hidden = transcript.tokens[-1] in transcript.job.stop_ids and not ids
+        piece = {"index": self.index, "logprobs": None, "finish_reason": transcript.finish}
+        piece |= self._words(first=start == 0)
+        if transcript.job.shaping.odds:
+            piece["logprobs"] = self._logprobs(range(start, self._sent - hidden))
+        if ids:
+            piece["token_ids"] = transcript.tokens[start:]
+            piece |= {} if start else {"prompt_token_ids": transcript.job.prompt}
+        return piece
+
+    @abc.abstractmethod
+    def _words(self, *, first: bool) -> Json: ...
+
+    @abc.abstractmethod
+    def _logprobs(self, places: range) -> Json: ...
+
+    def _candidates(self, place: int, alternatives: int) -> list[Json]:
+        """The token that was drawn, then the likeliest."""
+        transcript, odds = self.transcript, self.transcript.odds[place]
+        tokens = [transcript.tokens[place], *odds.top_ids[:alternatives]]
+        spellings = map(transcript.vocabulary.bytes_of, tokens)
+        return [
+            {"token": _shown(spelling), "logprob": max(logprob, _LEAST_LOGPROB), "bytes": list(spelling)}
+            for spelling, logprob in zip(spellings, [odds.logprob, *odds.top_logprobs], strict=False)
+        ]
+
+
+class ChatChoice(Choice[ChatRequest]):
+    objects, prefix = ("chat.completion", "chat.completion.chunk"), "chatcmpl"
+    _told = Reply("", "", [])
+
+    def _words(self, *, first: bool) -> Json:
+        told, reply, stream = self._told, self.transcript.reply, self.request.stream
+        self._told = reply
+        calls = [
+            _call(call) | ({"index": index} if stream else {})
+            for index, call in enumerate(reply.calls[len(told.calls) :], len(told.calls))
+        ]
+        new = {
+            "content": reply.content[len(told.content) :],
+            "reasoning_content": reply.reasoning[len(told.reasoning) :],
+            "tool_calls": calls,
+        }
+        opening = {"role": "assistant", "content": None if calls else ""} if first else {}
+        words: Json = {"delta" if stream else "message": opening | {k: v for k, v in new.items() if v}}
+        if reply.calls and self.transcript.finish == "stop":
+            words["finish_reason"] = "tool_calls"
+        return words
+
+    def _logprobs(self, places: range) -> Json:
+        each = (self._candidates(place, self.request.top_logprobs) for place in places)
+        return {"content": [drawn | {"top_logprobs": top} for drawn, *top in each], "refusal": None}
+
+
+class TextChoice(Choice[TextRequest]):
+    objects, prefix = ("text_completion", "text_completion"), "cmpl"
+    _told = 0
+
+    def _words(self, *, first: bool) -> Json:
+        transcript, text = self.transcript, self.transcript.text
+        echo = transcript.vocabulary.text_of(transcript.job.prompt) if first and self.request.echo else ""
+        new, self._told = text[self._told :], len(text)
+        return {"text": echo + new}
+
+    def _logprobs(self, places: range) -> Json:
+        each = [self._candidates(place, self.request.logprobs or 0) for place in places]
+        return {
+            "tokens": [drawn["token"] for drawn, *_ in each],
+            "token_logprobs": [drawn["logprob"] for drawn, *_ in each],
+            "top_logprobs": [{one["token"]: one["logprob"] for one in (*top, drawn)} for drawn, *top in each],
+            "text_offset": [self.transcript.offsets[place] for place in places],
+        }
+
+
+class Answer:
+    """All the choices of one request."""
+
+    def __init__(self, request: Request, transcripts: list[Transcript], model: str) -> None:
+        kind: Any = ChatChoice if isinstance(request, ChatRequest) else TextChoice
+        self.request, self.transcripts = request, transcripts
+        self._choices: list[Choice] = [kind(request, each, index) for index, each in enumerate(transcripts)]
+        self._head = {
+            "id": f"{kind.prefix}-{secrets.token_hex(12)}",
+            "object": kind.objects[request.stream],
+            "created": int(time.time()),
+            "model": model,
+        }
+
+    def whole(self) -> Json:
+        return self._head | {"choices": [choice.take() for choice in self._choices], "usage": self._usage()}
+
+    def chunks(self) -> list[Json]:
+        """One for each choice that has grown."""
+        usage = {"usage": None} if self.request.stream_options.include_usage else {}
+        return [self._head | {"choices": [each.take()]} | usage for each in self._choices if each.has_news]
+
+    def last_chunks(self) -> list[Json]:
+        usage = self._head | {"choices": [], "usage": self._usage()}
+        return self.chunks() + [usage] * self.request.stream_options.include_usage
+
+    def _usage(self) -> Json:
+        read = sum(len(each.job.prompt) for each in self.transcripts[:: self.request.n])
+        written = sum(len(each.tokens) for each in self.transcripts)
+        return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+
+
+def _call(call: Call) -> Json:
+    function = {"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)}
+    return {"id": f"call_{secrets.token_hex(12)}", "type": "function", "function": function}
+
+
+def _shown(spelling: bytes) -> str:
+    """A part of a character is escaped, so that no two tokens look alike."""
+    return spelling.decode(errors="backslashreplace")

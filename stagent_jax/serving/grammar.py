@@ -1,0 +1,83 @@
+"""The grammars that hold a reply to a tool call or to JSON. llguidance makes a mask for each token."""
+
+import json
+from typing import Any
+
+import numpy as np
+from llguidance import LLMatcher
+
+from stagent_jax.agent.parsing import CALL, END_CALL
+from stagent_jax.serving.errors import ApiError
+from stagent_jax.serving.requests import Function
+from stagent_jax.serving.vocabulary import Vocabulary
+
+_AS_IN_CALLS = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_AS_IN_ANSWERS = {"whitespace_pattern": r"[ \n]{1,24}"}  # Without a limit, a weak model may never stop.
+
+
+def compile_grammar(
+    vocabulary: Vocabulary, functions: dict[int, Function], *, several: bool, schema: dict[str, Any] | None
+) -> LLMatcher:
+    """A reply that calls one of `functions`, or `several`; or else is JSON of `schema`, if there is one.
+
+    Args:
+        functions: By their places in the request's `tools`.
+    """
+    rules, replies = [], []
+    if functions:
+        opening, closing = (_tag(vocabulary, tag) for tag in (CALL, END_CALL))
+        replies.append('call ("\\n" call)*' if several else "call")
+        names = " | ".join(f"function{index}" for index in functions)
+        rules.append(f'call: {opening} "\\n" ({names}) "}}\\n" {closing}')
+    for index, function in functions.items():
+        head = f'{{"name": {json.dumps(function.name, ensure_ascii=False)}, "arguments": '
+        rules.append(f"function{index}: {json.dumps(head, ensure_ascii=False)} arguments{index}")
+        rules.append(f"arguments{index}: {_arguments(vocabulary, function, index)}")
+    if schema is not None:
+        replies.append("answer")
+        rules.append(f"answer: {_json(vocabulary, schema, _AS_IN_ANSWERS, 'response_format')}")
+    start = f"start: /\\n{{0,2}}/ ({' | '.join(replies)})"
+    return _matcher(vocabulary, "\n".join([start, *rules]), "tools" if functions else "response_format")
+
+
+def next_tokens(matcher: LLMatcher) -> np.ndarray:
+    mask = np.frombuffer(matcher.compute_bitmask(), np.uint8).copy()
+    if matcher.is_error() or not mask.any():
+        raise ApiError(f"The reply cannot be held to its schema ({_cause(matcher)}). Simplify the schema.")
+    return mask
+
+
+def _arguments(vocabulary: Vocabulary, function: Function, index: int) -> str:
+    """Unless the function is strict, a schema that cannot be enforced gives way to any object."""
+    schema, options = (
+        function.parameters | {"type": "object"},
+        _AS_IN_CALLS | {"lenient": not function.strict},
+    )
+    schema = {"additionalProperties": "properties" not in schema and bool(function.parameters)} | schema
+    try:
+        return _json(vocabulary, schema, options, f"tools[{index}].function.parameters")
+    except ApiError:
+        if function.strict:
+            raise
+        return _json(vocabulary, {"type": "object"}, options, "tools")
+
+
+def _json(vocabulary: Vocabulary, schema: dict[str, Any], options: dict[str, Any], param: str) -> str:
+    rule = f"%json {json.dumps(schema | {'x-guidance': options})}"
+    _matcher(vocabulary, f"start: {rule}", param)
+    return rule
+
+
+def _matcher(vocabulary: Vocabulary, grammar: str, param: str) -> LLMatcher:
+    matcher = LLMatcher(vocabulary.trie, grammar, log_level=0)
+    if matcher.is_error():
+        raise ApiError(f"`{param}` cannot be enforced ({_cause(matcher)}). Simplify its schema.", param)
+    return matcher
+
+
+def _cause(matcher: LLMatcher) -> str:
+    return matcher.get_error().partition("\n")[0].rpartition("JSON schema: ")[2][:200]
+
+
+def _tag(vocabulary: Vocabulary, tag: str) -> str:
+    return f"<[{vocabulary.added[tag]}]>" if tag in vocabulary.added else json.dumps(tag)

@@ -1,0 +1,227 @@
+"""What a request may say. Each parameter is honoured, or has a value that changes nothing, or is refused."""
+
+import contextlib
+import json
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
+
+from stagent_jax.errors import InputError
+from stagent_jax.files.json_values import parse_json
+from stagent_jax.sampling.shaping import ALTERNATIVES
+from stagent_jax.serving.errors import ApiError
+
+_LABELS = ("user", "metadata", "safety_identifier", "prompt_cache_key", "prompt_cache_retention")
+"""These say nothing of the answer."""
+_NEUTRAL: dict[str, list[Any]] = {
+    "frequency_penalty": [0],
+    "presence_penalty": [0],
+    "repetition_penalty": [1],
+    "logit_bias": [{}],
+    "best_of": [1],
+    "suffix": [""],
+    "store": [False],
+    "modalities": [["text"]],
+    "service_tier": ["auto", "default"],
+    "min_tokens": [0],
+    "ignore_eos": [False],
+    "skip_special_tokens": [False],
+    "add_generation_prompt": [True],
+}
+
+
+class _Object(pydantic.BaseModel, strict=True, extra="forbid", allow_inf_nan=False):
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, given: Any) -> Any:
+        return {k: v for k, v in given.items() if v is not None} if isinstance(given, dict) else given
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _as_parts(value: Any) -> Any:
+    return [{"type": "text", "text": value}] if isinstance(value, str) else value
+
+
+class _StreamOptions(_Object):
+    include_usage: bool = False
+    include_obfuscation: Literal[False] = False
+
+
+class Request(_Object):
+    """What both kinds of completion share."""
+
+    model: str | None = None
+    max_tokens: PositiveInt | None = None
+    temperature: float = Field(default=1.0, ge=0, le=2)
+    top_p: float = Field(default=1.0, ge=0, le=1)
+    top_k: int = Field(default=0, ge=-1)
+    min_p: float = Field(default=0.0, ge=0, le=1)
+    seed: int | None = None
+    n: int = Field(default=1, ge=1, le=128)
+    stop: Annotated[list[Annotated[str, Field(max_length=256)]], BeforeValidator(_as_list)] = Field(
+        default=[], max_length=32
+    )
+    stop_token_ids: list[NonNegativeInt] = []
+    stream: bool = False
+    stream_options: _StreamOptions = _StreamOptions()
+    return_token_ids: bool = False
+
+    @classmethod
+    def read(cls, body: bytes) -> Self:
+        try:
+            given = parse_json(body.decode(json.detect_encoding(body)), "body")
+        except UnicodeDecodeError:
+            raise ApiError("The body is not UTF-8. Encode it so.") from None
+        except InputError as error:
+            raise ApiError(f"The request cannot be read: {error}") from None
+        if not isinstance(given, dict):
+            raise ApiError("The body must be a JSON object.")
+        for name, values in _NEUTRAL.items():
+            if given.get(name) not in (None, *values):
+                remedy = f"Leave it out, or set it to {json.dumps(values[0])}."
+                raise ApiError(f"This server has no `{name}`. {remedy}", name, code="unsupported_value")
+        try:
+            return cls.model_validate({k: v for k, v in given.items() if k not in (*_LABELS, *_NEUTRAL)})
+        except pydantic.ValidationError as error:
+            raise _explain(error.errors()[0]) from None
+
+
+def _as_prompts(value: Any) -> Any:
+    """A text, a list of ids, or a list of either."""
+
+    def is_prompt(one: Any) -> bool:
+        return isinstance(one, str) or (isinstance(one, list) and all(type(each) is int for each in one))
+
+    prompts = [value] if is_prompt(value) else value
+    if not (isinstance(prompts, list) and all(map(is_prompt, prompts))):
+        raise ValueError("it should be a text, a list of token ids, or a list of either")
+    return prompts
+
+
+class TextRequest(Request):
+    prompt: Annotated[list[Any], BeforeValidator(_as_prompts)]
+    max_tokens: PositiveInt = 16
+    logprobs: int | None = Field(default=None, ge=0, le=ALTERNATIVES)
+    echo: bool = False
+
+
+class _Part(_Object, extra="ignore"):
+    type: Literal["text"]
+    text: str
+
+
+class _Called(_Object, extra="ignore"):
+    name: str
+    arguments: Any = "{}"
+
+    def for_template(self) -> dict[str, Any]:
+        """Arguments go back to being an object, so that they are spelled as they were in training."""
+        arguments = self.arguments
+        with contextlib.suppress(InputError):
+            if isinstance(arguments, str) and isinstance(parsed := parse_json(arguments or "{}", ""), dict):
+                arguments = parsed
+        return {"type": "function", "function": {"name": self.name, "arguments": arguments}}
+
+
+class _Call(_Object, extra="ignore"):
+    function: _Called
+
+
+class _Message(_Object, extra="ignore"):
+    """Clients send a reply back with whatever fields their library gave it."""
+
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: Annotated[list[_Part], BeforeValidator(_as_parts)] = []
+    reasoning_content: str = Field(
+        default="", validation_alias=pydantic.AliasChoices("reasoning_content", "reasoning")
+    )
+    tool_calls: list[_Call] = []
+    function_call: None = None
+    audio: None = None
+
+    @pydantic.model_validator(mode="after")
+    def _check_content(self) -> Self:
+        if self.role != "assistant" and "content" not in self.model_fields_set:
+            raise ValueError("it needs a `content`")
+        return self
+
+    def for_template(self) -> dict[str, Any]:
+        message: dict[str, Any] = {
+            "role": "system" if self.role == "developer" else self.role,
+            "content": "\n".join(part.text for part in self.content),
+        }
+        if self.role == "assistant" and self.reasoning_content:
+            message["reasoning_content"] = self.reasoning_content
+        if self.role == "assistant" and self.tool_calls:
+            message["tool_calls"] = [call.function.for_template() for call in self.tool_calls]
+        return message
+
+
+class Function(_Object, extra="allow"):
+    name: str = Field(min_length=1)
+    description: str = ""
+    parameters: dict[str, Any] = {}
+    strict: bool = False
+
+
+class _Tool(_Object):
+    type: Literal["function"] = "function"
+    function: Function
+
+    def for_template(self) -> dict[str, Any]:
+        return {
+            "type": "function",
+            "function": self.function.model_dump(exclude_unset=True, exclude={"strict"}),
+        }
+
+
+def _as_choice(value: Any) -> Any:
+    """A mode, and the name if one is given."""
+    match value:
+        case "none" | "auto" | "required":
+            return value, None
+        case {"type": "function", "function": {"name": str(name)}}:
+            return "required", name
+    raise ValueError('it should be none, auto, required or {"type": "function", "function": {"name": ...}}')
+
+
+class _Schema(_Object, extra="ignore"):
+    value: dict[str, Any] = Field(default={"type": "object"}, alias="schema")
+
+
+class _Format(_Object):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: _Schema = _Schema()
+
+
+class _TemplateOptions(_Object):
+    enable_thinking: bool | None = None
+
+
+class ChatRequest(Request):
+    messages: list[_Message] = Field(min_length=1)
+    max_completion_tokens: PositiveInt | None = None
+    tools: list[_Tool] = []
+    tool_choice: Annotated[tuple[str, str | None], BeforeValidator(_as_choice)] = ("auto", None)
+    parallel_tool_calls: bool = True
+    response_format: _Format = _Format()
+    logprobs: bool = False
+    top_logprobs: int = Field(default=0, ge=0, le=ALTERNATIVES)
+    chat_template_kwargs: _TemplateOptions = _TemplateOptions()
+    reasoning_effort: Literal["none"] | None = None
+
+
+def _explain(error: Any) -> ApiError:
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in error["loc"])
+    param = "".join(steps).removeprefix(".")[:200]
+    if error["type"] in ("extra_forbidden", "none_required"):
+        return ApiError(f"This server has no `{param}`. Leave it out.", param, code="unsupported_parameter")
+    if error["type"] == "missing":
+        return ApiError(f"`{param}` is missing. Give it.", param, code="missing_required_parameter")
+    reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    reason = "it should be an object" if error["type"] == "model_type" else reason
+    return ApiError(f"`{param}` is wrong: {reason}.", param, code="invalid_value")

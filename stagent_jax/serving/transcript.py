@@ -1,0 +1,70 @@
+"""One choice as it is drawn. It takes a token at a time, so nothing depends on how they were batched."""
+
+import codecs
+from typing import Literal
+
+from stagent_jax.agent.parsing import CALL, END_CALL, END_THINK, THINK, Call, Reply, parse_reply
+from stagent_jax.sampling.shaping import Odds
+from stagent_jax.serving.jobs import Job
+from stagent_jax.serving.vocabulary import Vocabulary
+
+
+class Transcript:
+    """`text` and `reply` only grow: they hold back whatever later tokens could change."""
+
+    def __init__(self, job: Job, vocabulary: Vocabulary) -> None:
+        self.job, self.vocabulary = job, vocabulary
+        self.tokens: list[int] = []
+        self.odds: list[Odds] = []
+        self.offsets: list[int] = []
+        """Where in the text each token starts."""
+        self.finish: Literal["stop", "length"] | None = None
+        self._text, self._decoder = "", codecs.getincrementaldecoder("utf-8")("replace")
+
+    @property
+    def text(self) -> str:
+        if self.finish:
+            return self._text
+        begun = (
+            size for stop in self.job.stop for size in range(len(stop)) if self._text.endswith(stop[:size])
+        )
+        return self._text[: len(self._text) - max(begun, default=0)]
+
+    @property
+    def reply(self) -> Reply:
+        """The text as a chat turn. A call that is malformed, cut short or not wanted stays in the content."""
+        job, text, partial = self.job, self.text, not self.finish
+        if job.is_json and (answer := self._json_answer(text)):  # Its strings may hold any tag.
+            reasoning = parse_reply(text[: -len(answer)], in_reasoning=job.reasoning == "open").reasoning
+            return Reply(reasoning, answer.rstrip(), [])
+        return parse_reply(text, in_reasoning=job.reasoning == "open", partial=partial, is_call=self._is_call)
+
+    def add(self, token: int, odds: Odds | None = None) -> None:
+        job, start = self.job, len(self._text)
+        self.tokens.append(token)
+        self.offsets.append(start)
+        self.odds += [odds] if odds else []
+        stopped, full = token in job.stop_ids, len(self.tokens) == job.max_tokens
+        self._text += self._decoder.decode(
+            b"" if stopped else self.vocabulary.bytes_of(token), stopped or full
+        )
+        found = (self._text.find(stop, max(start - len(stop), 0)) for stop in job.stop)
+        if places := [place for place in found if place >= 0]:
+            self._text, self.finish = self._text[: min(places)], "stop"
+        elif stopped or (job.calls == "one" and self.has_just_written(END_CALL) and self.reply.calls):
+            self.finish = "stop"
+        elif full:
+            self.finish = "length"
+
+    def has_just_written(self, tag: str) -> bool:
+        """Whether the last token completed it."""
+        return self._text.find(tag, max(self.offsets[-1] - len(tag) + 1, 0)) >= 0
+
+    def _is_call(self, call: Call) -> bool:
+        return self.job.calls != "none" and not call.error
+
+    def _json_answer(self, text: str) -> str:
+        """What follows any reasoning, unless that is a call."""
+        if self.job.reasoning == "open" or text.startswith(THINK):
+            text = text.partition(END_THINK)[2]
+        return "" if text.lstrip().startswith(CALL[0]) else text.lstrip()
