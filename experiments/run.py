@@ -30,7 +30,9 @@ from stagent_jax.model.sharding import PyTree
 from stagent_jax.training import Trainer, TrainState, workdir
 from stagent_jax.training.checkpoints import Checkpoints
 from stagent_jax.training.logs import Logs, UnwrittenLogs
+from stagent_jax.training.report import Report
 from stagent_jax.training.speed import peak_flops, speed_figures
+from stagent_jax.training.tracking import tracking
 from stagent_jax.training.visitors import claim_together
 
 _MAX_STUCK_STEPS, _FLAT_STEPS, _MOSTLY_FLAT, _MUCH_RECOMPUTED = 5, 10, 0.8, 0.05
@@ -217,6 +219,10 @@ async def open_run(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncItera
         await on_device(lambda: inputs.base)
         state, position = resumed or (await on_device(lambda: trainer.init(inputs.first_params())), {})
         logs = stack.enter_context(contextlib.closing(await _open_logs(folder, stored, checkpoints.latest)))
+        if hosts.is_first():
+            await stack.enter_async_context(tracking(config.wandb, logs, stored))
+            report = Report(folder, tokenizer=inputs.chat.tokenizer.backend_tokenizer)
+            stack.enter_context(report.refreshing())
 
         run = Run(inputs, state, position, logs, checkpoints, watch)
         await run.evaluate_if_due()

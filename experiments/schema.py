@@ -14,6 +14,7 @@ from stagent_jax.reward import RewardConfig
 from stagent_jax.sampling import EngineConfig
 from stagent_jax.settings import Settings
 from stagent_jax.training import BatchConfig, LossConfig, OptimizerConfig, RolloutConfig
+from stagent_jax.training.tracking import WandbConfig
 from stagent_jax.training.workdir import RUBRIC_DIGEST
 
 
@@ -27,7 +28,7 @@ class ModelSource(Settings):
     dtype: Literal["float32", "bfloat16"] = "float32"
     """The type to compute in. What is trained, and the optimizer's state, are kept in float32."""
     scan: bool = True
-    """Whether training compiles one layer and loops over it. With `lora` it never does."""
+    """Whether training compiles one layer and loops over it. With `lora`, that needs `remat`."""
     remat: bool = True
     """Whether activations are computed again in the backward pass, to save memory."""
     remat_keeps: tuple[Literal["projections", "mlp"], ...] = ()
@@ -109,6 +110,7 @@ class Config(Settings):
     optimizer: OptimizerConfig = OptimizerConfig()
     eval: EvalConfig = EvalConfig()
     export: ExportConfig = ExportConfig()
+    wandb: WandbConfig = WandbConfig()
     cascade: CascadeConfig = CascadeConfig()
 
 
@@ -117,7 +119,7 @@ REPLY_FIELDS = ("model", "temperature", "max_tokens", "extra_body", "resend_reas
 
 _ALWAYS_FREE = (
     *("steps", "checkpoint_every", "keep_checkpoints", "mesh", "tools", "engine", "eval", "export"),
-    *("checkpoint_minutes", "keep_every", "model.remat_keeps", "profile"),
+    *("checkpoint_minutes", "keep_every", "model.remat_keeps", "profile", "wandb"),
     *("model.remat", "batch.microbatch", "batch.length_step", "reward.timeout", "cascade", "teacher"),
     *("rollout.staleness", "rollout.max_failures", "rollout.replace_flat", "rollout.routes"),
     *("model.path", "reward.rubric", "data.queries", "data.conversations", "data.eval_queries"),

@@ -12,6 +12,7 @@ from experiments.prepare import Inputs
 from stagent_jax.model.adapters import abstract_trained
 from stagent_jax.model.params import abstract_params
 from stagent_jax.sampling.config import Shapes
+from stagent_jax.training import report, workdir
 from stagent_jax.training.logs import Logs, read_episodes
 
 _FIGURES = {"reward": "eval/reward", "greedy success": "eval/greedy_success", "vetoed": "eval/vetoed"}
@@ -56,7 +57,8 @@ def closing(logs: Logs, export: str | os.PathLike[str]) -> str:
         for label, name in _FIGURES.items():
             if name in before and name in after:
                 lines.append(f"  {label:22}{before[name]:10.3f}{after[name]:10.3f}")
-    return "\n".join([*lines, "", f"The model is in {export}."])
+    page = workdir.home(logs.folder / report.FILE)
+    return "\n".join([*lines, "", f"The report is {page}.", f"The model is in {export}."])
 
 
 def _rows(logs: Logs, step: int) -> list[dict[str, Any]]:
@@ -70,9 +72,9 @@ def _dialogue(episode: dict[str, Any]) -> list[str]:
             turns.append((message["role"], message["content"]))
         for call in (each["function"] for each in message.get("tool_calls", ())):
             turns.append(("call", f"{call['name']} {json.dumps(call['arguments'], ensure_ascii=False)}"))
-    return [f"  {role:10}" + textwrap.indent(_printable(text), " " * 12).lstrip() for role, text in turns]
+    return [f"  {role:10}" + textwrap.indent(printable(text), " " * 12).lstrip() for role, text in turns]
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Keeps a model's or a tool's text from steering the terminal."""
     return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)

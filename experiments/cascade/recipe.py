@@ -3,6 +3,7 @@
 python -m experiments.cascade --config=cascade_demo [--workdir=DIR] [--config.FIELD=VALUE ...]
 """
 
+import contextlib
 import itertools
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from experiments.services import open_services
 from stagent_jax import hosts
 from stagent_jax.files.writing import write_json
 from stagent_jax.training import workdir
+from stagent_jax.training.report import Report
 from stagent_jax.training.stages import StageFolder
 from stagent_jax.training.visitors import claim_together
 
@@ -119,10 +121,11 @@ STAGES = (
         on_devices=True,
     ),
 )
+NAMES = tuple(stage.name for stage in STAGES)
 
 
 async def train(config: Config, folder: Path) -> None:
-    chosen = config.cascade.stages or [stage.name for stage in STAGES]
+    chosen = config.cascade.stages or NAMES
     async with open_services(
         config, folder, teacher=not {"seed_data", "sft_data"}.isdisjoint(chosen)
     ) as used:
@@ -132,8 +135,8 @@ async def train(config: Config, folder: Path) -> None:
             pool.check(cascade, teaching="seed_data" in chosen)
         async with claim_together(folder), stopping.watching(lambda: workdir.check_held(folder)) as watch:
             await hosts.from_first(report.write_config, cascade)
-            for stage in STAGES:
-                if stage.name in chosen:
+            with Report(folder, NAMES).refreshing() if hosts.is_first() else contextlib.nullcontext():
+                for stage in filter(lambda stage: stage.name in chosen, STAGES):
                     await watch.look()
                     try:
                         await stage.run(cascade)

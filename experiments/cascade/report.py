@@ -58,7 +58,7 @@ def table(trained: dict[str, Figures]) -> str:
     for family in families:
         rewards = [each["families"].get(family, {}).get("eval/reward") for each in stages.values()]
         lines.append(line(json.dumps(family, ensure_ascii=False)[1:-1], rewards))
-    return "\n".join([*lines, "", "The workdir's stages.json has these figures and more."])
+    return "\n".join([*lines, "", "The workdir's report.html and stages.json have these figures and more."])
 
 
 def _means(episodes: Sequence[dict[str, Any]]) -> Figures:

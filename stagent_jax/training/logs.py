@@ -5,7 +5,7 @@ import math
 import os
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,8 @@ class Logs:
 
     def __init__(self, folder: Path, step: int) -> None:
         self.folder = folder
+        self.listeners: list[Callable[[dict[str, Any]], None]] = []
+        """Each is given every new row, once it is on the disk."""
         self._metrics, self._trajectories = folder / "metrics.jsonl", folder / "trajectories"
         first_new = step + 1 if step else 0
         self.rows = [row for row in _read_rows(self._metrics) if row["step"] < first_new]
@@ -46,12 +48,14 @@ class Logs:
             os.fsync(file.fileno())
         self._events.write(_event(self.rows[-1], time.time()))
         self._events.flush()
+        for listen in self.listeners:
+            listen(self.rows[-1])
 
     def evaluations(self) -> list[dict[str, Any]]:
-        return list(filter(_is_evaluation, self.rows))
+        return list(filter(is_evaluation, self.rows))
 
     def forget_evaluation(self, step: int) -> None:
-        self.rows = [row for row in self.rows if not (row["step"] == step and _is_evaluation(row))]
+        self.rows = [row for row in self.rows if not (row["step"] == step and is_evaluation(row))]
         self.close()
         self._rewrite()
 
@@ -62,7 +66,7 @@ class Logs:
             for index, group in enumerate(groups)
             for record in group.records()
         )
-        write_lines(_episodes_file(self.folder, kind, step), records)
+        write_lines(episodes_file(self.folder, kind, step), records)
 
     def close(self) -> None:
         self._events.close()
@@ -102,7 +106,24 @@ def read_metrics(folder: Path) -> list[dict[str, Any]]:
 
 
 def read_episodes(folder: Path, kind: str, step: int) -> list[dict[str, Any]]:
-    return _read_rows(_episodes_file(folder, kind, step))
+    return _read_rows(episodes_file(folder, kind, step))
+
+
+def is_evaluation(row: dict[str, Any]) -> bool:
+    return any(name.startswith("eval/") for name in row)
+
+
+def episodes_file(folder: Path, kind: str, step: int) -> Path:
+    return folder / "trajectories" / f"{kind}-{step:06d}.jsonl"
+
+
+def parse_row(line: bytes, where: str) -> dict[str, Any]:
+    try:
+        row = json.loads(line)
+        int(row["step"])
+    except (ValueError, TypeError, KeyError) as error:
+        raise InputError(f"{where} is not a row that a run wrote. Remove that line.") from error
+    return row
 
 
 def _event(row: dict[str, Any], clock: float) -> bytes:
@@ -113,21 +134,6 @@ def _event(row: dict[str, Any], clock: float) -> bytes:
     return event.SerializeToString()
 
 
-def _is_evaluation(row: dict[str, Any]) -> bool:
-    return any(name.startswith("eval/") for name in row)
-
-
-def _episodes_file(folder: Path, kind: str, step: int) -> Path:
-    return folder / "trajectories" / f"{kind}-{step:06d}.jsonl"
-
-
 def _read_rows(path: Path) -> list[dict[str, Any]]:
     *lines, _torn = path.read_bytes().split(b"\n") if path.exists() else [b""]
-    rows = []
-    for number, line in enumerate(lines, 1):
-        try:
-            rows.append(json.loads(line))
-            int(rows[-1]["step"])
-        except (ValueError, TypeError, KeyError) as error:
-            raise InputError(f"{path}:{number} is not a row that a run wrote. Remove that line.") from error
-    return rows
+    return [parse_row(line, f"{path}:{number}") for number, line in enumerate(lines, 1)]

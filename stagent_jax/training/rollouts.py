@@ -103,6 +103,7 @@ class Rollouts:
 
     def figures(self) -> dict[str, float]:
         return {
+            "episodes": sum(len(group.scores) for group in self.played),
             "flat_groups": statistics.fmean(map(self._is_flat, self.played)),
             "dropped_groups": self.dropped,
         }

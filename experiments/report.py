@@ -1,0 +1,42 @@
+"""Writes the report.html of an SFT, GSPO or cascade workdir again, from what is stored there.
+
+python -m experiments.report --workdir=DIR [--steps=40,41]
+"""
+
+import jax
+from absl import flags
+
+from experiments import cli
+from experiments.cascade import recipe
+from stagent_jax.errors import InputError
+from stagent_jax.training import report, workdir
+
+_STEPS = flags.DEFINE_list("steps", None, "The steps whose episodes to show. By default, evenly spaced ones.")
+
+
+def rebuild(name: str, steps: list[int]) -> None:
+    folder = workdir.locate(name)
+    if not (workdir.home(folder) / "config.json").exists():
+        raise InputError(f"--workdir={name} has no config.json. Give the workdir of a run.")
+    with workdir.claim(folder):
+        command = workdir.read_config(folder).get("command")
+        if command not in ("sft", "gspo", "cascade"):
+            raise InputError(f"{name} holds no training run. The command that filled it writes its report.")
+        stages = recipe.NAMES if command == "cascade" else ()
+        report.Report(folder, stages, steps=set(steps)).write()
+    print(f"The report is {workdir.home(folder / report.FILE)}.")
+
+
+def main() -> None:
+    steps = _STEPS.value or []
+    if not flags.FLAGS.workdir:
+        raise InputError("Give --workdir=DIR, the workdir of a run.")
+    if not all(step.isdecimal() for step in steps):
+        raise InputError(f"--steps is {','.join(steps)}. Give whole numbers, as in --steps=40,41.")
+    jax.config.update("jax_platforms", "cpu")  # Another run may be using the accelerator.
+    rebuild(flags.FLAGS.workdir, list(map(int, steps)))
+
+
+if __name__ == "__main__":
+    flags.FLAGS["workdir"].help = "A run's folder or gs:// URL."
+    cli.with_flags(main, __doc__, ["workdir", "steps"])

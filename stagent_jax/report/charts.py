@@ -1,0 +1,74 @@
+"""Which metrics a run's report draws, and together with which. `templates/charts.js` does the drawing."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from stagent_jax.report.curves import Curve
+
+type Chart = dict[str, Any]
+
+
+class _Plan(NamedTuple):
+    title: str
+    note: str
+    metrics: dict[str, str]
+    """The name of each metric in the legend. Its `eval/` twin, if it has one, joins it as dots."""
+
+
+_DIMENSIONS = {name: name for name in ("reasoning", "fidelity", "presentation")}
+_TIMES = {f"time/{name}": name for name in ("sampling", "training", "idle", "tools", "judging")}
+_SECTIONS = {
+    "Reward": (
+        _Plan("Reward", "The mean over scored episodes", {"reward": "reward"}),
+        _Plan("Its three dimensions", "The judge's marks, before weights and veto", _DIMENSIONS),
+        _Plan("Veto rate", "The share of episodes with an unsupported fact", {"vetoed": "vetoed"}),
+        _Plan("Success", "The checker's verdict", {"success": "sampled", "greedy_success": "greedy"}),
+        _Plan(
+            "Little to learn from",
+            "Groups with no advantage; episodes with no answer or no score",
+            {"flat_groups": "flat groups", "truncated": "truncated", "unscored": "unscored"},
+        ),
+        _Plan("Tool calls", "In an episode", {"tool_calls": "calls", "tool_errors": "errors"}),
+    ),
+    "Optimisation": (
+        _Plan("Loss", "The mean over a step's updates", {"loss": "loss"}),
+        _Plan("Gradient norm", "Before clipping", {"grad_norm": "norm"}),
+        _Plan("Clip fraction", "The share that the ratio's clip held back", {"clip_fraction": "clipped"}),
+        _Plan("Entropy", "Of the policy, in nats a sampled token", {"entropy": "entropy"}),
+        _Plan("KL", "From the starting policy", {"kl": "KL"}),
+        _Plan("Log-prob gap", "Between the trainer and the sampler", {"logprob_gap": "gap"}),
+        _Plan("Expert load", "The busiest expert's, over the mean", {"busiest_expert": "busiest"}),
+        _Plan(
+            "Routing",
+            "Experts with no token; the sampler's choices not shared",
+            {"idle_experts": "idle experts", "routing_gap": "routing gap"},
+        ),
+        _Plan("Learning rate", "The mean over a step's updates", {"learning_rate": "rate"}),
+    ),
+    "Speed": (
+        _Plan("Seconds in a step", "The first steps include compiling", _TIMES),
+        _Plan("Tokens a second", "Decoded and trained", {"tokens_per_second": "tokens"}),
+    ),
+}
+_PLANNED = {name for plans in _SECTIONS.values() for plan in plans for name in plan.metrics}
+
+
+def sections(curves: Mapping[str, Curve]) -> dict[str, list[Chart]]:
+    """The charts under each heading. One is left out if the run has none of its metrics."""
+    names = dict.fromkeys(name.removeprefix("eval/") for name in curves)
+    others = [_Plan(name, "", {name: name}) for name in names if name not in _PLANNED]
+    charts = {
+        heading: [_chart(plan, curves) for plan in plans]
+        for heading, plans in (_SECTIONS | {"Other metrics": others}).items()
+    }
+    return {heading: [chart for chart in each if chart["series"]] for heading, each in charts.items()}
+
+
+def _chart(plan: _Plan, curves: Mapping[str, Curve]) -> Chart:
+    series = [
+        {"name": label, "colour": colour, "points": curve.points()} | look
+        for colour, (name, label) in enumerate(plan.metrics.items())
+        for prefix, look in (("", {"smooth": True}), ("eval/", {"heldOut": True}))
+        if (curve := curves.get(prefix + name))
+    ]
+    return {"title": plan.title, "note": plan.note, "axis": "step", "series": series}

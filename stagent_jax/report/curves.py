@@ -1,0 +1,37 @@
+"""Keeps a metric's curve in bounded memory, however long the run."""
+
+import dataclasses
+
+MOST_POINTS = 256
+
+
+@dataclasses.dataclass
+class Curve:
+    """Each point is the mean over `width` steps, and `width` doubles whenever there are too many."""
+
+    width: int = 1
+    total: float = 0.0
+    first: tuple[int, float] | None = None
+    last: tuple[int, float] | None = None
+    _sums: dict[int, tuple[int, float, int]] = dataclasses.field(default_factory=dict)
+
+    def add(self, step: int, value: float) -> None:
+        self.total += value
+        self.first, self.last = self.first or (step, value), (step, value)
+        self._merge(step // self.width, step, value, 1)
+        while len(self._sums) > MOST_POINTS:
+            narrow, self._sums, self.width = self._sums, {}, 2 * self.width
+            for place, sums in narrow.items():
+                self._merge(place // 2, *sums)
+
+    def points(self) -> list[tuple[int, float]]:
+        return [(steps // count, rounded(total / count)) for steps, total, count in self._sums.values()]
+
+    def _merge(self, place: int, steps: int, total: float, count: int) -> None:
+        former = self._sums.get(place, (0, 0.0, 0))
+        self._sums[place] = former[0] + steps, former[1] + total, former[2] + count
+
+
+def rounded(value: float) -> float:
+    """To as many digits as a chart shows."""
+    return float(f"{value:.4g}")

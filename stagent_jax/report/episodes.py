@@ -1,0 +1,131 @@
+"""Cuts stored episodes down to what the episode browser shows, within a budget of bytes."""
+
+import itertools
+import json
+import math
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import tokenizers
+from jinja2.utils import htmlsafe_json_dumps
+from markupsafe import Markup
+from tokenizers.decoders import DecodeStream
+
+type Record = dict[str, Any]
+"""A line of a file in `trajectories/`."""
+
+MOST_MEMBERS, MOST_CHARACTERS, MOST_TOKENS = 16, 16_000, 2_000
+"""What is shown of a group, and of an episode's messages and tokens."""
+
+_FACTS = re.compile(r"(?:^|; )(?:unsupported|misplaced): (.*?)(?=; |$)", re.DOTALL)
+
+
+class Sample(NamedTuple):
+    """Whole groups of one step."""
+
+    episodes: int
+    groups: list[Markup]
+    """Each is JSON already, so that a refresh only copies it."""
+
+
+def sample(kind: str, records: Iterable[Record], tokenizer: tokenizers.Tokenizer | None, size: int) -> Sample:
+    """The first groups, whatever their rewards, until they fill `size` characters. No more is read."""
+    count, groups = 0, []
+    for _, members in itertools.groupby(records, lambda record: record["group"]):
+        shown = list(itertools.islice(members, MOST_MEMBERS))
+        row = shown[0]["row"]
+        group = {
+            "kind": kind,
+            "step": shown[0]["step"],
+            "query": _cut(row["query"], MOST_CHARACTERS // 8),
+            "position": str(row.get("position", "")),
+            "spellings": _spellings(row),
+            "episodes": [_episode(record, tokenizer) for record in shown],
+        }
+        groups.append(htmlsafe_json_dumps(group, ensure_ascii=False, allow_nan=False, separators=(",", ":")))
+        count += len(shown)
+        if (size := size - len(groups[-1])) <= 0:
+            break
+    return Sample(count, groups)
+
+
+def _spellings(row: dict[str, Any]) -> list[list[str]]:
+    """The ways to write each argument that the row's checker expects. For a place, one may be coordinates."""
+    match row:
+        case {"check": {"calls": [*calls]}}:
+            expected = (call.get("arguments") for call in calls if isinstance(call, dict))
+            choices = (each for named in expected if isinstance(named, dict) for each in named.values())
+            return [list(map(str, each)) for each in choices if isinstance(each, list) and len(each) > 1]
+    return []
+
+
+def _episode(record: Record, tokenizer: tokenizers.Tokenizer | None) -> dict[str, Any]:
+    facts = [fact for listed in _FACTS.findall(record["note"]) for fact in listed.split(", ")]
+    return {
+        **{name: record[name] for name in ("reward", "success", "parts", "status")},
+        "note": _cut(record["note"], MOST_CHARACTERS // 8),
+        "facts": facts if record["parts"].get("vetoed") else [],
+        "turns": _turns(record),
+        "tokens": _tokens(record, tokenizer),
+    }
+
+
+def _turns(record: Record) -> list[tuple[str, ...]]:
+    """(role, text) for each message and its reasoning, and (`call`, arguments, tool) for each call."""
+    turns: list[tuple[str, ...]] = []
+    uses = iter(record["tool_uses"])
+    for message in record["messages"]:
+        role = message["role"]
+        if role == "tool" and not next(uses, {}).get("ok", True):
+            role = "error"
+        texts = ("reasoning", message.get("reasoning_content")), (role, message["content"])
+        turns += [turn for turn in texts if turn[1]]
+        for call in (each["function"] for each in message.get("tool_calls", ())):
+            turns.append(("call", json.dumps(call["arguments"], ensure_ascii=False), call["name"][:100]))
+    most = _fair_share([len(turn[1]) for turn in turns], MOST_CHARACTERS)
+    return [(role, _cut(text, most), *name) for role, text, *name in turns]
+
+
+def _tokens(record: Record, tokenizer: tokenizers.Tokenizer | None) -> list[Any]:
+    """Text for a stretch of context, (pieces, percents) for a sampled one, and a count for one left out."""
+    tokens = zip(record["mask"], record["tokens"], record["logprobs"], strict=True)
+    runs = [list(run) for _, run in itertools.groupby(tokens, lambda token: token[0])]
+    most, stretches = _fair_share(list(map(len, runs)), MOST_TOKENS), list[Any]()
+    for run in runs:
+        if len(run) <= most:
+            stretches.append(_stretch(run, tokenizer))
+        else:
+            end = max(1, most // 2)
+            stretches += _stretch(run[:end], tokenizer), len(run) - 2 * end, _stretch(run[-end:], tokenizer)
+    return stretches
+
+
+def _stretch(run: list[tuple[bool, int, float]], tokenizer: tokenizers.Tokenizer | None) -> Any:
+    mask, ids, logprobs = zip(*run, strict=True)
+    if tokenizer is None:
+        pieces = [f"{token} " for token in ids]
+    elif mask[0]:  # A token that ends inside a character has no text until the next one.
+        stream = DecodeStream(skip_special_tokens=False)
+        pieces = [stream.step(tokenizer, token) or "" for token in ids]
+    else:
+        pieces = [tokenizer.decode(ids, skip_special_tokens=False)]
+    if not mask[0]:
+        return "".join(pieces)
+    return pieces, [round(100 * math.exp(each)) if math.isfinite(each) else 0 for each in logprobs]
+
+
+def _fair_share(lengths: list[int], budget: int) -> int:
+    """The most that each may keep, so that together they fit and the short ones lose nothing."""
+    for taken, length in enumerate(sorted(lengths)):
+        if length > (share := budget // (len(lengths) - taken)):
+            return share
+        budget -= length
+    return max(lengths, default=0)
+
+
+def _cut(text: str, most: int) -> str:
+    if len(text) <= most:
+        return text
+    end = max(1, most // 2)
+    return f"{text[:end]}\n[… {len(text) - 2 * end:,} characters are left out …]\n{text[-end:]}"

@@ -1,0 +1,9 @@
+// Starts the episode browsers, and lets a cascade's tabs choose among its training stages.
+
+document.querySelectorAll(".browser").forEach(startBrowser);
+
+for (const tabs of document.querySelectorAll(".tabs")) {
+  chooseOne(tabs, (name) => {
+    for (const run of document.querySelectorAll(".run")) run.hidden = run.dataset.name !== name;
+  });
+}
