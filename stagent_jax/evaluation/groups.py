@@ -6,12 +6,18 @@ import dataclasses
 import math
 import statistics
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol, Self
 
 from stagent_jax import meter
-from stagent_jax.agent import Agent
-from stagent_jax.agent.trajectory import Row, Trajectory
+from stagent_jax.agent.trajectory import Row, ToolUse, Trajectory
+from stagent_jax.agent.user import Seed
 from stagent_jax.reward import Judge, Score
+
+
+class Player(Protocol):
+    """An `Agent` or an `EndpointAgent`."""
+
+    async def run(self, row: Row, *, seed: Seed, temperature: float) -> Trajectory: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,9 +38,22 @@ class Group:
             stored = {name: value for name, value in vars(trajectory).items() if name != "routes"}
             yield {"row": self.row, **vars(score), **stored, "tool_uses": uses}
 
+    @classmethod
+    def of_records(cls, records: Sequence[dict[str, Any]]) -> Self:
+        """The inverse of `records`."""
+
+        def rebuild[T: (Trajectory, Score)](kind: type[T], record: dict[str, Any]) -> T:
+            return kind(**{name: record[name] for name in kind.__dataclass_fields__.keys() & record.keys()})
+
+        trajectories = [
+            rebuild(Trajectory, record | {"tool_uses": [ToolUse(**use) for use in record["tool_uses"]]})
+            for record in records
+        ]
+        return cls(records[0]["row"], trajectories, [rebuild(Score, record) for record in records])
+
 
 async def play_group(
-    agent: Agent, judge: Judge, row: Row, size: int, seed: Sequence[int], temperature: float
+    agent: Player, judge: Judge, row: Row, size: int, seed: Sequence[int], temperature: float
 ) -> Group:
     """Plays `size` episodes at once, and judges each as soon as it ends."""
 
@@ -56,19 +75,27 @@ def summarize(groups: Sequence[Group]) -> dict[str, float]:
     """Means over episodes. A figure that no episode has, such as `success` without checkers, is absent."""
     values = collections.defaultdict(list)
     for group in groups:
-        for trajectory, score in zip(group.trajectories, group.scores, strict=True):
-            figures = {
-                "reward": score.reward,
-                "success": score.success,
-                **score.parts,
-                "unscored": score.reward is None,
-                "truncated": trajectory.status != "answered",
-                "sampled_tokens": sum(trajectory.mask),
-                "tool_calls": len(trajectory.tool_uses),
-                "tool_errors": sum(not use.ok for use in trajectory.tool_uses),
-                "drafted_calls": trajectory.drafted_calls,
-            }
-            for name, value in figures.items():
-                if value is not None:
-                    values[name].append(value)
+        for name, each in observe(group).items():
+            values[name] += each
     return {name: statistics.fmean(each) for name, each in values.items()}
+
+
+def observe(group: Group) -> dict[str, list[float]]:
+    """Each figure's value in the episodes that have it."""
+    values = collections.defaultdict(list)
+    for trajectory, score in zip(group.trajectories, group.scores, strict=True):
+        figures = {
+            "reward": score.reward,
+            "success": score.success,
+            **score.parts,
+            "unscored": score.reward is None,
+            "truncated": trajectory.status != "answered",
+            "sampled_tokens": sum(trajectory.mask),
+            "tool_calls": len(trajectory.tool_uses),
+            "tool_errors": sum(not use.ok for use in trajectory.tool_uses),
+            "drafted_calls": trajectory.drafted_calls,
+        }
+        for name, value in figures.items():
+            if value is not None:
+                values[name].append(float(value))
+    return dict(values)
