@@ -1,6 +1,7 @@
 """An agent whose model is behind an endpoint, such as the teacher."""
 
 import dataclasses
+import re
 
 import numpy as np
 
@@ -10,7 +11,9 @@ from stagent_jax.agent.prompt import opening
 from stagent_jax.agent.toolbox import Toolbox
 from stagent_jax.agent.trajectory import Message, Row, Trajectory
 from stagent_jax.agent.user import Seed, Users, scripted_user
-from stagent_jax.llm import Endpoint
+from stagent_jax.llm import Endpoint, EndpointError
+
+_FULL = re.compile(r"HTTP 4\d\d.*(context.(length|window|size)|prompt is too long)", re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,11 +34,16 @@ class EndpointAgent:
         history = list(episode.messages)  # With the server's own call ids, which some servers check.
         schemas, sample = self.tools.schemas_for(row), np.ravel(seed).tolist()
 
-        async def policy(added: list[Message]) -> Turn:
+        async def policy(added: list[Message]) -> Turn | None:
             if calls := history[-1].get("tool_calls"):
                 added = [each | {"tool_call_id": call["id"]} for each, call in zip(added, calls, strict=True)]
             history.extend(added)
-            message = await self.endpoint.chat(history, schemas, sample=sample, temperature=temperature)
+            try:
+                message = await self.endpoint.chat(history, schemas, sample=sample, temperature=temperature)
+            except EndpointError as error:
+                if added and _FULL.search(str(error)):  # Left unscored, rambling would raise the mean.
+                    return None
+                raise
             history.append(message)
             return _as_turn(message)
 
