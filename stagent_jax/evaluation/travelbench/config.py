@@ -1,0 +1,36 @@
+"""TravelBench's settings. The defaults are the benchmark's own."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from stagent_jax.evaluation.names import AS_NAMES
+from stagent_jax.llm import EndpointConfig
+from stagent_jax.settings import Settings
+
+type Subtask = Literal["single_turn", "multi_turn", "unsolvable"]
+
+
+class TravelBenchConfig(Settings):
+    folder: str = ""
+    """Your copy of the benchmark, with single_turn.jsonl, multi_turn.jsonl and unsolve.jsonl."""
+    sandbox: str = ""
+    """A folder of `<tool>_cache.json`. With neither this nor `simulator`, `tools.servers` answers."""
+    subtasks: Annotated[tuple[Subtask, ...], AS_NAMES, Field(min_length=1)] = (
+        "single_turn",
+        "multi_turn",
+        "unsolvable",
+    )
+    limit: NonNegativeInt = 0
+    """The most queries of each subtask, as a fixed random sample; 0 takes all."""
+    trials: PositiveInt = 3
+    """Episodes for each query."""
+    temperature: NonNegativeFloat = 0.7
+    steps: PositiveInt = 20
+    """The most replies of the agent's for one message of the user's."""
+    turns: PositiveInt = 10
+    """The most messages of the user's in a conversation."""
+    judge: EndpointConfig = EndpointConfig(temperature=0)
+    meta_judge: EndpointConfig = EndpointConfig(temperature=0)
+    user: EndpointConfig = EndpointConfig()
+    simulator: EndpointConfig = EndpointConfig()
