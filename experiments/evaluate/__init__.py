@@ -1,0 +1,1 @@
+"""Scores a checkpoint or an endpoint, or compares several."""

@@ -1,0 +1,3 @@
+from experiments.evaluate import command
+
+command.main()

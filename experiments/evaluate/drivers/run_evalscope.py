@@ -1,0 +1,89 @@
+"""ACEBench, IFEval, MMLU-Pro, AIME or LiveCodeBench, by evalscope's adapter for it."""
+
+import importlib.metadata
+import os
+from pathlib import Path
+from typing import Any
+
+import driving
+
+_SUBSETS = {
+    "live_code_bench": ["v6"],  # By default it would run 28 releases that overlap.
+    "acebench": ["normal", "special", "agent_multi_step"],  # agent_multi_turn needs a user.
+}
+
+
+def check(job: driving.Job) -> None:
+    importlib.metadata.version("evalscope")
+    name, path = job["name"], job["dataset"].get("local_path")
+    if name == "live_code_bench":
+        driving.need_run_code(job, "LiveCodeBench")
+    if not (Path(path).is_dir() if path else job["download"]):
+        driving.refuse(
+            f"{name} has no data{f' in {path}' if path else ''}. Set general.datasets.{name}.local_path to "
+            "a folder with a copy, or leave that out and set general.download=true."
+        )
+    if name == "ifeval":
+        importlib.metadata.version("langdetect")
+        if not job["download"]:
+            _need_punkt()
+
+
+def run(job: driving.Job) -> driving.Scores:
+    from evalscope import TaskConfig, run_task
+
+    name, model, here = job["name"], job["model"], str(Path.cwd())
+    generation = {
+        "max_tokens": job["max_tokens"],
+        "temperature": job["temperature"],
+        "timeout": model["deadline"],
+    }
+    generation |= {"retries": 1 + model["retries"], "extra_body": model["extra_body"] or None}
+    task = TaskConfig(
+        model=model["model"],
+        model_id="subject",
+        api_url=model["url"],
+        api_key=model["key"],
+        eval_type="openai_api",
+        eval_batch_size=model["concurrency"],
+        generation_config=generation,
+        datasets=[name],
+        dataset_args={name: _dataset(job)},
+        limit=job["limit"] or None,
+        judge={"strategy": "rule"},
+        ignore_errors=True,
+        work_dir=here,
+        no_timestamp=True,
+        use_cache=here if Path("configs/task_config.yaml").exists() else None,
+    )
+    report = run_task(task)[name]
+    if getattr(report, "score", None) is None:
+        driving.refuse(f"{name} scored no question. Check the model's address, and the data")
+    asked = report.execution_summary.requested
+    return {
+        "score": (report.score, report.num),
+        "unscored": (report.execution_summary.errored / asked, asked),
+    }
+
+
+def _dataset(job: driving.Job) -> dict[str, Any]:
+    name, given, user = job["name"], job["dataset"], job["judge"]
+    if not user:
+        return ({"subset_list": _SUBSETS[name]} if name in _SUBSETS else {}) | given
+    os.environ["EVALSCOPE_API_KEY"] = user["key"]  # As a parameter, it would be saved with the config.
+    played_by = {"user_model": user["model"], "user_model_api_url": user["url"]}
+    return given | {"extra_params": played_by | given.get("extra_params", {})}
+
+
+def _need_punkt() -> None:
+    """evalscope would fetch it, whatever the offline switches say."""
+    import nltk
+
+    try:
+        nltk.data.find("tokenizers/punkt_tab")
+    except LookupError:
+        driving.refuse("IFEval needs NLTK's punkt_tab. Put it in NLTK_DATA, or set general.download=true.")
+
+
+if __name__ == "__main__":
+    driving.main(check, run)

@@ -1,0 +1,177 @@
+"""The general benchmarks. Each harness runs in its own environment, under a script in `drivers/`."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import typing
+from pathlib import Path
+from typing import Any
+
+from experiments.evaluate.config import EvaluateConfig, InEvalscope
+from experiments.evaluate.subject import Subject, is_set, reply_fields
+from stagent_jax.errors import InputError, RunError, describe
+from stagent_jax.evaluation.intervals import Figures, of_share
+from stagent_jax.llm import config as endpoints
+
+_HARNESS_OF = {"bfcl": "bfcl", "arena_hard": "arena"} | dict.fromkeys(
+    typing.get_args(InEvalscope.__value__), "evalscope"
+)
+_INSTALLS = {
+    "bfcl": "bfcl-eval==2025.8.6.2",
+    "evalscope": "'evalscope[ifeval]'",
+    "arena": "-r arena-hard-auto/requirements.txt",
+}
+_QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "WANDB_MODE": "disabled"}
+_OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "TRANSFORMERS_OFFLINE": "1"}
+_NOT_INHERITED = ("PYTHONPATH", "PYTHONHOME", "OPENAI_", "WANDB_", "EVALSCOPE_API", "MODELSCOPE_SDK_TOKEN")
+
+
+class Harness:
+    """One benchmark. Its harness keeps each reply as it comes, and so resumes by itself."""
+
+    def __init__(self, name: str, config: EvaluateConfig) -> None:
+        general, harness = config.general, _HARNESS_OF[name]
+        self.name, self._config = name, config
+        self._command = [
+            _python(config, harness),
+            str(Path(__file__).with_name("drivers") / f"run_{harness}.py"),
+        ]
+        self._environment = {
+            variable: value
+            for variable, value in os.environ.items()
+            if not variable.startswith(_NOT_INHERITED)
+        } | (_QUIET if general.download else _QUIET | _OFFLINE)
+        self._judged = name in ("arena_hard", "acebench") and is_set(general.judge)
+        _check_endpoints(config, self._judged)
+
+        self._job = {"name": name, **general.model_dump(include={"limit", "max_tokens", "temperature"})}
+        self._job |= _particulars(name, config)
+        self.conditions = {
+            "general": self._job | {"judge": reply_fields(general.judge) if self._judged else None},
+            "agent": config.agent.model_dump(include={"max_tokens", "thinking"}),
+        }
+        self._job |= general.model_dump(include={"run_code", "download"}) | {"judge": self._judged}
+        self._try_out(harness)
+
+    def check(self, subject: Subject) -> None:
+        """The harness has the prompts. It counts those that the subject refuses."""
+
+    async def run(self, subject: Subject, folder: Path) -> Figures:
+        scores = folder / "scores.json"
+        if (found := _read_scores(scores)) is None or found["unscored"][0]:
+            scores.unlink(missing_ok=True)
+            async with subject.served() as endpoint:
+                judge = _reach(self._config.general.judge, "general.judge") if self._judged else None
+                reached = {"model": _reach(endpoint, "endpoint"), "judge": judge}
+                await self._drive(self._job | reached, folder)
+            if (found := _read_scores(scores)) is None:
+                raise RunError(f"{self.name} gave no scores. See {folder / 'harness.log'}.")
+        failed, count = found["unscored"]
+        if failed == 1 or failed > self._config.max_unscored:
+            raise RunError(
+                f"{round(failed * count)} of {self.name}'s {count} questions met an error, which "
+                f"{folder / 'harness.log'} shows. Run again with this --workdir to retry them, or raise "
+                "max_unscored. If prompts were too long, raise agent.max_tokens."
+            )
+        return {f"{self.name}/{name}": of_share(*each) for name, each in found.items()}
+
+    def _try_out(self, harness: str) -> None:
+        job = json.dumps(self._job)
+        try:
+            tried = subprocess.run(
+                [*self._command, "check"], input=job, capture_output=True, text=True, env=self._environment
+            )
+        except OSError as error:
+            problem = describe(error)
+        else:
+            if not tried.returncode:
+                return
+            if (problem := _last_line(tried.stderr)).startswith("refused: "):
+                raise InputError(problem.removeprefix("refused: "))
+        raise InputError(
+            f"general.{harness}_python cannot run {self.name} ({problem}). Give the Python of an environment "
+            f"where `pip install {_INSTALLS[harness]}` has run."
+        )
+
+    async def _drive(self, job: dict[str, Any], folder: Path) -> None:
+        """The job goes by a pipe, since it may hold keys."""
+        path = folder / "harness.log"
+        print(f"Its harness is logging to {path}.", flush=True)
+        with path.open("ab") as log:
+            driver = await asyncio.create_subprocess_exec(
+                *(*self._command, "run"),
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                cwd=folder,
+                env=self._environment | {"PYTHONUNBUFFERED": "1"},
+                start_new_session=True,
+            )
+        try:
+            await driver.communicate(json.dumps(job).encode())
+        finally:
+            with contextlib.suppress(ProcessLookupError):  # With whatever it has started.
+                os.killpg(driver.pid, signal.SIGKILL)
+            await driver.wait()
+        if driver.returncode:
+            cause = _last_line(path.read_text("utf-8", "replace")).removeprefix("refused: ")
+            raise RunError(f"{self.name}'s harness failed: {cause}\nSee {path}, then run again to resume.")
+
+
+def _particulars(name: str, config: EvaluateConfig) -> dict[str, Any]:
+    """The harness runs in another folder, so its paths are made absolute."""
+    general = config.general
+    if name == "bfcl":
+        return {"categories": list(general.bfcl_categories or ["all" if general.run_code else "single_turn"])}
+    if name == "arena_hard":
+        return {"clone": general.arena_folder and str(Path(general.arena_folder).expanduser().absolute())}
+    arguments = dict(general.datasets.get(typing.cast(InEvalscope, name), {}))
+    if path := arguments.get("local_path"):
+        arguments["local_path"] = str(Path(str(path)).expanduser().absolute())
+    return {"dataset": arguments}
+
+
+def _python(config: EvaluateConfig, harness: str) -> str:
+    if not (given := getattr(config.general, f"{harness}_python")):
+        raise InputError(
+            f"general.{harness}_python is empty. Make an environment, run `pip install {_INSTALLS[harness]}` "
+            "in it, and give its Python."
+        )
+    path = Path(given).expanduser()
+    path = path / "bin/python" if path.is_dir() else path
+    return (
+        str(path.absolute()) if path.exists() else given
+    )  # To resolve its link would leave the environment.
+
+
+def _check_endpoints(config: EvaluateConfig, judged: bool) -> None:
+    if judged:
+        endpoints.check(config.general.judge, "general.judge")
+    for field, endpoint in {"endpoint": config.endpoint, "general.judge": config.general.judge}.items():
+        if (endpoint.max_cost, endpoint.max_total_tokens) != (None, None) and (judged or field == "endpoint"):
+            raise InputError(
+                f"A harness makes its own calls, so the cap on {field} would not hold. Remove it, and bound "
+                "the cost with general.limit."
+            )
+
+
+def _reach(endpoint: endpoints.EndpointConfig, field: str) -> dict[str, Any]:
+    shown = {"model", "concurrency", "deadline", "retries", "temperature", "max_tokens", "extra_body"}
+    url = endpoint.url.rstrip("/").removesuffix("/chat/completions")
+    return endpoint.model_dump(include=shown) | {
+        "url": url,
+        "key": endpoints.read_key(endpoint, field) or "none",
+    }
+
+
+def _read_scores(path: Path) -> dict[str, tuple[float, int]] | None:
+    with contextlib.suppress(OSError, ValueError):
+        return json.loads(path.read_bytes())
+    return None
+
+
+def _last_line(text: str) -> str:
+    return (text.strip().splitlines() or ["it said nothing"])[-1][:400]

@@ -1,0 +1,114 @@
+"""What is scored: a checkpoint on our own engine, or a model behind an endpoint."""
+
+import contextlib
+import dataclasses
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from experiments import prepare
+from experiments.evaluate.config import EvaluateConfig
+from experiments.load import load
+from experiments.schema import REPLY_FIELDS
+from stagent_jax.agent import Agent, AgentConfig, ChatFormat, EndpointAgent, Toolbox
+from stagent_jax.agent.prompt import list_tools, opening
+from stagent_jax.agent.trajectory import Row
+from stagent_jax.agent.user import Users
+from stagent_jax.errors import InputError
+from stagent_jax.evaluation.groups import Player
+from stagent_jax.files.digests import digest
+from stagent_jax.hosts import on_device
+from stagent_jax.llm import Endpoint, EndpointConfig
+from stagent_jax.sampling import Engine
+
+
+class Subject(Protocol):
+    name: str
+    identity: str
+    """It changes when the replies would."""
+    slots: int
+    """How many episodes it can work on at once."""
+
+    def agent(self, config: AgentConfig, tools: Toolbox, users: Users) -> Player: ...
+
+    def check_room(self, config: AgentConfig, tools: Toolbox, rows: Sequence[Row]) -> None:
+        """Refuses prompts that leave no room for a reply, as far as that can be known."""
+
+    def served(self) -> contextlib.AbstractAsyncContextManager[EndpointConfig]:
+        """Where a harness reaches it."""
+
+
+@dataclasses.dataclass
+class _Checkpoint:
+    name: str
+    identity: str
+    slots: int
+    engine: Engine
+    chat: ChatFormat
+
+    def agent(self, config: AgentConfig, tools: Toolbox, users: Users) -> Player:
+        return Agent(self.engine, self.chat, tools, config, users)
+
+    def check_room(self, config: AgentConfig, tools: Toolbox, rows: Sequence[Row]) -> None:
+        for row in rows:
+            listed = list_tools(config.prompt, opening(config.prompt, row), tools.schemas_for(row))
+            if (length := len(self.chat.prompt(*listed))) >= config.max_tokens:
+                raise InputError(
+                    f"The prompt of query {row['id']} has {length} tokens, and agent.max_tokens is "
+                    f"{config.max_tokens}. Raise it, or set agent.prompt.tools=names."
+                )
+
+    @contextlib.asynccontextmanager
+    async def served(self) -> AsyncIterator[EndpointConfig]:
+        raise InputError("Serve the checkpoint, and set endpoint.url and endpoint.model.")
+        yield
+
+
+@dataclasses.dataclass
+class _Remote:
+    name: str
+    identity: str
+    slots: int
+    endpoint: Endpoint
+
+    def agent(self, config: AgentConfig, tools: Toolbox, users: Users) -> Player:
+        return EndpointAgent(self.endpoint, tools, config, users)
+
+    def check_room(self, config: AgentConfig, tools: Toolbox, rows: Sequence[Row]) -> None:
+        """Only its server knows how long its context is."""
+
+    def served(self) -> contextlib.AbstractAsyncContextManager[EndpointConfig]:
+        return contextlib.nullcontext(self.endpoint.config)
+
+
+@contextlib.asynccontextmanager
+async def open_checkpoint(
+    config: EvaluateConfig, source: str, step: int | None = None
+) -> AsyncIterator[Subject]:
+    """It has its own tokenizer, and otherwise the config's settings, whatever it was trained with."""
+    loaded = await on_device(lambda: load(source, step=step, dtype=config.model.dtype, mesh=config.mesh))
+    prepare.model_on(config, loaded.model.config)  # Refuses limits that this model cannot meet.
+    chat = ChatFormat(loaded.chat.tokenizer, thinking=config.agent.thinking)
+    identity, capacity = f"{contents(loaded.origin)} in {config.model.dtype}", config.agent.max_tokens
+    async with Engine(loaded.model, loaded.params, config.engine, capacity=capacity, donate=True) as engine:
+        yield _Checkpoint(loaded.origin, identity, config.engine.slots, engine, chat)
+
+
+@contextlib.asynccontextmanager
+async def open_endpoint(config: EndpointConfig, cache: Path) -> AsyncIterator[Subject]:
+    async with Endpoint(config, "endpoint", cache) as endpoint:
+        yield _Remote(config.model, repr(reply_fields(config)), config.concurrency, endpoint)
+
+
+def contents(name: str) -> str:
+    """The digest of a local file or folder. Any other name stands for itself."""
+    path = Path(name).expanduser()
+    return digest(path) if name and path.exists() else name
+
+
+def is_set(endpoint: EndpointConfig) -> bool:
+    return bool(endpoint.url or endpoint.model)
+
+
+def reply_fields(endpoint: EndpointConfig) -> dict[str, Any]:
+    return endpoint.model_dump(mode="json", include=set(REPLY_FIELDS))
