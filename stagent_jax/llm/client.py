@@ -12,9 +12,8 @@ from collections.abc import Mapping
 
 from stagent_jax.errors import RunError, describe
 from stagent_jax.llm.config import SHORTEST_KEY, EndpointConfig, read_key
-from stagent_jax.llm.wire import Body
+from stagent_jax.llm.wire import CHAT, EMBEDDINGS, Body
 
-_PATH = "/chat/completions"
 _WRONG_KEY = re.compile(
     r"api.?key.{0,20}(not valid|invalid|expired)|(invalid|incorrect|valid).api.?key", re.I
 )
@@ -42,7 +41,7 @@ class Client:
         self._config, self._name, self._key = config, name, read_key(config, name)
         self._not_before = 0.0
         self._openai = openai.AsyncOpenAI(
-            base_url=config.url.rstrip("/").removesuffix(_PATH),
+            base_url=config.url.rstrip("/").removesuffix(CHAT).removesuffix(EMBEDDINGS),
             api_key=self._key or "none",  # Left out, it would send OPENAI_API_KEY to this server.
             default_headers={"OpenAI-Organization": openai.Omit(), "OpenAI-Project": openai.Omit()},  # type: ignore[dict-item]
             max_retries=0,
@@ -58,14 +57,14 @@ class Client:
         while (seconds := self._not_before - time.monotonic()) > 0:  # noqa: ASYNC110, as the time may move.
             await asyncio.sleep(seconds)
 
-    async def post(self, body: Body) -> str:
+    async def post(self, path: str, body: Body) -> str:
         """The text of a successful response. Raises `TransientError`, `RefusedError` or `RunError`."""
         import openai
 
         failure: Exception
         try:
             async with asyncio.timeout(self._config.deadline):
-                response = await self._openai.post(_PATH, body=body, cast_to=bytes)
+                response = await self._openai.post(path, body=body, cast_to=bytes)
             return self._redact(response.decode(errors="replace"))
         except TimeoutError:
             failure = TransientError(f"no reply within {self._config.deadline:g} s ({self._name}.deadline)")

@@ -1,4 +1,4 @@
-"""A chat call that is retried, counted, capped, and paid for once."""
+"""A chat or embeddings call that is retried, counted, capped, and paid for once."""
 
 import asyncio
 import contextlib
@@ -33,6 +33,7 @@ class EndpointError(Exception):
 @dataclasses.dataclass
 class _Request:
     digest: str
+    path: str
     body: Body
     parse: Callable[[Message], Any]
     callers: int = 0
@@ -105,11 +106,31 @@ class Endpoint:
             EndpointError: This call failed.
             RunError: Every call would: a cap is reached, the key or model is wrong, or an outage lasts.
         """
+        body = wire.request_body(self.config, messages, tools, temperature)
+        return await self._ask(wire.CHAT, body, sample, parse or (lambda message: message))
+
+    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        """A vector for each text, from one request. It fails as `chat` does."""
+
+        def parse(reply: Message) -> list[list[float]]:
+            vectors = reply["vectors"]
+            if len(vectors) != len(texts) or len(set(map(len, vectors))) > 1 or not all(map(any, vectors)):
+                raise ValueError(f"it does not have {len(texts)} vectors of one length, none of them zero")
+            return vectors
+
+        body = self.config.extra_body | {"model": self.config.model, "input": list(texts)}
+        return await self._ask(wire.EMBEDDINGS, body, None, parse)
+
+    def take_figures(self) -> dict[str, float]:
+        """The counts since this was last called. `calls` are requests sent, `retries` among them."""
+        figures, self._figures = self._figures, dict.fromkeys(_FIGURES, 0)
+        return figures
+
+    async def _ask(self, path: str, body: Body, sample: Any, parse: Callable[[Message], Any]) -> Any:
         if not self._open:
             raise RuntimeError(f"{self.name} is not open. Call it within `async with endpoint`.")
-        body = wire.request_body(self.config, messages, tools, temperature)
         digest = hashlib.sha256(json.dumps([body, sample], sort_keys=True).encode()).hexdigest()
-        own = _Request(digest, body, parse or (lambda message: message))
+        own = _Request(digest, path, body, parse)
         while digest in self._running:
             shared = await self._await(digest)
             with contextlib.suppress(ValueError):  # The first caller's `parse` may ask for less.
@@ -120,11 +141,6 @@ class Endpoint:
         task.add_done_callback(lambda task: task.cancelled() or task.exception())
         self._running[digest] = own, task
         return own.parse(await self._await(digest))
-
-    def take_figures(self) -> dict[str, float]:
-        """The counts since this was last called. `calls` are requests sent, `retries` among them."""
-        figures, self._figures = self._figures, dict.fromkeys(_FIGURES, 0)
-        return figures
 
     async def _await(self, digest: str) -> Message:
         request, task = self._running[digest]
@@ -183,9 +199,9 @@ class Endpoint:
         self._figures["calls"] += 1
         request.sent = True
         try:
-            text, usable = await self._client.post(request.body), None
+            text, usable = await self._client.post(request.path, request.body), None
             try:
-                message = wire.read_message(text)
+                message = wire.read_message(text) if request.path == wire.CHAT else wire.read_embeddings(text)
                 request.parse(copy.deepcopy(message))
                 usable = message
             except ValueError as error:

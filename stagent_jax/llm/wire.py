@@ -1,4 +1,4 @@
-"""Converts between this project's messages and the JSON of the chat completions API."""
+"""Converts between this project's messages and the JSON of the chat completions and embeddings APIs."""
 
 import contextlib
 import json
@@ -14,6 +14,8 @@ from stagent_jax.llm.config import EndpointConfig
 
 type Message = dict[str, Any]
 type Body = dict[str, Any]
+
+CHAT, EMBEDDINGS = "/chat/completions", "/embeddings"
 
 _THOUGHTS = re.compile(r"\s*<think>(.*?)(?:</think>|\Z)", re.DOTALL)
 _BYTES_PER_TOKEN = 3
@@ -48,6 +50,15 @@ class _Choice(pydantic.BaseModel):
 
 class _Completion(pydantic.BaseModel):
     choices: list[_Choice] = pydantic.Field(min_length=1)
+
+
+class _Embedding(pydantic.BaseModel):
+    index: int = 0
+    embedding: list[pydantic.FiniteFloat]
+
+
+class _Embeddings(pydantic.BaseModel):
+    data: list[_Embedding]
 
 
 class _Usage(pydantic.BaseModel):
@@ -102,13 +113,25 @@ def read_message(text: str) -> Message:
     return {"role": "assistant", "content": content.strip()} | {k: v for k, v in optional.items() if v}
 
 
+def read_embeddings(text: str) -> Message:
+    """The `vectors` in a response, in the order of the request. `ValueError` means that there are none."""
+    try:
+        data = _Embeddings.model_validate_json(text).data
+    except pydantic.ValidationError:
+        raise ValueError(f"it is not a list of embeddings: {text[:200]!r}") from None
+    return {"vectors": [each.embedding for each in sorted(data, key=lambda each: each.index)]}
+
+
 def count_tokens(body: Body, text: str) -> tuple[int, int]:
     """Input and output tokens. Where a server gives no counts they are estimated, so that caps still hold."""
+    writes = "messages" in body  # An embedding has no output tokens.
     try:
-        usage = _Usage.model_validate(json.loads(text)["usage"])
+        usage = _Usage.model_validate(
+            json.loads(text)["usage"] | ({} if writes else {"completion_tokens": 0})
+        )
     except (ValueError, LookupError, TypeError, RecursionError):
         sent, received = (len(side.encode()) for side in (json.dumps(body, ensure_ascii=False), text))
-        return math.ceil(sent / _BYTES_PER_TOKEN), math.ceil(received / _BYTES_PER_TOKEN)
+        return math.ceil(sent / _BYTES_PER_TOKEN), math.ceil(received / _BYTES_PER_TOKEN) if writes else 0
     with_reasoning = (usage.total_tokens or 0) - usage.prompt_tokens  # Some count it only in the total.
     return usage.prompt_tokens, max(usage.completion_tokens, with_reasoning)
 
