@@ -6,6 +6,8 @@ import dataclasses
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 
+from stagent_jax.errors import RunError
+
 REQUESTED = threading.Event()
 """Set by SIGTERM to any host. Only `Watch.look` reads it."""
 
@@ -55,6 +57,9 @@ async def watching(*checks: Callable[[], None]) -> AsyncIterator[Watch]:
             yield watch
             polling.cancel()
     except ExceptionGroup as errors:
-        raise errors.exceptions[0] from errors.exceptions[0].__cause__
+        # A stop says that its step is saved, but that save may yet fail as the block is left.
+        error = min(errors.exceptions, key=lambda each: not isinstance(each, RunError))
+        raise error from error.__cause__
     finally:
         _open.remove(watch)
+        watch.save = _nothing_to_save  # Its owner holds the watch, and that cycle would keep the weights.

@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 import errno
+import gc
 import shutil
 from pathlib import Path
 
+import jax
 import pytest
 from orbax.checkpoint import CompositeCheckpointHandler
 
@@ -106,3 +108,33 @@ def test_a_failed_save_interrupts_a_rollout_and_skipped_steps_are_counted_across
     assert names(tmp_path / "checkpoints") == ["1"] and logged_steps(tmp_path) == [1, 2]
     train(tmp_path)
     assert [row["skipped_steps"] for row in rows(tmp_path / "metrics.jsonl") if "loss" in row] == [1] * 4
+
+
+def test_a_stop_whose_save_fails_does_not_say_that_the_step_is_saved(tmp_path, monkeypatch):
+    play = gspo.play_group
+
+    def full(self, directory):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def stop_in_step_2(agent, judge, row, size, seed, temperature):
+        if seed[1] < 2:
+            return play(agent, judge, row, size, seed, temperature)
+        stopping.REQUESTED.set()
+        return asyncio.sleep(60)
+
+    monkeypatch.setattr(CompositeCheckpointHandler, "finalize", full)
+    monkeypatch.setattr(gspo, "play_group", stop_in_step_2)
+    with pytest.raises(RunError, match=r"Step 1 could not be saved.*No space"):
+        train(tmp_path, **{"eval.queries": 0})
+
+
+def test_a_finished_run_frees_its_arrays_without_the_garbage_collector(tmp_path):
+    """The cascade's next stage needs their room on the devices."""
+    before = jax.live_arrays()
+    gc.disable()
+    try:
+        train(tmp_path, steps=1, **{"eval.queries": 0})
+        left = [array for array in jax.live_arrays() if not any(array is each for each in before)]
+    finally:
+        gc.enable()
+    assert [array.shape for array in left] == []
