@@ -28,6 +28,9 @@ _APART = re.compile(r"(^|/)(checkpoints/|unfinished-export-|\.)|\.lock$|\.sqlite
 _NEVER_READ = re.compile(r"(^|/)trajectories/train-")
 _FINAL_WEIGHTS = re.compile(r"model/[^/]*\.safetensors")
 """These two are large, and no run reads them. An empty file stands for each, to be seen or removed."""
+_MODEL_CONFIG = re.compile(r"(^|/)model/(adapter_)?config\.json$")
+_MARK = ".mirror"
+"""Tells files that the run has removed from a mirror that someone has deleted, as a cache may be."""
 
 
 class Mirror:
@@ -47,6 +50,7 @@ class Mirror:
                 self._lease = stack.enter_context(contextlib.closing(Lease(self._store, self.url)))
                 shutil.rmtree(self.folder, ignore_errors=True)  # What a killed run left may be out of date.
                 self.folder.mkdir()
+                (self.folder / _MARK).touch()
                 stack.callback(shutil.rmtree, self.folder, ignore_errors=True)
                 self._finish_move()
                 self._download()
@@ -70,7 +74,7 @@ class Mirror:
             present = self._scan()
             changed = [name for name, stamp in present.items() if self._uploaded.get(name) != stamp]
             # A model's config.json leaves first and arrives last, so that no mixture of two exports loads.
-            last = [name for name in changed if f"/{name}".endswith("/model/config.json")]
+            last = [name for name in changed if _MODEL_CONFIG.search(name)]
             gone = self._uploaded.keys() - present.keys()
             _in_parallel(self._remove, gone | (self._uploaded.keys() & last))
             _in_parallel(self._put, set(changed) - set(last))
@@ -156,12 +160,23 @@ class Mirror:
         return [name for name in names if name and not name.endswith("/") and not name.startswith("/")]
 
     def _scan(self) -> dict[str, tuple[int, ...]]:
+        """Whatever it leaves out is removed from the store, so it passes over no fault."""
+
+        def on_error(error: OSError) -> None:
+            if not isinstance(error, FileNotFoundError):
+                raise error
+
         stamps = {}
-        for parent, _, files in self.folder.walk():
+        for parent, _, files in self.folder.walk(on_error=on_error):
             for path in (parent / file for file in files):
                 if not _APART.search(name := str(path.relative_to(self.folder))):
                     with contextlib.suppress(FileNotFoundError):
                         stamps[name] = _stamp(path)
+        if not (self.folder / _MARK).exists():
+            raise RunError(
+                f"The local mirror of {self.url}, in {self.folder.parent}, was deleted during the run. The "
+                "bucket is as the last upload left it. Run again to resume."
+            )
         return stamps
 
     @contextlib.contextmanager

@@ -1,6 +1,9 @@
 """A workdir in an object store: its lease, its mirror, and the cascade's stages in it."""
 
 import contextlib
+import errno
+import os
+import shutil
 import sqlite3
 import time
 
@@ -99,6 +102,44 @@ def test_a_move_that_an_outage_cuts_short_is_finished_by_the_next_run(bucket, mo
         assert open_stage(folder / "stage", {"seed": 0}, {})[0].figures == {}
         assert [(folder / f"stage/{name}.jsonl").read_text() for name in "abc"] == list("abc")
     assert len(objects(bucket / "run/stage")) == 5 and not objects(bucket / "run/superseded")
+
+
+@pytest.mark.parametrize("fault", ["deleted", "unreadable"])
+def test_a_mirror_that_is_deleted_or_cannot_be_listed_removes_nothing_from_the_store(
+    bucket, monkeypatch, fault
+):
+    def scandir(path, real=os.scandir):
+        if str(path).endswith("trajectories"):
+            raise OSError(errno.EMFILE, "Too many open files")
+        return real(path)
+
+    with (
+        pytest.raises(RunError, match=r"was deleted|Too many open files"),
+        workdir.claim(folder := workdir.locate(URL)),
+    ):
+        (folder / "trajectories").mkdir()
+        (folder / "trajectories/train-000001.jsonl").write_text("episodes")
+        workdir.write_config(folder, {})
+        whole = objects(bucket)
+        if fault == "deleted":
+            shutil.rmtree(folder)
+        else:
+            monkeypatch.setattr(os, "scandir", scandir)
+    monkeypatch.undo()
+    assert objects(bucket) == whole and len(whole) == 3
+
+
+def test_an_adapters_config_reaches_the_store_only_after_its_weights(bucket, monkeypatch):
+    def outage(name):
+        if name.endswith(".safetensors"):
+            raise ConnectionError("away")
+
+    monkeypatch.setattr(ObjectStore, "before_change", staticmethod(outage))
+    with pytest.raises(RunError, match="away"), workdir.claim(folder := workdir.locate(URL)):
+        (folder / "model").mkdir()
+        for name in ("adapter_config.json", "adapter_model.safetensors", *map(str, range(4))):
+            (folder / "model" / name).write_text("new")
+    assert not (bucket / "run/model/adapter_config.json").exists()
 
 
 def test_the_cascade_keeps_its_stages_and_paid_replies_in_the_store(bucket, tmp_path, capsys):
