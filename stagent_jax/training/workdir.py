@@ -113,9 +113,10 @@ def clear_killed_exports(folder: Path) -> None:
 def check_config(folder: Path, config: dict[str, Any], free: Collection[str]) -> None:
     """Refuses to resume with a config that differs from the stored one, except in the `free` fields."""
     stored = read_config(folder)
-    if stored.get("command") == "cascade":
-        raise InputError(f"{folder} holds a cascade. Choose another --workdir.")
-    if not any(home(folder).glob("checkpoints/*")):
+    if stored and (command := str(stored.get("command", ""))) not in (config["command"], "gspo", "sft"):
+        held = {"": "another program's files", "cascade": "a cascade"}.get(command, f"a run of {command}")
+        raise InputError(f"{folder} holds {held}. Choose another --workdir.")
+    if not any(path.name.isdecimal() for path in home(folder).glob("checkpoints/*")):
         if any(folder.glob("model/*")):
             raise InputError(
                 f"{folder} has a finished run and no checkpoint to go on from. Choose another --workdir."
@@ -140,8 +141,10 @@ def read_config(folder: Path) -> dict[str, Any]:
     try:
         stored = json.loads(path.read_bytes())
         version = int(stored["format"])
-    except (ValueError, TypeError, KeyError):
-        raise InputError(f"{path} is not a run's config. Choose another --workdir.") from None
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not a run's config ({describe(error)}). Mend it, or choose another --workdir."
+        ) from None
     check_format(folder, version, FORMAT)
     return stored
 
