@@ -4,7 +4,7 @@ import contextlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import pydantic
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
@@ -36,6 +36,10 @@ _FIXED: dict[str, tuple[tuple[Any, ...], str]] = {
 }
 """Field → the values that describe our model, and what any other value asks for."""
 
+_Size = Annotated[int, pydantic.Field(gt=0, lt=2**31)]
+_Count = Annotated[int, pydantic.Field(gt=0, le=4096)]
+"""Of layers or experts. Every tensor's name is made before the files are checked."""
+
 
 class Described(NamedTuple):
     config: ModelConfig
@@ -46,12 +50,12 @@ class Described(NamedTuple):
 class _Fields(pydantic.BaseModel, allow_inf_nan=False):
     """The fields that we read, so that errors name them as the file does."""
 
-    vocab_size: PositiveInt
-    hidden_size: PositiveInt
-    num_hidden_layers: PositiveInt
-    num_attention_heads: PositiveInt
-    num_key_value_heads: PositiveInt | None = None
-    head_dim: PositiveInt | None = None
+    vocab_size: _Size
+    hidden_size: _Size
+    num_hidden_layers: _Count
+    num_attention_heads: _Size
+    num_key_value_heads: _Size | None = None
+    head_dim: _Size | None = None
     max_position_embeddings: PositiveInt
     rms_norm_eps: PositiveFloat = 1e-6
     tie_word_embeddings: bool = False
@@ -59,12 +63,12 @@ class _Fields(pydantic.BaseModel, allow_inf_nan=False):
 
 
 class _Dense(pydantic.BaseModel):
-    mlp_width: PositiveInt = pydantic.Field(alias="intermediate_size")
+    mlp_width: _Size = pydantic.Field(alias="intermediate_size")
 
 
 class _Sparse(pydantic.BaseModel):
-    mlp_width: PositiveInt = pydantic.Field(alias="moe_intermediate_size")
-    num_experts: PositiveInt = pydantic.Field(validation_alias=pydantic.AliasChoices(*_EXPERT_COUNT_NAMES))
+    mlp_width: _Size = pydantic.Field(alias="moe_intermediate_size")
+    num_experts: _Count = pydantic.Field(validation_alias=pydantic.AliasChoices(*_EXPERT_COUNT_NAMES))
     top_k: PositiveInt = pydantic.Field(alias="num_experts_per_tok")
     normalize_top_k: bool = pydantic.Field(False, alias="norm_topk_prob")
 
@@ -128,7 +132,8 @@ def to_files(config: ModelConfig, dtype: str) -> dict[str, dict[str, Any]]:
 
 
 def _model_config(fields: dict[str, Any]) -> ModelConfig:
-    model_type = fields.get("model_type")
+    if (model_type := fields.get("model_type")) is None:
+        raise ValueError("there is no model_type. Give a model's folder, such as model/ in a workdir")
     if model_type not in list(_ARCHITECTURES):
         raise ValueError(f"model_type is {json.dumps(model_type)}. Use one of {', '.join(_ARCHITECTURES)}")
     for name, (supported, feature) in _FIXED.items():

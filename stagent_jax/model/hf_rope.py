@@ -33,6 +33,9 @@ def from_json(fields: dict[str, Any], max_positions: int) -> tuple[float, Yarn |
         raise ValueError("rope_theta is missing. Add it, at the top level or in rope_parameters")
     if kind == "yarn" and "factor" not in merged:
         raise ValueError("rope_type is 'yarn', but its factor is missing. Add it")
+    for place in ("rope_parameters", "rope_scaling"):
+        if kind != "yarn" and (factor := (fields.get(place) or {}).get("factor")) not in (None, 1):
+            raise ValueError(f"{place} has a factor of {factor}. Set rope_type to 'yarn', or remove it")
     rope = _Rope.model_validate(merged)
     return rope.rope_theta, _yarn(rope, max_positions) if kind == "yarn" else None
 
@@ -54,7 +57,7 @@ def _merge(fields: dict[str, Any]) -> dict[str, Any]:
     merged = dict(nested[1] or nested[0])
     for name in ("rope_theta", "partial_rotary_factor", "original_max_position_embeddings"):
         values = [place[name] for place in (fields, *nested) if place.get(name) is not None]
-        if any(value != values[0] for value in values):
+        if any(value != values[0] for value in values[1:]):
             raise ValueError(f"{name} is given as {' and as '.join(map(str, values))}. Keep one")
         if values:
             merged[name] = values[0]

@@ -1,5 +1,6 @@
 """Finding a checkpoint's files, in a folder or on the Hugging Face Hub."""
 
+import functools
 import json
 import os
 import re
@@ -15,6 +16,7 @@ CONFIG = "config.json"
 GENERATION_CONFIG = "generation_config.json"
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
+ADAPTER_CONFIG = "adapter_config.json"
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _HUB_TIMEOUT_SECONDS = 10
@@ -30,7 +32,7 @@ class Source:
 
     def find(self, filename: str) -> Path | None:
         """The file on this machine, or None if the checkpoint does not have it."""
-        if (path := self._folder / filename).is_file():
+        if _is_file(path := self._folder / filename):
             return path
         commit = self._folder.name  # A snapshot is named for its commit, so all files come from the same one.
         if not self._on_hub or hub.try_to_load_from_cache(self.name, filename, revision=commit) is not None:
@@ -71,7 +73,9 @@ class Source:
 def read_json(path: Path) -> dict[str, Any]:
     """Reads a JSON object in UTF-8 or UTF-16, with or without a byte order mark."""
     try:
-        value = json.loads(path.read_bytes())
+        value = json.loads(path.read_bytes(), object_pairs_hook=functools.partial(_unambiguous, path))
+    except InputError:
+        raise
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, RecursionError) as error:
@@ -81,22 +85,43 @@ def read_json(path: Path) -> dict[str, Any]:
     return value
 
 
+def _unambiguous(path: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """The last of two values would win, though the first may be the one that the user has added."""
+    fields = dict(pairs)
+    for name, value in pairs:
+        if value is not fields[name] and value != fields[name]:
+            raise InputError(f"{path}: {name} is given twice. Keep one.")
+    return fields
+
+
 def _is_hub_id(name: str) -> bool:
     """Whether this is `owner/name`, and `owner` is no folder here: then it is more likely a mistyped path."""
     return bool(_HUB_ID.fullmatch(name)) and not Path(name).parent.is_dir()
 
 
+def _is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check its name and rights.") from error
+
+
 def _is_file_name(name: Any) -> bool:
-    return isinstance(name, str) and Path(name).name == name
+    return isinstance(name, str) and Path(name).name == name != ""
 
 
 def _local_folder(name: str) -> Path:
     folder = Path(name).expanduser()
-    if folder.is_file():
+    if _is_file(folder):
         raise InputError(f"{name} is a file. Give the checkpoint's folder, which holds {CONFIG}.")
     if not name or not folder.is_dir():
         raise InputError(
             f"There is no folder {name!r}. Give a checkpoint's folder, or a Hugging Face id like owner/name."
+        )
+    if _is_file(folder / ADAPTER_CONFIG):  # transformers would add it to any weights beside it.
+        raise InputError(
+            f"{name} holds a LoRA adapter ({ADAPTER_CONFIG}), and only whole models load. Give a merged "
+            "export, or move the adapter away."
         )
     return folder
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -13,13 +14,13 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from stagent_jax.errors import InputError, RunError, describe
-from stagent_jax.model.hf_source import CONFIG, INDEX, WEIGHTS, read_json
+from stagent_jax.model.hf_source import ADAPTER_CONFIG, CONFIG, INDEX, WEIGHTS, read_json
 from stagent_jax.model.hf_tensors import DTYPES
 
 type Header = dict[str, jax.ShapeDtypeStruct]
 """The tensors to write, by name, in the order in which their values come."""
 
-ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
 EXPORT_FILES = re.compile(
     r"(adapter_)?model(-\d+-of-\d+)?\.safetensors|model\.safetensors\.index\.json|(adapter_)?config\.json"
 )
@@ -81,6 +82,9 @@ def replacing(folder: Path, config: str, stale: re.Pattern[str]) -> Iterator[Pat
             new.mkdir()
             old.mkdir()
             yield new
+            for path in filter(Path.is_file, new.rglob("*")):  # Or a power cut could leave neither export.
+                with path.open("r+b") as file:
+                    os.fsync(file.fileno())
             _swap(folder, new, old, config, stale)
     except OSError as error:
         raise RunError(

@@ -112,7 +112,9 @@ def test_a_window_that_is_switched_off_is_no_obstacle(load):
         ({"rope_theta": ABSENT}, "rope_theta is missing"),
         ({"rope_theta": None, "rope_parameters": {"rope_type": "default"}}, "rope_theta is missing"),
         ({"rope_parameters": {"rope_theta": 1e4}}, "rope_theta is given as 1000000.0 and as 10000.0"),
-        ({"rope_theta": float("nan")}, "rope_theta"),
+        ({"rope_theta": float("nan")}, "rope_theta: .*finite"),
+        ({"rope_scaling": {"factor": 4}}, "factor of 4"),
+        ({"rope_scaling": {"rope_type": "default"}, "rope_parameters": {"factor": 4}}, "factor of 4"),
         ({"rope_scaling": {"rope_type": "llama3", "factor": 8}}, "llama3"),
         ({"rope_scaling": {"type": "linear", "factor": 2}}, "linear"),
         ({"rope_scaling": {"rope_type": "yarn"}}, "factor is missing"),
@@ -126,6 +128,10 @@ def test_a_window_that_is_switched_off_is_no_obstacle(load):
         ({"num_experts_per_tok": 5}, "top_k"),
         ({"num_key_value_heads": 3}, "must divide"),
         ({"hidden_size": "wide"}, "hidden_size"),
+        ({"vocab_size": 10**30}, "vocab_size"),
+        ({"num_hidden_layers": 10**7}, "num_hidden_layers"),
+        ({"num_experts": 10**8}, "num_experts"),
+        ({"model_type": ABSENT, "command": "gspo"}, "no model_type.*model/"),
         ({"eos_token_id": "</s>"}, "eos_token_id"),
     ],
 )
@@ -142,6 +148,29 @@ def test_broken_json_is_refused_by_file(load, tmp_path, file, contents):
     (tmp_path / file).write_bytes(contents)
     with pytest.raises(InputError, match=f"/{file} .*JSON"):
         load_config(tmp_path)
+
+
+def test_yarn_pasted_above_the_files_own_rope_scaling_is_not_dropped(tmp_path):
+    own = json.dumps(config_json(rope_scaling=None))
+    (tmp_path / "config.json").write_text('{"rope_scaling": {"rope_type": "yarn", "factor": 4}, ' + own[1:])
+    with pytest.raises(InputError, match="rope_scaling is given twice"):
+        load_config(tmp_path)
+    (tmp_path / "config.json").write_text('{"rope_scaling": null, ' + own[1:])
+    assert load_config(tmp_path).yarn is None
+
+
+@pytest.mark.parametrize("with_base", [False, True])
+def test_an_adapter_is_not_taken_for_a_model_nor_passed_over(load, tmp_path, with_base):
+    if with_base:
+        load()
+    (tmp_path / "adapter_config.json").write_text("{}")
+    with pytest.raises(InputError, match="holds a LoRA adapter"):
+        load_config(tmp_path)
+
+
+def test_a_name_that_the_system_refuses_is_one_error():
+    with pytest.raises(InputError, match=r"too long|There is no folder"):
+        load_config("x" * 300)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 from pathlib import Path
 
 import jax
@@ -121,6 +123,22 @@ def test_an_older_export_is_replaced_and_other_files_are_kept(tmp_path, loaded, 
 def test_a_full_disk_leaves_the_older_export_as_it_was(tmp_path, loaded):
     before = contents(write(tmp_path, model_type="llama", shards=2))
     with file_size_limit(SMALL_SHARDS), pytest.raises(RunError, match="File too large"):
+        save_pretrained(*loaded, tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_the_older_export_stays_until_every_new_file_is_on_the_disk(tmp_path, loaded, monkeypatch):
+    def fails_late(descriptor):
+        raise OSError(errno.EDQUOT, "Disk quota exceeded")
+
+    synced = set()
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino))
+    save_pretrained(*loaded, tmp_path, max_shard_bytes=SMALL_SHARDS)
+    assert synced == {path.stat().st_ino for path in tmp_path.iterdir()}
+
+    before = contents(tmp_path)
+    monkeypatch.setattr(os, "fsync", fails_late)
+    with pytest.raises(RunError, match="quota"):
         save_pretrained(*loaded, tmp_path)
     assert contents(tmp_path) == before
 
