@@ -89,8 +89,8 @@ def _may_be_in_pod() -> bool:
         return False
     if os.environ.get("TPU_PROCESS_BOUNDS") == "1,1,1":  # The user keeps this process to its own chips.
         return False
-    if "TPU_PROCESS_ADDRESSES_PATH" in os.environ:
-        return True
+    if "TPU_PROCESS_ADDRESSES_PATH" in os.environ or os.environ.get("MEGASCALE_NUM_SLICES", "1") != "1":
+        return True  # The lists below have only this slice's hosts.
     if listed := os.environ.get("TPU_PROCESS_ADDRESSES") or os.environ.get("TPU_WORKER_HOSTNAMES"):
         return "," in listed
     return "TPU_SKIP_MDS_QUERY" not in os.environ  # JAX sets it where it finds no chip, and so does Colab.

@@ -27,6 +27,8 @@ def initialize(monkeypatch):
         (True, {}, 1, False),
         (True, {"TPU_WORKER_HOSTNAMES": "a,b", "TPU_SKIP_MDS_QUERY": "1"}, None, True),
         (True, {"TPU_WORKER_HOSTNAMES": "localhost"}, None, False),
+        (True, {"TPU_WORKER_HOSTNAMES": "a", "MEGASCALE_NUM_SLICES": "2"}, None, True),
+        (True, {"TPU_WORKER_HOSTNAMES": "a", "MEGASCALE_NUM_SLICES": "1"}, None, False),
         (True, {"TPU_SKIP_MDS_QUERY": "1"}, None, False),
         (True, {"TPU_PROCESS_BOUNDS": "1,1,1"}, None, False),
     ],
