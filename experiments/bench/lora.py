@@ -62,7 +62,11 @@ def run(harness: Harness) -> list[Result]:
 
 async def measure(fields: Fields) -> tuple[list[Fields], int]:
     """The metrics of each step, and the peak of memory. The run saves a checkpoint, and exports nothing."""
-    with tempfile.TemporaryDirectory() as folder, mock.patch("experiments.run.save_pretrained"):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch("experiments.run.save_pretrained"),
+        mock.patch("experiments.summary.closing", return_value="The model is not exported."),
+    ):
         await gspo.train(load_config("qwen3_30b_a3b_lora_gpu", fields), Path(folder))
         steps = read_metrics(Path(folder))
     if not all(row["grad_norm"] > 0 for row in steps):

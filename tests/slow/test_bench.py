@@ -11,7 +11,7 @@ from experiments.bench.__main__ import NAMES
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_the_benchmark_gives_its_figures(name, tmp_path):
+def test_the_benchmark_gives_its_figures(name, tmp_path, capfd):
     flags = ["--size=small", "--nopeers", "--long", f"--output={tmp_path / 'out.json'}"]
     command = [sys.executable, "-m", "experiments.bench", name, *flags]
     printed = subprocess.check_output(command, env=os.environ | {"JAX_NUM_CPU_DEVICES": "1"}, text=True)
@@ -22,3 +22,5 @@ def test_the_benchmark_gives_its_figures(name, tmp_path):
     assert all(figure > 0 for figure in figures.values())
     if name == "logprob_gap":
         assert figures["Log-prob gap, float32"] < min(1e-4, figures["Log-prob gap, bfloat16"])
+    if name == "lora":  # It exports nothing.
+        assert "The model is in" not in printed + capfd.readouterr().err
