@@ -141,6 +141,21 @@ def test_a_host_that_was_started_wrongly_ends_both_with_the_cause(files, flag, q
     assert not (files / "run/config.json").exists()
 
 
+def test_adapters_on_a_base_that_spans_both_hosts_are_exported_either_way(files):
+    lora = SHARDED | {"model.lora.rank": 2, "loss.kl": 0.01, "engine.fsdp": True, "eval.queries": 0}
+    run(files, command("gspo", "run", steps=2, **lora, **{"export.format": "adapter"}))
+    adapter = safetensors.numpy.load_file(files / "run/model/adapter_model.safetensors")
+    run(files, command("gspo", "run", steps=2, **lora))
+    merged, start = (
+        safetensors.numpy.load_file(files / at / "model.safetensors") for at in ("run/model", "policy")
+    )
+    changed = [name for name in merged if (merged[name] != start[name]).any()]
+    assert len(changed) == 7
+    for name in changed:
+        a, b = (adapter[f"base_model.model.{name[:-7]}.lora_{letter}.weight"] for letter in "AB")
+        np.testing.assert_allclose(merged[name], start[name] + 16 * b @ a, atol=1e-5)
+
+
 def test_a_host_that_nobody_joins_says_so(files):
     with started(files, command("gspo", "run"), deadline=2) as (host,):
         host.ends(1, "The hosts did not all join within 2 s")
