@@ -41,6 +41,8 @@ class Loaded:
     """That of a workdir, its `model/` or the demo's seed. Servers' credentials and URLs are not stored."""
     origin: str
     """Where the weights were read, such as `runs/a/rl/checkpoints/40`."""
+    base: str = ""
+    """Under LoRA, the folder or hub id of the frozen weights, unless they are random."""
 
 
 def load(
@@ -87,14 +89,14 @@ def _from_checkpoint(folder: Path, config: Config, step: int | None, dtype: str,
     model = _model(shapes, dtype, mesh).clone(lora=source.lora, scan=source.scan and not source.lora.rank)
     like = abstract_trained(model) if source.lora.rank else abstract_base(model, fsdp=False)
     params, step = read_trained(folder / "checkpoints", like, step)
-    if source.lora.rank and source.path:
-        params = Adapted(load_base(_first_weights(folder, config), model, fsdp=False), params)
+    if base := _first_weights(folder, config) if source.lora.rank and source.path else "":
+        params = Adapted(load_base(base, model, fsdp=False), params)
     elif source.lora.rank:
         as_trained = model.clone(dtype=jnp.dtype(source.dtype))
         params = Adapted(init_base(as_trained, config.seed, fsdp=False), params)
     chat = ChatFormat(_tokenizer(folder, config), thinking=config.agent.thinking)
     origin = str(folder / "checkpoints" / str(step))
-    return Loaded(prepare._fit_vocabulary(model, chat), params, chat, config, origin)
+    return Loaded(prepare._fit_vocabulary(model, chat), params, chat, config, origin, base)
 
 
 def _model(shapes: ModelConfig, dtype: str, mesh: Mesh | None) -> Transformer:

@@ -16,6 +16,7 @@ Run on the CPU:
   overlap      Asynchronous against synchronous training, with slow tools and a slow judge
   scaling      Time and memory at ten times the episodes
   long_run     Memory along 500 steps
+  serving      The server's throughput with 16 clients against one, on SmolLM2-135M and the demo model
 Runs on any device:
   logprob_gap  The sampler's log-probs against the trainer's
 """
@@ -46,7 +47,7 @@ _PEERS = flags.DEFINE_bool("peers", True, "Whether to measure transformers and T
 _OUTPUT = flags.DEFINE_string("output", None, "A JSON file to write the results to.")
 
 ON_GPU = ("decode", "prefill", "train", "lora")
-ON_CPU = ("experts", "episodes", "gspo_step", "overlap", "scaling", "long_run")
+ON_CPU = ("experts", "episodes", "gspo_step", "overlap", "scaling", "long_run", "serving")
 NAMES = (*ON_GPU, *ON_CPU, "logprob_gap")
 _GPU_BYTES = 70 * GIB
 

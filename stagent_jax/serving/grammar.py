@@ -11,8 +11,8 @@ from stagent_jax.serving.errors import ApiError
 from stagent_jax.serving.requests import Function
 from stagent_jax.serving.vocabulary import Vocabulary
 
-_AS_IN_CALLS = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-_AS_IN_ANSWERS = {"whitespace_pattern": r"[ \n]{1,24}"}  # Without a limit, a weak model may never stop.
+_SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+"""JSON is spaced as chat templates space it. With a free hand, a weak model may write blanks for ever."""
 
 
 def compile_grammar(
@@ -35,7 +35,7 @@ def compile_grammar(
         rules.append(f"arguments{index}: {_arguments(vocabulary, function, index)}")
     if schema is not None:
         replies.append("answer")
-        rules.append(f"answer: {_json(vocabulary, schema, _AS_IN_ANSWERS, 'response_format')}")
+        rules.append(f"answer: {_json(vocabulary, schema, _SPACING, 'response_format')}")
     start = f"start: /\\n{{0,2}}/ ({' | '.join(replies)})"
     return _matcher(vocabulary, "\n".join([start, *rules]), "tools" if functions else "response_format")
 
@@ -51,7 +51,7 @@ def _arguments(vocabulary: Vocabulary, function: Function, index: int) -> str:
     """Unless the function is strict, a schema that cannot be enforced gives way to any object."""
     schema, options = (
         function.parameters | {"type": "object"},
-        _AS_IN_CALLS | {"lenient": not function.strict},
+        _SPACING | {"lenient": not function.strict},
     )
     schema = {"additionalProperties": "properties" not in schema and bool(function.parameters)} | schema
     try:

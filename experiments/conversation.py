@@ -1,0 +1,108 @@
+"""A person's conversation with the agent, printed as it happens."""
+
+import dataclasses
+import json
+
+from experiments.summary import printable
+from stagent_jax.agent import Agent, Trajectory
+from stagent_jax.agent.episode import Turn, play
+from stagent_jax.agent.parsing import Reply, parse_reply
+from stagent_jax.agent.prompt import list_tools, opening
+from stagent_jax.agent.trajectory import Message, Row
+from stagent_jax.sampling import Completion
+
+LABEL_WIDTH = 10
+
+_ENDINGS = {
+    "length": "The agent ran out of tokens, so this message is forgotten. /new clears the conversation.",
+    "turns": "The agent used all of its turns without answering, so this message is forgotten.",
+}
+
+
+class Screen:
+    """Prints labelled blocks, the last of which may grow."""
+
+    def __init__(self) -> None:
+        self._label = ""
+
+    def add(self, label: str, text: str) -> None:
+        if text and label != self._label:
+            self.close()
+            print(label.ljust(LABEL_WIDTH), end="")
+            self._label, text = label, text.lstrip()
+        print(printable(text).replace("\n", "\n" + " " * LABEL_WIDTH), end="", flush=True)
+
+    def block(self, label: str, text: str) -> None:
+        self.close()
+        self.add(label, text)
+        self.close()
+
+    def close(self) -> None:
+        if self._label:
+            print(flush=True)
+        self._label = ""
+
+
+@dataclasses.dataclass
+class Conversation:
+    agent: Agent
+    row: Row
+    """The user's `time` and `position`, and the `tools` on offer."""
+    seed: int
+    temperature: float
+    messages: list[Message] = dataclasses.field(default_factory=list)
+    screen: Screen = dataclasses.field(default_factory=Screen)
+
+    async def say(self, text: str) -> None:
+        """Plays until the agent answers. Only then does the exchange join the conversation."""
+        agent, row = self.agent, self.row | {"query": text}
+        asked = [*self.messages, {"role": "user", "content": text}]
+        episode = Trajectory(messages=asked if self.messages else opening(agent.config.prompt, row))
+
+        async def policy(results: list[Message]) -> Turn | None:
+            for result in results:
+                self.screen.block("tool", result["content"])
+            listed = list_tools(agent.config.prompt, episode.messages, agent.tools.schemas_for(row))
+            return await self._take_turn(agent.chat.prompt(*listed))
+
+        async def silent(_: Trajectory) -> None:
+            return None
+
+        try:
+            ended = await play(episode, row, policy, silent, agent.tools, agent.config)
+        finally:
+            self.screen.close()
+        if ended.status == "answered":
+            self.messages = ended.messages
+        else:
+            print(_ENDINGS[ended.status])
+
+    async def _take_turn(self, prompt: list[int]) -> Turn | None:
+        engine, chat, shown = self.agent.engine, self.agent.chat, Reply("", "", [])
+        if (room := min(engine.capacity - len(prompt), self.agent.config.max_turn_tokens)) < 1:
+            return None
+
+        def show(reply: Reply) -> None:
+            nonlocal shown
+            self.screen.add("thinking", reply.reasoning[len(shown.reasoning) :])
+            self.screen.add("agent", reply.content[len(shown.content) :])
+            for call in reply.calls[len(shown.calls) :]:
+                arguments = (
+                    f"({call.error})" if call.error else json.dumps(call.arguments, ensure_ascii=False)
+                )
+                self.screen.block("call", f"{call.name} {arguments}")
+            shown = reply
+
+        def watch(drawn: Completion) -> bool:
+            text = chat.decode(_spoken(drawn)).rstrip("\ufffd")  # The next token may complete a character.
+            show(parse_reply(text, in_reasoning=chat.opens_reasoning, partial=True))
+            return False
+
+        with engine.session(self.seed, self.temperature) as session:
+            drawn = await session.generate(prompt, room, watch=watch)
+        show(reply := chat.parse(_spoken(drawn)))
+        return Turn(reply, not drawn.stopped)
+
+
+def _spoken(drawn: Completion) -> list[int]:
+    return drawn.tokens[:-1] if drawn.stopped else drawn.tokens
