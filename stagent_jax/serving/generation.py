@@ -4,47 +4,67 @@ import dataclasses
 from collections.abc import Callable
 
 import numpy as np
+from llguidance import LLMatcher
 
-from stagent_jax.agent.parsing import END_THINK, THINK
-from stagent_jax.sampling import Completion, Engine
+from stagent_jax.agent.parsing import CALL, END_THINK, THINK
+from stagent_jax.sampling import Completion, Engine, Session
 from stagent_jax.serving.grammar import next_tokens
 from stagent_jax.serving.transcript import Transcript
 
 
 async def generate(engine: Engine, transcript: Transcript, on_progress: Callable[[], None]) -> None:
     """Fills `transcript` to its end. Cancelling it frees the slot and the pages."""
-    job, vocabulary, tokens = transcript.job, transcript.vocabulary, transcript.tokens
+    job = transcript.job
+    with engine.session(job.seed, job.temperature) as session:
+        writer = _Writer(session, transcript, on_progress)
+        if job.grammar is None:
+            await writer.draw(job.shaping.allowed)
+            return
+        # A grammar's mask depends on the token before, so each takes a dispatch. Free text is spared that.
+        matcher = job.grammar.deep_copy()
+        await (writer.speak(matcher) if job.may_speak else writer.reason(matcher))
+        while not transcript.finish:
+            await writer.draw(next_tokens(matcher), 1)
+            matcher.consume_token(transcript.tokens[-1])
 
-    async def draw(allowed: np.ndarray | None, count: int = 0, until: str = "") -> None:
-        start = len(tokens)
+
+@dataclasses.dataclass(frozen=True)
+class _Writer:
+    session: Session
+    transcript: Transcript
+    on_progress: Callable[[], None]
+
+    async def draw(self, allowed: np.ndarray | None, count: int = 0, until: str = "") -> None:
+        """Draws `count` tokens, or up to a tag, or else to the end."""
+        transcript, job, start = self.transcript, self.transcript.job, len(self.transcript.tokens)
 
         def watch(drawn: Completion) -> bool:
-            on_progress()
-            for index in range(len(tokens) - start, len(drawn.tokens)):
+            self.on_progress()
+            for index in range(len(transcript.tokens) - start, len(drawn.tokens)):
                 transcript.add(drawn.tokens[index], drawn.odds[index] if drawn.odds else None)
                 if transcript.finish or (until and transcript.has_just_written(until)):
                     return True
             return False
 
-        shaping = dataclasses.replace(job.shaping, allowed=allowed)
-        await session.generate(
-            job.prompt + tokens, count or job.max_tokens - start, shaping=shaping, watch=watch
-        )
+        shaping, count = dataclasses.replace(job.shaping, allowed=allowed), count or job.max_tokens - start
+        await self.session.generate(job.prompt + transcript.tokens, count, shaping=shaping, watch=watch)
 
-    with engine.session(job.seed, job.temperature) as session:
-        if job.grammar is None:
-            return await draw(job.shaping.allowed)
-        # A grammar's mask depends on the token before, so it draws one a dispatch. Reasoning is spared that.
-        matcher, reasons = job.grammar.deep_copy(), job.reasoning == "open"
-        if job.reasoning == "optional":
+    async def reason(self, matcher: LLMatcher) -> None:
+        """Lets the model think if it will, but not stop there."""
+        transcript, vocabulary = self.transcript, self.transcript.vocabulary
+        if transcript.job.reasoning == "optional":
             think, allowed = vocabulary.added[THINK], next_tokens(matcher)
             allowed[think // 8] |= 1 << think % 8
-            await draw(allowed, 1)
-            if not (reasons := tokens == [think]):
-                matcher.consume_token(tokens[-1])
-        if reasons and not transcript.finish:
-            await draw(vocabulary.without(vocabulary.stop_ids), until=END_THINK)
-        while not transcript.finish:
-            await draw(next_tokens(matcher), 1)
-            matcher.consume_token(tokens[-1])
-        return None
+            await self.draw(allowed, 1)
+            if transcript.tokens != [think]:
+                matcher.consume_token(transcript.tokens[-1])
+        if transcript.is_reasoning and not transcript.finish:
+            await self.draw(vocabulary.without(vocabulary.stop_ids), until=END_THINK)
+
+    async def speak(self, matcher: LLMatcher) -> None:
+        """Lets the model write freely, until it opens a call outside its reasoning."""
+        transcript = self.transcript
+        await self.draw(None, until=CALL)
+        while transcript.is_reasoning and not transcript.finish:
+            await self.draw(None, until=CALL)
+        matcher.consume_token(transcript.vocabulary.added[CALL])

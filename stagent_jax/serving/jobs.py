@@ -37,6 +37,8 @@ class Job:
     is_json: bool = False
     grammar: LLMatcher | None = None
     """What must follow the reasoning."""
+    may_speak: bool = False
+    """Whether the grammar binds only from the first call on, which may never come."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,11 +72,10 @@ class Planner:
         chat, declined = self._format(request), request.tool_choice[0] == "none"
         messages = [message.for_template() for message in request.messages]
         tools = [] if declined else [tool.for_template() for tool in request.tools]
-        self._check_size(
-            sum(len(each["content"]) for each in messages if each["role"] != "assistant"), "messages"
-        )
+        listed = list_tools(self.listing, messages, tools)
         try:
-            prompt = chat.prompt(*list_tools(self.listing, messages, tools))
+            self._check_size(len(chat.render(*listed)), "messages")
+            prompt = chat.prompt(*listed)
         except jinja2.TemplateError as error:
             raise ApiError(f"The model's chat template refuses `messages`: {error}", "messages") from None
         limit = "max_completion_tokens" if request.max_completion_tokens else "max_tokens"
@@ -88,6 +89,7 @@ class Planner:
             calls="none" if not tools else "any" if request.parallel_tool_calls else "one",
             is_json=request.response_format.type != "text",
             grammar=self._grammar(request),
+            may_speak=request.tool_choice[0] == "auto" and request.response_format.type == "text",
         )
         return _choices(job, request.n)
 
@@ -106,14 +108,16 @@ class Planner:
         if mode == "required" and not functions:
             lacking = f"has no function {name[:80]!r}" if name else "is empty"
             raise ApiError(f"`tool_choice` demands a call, and `tools` {lacking}. Add it.", "tool_choice")
-        if mode == "required" or form.type != "text":
-            schema = None if mode == "required" else form.json_schema.value
-            several = request.parallel_tool_calls and name is None
-            return compile_grammar(self.vocabulary, functions, several=several, schema=schema)
-        if strict := [f"tools[{index}].function.strict" for index, each in functions.items() if each.strict]:
-            message = f"`{strict[0]}` is enforced only where `tool_choice` demands a call. Set it to false."
-            raise ApiError(message, strict[0], code="unsupported_value")
-        return None
+        schema = None if mode == "required" or form.type == "text" else form.json_schema.value
+        if mode != "required" and schema is None:
+            strict = [f"tools[{index}].function.strict" for index, each in functions.items() if each.strict]
+            if not strict:
+                return None
+            if CALL not in self.vocabulary.added:  # So no one token shows where a call begins.
+                message = f"This model has `{strict[0]}` only if `tool_choice` demands a call. Leave it out."
+                raise ApiError(message, strict[0], code="unsupported_value")
+        several = request.parallel_tool_calls and name is None
+        return compile_grammar(self.vocabulary, functions, several=several, schema=schema)
 
     def _job(self, request: Request, prompt: list[int], param: str, limit: str, *, odds: bool) -> Job:
         room, wanted = self.capacity - len(prompt), getattr(request, limit)

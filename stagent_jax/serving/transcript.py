@@ -39,6 +39,11 @@ class Transcript:
             return Reply(reasoning, answer.rstrip(), [])
         return parse_reply(text, in_reasoning=job.reasoning == "open", partial=partial, is_call=self._is_call)
 
+    @property
+    def is_reasoning(self) -> bool:
+        text = THINK + self._text if self.job.reasoning == "open" else self._text
+        return text.rfind(THINK) > text.rfind(END_THINK)
+
     def add(self, token: int, odds: Odds | None = None) -> None:
         job, start = self.job, len(self._text)
         self.tokens.append(token)

@@ -244,7 +244,6 @@ def function(**fields):
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "messages[0].content[0].type"),
         ({"tool_choice": "required"}, "tool_choice"),
         ({"tools": TOOLS, "tool_choice": {"type": "function", "function": {"name": "f"}}}, "tool_choice"),
-        ({"tools": function(strict=True)}, "tools[0].function.strict"),
         (
             {"tools": function(strict=True, parameters={"properties": 1}), "tool_choice": "required"},
             "tools[0].function.parameters",

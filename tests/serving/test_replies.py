@@ -109,6 +109,16 @@ def test_a_model_reasons_freely_before_a_demanded_call_or_json(demo, template, o
     )
 
 
+def test_a_strict_function_binds_only_once_its_call_begins(demo):
+    schema = {"properties": {"x": {"const": 2}}, "required": ["x"]}
+    tools = [{"function": {"name": "f", "parameters": schema, "strict": True}}]
+    assert reply(demo.chat, "No need.", tools=tools)["content"] == "No need."
+    text = f"<think>{call('g')}</think>Looking.{call('f', x=1)}"
+    answer = reply(demo.chat, text, 3, tools=tools, parallel_tool_calls=False)
+    assert (answer["reasoning"], answer["content"]) == (call("g"), "Looking.")
+    assert answer["calls"] == [{"name": "f", "arguments": '{"x": 2}'}]
+
+
 def test_a_loose_schema_that_cannot_be_enforced_still_gives_a_call(demo):
     tools = [
         {"function": {"name": "f", "parameters": {"type": "dict", "properties": {"x": {"type": "float"}}}}}

@@ -2,12 +2,13 @@
 
 import os
 
+import openai
 import pytest
 
 from experiments.bench.serving import started
 from tests.serving.support import KEY, joined, wait_until_idle
 from tests.serving.test_features import *  # noqa: F403
-from tests.serving.test_features import first
+from tests.serving.test_features import first, function
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +33,11 @@ def test_characters_of_several_tokens_stream_whole(client):
     pieces = [each.choices[0].text for each in client.completions.create(**options, stream=True)]
     assert "".join(pieces) == whole.text and "北京🙂" in whole.text and "\ufffd" not in whole.text[:-1]
     assert any(token.startswith("\\x") for token in whole.logprobs.tokens)
+
+
+def test_strict_is_refused_where_no_one_token_opens_a_call(ask):
+    with pytest.raises(openai.BadRequestError, match=r"tools\[0\].function.strict"):
+        ask(tools=function(strict=True))
 
 
 def test_a_client_that_leaves_frees_its_slot(ask, url):
