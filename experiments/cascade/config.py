@@ -59,6 +59,8 @@ class SftStage(Settings):
 class CascadeConfig(Settings):
     stages: tuple[StageName, ...] = ()
     """Runs only these stages, on the files that the earlier ones have left. By default, all."""
+    store: str = ""
+    """A folder through which cascades share the stages that they have in common. A sweep has its own."""
     seed_share: float = Field(default=0.1, gt=0, le=1)
     """The random share of the pool that the seed policy learns from."""
     max_unscored: float = Field(default=0.05, ge=0, le=1)

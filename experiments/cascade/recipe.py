@@ -130,7 +130,7 @@ async def train(config: Config, folder: Path) -> None:
         config, folder, teacher=not {"seed_data", "sft_data"}.isdisjoint(chosen)
     ) as used:
         cascade = Cascade(config, used, folder)
-        training.check(cascade)
+        training.check(config, folder)
         if "pool" in chosen:
             pool.check(cascade, teaching="seed_data" in chosen)
         async with claim_together(folder), stopping.watching(lambda: workdir.check_held(folder)) as watch:

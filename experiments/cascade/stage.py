@@ -17,6 +17,7 @@ from stagent_jax.agent.trajectory import Row
 from stagent_jax.data import read_queries
 from stagent_jax.errors import InputError, RunError
 from stagent_jax.files.digests import digest
+from stagent_jax.training.stage_store import shared
 from stagent_jax.training.stages import StageFolder, first_change, open_stage
 from stagent_jax.training.visitors import fetched
 
@@ -55,15 +56,19 @@ class Cascade:
 
     @functools.cached_property
     def values(self) -> dict[str, Any]:
-        """The config with files' digests for their names, so that a file may move and an edit is noticed."""
-        values = self.config.model_dump(mode="json")
-        for field in _FILE_FIELDS:
-            *groups, last = field.split(".")
-            group = functools.reduce(dict.__getitem__, groups, values)
-            file, _, function = group[last].rpartition(":") if last == "function" else (group[last], "", "")
-            if file and (path := Path(file).expanduser()).exists():
-                group[last] = digest(path) + function
-        return values
+        return by_contents(self.config)
+
+
+def by_contents(config: Config) -> dict[str, Any]:
+    """The config with files' digests for their names, so that a file may move and an edit is noticed."""
+    values = config.model_dump(mode="json")
+    for field in _FILE_FIELDS:
+        *groups, last = field.split(".")
+        group = functools.reduce(dict.__getitem__, groups, values)
+        file, _, function = group[last].rpartition(":") if last == "function" else (group[last], "", "")
+        if file and (path := Path(file).expanduser()).exists():
+            group[last] = digest(path) + function
+    return values
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,6 +95,21 @@ class Stage:
         inputs = {name: self._state(cascade, name) for name in (*self.reads, *self.fields)}
         extent = {name: self._state(cascade, name) for name in self.extent}
         found, remark = open_stage(cascade.folder / self.name, inputs, extent)
+        if not (store := cascade.config.cascade.store):
+            await self._finish(cascade, found, inputs, extent, remark)
+            return
+        adaptable = "eval" in self.extent and "steps" not in self.extent  # It is only evaluated again.
+        async with shared(store, found, extent, adaptable=adaptable) as best:
+            await self._finish(cascade, best, inputs, extent, remark if best is found else f"from {store}")
+
+    async def _finish(
+        self,
+        cascade: Cascade,
+        found: StageFolder,
+        inputs: dict[str, Any],
+        extent: dict[str, Any],
+        remark: str,
+    ) -> None:
         if change := first_change(found.extent, extent):
             remark = remark or f"{change} has changed"
         done = (

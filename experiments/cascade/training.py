@@ -12,7 +12,7 @@ from experiments.schema import Config, DataConfig, ExportConfig
 from stagent_jax import hosts
 from stagent_jax.errors import InputError
 from stagent_jax.settings import Settings
-from stagent_jax.training import LossConfig
+from stagent_jax.training import LossConfig, workdir
 
 
 async def seed_sft(cascade: Cascade, folder: Path) -> Figures:
@@ -38,9 +38,12 @@ def starting_from(cascade: Cascade, stage: str) -> Config:
     return _with(config, model=_with(config.model, path=path, architecture=None, tokenizer=""))
 
 
-def check(cascade: Cascade) -> None:
+def check(config: Config, folder: Path) -> None:
     """Refuses at the start what would stop a training stage, after the teacher has been paid."""
-    config = cascade.config
+    if config.cascade.store and ("://" in config.cascade.store or workdir.home(folder) != folder):
+        raise InputError(
+            "cascade.store works only between folders, not URLs. Remove it, or mount the bucket."
+        )
     if config.data.conversations:
         raise InputError(
             "The cascade makes its own SFT sets. Move data.conversations to cascade.mix.general."

@@ -1,0 +1,72 @@
+"""A folder of finished stages that several pipelines share, so that each is made only once."""
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from stagent_jax.errors import InputError, describe
+from stagent_jax.training.stages import StageFolder
+
+
+@contextlib.asynccontextmanager
+async def shared(
+    store: str, found: StageFolder, extent: dict[str, Any], *, adaptable: bool
+) -> AsyncIterator[StageFolder]:
+    """The stage as the store can supply it. What the block finishes goes there, and others wait for it.
+
+    Args:
+        found: What the pipeline has of its own for these inputs.
+        adaptable: Whether a stage of another extent may be taken, to go on from in place.
+    """
+    family = _folder(store) / f"{found.path.name}-{_key([found.inputs, None if adaptable else extent])}"
+    entry = family / _key(extent)
+    family.mkdir(exist_ok=True)
+    async with filelock.AsyncFileLock(family / ".lock", run_in_executor=False):
+        relatives = [] if found.path.exists() else sorted(family.glob("[!.]*"))
+        if found.figures is None and (source := entry if entry.exists() else next(iter(relatives), None)):
+            _copy(source, found.path)
+            found = StageFolder.read(found.path) or found
+        yield found
+        if not entry.exists():
+            _copy(found.path, entry)
+
+
+def _folder(store: str) -> Path:
+    try:
+        (folder := Path(store).expanduser()).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cascade.store is no folder to write in ({describe(error)}). Give one.") from error
+    return folder
+
+
+def _key(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _copy(source: Path, target: Path) -> None:
+    """The target appears whole or not at all."""
+
+    def link_or_copy(old: str, new: str) -> None:
+        """Large files are only ever replaced whole, never changed in place, so they can be shared."""
+        path = Path(old).relative_to(source)
+        if path.suffix == ".safetensors" or path.parts[0] in ("checkpoints", "trajectories"):
+            with contextlib.suppress(OSError):  # Another file system, or one without links.
+                os.link(old, new)
+                return
+        shutil.copy2(old, new)
+
+    partial = target.with_name(f".{target.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    if target.exists():
+        shutil.rmtree(target.rename(partial))
+    shutil.copytree(
+        source, partial, copy_function=link_or_copy, ignore=shutil.ignore_patterns(".lock", "wandb*")
+    )
+    partial.rename(target)
