@@ -72,8 +72,13 @@ def with_config(
     _with_loader(lambda load: command(load()), introduction, own_flags, schema)
 
 
-def with_flags(command: Callable[[], None], introduction: str, names: list[str]) -> None:
-    """Calls a command that has no config, once the absl flags of these names are read."""
+def with_flags(
+    command: Callable[[], None],
+    introduction: str,
+    names: list[str],
+    sift: Callable[[list[str]], list[str]] = list,
+) -> None:
+    """Calls a command that has no config, once absl has read these flags from what `sift` leaves."""
 
     def main(arguments: list[str]) -> None:
         shared = (name for name in ("config", "workdir", *_FLAG_VALUES) if name not in names)
@@ -85,7 +90,7 @@ def with_flags(command: Callable[[], None], introduction: str, names: list[str])
     for name in names:
         default = flags.FLAGS[name].default
         lines += [f"  --{name}={'' if default is None else default}", *_wrapped(flags.FLAGS[name].help)]
-    _launch(main, lambda argv: argv, lambda: "\n".join(lines))
+    _launch(main, sift, lambda: "\n".join(lines))
 
 
 def _with_loader(

@@ -2,13 +2,12 @@
 
 import dataclasses
 
-MOST_POINTS = 256
-
 
 @dataclasses.dataclass
 class Curve:
     """Each point is the mean over `width` steps, and `width` doubles whenever there are too many."""
 
+    most_points: int = 256
     width: int = 1
     total: float = 0.0
     first: tuple[int, float] | None = None
@@ -19,7 +18,7 @@ class Curve:
         self.total += value
         self.first, self.last = self.first or (step, value), (step, value)
         self._merge(step // self.width, step, value, 1)
-        while len(self._sums) > MOST_POINTS:
+        while len(self._sums) > self.most_points:
             narrow, self._sums, self.width = self._sums, {}, 2 * self.width
             for place, sums in narrow.items():
                 self._merge(place // 2, *sums)

@@ -8,7 +8,7 @@ import pytest
 from experiments.report import rebuild
 from stagent_jax import InputError
 from stagent_jax.report import episodes
-from stagent_jax.report.curves import MOST_POINTS, Curve
+from stagent_jax.report.curves import Curve
 from stagent_jax.training import follower, report, workdir
 from stagent_jax.training.report import Report
 from tests.preemption.conftest import bucket  # noqa: F401
@@ -29,7 +29,7 @@ def test_a_long_curve_keeps_few_points_and_its_mean():
     for step in range(4096):
         curve.add(step, step % 8)
     steps, values = zip(*curve.points(), strict=True)
-    assert len(steps) == MOST_POINTS and list(steps) == sorted(steps) and steps[-1] > 4080
+    assert len(steps) == curve.most_points and list(steps) == sorted(steps) and steps[-1] > 4080
     assert statistics.fmean(values) == 3.5 and curve.last == (4095, 7)
 
 

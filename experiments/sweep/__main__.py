@@ -1,0 +1,3 @@
+from experiments.sweep import command
+
+command.main()

@@ -1,0 +1,112 @@
+"""Runs every trial of a sweep, and writes results.csv and report.html.
+
+python -m experiments.sweep --config=sweeps/veto [--workdir=DIR] [--dry_run] [--config.FIELD=VALUE ...]
+
+A sweep is the function get_sweep() in a config file. A --config.FIELD applies to every trial;
+`python -m experiments.gspo --help` lists the fields.
+"""
+
+import asyncio
+import contextlib
+import dataclasses
+import difflib
+import functools
+import math
+import shlex
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+import jax
+from absl import flags, logging
+
+from experiments import cli
+from experiments.sweep import report
+from experiments.sweep.launching import launch, spelled
+from experiments.sweep.on_ray import ray_launch
+from experiments.sweep.plan import Plan, make_plan, packaged_sweeps
+from experiments.sweep.results import Results
+from experiments.sweep.running import run_sweep
+from stagent_jax.errors import InputError, RunError
+
+_DRY_RUN = flags.DEFINE_bool("dry_run", False, "Checks and lists the trials, and runs and writes nothing.")
+_PARALLEL = flags.DEFINE_integer("parallel", 1, "How many trials run at once.", lower_bound=1)
+_LAUNCHER = flags.DEFINE_string(
+    "launcher", "", "Words before each trial's command, as in 'env CUDA_VISIBLE_DEVICES={slot}'."
+)
+_RAY = flags.DEFINE_bool("ray", False, "Runs the trials as tasks of a Ray instance on this machine.")
+_TARGET = flags.DEFINE_float("target", None, "The level for episodes_to_target, in place of the sweep's.")
+_STOPS = signal.SIGINT, signal.SIGTERM
+
+
+def main() -> None:
+    overrides: dict[str, str] = {}
+    flags.FLAGS[
+        "config"
+    ].help = f"A config file with a get_sweep(), or one of {', '.join(packaged_sweeps())}."
+    flags.FLAGS["workdir"].help = "A folder; by default a new one in runs/. A sweep that is there resumes."
+    names = ["config", "workdir", "dry_run", "parallel", "launcher", "ray", "target"]
+    sift = functools.partial(cli.take_overrides, overrides=overrides)
+    cli.with_flags(lambda: _sweep(overrides), __doc__, names, sift)
+
+
+def _sweep(overrides: dict[str, str]) -> None:
+    jax.config.update("jax_platforms", "cpu")  # The accelerators are the trials'.
+    if "://" in (name := cli.workdir_name()):
+        raise InputError(f"--workdir={name} is a URL. A sweep needs a folder, which may be a mounted one.")
+    plan, launcher = make_plan(flags.FLAGS.config or "", overrides, Path(name).expanduser()), _launcher()
+    if _TARGET.value is not None:
+        if not math.isfinite(_TARGET.value):
+            raise InputError(f"--target is {_TARGET.value}. Give a finite number.")
+        plan = dataclasses.replace(plan, sweep=plan.sweep.model_copy(update={"target": _TARGET.value}))
+    if _DRY_RUN.value:
+        for trial in plan.trials:
+            print(f"# {trial.name}: {trial.outcome()[0]}", *map(spelled, trial.commands), sep="\n")
+        print(f"The configs of all {len(plan.trials)} trials are valid.")
+        return
+    results = asyncio.run(_run_until_stopped(plan, launcher))
+    print(f"{report.table(results)}\n\nresults.csv, summary.csv and report.html are in {plan.folder}.")
+    _warn_of_absent_metrics(plan, results)
+    if failed := sum(each.status == "failed" for each in results.outcomes):
+        raise RunError(
+            f"{failed} of {len(plan.trials)} trials failed. With --workdir={name}, they run again."
+        )
+
+
+async def _run_until_stopped(plan: Plan, launcher: list[str]) -> Results:
+    """The first signal lets the trials save their steps. A second ends the sweep, and so them, at once."""
+    loop, task, received = asyncio.get_running_loop(), asyncio.current_task(), []
+    assert task
+
+    def stop(number: int) -> None:
+        received.append(number)
+        for each in _STOPS:
+            signal.signal(each, signal.SIG_DFL)
+        task.cancel()
+
+    with ray_launch(_PARALLEL.value) if _RAY.value else contextlib.nullcontext(launch) as start:
+        for number in _STOPS:
+            loop.add_signal_handler(number, stop, number)
+        with contextlib.suppress(asyncio.CancelledError):
+            return await run_sweep(plan, _PARALLEL.value, launcher, start)
+    print(f"Stopped. The same command with --workdir={plan.folder} resumes it.", file=sys.stderr)
+    sys.exit(128 + received[0])
+
+
+def _launcher() -> list[str]:
+    try:
+        words = shlex.split(_LAUNCHER.value)
+    except ValueError as error:
+        raise InputError(f"--launcher cannot be split into words ({error}). Correct its quotes.") from None
+    if words and not shutil.which(words[0]):
+        raise InputError(f"--launcher starts with {words[0]}, which is no program here. Correct it.")
+    return words
+
+
+def _warn_of_absent_metrics(plan: Plan, results: Results) -> None:
+    known = {name for each in results.outcomes for name in each.figures}
+    for metric in filter(None, (*plan.sweep.metrics, plan.sweep.target_metric)):
+        if known and metric not in known:
+            close = difflib.get_close_matches(metric, known, n=1)
+            logging.warning("No trial has %s.%s", metric, f" Did you mean {close[0]}?" if close else "")

@@ -1,0 +1,164 @@
+"""Reads a sweep's file, and checks every trial's config before any of them runs."""
+
+import dataclasses
+import hashlib
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+from experiments import prepare
+from experiments.cascade import training
+from experiments.cascade.stage import by_contents
+from experiments.config import load_config
+from experiments.evaluate.config import EvaluateConfig
+from experiments.schema import FREE_ON_RESUME, Config
+from experiments.sweep.axes import Choice, Sweep
+from experiments.sweep.trial import Trial, as_text
+from stagent_jax.errors import InputError, describe
+from stagent_jax.plugins import load_object
+from stagent_jax.training import workdir
+
+_PACKAGED = Path(__file__).parents[2] / "configs"
+_EVALUATIONS_OWN = EvaluateConfig.model_fields.keys() - Config.model_fields.keys()
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    sweep: Sweep
+    folder: Path
+    trials: list[Trial]
+
+
+def packaged_sweeps() -> list[str]:
+    return sorted(f"sweeps/{path.stem}" for path in _PACKAGED.glob("sweeps/[!_]*.py"))
+
+
+def make_plan(name: str, overrides: Mapping[str, Any], folder: Path) -> Plan:
+    """`overrides` apply to every trial. One that names a swept field pins it, which leaves fewer trials."""
+    file = _PACKAGED / f"{name}.py" if name in packaged_sweeps() else Path(name).expanduser()
+    if not (file.suffix == ".py" and file.is_file()):
+        raise InputError(f"Give --config=FILE, or one of {', '.join(packaged_sweeps())}.")
+    if (command := workdir.read_config(folder).get("command", "sweep")) != "sweep":
+        raise InputError(f"{folder} holds a run of {command}. Choose another --workdir.")
+    sweep, trials = _read(file), dict[str, Trial]()
+    for choice in sweep.trials:
+        trial = _trial(sweep, file, _pinned(choice, overrides), overrides, folder)
+        twin = next((each for each in trials.values() if each.identity == trial.identity), None)
+        if twin and twin.name != trial.name:
+            raise InputError(f"The trials {twin.name} and {trial.name} have the same config. Remove one.")
+        if trials.setdefault(trial.name, trial).identity != trial.identity:
+            raise InputError(f"Two different trials are called {trial.name}. Give one of them another name.")
+    return Plan(sweep, folder, list(trials.values()))
+
+
+def _read(file: Path) -> Sweep:
+    get_sweep = load_object(f"{file}:get_sweep", "--config")
+    try:
+        sweep = get_sweep()
+        return sweep if isinstance(sweep, Sweep) else Sweep(trials=sweep)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        cause = f"{first['loc'][0]}: {first['msg'].removeprefix('Value error, ')}"
+    except Exception as error:
+        cause = describe(error)
+    raise InputError(f"get_sweep() of {file} gave no sweep ({cause}). Correct it.")
+
+
+def _pinned(choice: Choice, overrides: Mapping[str, Any]) -> Choice:
+    if hidden := (choice.values.keys() - choice.labels.keys()) & overrides.keys():
+        raise InputError(
+            f"--config.{min(hidden)} would change what a named choice means. Edit the sweep instead."
+        )
+    swept = choice.values.keys() & overrides.keys()
+    return Choice(choice.values, choice.labels | {field: _as_value(overrides[field]) for field in swept})
+
+
+def _trial(sweep: Sweep, file: Path, choice: Choice, overrides: Mapping[str, Any], folder: Path) -> Trial:
+    labels = {label: _plain(value) for label, value in choice.labels.items()}
+    name = _folder_name(labels)
+    own = folder / "trials" / name
+    given = {field: as_text(_plain(value)) for field, value in (choice.values | dict(overrides)).items()}
+    for_training = {
+        field: text for field, text in given.items() if field.split(".")[0] not in _EVALUATIONS_OWN
+    }
+    for_evaluation, scoring = None, {}
+    try:
+        config = load_config(str(file), given if sweep.evaluation is None else for_training)
+        _check(sweep.command, config, own)
+        if sweep.evaluation is not None:
+            asked = {field: as_text(_plain(value)) for field, value in sweep.evaluation.items()}
+            later = {field: text for field, text in given.items() if field not in for_training}
+            for_evaluation = for_training | asked | later | {"model.path": _model_of(sweep, config, own)}
+            dumped = load_config(str(file), for_evaluation, EvaluateConfig).model_dump(mode="json")
+            scoring = dumped | {"model": dumped["model"] | {"path": ""}}
+    except InputError as error:
+        raise InputError(f"In the trial {name}: {error}") from None
+    if sweep.command == "cascade" and not config.cascade.store:
+        for_training["cascade.store"] = str(folder / "stages")
+    commands = [_arguments(sweep.command, file, for_training, own)]
+    if for_evaluation:
+        commands.append(_arguments("evaluate", file, for_evaluation, own / "evaluation"))
+    identity = {"command": sweep.command, "config": by_contents(config), "evaluation": scoring or None}
+    return Trial(folder=own, labels=labels, seed=config.seed, commands=commands, identity=identity)
+
+
+def _check(command: str, config: Config, folder: Path) -> None:
+    """What can be refused without devices, tools or downloads."""
+    for field in ("queries", "eval_queries", "conversations"):
+        if (file := getattr(config.data, field)) and not Path(file).expanduser().exists():
+            raise InputError(f"data.{field} is {file}, and there is no such file. Correct it.")
+    if config.export.folder:
+        raise InputError("Each trial leaves its model in its own workdir. Remove export.folder.")
+    if command == "cascade":
+        training.check(config, folder)
+        return
+    if command == "gspo":
+        prepare.check_minibatches(config)
+    free = FREE_ON_RESUME[command]
+    workdir.check_config(folder, {"command": command, **config.model_dump(mode="json")}, free)
+
+
+def _model_of(sweep: Sweep, config: Config, folder: Path) -> str:
+    """Where a trial's last model will be. A cascade that trains no stage has only the one it starts from."""
+    if sweep.command != "cascade":
+        return str(folder / "model")
+    ran = [stage for stage in ("seed_sft", "sft", "rl") if stage in (config.cascade.stages or [stage])]
+    return str(folder / ran[-1] / "model") if ran else config.model.path
+
+
+def _arguments(command: str, file: Path, fields: Mapping[str, str], folder: Path) -> list[str]:
+    flags = (f"--config.{field}={text}" for field, text in fields.items())
+    return [f"experiments.{command}", f"--config={file}", f"--workdir={folder}", *flags]
+
+
+def _folder_name(labels: Mapping[str, Any]) -> str:
+    """It follows from the labels alone, so a sweep may grow. One that no file system would alter is kept."""
+    name = ",".join(f"{label}={as_text(value)}" for label, value in sorted(labels.items())) or "trial"
+    safe = re.sub(r"[^a-z0-9_.,=+-]+", "_", name.lower())[:100]
+    return name if safe == name else f"{safe}-{hashlib.sha256(ascii(name).encode()).hexdigest()[:8]}"
+
+
+def _plain(value: Any) -> Any:
+    """As JSON would have it, so that NumPy's numbers and paths may be swept."""
+    try:
+        text = json.dumps(
+            value, default=lambda each: each.tolist() if hasattr(each, "tolist") else os.fspath(each)
+        )
+    except TypeError:
+        raise InputError(
+            f"The sweep has the value {value!r}. Give numbers, text, lists or mappings."
+        ) from None
+    return json.loads(text)
+
+
+def _as_value(given: Any) -> Any:
+    """So that `--config.seed=0` names the trial that `seed: 0` does."""
+    try:
+        return json.loads(given)
+    except (ValueError, TypeError):
+        return given

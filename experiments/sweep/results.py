@@ -1,0 +1,153 @@
+"""Each trial's figures, and their means and intervals over the seeds of each arm."""
+
+import collections
+import dataclasses
+import json
+import statistics
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from experiments.sweep.plan import Plan
+from experiments.sweep.trial import Status, Trial, as_text
+from stagent_jax.errors import InputError, describe
+from stagent_jax.evaluation.intervals import Estimate, estimate
+from stagent_jax.report.curves import Curve
+from stagent_jax.training.logs import is_evaluation, read_metrics
+
+TO_TARGET = "episodes_to_target"
+
+_CURVE_POINTS = 40
+"""Few enough that each is a mean of some steps, and its interval is about seeds and not about one batch."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    trial: Trial
+    status: Status
+    error: str = ""
+    figures: dict[str, float] = dataclasses.field(default_factory=dict)
+    curves: dict[str, Curve] = dataclasses.field(default_factory=dict)
+    evaluations: list[tuple[int, dict[str, Any]]] = dataclasses.field(default_factory=list)
+    """Each with the episodes that were played for training before it."""
+
+
+class Comparison(NamedTuple):
+    """One arm on one metric. Unless all its finished trials have the metric, it has no mean."""
+
+    values: dict[int, float]
+    """By seed."""
+    finished: int
+    mean: Estimate | None
+    difference: Estimate | None
+    """From the first arm, paired by seed."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Results:
+    outcomes: list[Outcome]
+    arms: dict[str, list[Outcome]]
+    """The finished trials that differ only in their seed."""
+    comparisons: dict[str, dict[str, Comparison]]
+    """By metric, and then by arm."""
+
+
+def read_outcome(trial: Trial) -> Outcome:
+    status, error = trial.outcome()
+    if status != "done":
+        return Outcome(trial, status, error)
+    try:
+        return _finished(trial)
+    except (OSError, ValueError, TypeError, KeyError, AttributeError) as fault:
+        cause = str(fault) if isinstance(fault, InputError) else describe(fault)
+        return Outcome(trial, "failed", f"its results cannot be read ({cause})")
+
+
+def gather(plan: Plan, outcomes: Sequence[Outcome]) -> Results:
+    outcomes = [
+        dataclasses.replace(each, figures=each.figures | _reaching(plan, each, outcomes)) for each in outcomes
+    ]
+    arms: dict[str, list[Outcome]] = {}
+    for each in outcomes:
+        arms.setdefault(_arm(each.trial, plan.trials), []).extend([each] if each.status == "done" else [])
+    metrics = [
+        *plan.sweep.metrics,
+        *([TO_TARGET] if any("target" in each.figures for each in outcomes) else []),
+    ]
+    return Results(outcomes, arms, {metric: _compare(arms, metric) for metric in metrics})
+
+
+def over_seeds(values: Iterable[float]) -> Estimate:
+    """The mean, with Student's 95% interval."""
+    return estimate(([value] for value in values), top=None)
+
+
+def _finished(trial: Trial) -> Outcome:
+    """A cascade's figures are those of its last stage that trains; each stage's also go by its name."""
+    stages = _read(trial.folder / "stages.json") if trial.identity["command"] == "cascade" else None
+    last = trial.folder / next(reversed(stages or [""]))
+    rows = read_metrics(last)
+    if not rows and stages != {}:
+        raise InputError(f"{last} has no metrics")
+    curves = collections.defaultdict[str, Curve](lambda: Curve(_CURVE_POINTS))
+    trained, evaluations, episodes = collections.defaultdict(list), [], 0
+    for row in rows:
+        for name, value in _numbers(row).items():
+            curves[name].add(row["step"], value)
+            if not is_evaluation(row):
+                trained[name].append(value)
+        episodes += row.get("episodes", 0)
+        evaluations += [(episodes, row)] if is_evaluation(row) else []
+
+    figures = _numbers(evaluations[-1][1] if evaluations else {})
+    if trained:
+        figures |= {"episodes": episodes, "median/seconds": statistics.median(trained["seconds"])}
+    figures |= {f"mean/{name}": statistics.fmean(values) for name, values in trained.items()}
+    for stage, own in (stages or {}).items():
+        figures |= {f"{stage}/{name}": value for name, value in _numbers(own).items()}
+    if trial.identity["evaluation"]:
+        scored = _numbers(_read(trial.folder / "evaluation/results.json"))
+        figures |= {f"evaluation/{name}": value for name, value in scored.items()}
+    return Outcome(trial, "done", "", figures, dict(curves), evaluations)
+
+
+def _reaching(plan: Plan, outcome: Outcome, outcomes: Sequence[Outcome]) -> dict[str, float]:
+    """The target, and the episodes before the first evaluation that reached it, if one did."""
+    metric, target = plan.sweep.target_metric, plan.sweep.target
+    if not (outcome.figures.get("episodes") and metric in outcome.figures):
+        return {}
+    if target is None:
+        peers = (each.figures for each in outcomes if each.trial.seed == outcome.trial.seed)
+        target = min(figures[metric] for figures in peers if metric in figures)
+    reached = [
+        episodes for episodes, row in outcome.evaluations if _numbers(row).get(metric, target - 1) >= target
+    ]
+    return {"target": target} | ({TO_TARGET: reached[0]} if reached else {})
+
+
+def _compare(arms: dict[str, list[Outcome]], metric: str) -> dict[str, Comparison]:
+    comparisons: dict[str, Comparison] = {}
+    for arm, outcomes in arms.items():
+        values = {each.trial.seed: each.figures[metric] for each in outcomes if metric in each.figures}
+        mean = over_seeds(values.values()) if values and len(values) == len(outcomes) else None
+        first, gaps = next(iter(comparisons.values()), None), []
+        if mean and first and first.mean:
+            gaps = [value - first.values[seed] for seed, value in values.items() if seed in first.values]
+        comparisons[arm] = Comparison(values, len(outcomes), mean, over_seeds(gaps) if gaps else None)
+    return comparisons
+
+
+def _arm(trial: Trial, trials: Sequence[Trial]) -> str:
+    """Where every trial has one label beside its seed, and the same one, its value alone."""
+    labels = {label: as_text(value) for label, value in trial.labels.items() if label != "seed"}
+    if len({label for each in trials for label in each.labels} - {"seed"}) == 1 and labels:
+        return labels.popitem()[1]
+    return ", ".join(f"{label}={text}" for label, text in labels.items()) or "default"
+
+
+def _numbers(row: dict[str, Any]) -> dict[str, float]:
+    return {name: value for name, value in row.items() if name != "step" and isinstance(value, int | float)}
+
+
+def _read(path: Path) -> dict[str, Any]:
+    return dict(json.loads(path.read_bytes()))

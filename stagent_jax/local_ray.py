@@ -1,0 +1,37 @@
+"""Starts a Ray instance that stays on this machine."""
+
+import logging
+import os
+from typing import Any
+from unittest import mock
+
+from stagent_jax.errors import InputError
+
+_OBJECT_STORE_BYTES = 2**28
+
+
+def start_local_ray(cpus: int, wanted_by: str) -> Any:
+    """Returns the module `ray`, for the caller to shut down. `wanted_by` names the setting, for an error."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = (
+        "0"  # Or it listens on the public address. Read on import.
+    )
+    try:
+        import ray
+    except ImportError:
+        raise InputError(f"{wanted_by} needs Ray. Install it, or the extra stagent-jax[ray].") from None
+    # Even with the dashboard and usage statistics off, Ray's API server asks three clouds' metadata services
+    # where it is. Nothing here needs that server. A TPU would be asked about too, so none is declared.
+    with mock.patch("ray._private.node.Node.start_api_server"):
+        ray.init(
+            "local",
+            num_cpus=cpus,
+            num_gpus=0,
+            resources={"TPU": 0},
+            object_store_memory=_OBJECT_STORE_BYTES,
+            include_dashboard=False,
+            _node_ip_address="127.0.0.1",
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+        )
+    return ray

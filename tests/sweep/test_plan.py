@@ -1,0 +1,95 @@
+"""Which trials a sweep's file makes, and what is refused before any runs."""
+
+import pytest
+
+from experiments.config import load_config
+from experiments.sweep import grid, named, seeds, zipped
+from experiments.sweep.plan import make_plan, packaged_sweeps
+from stagent_jax import InputError
+from stagent_jax.training import workdir
+from tests.sweep.support import flags_of, plan_of
+
+VETOES = "grid({'reward.veto': ['hard', 'none']}, seeds(2))"
+
+
+def test_grids_zips_names_and_seeds_combine():
+    trials = grid(zipped({"a": [1, 2], "b": [3, 4]}), named("kind", {"x": {"c": 5, "d": 6}}), seeds(2))
+    assert [tuple(each.values.values()) for each in trials] == [
+        (*pair, 5, 6, seed) for pair in ((1, 3), (2, 4)) for seed in (0, 1)
+    ]
+    assert trials[-1].labels == {"a": 2, "b": 4, "kind": "x", "seed": 1}
+
+
+def test_an_override_reaches_every_trial_and_pins_a_swept_field_under_the_same_name(tmp_path):
+    whole, pinned = plan_of(tmp_path, VETOES), plan_of(tmp_path, VETOES, seed="1", steps="7")
+    assert [trial.name for trial in pinned.trials] == [trial.name for trial in whole.trials[1::2]]
+    assert pinned.trials[1].name == "reward.veto=none,seed=1"
+    assert {trial.identity["config"]["steps"] for trial in pinned.trials} == {7}
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_trials_command_gives_the_config_that_was_checked_and_its_folder_is_its_own(tmp_path):
+    texts = ["../../up", "A", "a", "北京", "上海", "1", "x" * 300]
+    others = (
+        "[{'optimizer.learning_rate': np.float32(0.5), 'data.families': ('route',), 'loss.clip_low': None}]"
+    )
+    trials = plan_of(tmp_path, f"grid({{'agent.prompt.system': {texts}}}, {others})").trials
+    assert len({trial.name.lower() for trial in trials}) == len(texts)
+    for trial, text in zip(trials, texts, strict=True):
+        flags = flags_of(trial.commands[0])
+        assert flags.pop("workdir") == str(tmp_path / "run/trials" / trial.name) and len(trial.name) < 128
+        config = load_config(flags.pop("config"), flags)
+        assert (config.agent.prompt.system, config.optimizer.learning_rate) == (text, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("sweep", "overrides", "message"),
+    [
+        ("grid({'steps': [1, 2, 0]})", {}, "trial steps=0.*steps = 0 is wrong"),
+        ("grid({'reward.vetoo': ['hard']})", {}, "Did you mean reward.veto"),
+        ("grid({'batch.minibatches': [2, 99]})", {}, "more than rollout.queries"),
+        ("grid({'data.queries': ['absent.jsonl']})", {}, "no such file"),
+        ("grid({'reward.veto': 'hard'})", {}, "reward.veto needs a list"),
+        ("grid({'seed': [object()]})", {}, "Give numbers, text"),
+        ("zipped({'seed': [0, 1], 'steps': [1]})", {}, "2 and 1 values"),
+        ("grid(seeds(2), seeds(3))", {}, "two axes set seed"),
+        ("[]", {}, "trials: List should have at least 1"),
+        ("None", {}, "gave no sweep"),
+        ("Sweep(trials=seeds(1), command='rl')", {}, "command: Input should be"),
+        ("named('arm', {'a': {}, 'b': {'steps': 120}})", {}, "arm=a and arm=b have the same config"),
+        ("named('arm', {'a': {}}) + named('arm', {'a': {'steps': 1}})", {}, "Two different trials"),
+        ("named('arm', {'a': {'steps': 1}})", {"steps": "2"}, "what a named choice means"),
+        ("seeds(1)", {"export.folder": "out"}, "Remove export.folder"),
+        ("seeds(1)", {"general.limit": "1"}, "no field general.limit"),
+        ("Sweep(trials=seeds(1), evaluation={'benchmarks': 'bfc'})", {}, "benchmarks"),
+    ],
+)
+def test_a_wrong_sweep_is_refused_before_anything_is_written(tmp_path, sweep, overrides, message):
+    with pytest.raises(InputError, match=message):
+        plan_of(tmp_path, sweep, **overrides)
+    assert not (tmp_path / "run").exists()
+
+
+def test_another_runs_workdir_and_a_change_that_a_trial_cannot_resume_with_are_refused(tmp_path):
+    trial = plan_of(tmp_path, VETOES).trials[-1]
+    (trial.folder / "checkpoints/1").mkdir(parents=True)
+    workdir.write_config(trial.folder, {"command": "gspo", **trial.identity["config"]})
+    with pytest.raises(InputError, match=r"veto=none,seed=1.*optimizer\.learning_rate"):
+        plan_of(tmp_path, VETOES, **{"optimizer.learning_rate": "0.1"})
+    with pytest.raises(InputError, match="holds a run of gspo"):
+        make_plan("sweeps/veto", {}, trial.folder)
+
+
+def test_an_evaluation_takes_its_own_fields_and_each_arms_last_model(tmp_path):
+    plan = make_plan("sweeps/transfer", {"seed": "0", "general.limit": "3", "steps": "2"}, tmp_path)
+    training, scoring = ([flags_of(trial.commands[i]) for trial in plan.trials] for i in (0, 1))
+    assert [each["model.path"].split("/")[-2] for each in scoring] == ["configs", "seed_sft", "sft", "rl"]
+    assert scoring[0]["general.limit"] == "3" and "general.limit" not in training[0]
+    assert {each["cascade.store"] for each in training} == {str(tmp_path / "stages")}
+
+
+@pytest.mark.parametrize("name", ["split", "veto", "loss", "noise", "staleness", "transfer"])
+def test_each_ablation_is_valid_and_has_the_same_trials_in_both_sizes(name, tmp_path):
+    small, large = (make_plan(f"sweeps/{name}{size}", {}, tmp_path).trials for size in ("", "_30b"))
+    assert [trial.name for trial in small] == [trial.name for trial in large] and len(small) >= 6
+    assert "30B" in large[0].identity["config"]["model"]["path"] and len(packaged_sweeps()) == 12

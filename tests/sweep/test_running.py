@@ -1,0 +1,132 @@
+"""Resuming, failures, and what a sweep makes of its trials' metrics."""
+
+import asyncio
+import json
+import shutil
+
+import pytest
+from scipy import stats
+
+from experiments.sweep import report
+from experiments.sweep.running import run_sweep
+from tests.browser import chromium, opened
+from tests.sweep.support import flags_of, plan_of, playing, run, table
+
+VETOES = "grid({'reward.veto': ['none', 'hard']}, seeds(3))"
+CURVES = {
+    "none": [[0.1, 0.2, 0.3, 0.4], [0.1, 0.3, 0.5, 0.6], [0.1, 0.2, 0.2, 0.8]],
+    "hard": [[0.1, 0.4, 0.4, 0.5], [0.1, 0.7, 0.7, 0.8], [0.1, 0.2, 0.9, 0.9]],
+}
+
+
+def rewards(flags):
+    return CURVES[flags["reward.veto"]][int(flags["seed"])]
+
+
+def summary(plan, metric):
+    return {row["arm"]: row for row in table(plan.folder / "summary.csv") if row["metric"] == metric}
+
+
+def test_means_intervals_and_paired_differences_are_students(tmp_path):
+    results = run(plan := plan_of(tmp_path, VETOES), playing(rewards), parallel=2)
+    none, hard = ([curve[-1] for curve in CURVES[arm]] for arm in CURVES)
+    row = summary(plan, "eval/reward")["hard"]
+    assert [float(row[end]) for end in ("low", "high")] == pytest.approx(
+        stats.ttest_1samp(hard, 0).confidence_interval()
+    )
+    assert [float(row[f"difference_{end}"]) for end in ("low", "high")] == pytest.approx(
+        stats.ttest_rel(hard, none).confidence_interval()
+    )
+    last = table(plan.folder / "results.csv")[-1]
+    assert (last["reward.veto"], last["seed"], last["status"], last["episodes"]) == (
+        "hard",
+        "2",
+        "done",
+        "30",
+    )
+    assert (float(last["mean/reward"]), last["median/seconds"]) == (pytest.approx(1 / 3), "4")
+    assert "hard 3/3 0.733 (0.216 to 1.250) 0.133" in " ".join(report.table(results).split())
+
+
+def test_the_target_is_the_worst_end_of_a_seed_and_an_arm_that_misses_a_fixed_one_has_no_mean(tmp_path):
+    run(plan := plan_of(tmp_path, VETOES), playing(rewards))
+    rows = table(plan.folder / "results.csv")
+    assert [row["target"] for row in rows] == ["0.4", "0.6", "0.8"] * 2
+    assert [row["episodes_to_target"] for row in rows] == ["30", "30", "30", "10", "10", "20"]
+
+    run(plan := plan_of(tmp_path, f"Sweep(trials={VETOES}, target=0.5)"), launch=None)
+    none, hard = summary(plan, "episodes_to_target").values()
+    assert (none["seeds"], none["mean"], hard["mean"], hard["difference"]) == ("2", "", "20.0", "")
+
+
+def test_a_failed_trial_stops_no_other_and_only_what_is_not_done_runs_again(tmp_path):
+    def started_by(play, **overrides):
+        run(plan_of(tmp_path, VETOES, **overrides), playing(play, started := []))
+        return started
+
+    assert len(started_by(lambda flags: "No judge." if flags["seed"] == "1" else rewards(flags))) == 6
+    rows = table(tmp_path / "run/results.csv")
+    assert [(row["status"], row["error"]) for row in rows[:2]] == [("done", ""), ("failed", "No judge.")]
+    assert started_by(rewards) == ["reward.veto=none,seed=1", "reward.veto=hard,seed=1"]
+    assert started_by(rewards) == []
+    shutil.rmtree(tmp_path / "run/trials/reward.veto=hard,seed=0")
+    (tmp_path / "run/trials/reward.veto=hard,seed=2/metrics.jsonl").unlink()
+    assert started_by(rewards) == ["reward.veto=hard,seed=0", "reward.veto=hard,seed=2"]
+    assert len(started_by(rewards, steps="200")) == 6
+
+
+def test_trials_that_run_at_once_have_slots_of_their_own(tmp_path):
+    busy, seen, play = set(), set(), playing(rewards)
+
+    async def launch(launcher, command, log):
+        assert launcher[0] not in busy
+        busy.add(launcher[0])
+        status = await play(launcher, command, log)
+        seen.add(frozenset(busy))
+        busy.remove(launcher[0])
+        return status
+
+    asyncio.run(run_sweep(plan_of(tmp_path, VETOES), 2, ["gpu{slot}"], launch))
+    assert max(seen, key=len) == {"gpu0", "gpu1"}
+
+
+def test_a_cascades_stages_and_its_evaluation_become_columns(tmp_path):
+    async def launch(launcher, command, log):
+        if command[0] == "experiments.evaluate":
+            assert flags_of(command)["model.path"] == str(log.parent / "rl/model")
+            (log.parent / "evaluation").mkdir()
+            (log.parent / "evaluation/results.json").write_text(json.dumps({"bfcl/score": 0.25}))
+            return 0
+        (log.parent / "rl").mkdir()
+        stages = {"sft": {"eval/reward": 0.1, "families": {}}, "rl": {"eval/reward": 0.2}}
+        (log.parent / "stages.json").write_text(json.dumps(stages))
+        return await playing(lambda _: [0.1, 0.2])(launcher, ["", f"--workdir={log.parent}/rl"], log)
+
+    run(plan := plan_of(tmp_path, "Sweep(trials=seeds(1), command='cascade', evaluation={})"), launch)
+    (row,) = table(plan.folder / "results.csv")
+    assert [row[name] for name in ("sft/eval/reward", "eval/reward", "evaluation/bfcl/score")] == [
+        "0.1",
+        "0.2",
+        "0.25",
+    ]
+
+
+def test_text_stays_text_in_the_tables_and_on_the_page(tmp_path):
+    texts = ["<script>alert(1)</script>", ' =HYPERLINK("x"),\n;=1', "@SUM(A1)"]
+    plan = plan_of(tmp_path, f"grid({{'agent.prompt.system': {texts}}}, seeds(2))")
+
+    def play(flags):
+        return "-2+<img src=x>" if "@" in flags["agent.prompt.system"] else [-1, int(flags["seed"]) - 0.5]
+
+    run(plan, playing(play))
+    rows = table(plan.folder / "results.csv")[::2]
+    assert [row["agent.prompt.system"] for row in rows] == [texts[0], f"'{texts[1]}", f"'{texts[2]}"]
+    assert (rows[0]["eval/reward"], rows[2]["error"]) == ("-0.5", "'-2+<img src=x>")
+    with chromium() as browser, opened(browser, plan.folder / "report.html") as page:
+        card = page.locator(".comparisons .card").first
+        assert card.locator("tbody th").all_text_contents() == texts and card.locator("circle").count() == 4
+        assert page.locator("td.bad").first.text_content() == "-2+<img src=x>"
+        assert page.locator(".chart").first.locator(".band").count() == 2
+        assert (
+            plan.folder / page.locator("a").last.evaluate("a => decodeURIComponent(a.pathname)")
+        ).is_file()
