@@ -20,7 +20,7 @@ _HARNESS_OF = {"bfcl": "bfcl", "arena_hard": "arena"} | dict.fromkeys(
     typing.get_args(InEvalscope.__value__), "evalscope"
 )
 _INSTALLS = {
-    "bfcl": "bfcl-eval==2025.8.6.2",
+    "bfcl": "bfcl-eval==2025.8.6.2 soundfile",  # One of its dependencies imports that unasked.
     "evalscope": "'evalscope[ifeval]'",
     "arena": "-r arena-hard-auto/requirements.txt",
 }
@@ -148,6 +148,11 @@ def _python(config: EvaluateConfig, harness: str) -> str:
 
 
 def _check_endpoints(config: EvaluateConfig, judged: bool) -> None:
+    if not is_set(config.endpoint) and config.general.max_tokens >= config.agent.max_tokens:
+        raise InputError(
+            f"general.max_tokens is {config.general.max_tokens}, which leaves a prompt no room in "
+            f"agent.max_tokens, {config.agent.max_tokens}. Lower the one or raise the other."
+        )
     if judged:
         endpoints.check(config.general.judge, "general.judge")
     for field, endpoint in {"endpoint": config.endpoint, "general.judge": config.general.judge}.items():

@@ -1,5 +1,6 @@
 """What is scored: a checkpoint on our own engine, or a model behind an endpoint."""
 
+import asyncio
 import contextlib
 import dataclasses
 from collections.abc import AsyncIterator, Sequence
@@ -10,6 +11,7 @@ from experiments import prepare
 from experiments.evaluate.config import EvaluateConfig
 from experiments.load import load
 from experiments.schema import REPLY_FIELDS
+from stagent_jax import serving
 from stagent_jax.agent import Agent, AgentConfig, ChatFormat, EndpointAgent, Toolbox
 from stagent_jax.agent.prompt import list_tools, opening
 from stagent_jax.agent.trajectory import Row
@@ -20,6 +22,8 @@ from stagent_jax.files.digests import digest
 from stagent_jax.hosts import on_device
 from stagent_jax.llm import Endpoint, EndpointConfig
 from stagent_jax.sampling import Engine
+
+_PATIENCE = 3600.0  # Seconds for a reply. To ask our own engine again would not make it faster.
 
 
 class Subject(Protocol):
@@ -60,8 +64,16 @@ class _Checkpoint:
 
     @contextlib.asynccontextmanager
     async def served(self) -> AsyncIterator[EndpointConfig]:
-        raise InputError("Serve the checkpoint, and set endpoint.url and endpoint.model.")
-        yield
+        """Our server, on a free loopback port and on this engine, so that the devices hold one copy."""
+        service = serving.Service(self.engine, self.chat, name="subject", most_choices=4 * self.slots)
+        with serving.listen("127.0.0.1", 0) as listener:
+            url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
+            answering = asyncio.create_task(serving.serve(service, listener))
+            try:
+                yield EndpointConfig(url=url, model=service.name, concurrency=self.slots, deadline=_PATIENCE)
+            finally:
+                service.closing.set()
+                await answering
 
 
 @dataclasses.dataclass

@@ -1,6 +1,7 @@
 """BFCL v3 in function-calling mode, by bfcl-eval's own generation, checkers and overall score."""
 
 import csv
+import importlib.metadata
 import json
 import os
 from pathlib import Path
@@ -14,6 +15,7 @@ _NAME = "subject-FC"  # The harness's name for the model, which its files and va
 
 
 def check(job: driving.Job) -> None:
+    importlib.metadata.version("soundfile")
     if any(category.startswith("multi_turn") for category in _categories(job)):
         driving.need_run_code(job, "BFCL's multi-turn categories")  # They pass each call to eval.
 

@@ -14,7 +14,6 @@ _SUBSETS = {
 
 
 def check(job: driving.Job) -> None:
-    importlib.metadata.version("evalscope")
     name, path = job["name"], job["dataset"].get("local_path")
     if name == "live_code_bench":
         driving.need_run_code(job, "LiveCodeBench")
@@ -23,6 +22,7 @@ def check(job: driving.Job) -> None:
             f"{name} has no data{f' in {path}' if path else ''}. Set general.datasets.{name}.local_path to "
             "a folder with a copy, or leave that out and set general.download=true."
         )
+    importlib.metadata.version("evalscope")
     if name == "ifeval":
         importlib.metadata.version("langdetect")
         if not job["download"]:

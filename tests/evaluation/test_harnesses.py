@@ -1,0 +1,105 @@
+"""What needs no harness installed. tests/slow/test_harnesses.py runs the real ones."""
+
+import sys
+
+import pytest
+
+from stagent_jax import InputError, RunError
+from stagent_jax.files.writing import write_lines
+from tests.evaluation.support import at, run
+from tests.llm.stand_in import stand_in
+
+pytestmark = pytest.mark.anyio
+
+# Only the flags, folders and fields that the driver relies on. It is no copy of arena-hard-auto.
+_STEP = """
+import json, pathlib, sys, urllib.request, yaml
+flags = dict(zip(sys.argv[1::2], sys.argv[2::2]))
+settings, endpoints = (yaml.safe_load(open(flags[name])) for name in ({flag!r}, "--endpoint-file"))
+data, endpoint = pathlib.Path("data", settings["bench_name"]), endpoints[{who}]
+assert (data / "model_answer/baseline.jsonl").exists()
+done = [json.loads(line)["uid"] for line in open(data / {out!r})]
+for question in map(json.loads, open(data / "question.jsonl")):
+    if question["uid"] not in done:
+        (address,), body = endpoint["endpoints"], {{"model": endpoint["model"], "uid": question["uid"]}}
+        key = {{"Key": address["api_key"]}}
+        asked = urllib.request.Request(address["api_base"], json.dumps(body).encode(), key)
+        text = json.load(urllib.request.urlopen(asked))["choices"][0]["message"]["content"]
+        kept = json.dumps({{"uid": question["uid"], "games": [{{"score": text}}]}})
+        print(kept, file=open(data / {out!r}, "a"))
+"""
+_CLONE = {
+    "gen_answer.py": _STEP.format(
+        flag="--config-file", who='settings["model_list"][0]', out="model_answer/subject.jsonl"
+    ),
+    "gen_judgment.py": _STEP.format(
+        flag="--setting-file", who='settings["judge_model"]', out="model_judgment/judge/subject.jsonl"
+    ),
+    "show_result.py": """
+import json
+def load_judgments(judges, bench):
+    rows = map(json.loads, open(f"data/{bench}/model_judgment/{judges[0]}/subject.jsonl"))
+    scores = {row["uid"]: float(score) for row in rows if (score := row["games"][0]["score"])}
+    return {"uid": list(scores), "scores": list(scores.values())}
+""",
+    "utils/judge_utils.py": "JUDGE_SETTINGS = {'hard_prompt': {'baseline': 'baseline'}}",
+    "config/arena-hard-v2.0.yaml": "judge_model: another\ntemperature: 1.0",
+    "data/arena-hard-v2.0/model_answer/baseline.jsonl": "",
+}
+
+
+async def test_a_harness_resumes_until_it_is_scored_and_no_key_is_stored(tmp_path, monkeypatch):
+    clone, verdicts = tmp_path / "clone", {"a": "1", "b": "", "c": "0.5"}
+    for name, text in _CLONE.items():
+        (clone / name).parent.mkdir(parents=True, exist_ok=True)
+        (clone / name).write_text(text)
+    kinds = {"story": "creative_writing"} | dict.fromkeys("abcd", "hard_prompt")
+    questions = ({"uid": uid, "category": kind} for uid, kind in kinds.items())
+    write_lines(clone / "data/arena-hard-v2.0/question.jsonl", questions)
+    monkeypatch.setenv("JUDGE_KEY", "the-judges-key")
+    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(tmp_path))
+
+    with stand_in(lambda body: verdicts[body["uid"]] if body["model"] == "judge" else "An answer") as (
+        url,
+        sent,
+    ):
+        settings = at(url, "endpoint") | at(url, "general.judge", key_env="JUDGE_KEY")
+        settings |= {
+            "general.arena_python": sys.prefix,
+            "general.arena_folder": str(clone),
+            "general.limit": 3,
+        }
+        with pytest.raises(RunError, match="1 of arena_hard's 3 questions met an error"):
+            await run(tmp_path / "run", settings | {"benchmarks": "arena_hard"})
+        verdicts["b"] = "0"
+        results = await run(tmp_path / "run", settings | {"benchmarks": "arena_hard"})
+
+    assert results == {"arena_hard/score": 0.5, "arena_hard/unscored": 0}
+    assert [body["uid"] for body in sent] == list("abcabcb")
+    assert {body["model"]: body.headers["Key"] for body in sent} == {
+        "endpoint": "none",
+        "judge": "the-judges-key",
+    }
+    assert not [
+        path for path in tmp_path.rglob("*") if path.is_file() and b"the-judges-key" in path.read_bytes()
+    ]
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "fields", "message"),
+    [
+        ("bfcl", {"general.bfcl_python": ""}, "general.bfcl_python is empty.*pip install bfcl-eval=="),
+        ("bfcl", {"general.bfcl_python": "no/such/python"}, "general.bfcl_python cannot run bfcl"),
+        ("bfcl", {}, "No module named 'bfcl_eval'.*pip install bfcl-eval=="),
+        ("live_code_bench", {}, "would run code that the model writes. Set general.run_code=true"),
+        ("aime25", {}, "aime25 has no data.*general.download=true"),
+        ("arena_hard", {}, "general.arena_folder has no gen_answer.py"),
+        ("aime25", {"general.max_tokens": 256}, "leaves a prompt no room in agent.max_tokens"),
+        ("aime25", {"endpoint.max_total_tokens": 1000}, "the cap on endpoint would not hold"),
+    ],
+)
+async def test_what_cannot_run_is_refused_at_the_start(tmp_path, benchmark, fields, message):
+    pythons = {f"general.{name}_python": sys.executable for name in ("bfcl", "evalscope", "arena")}
+    with pytest.raises(InputError, match=message):
+        await run(tmp_path / "run", {"benchmarks": benchmark, "general.max_tokens": 64} | pythons | fields)
+    assert not (tmp_path / "run").exists()
