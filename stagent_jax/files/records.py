@@ -22,6 +22,10 @@ _TABLE_SUFFIXES = (".csv", ".tsv")
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[{"\]])')
 
 
+class NoRecordsError(InputError):
+    """The file is sound, and empty."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Record:
     """One object, row or line of a file."""
@@ -75,7 +79,7 @@ def read_records(
     with contextlib.closing(read_lines(file, checked=on_fault is stop)) as lines:
         records = _records(file, lines, columns, on_fault)
         if not (first := next(records, None)):
-            raise InputError(f"{file} has no records. Give a file with `{columns[0]}` in each record.")
+            raise NoRecordsError(f"{file} has no records. Give a file with `{columns[0]}` in each record.")
         yield first
         yield from records
 

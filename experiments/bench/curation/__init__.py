@@ -1,0 +1,1 @@
+"""Curation's benchmarks, each a command: `lexical`, `intents` and `coverage`."""

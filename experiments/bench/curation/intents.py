@@ -1,0 +1,79 @@
+"""Scores the offline annotator against TravelBench's labels.
+
+python -m experiments.bench.curation.intents --input=FOLDER_OF_TRAVELBENCH_FILES
+"""
+
+import collections
+import re
+from pathlib import Path
+
+import numpy as np
+import scipy.stats
+from absl import flags
+
+from experiments import cli, process
+from experiments.bench.results import Result, Target, table
+from experiments.curate.command import tool_schemas
+from experiments.curate.config import CurateConfig
+from stagent_jax.agent.trajectory import Row
+from stagent_jax.data import read_queries
+from stagent_jax.data.curation import prototypes
+from stagent_jax.data.curation.annotation import label_offline
+from stagent_jax.data.curation.embedding import Embedder
+from stagent_jax.data.curation.taxonomy import Taxonomy
+from stagent_jax.errors import InputError
+from stagent_jax.files.listing import list_files
+
+_INPUT = flags.DEFINE_string("input", "", "A file, folder or pattern, of rows with `primary_intent`.")
+
+
+def measure(rows: list[Row], config: CurateConfig) -> list[Result]:
+    taxonomy, embedder = Taxonomy.read(config.taxonomy), Embedder(config.embedding, Path())
+    nearest = prototypes.Prototypes.fit(taxonomy, embedder(prototypes.examples(taxonomy)))
+    tools = [schema["function"]["name"] for schema in tool_schemas(config)]
+    shown = [{field: row[field] for field in ("query", "context") if field in row} for row in rows]
+    labels = label_offline(shown, embedder([row["query"] for row in rows]), nearest, taxonomy, tools)
+
+    theirs = [re.findall(r"\w+", str(row["primary_intent"])) for row in rows]
+    ours = [label["intent_path"].split("/") for label in labels]
+    results = []
+    for work, level, target in (("Primary intent", 0, Target("ours", ">=", 70)), ("Leaf intent", -1, None)):
+        right = np.mean([a[level] == b[level] for a, b in zip(ours, theirs, strict=True)])
+        commonest = max(collections.Counter(path[level] for path in theirs).values()) / len(rows)
+        results.append(
+            Result(
+                f"{work}, {len(rows)} queries",
+                "%",
+                100 * right,
+                100 * commonest,
+                "the commonest",
+                target=target,
+            )
+        )
+    graded = [
+        (label["difficulty"], row["avg_tool_calls"])
+        for row, label in zip(rows, labels, strict=True)
+        if row.get("avg_tool_calls") is not None
+    ]
+    rank = scipy.stats.spearmanr(graded)
+    return [
+        *results,
+        Result(
+            f"Difficulty, {len(graded)} queries",
+            "Spearman",
+            rank.statistic,
+            note=f"against avg_tool_calls; p = {rank.pvalue:.1g}",
+        ),
+    ]
+
+
+def main() -> None:
+    rows = [row for file in list_files([_INPUT.value], "--input") for row in read_queries(file)]
+    if not all(row.get("primary_intent") for row in rows):
+        raise InputError("A row of --input has no `primary_intent`. Give TravelBench's files.")
+    print(table(measure(rows, CurateConfig())))
+
+
+if __name__ == "__main__":
+    process.set_up()
+    cli.with_flags(main, __doc__, ["input"])

@@ -1,0 +1,159 @@
+"""Writes the three sets of queries, `funnel.json` and the report."""
+
+import collections
+import dataclasses
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from experiments.curate.config import CurateConfig
+from stagent_jax.agent.trajectory import Row
+from stagent_jax.data.curation.annotation import rows_of
+from stagent_jax.data.curation.selection import Drops
+from stagent_jax.data.curation.shards import Shards
+from stagent_jax.data.curation.taxonomy import Taxonomy
+from stagent_jax.files.writing import write_json, write_lines
+from stagent_jax.report import write_page
+
+_SETS = {
+    "curated": "data.queries",
+    "negatives": "cascade.mix.negatives",
+    "held_out": "data.eval_queries",
+}
+"""Each set, and the field of a training config that takes it."""
+FILES = (*(f"{name}.jsonl" for name in _SETS), "set_aside.jsonl", "funnel.json", "config.json", "report.html")
+
+_EXAMPLES, _SHOWN_CHARACTERS = 12, 300
+_DIFFICULTIES = range(-1, 6)
+_HERE = Path(__file__).parent
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    """One stage of the funnel."""
+
+    name: str
+    given: int
+    kept: int
+    dropped: int
+    examples: list[dict[str, Any]]
+
+    @classmethod
+    def of(cls, name: str, given: int, drops: Drops, rows: Shards) -> Self:
+        """Its examples run from the closest call to the clearest, to show if a threshold is right."""
+        dropped, examples = len(drops.row), []
+        distinct_values = np.unique(drops.similarity, return_index=True)[1]
+        for place in distinct_values[_evenly(len(distinct_values))]:
+            pair = [row for row in (drops.row[place], drops.twin[place]) if row >= 0]
+            shown = [_shortened(row) for row in rows.take(pair, ["query", "source"]).to_pylist()]
+            near = (
+                {"near": shown[1], "similarity": round(float(drops.similarity[place]), 3)}
+                if shown[1:]
+                else {}
+            )
+            examples.append(shown[0] | near)
+        print(f"The {name} stage dropped {dropped:,} and kept {given - dropped:,}.", flush=True)
+        return cls(name, given, given - dropped, dropped, examples)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Selection:
+    files: Sequence[str]
+    set_aside: Shards
+    masked: int
+    steps: Sequence[Step]
+    labels: Shards
+    """Of the rows that the lexical stage left."""
+    copies: np.ndarray
+    """How many rows of the input each of those stands for."""
+    rows: pa.Table
+    """Those chosen."""
+    final_labels: Sequence[str]
+    held_out: np.ndarray
+    """Whether each is."""
+    radius: float
+
+
+def write(workdir: Path, config: CurateConfig, taxonomy: Taxonomy, selection: Selection) -> None:
+    """`funnel.json` goes last, so a workdir that has one is complete."""
+    (workdir / "funnel.json").unlink(missing_ok=True)
+    sets = _sets(selection)
+    for name, rows in sets.items():
+        write_lines(workdir / f"{name}.jsonl", rows)
+    write_lines(
+        workdir / "set_aside.jsonl",
+        (row for part in selection.set_aside.tables() for row in part.to_pylist()),
+    )
+    write_json(workdir / "config.json", config.model_dump(mode="json"))
+    funnel = _funnel(taxonomy, selection, sets)
+    primaries = {name: intent.path[0] for name, intent in taxonomy.labels.items()}
+    write_page(
+        workdir / "report.html",
+        _HERE / "report.html",
+        styles=[_HERE / "report.css"],
+        config=config,
+        primaries=primaries,
+        **funnel,
+    )
+    write_json(workdir / "funnel.json", funnel)
+
+    print(f"\nWrote {workdir / 'report.html'}, and:")
+    for name, rows in sets.items():
+        use = f"--config.{_SETS[name]}={workdir / name}.jsonl" if rows else f"{name}.jsonl is empty"
+        print(f"  {len(rows):9,} {name:10} {use}")
+    if not sets["curated"]:
+        print("No query can be done with the tools. Each row of negatives.jsonl says why in `needs`.")
+
+
+def _sets(selection: Selection) -> dict[str, list[Row]]:
+    sets: dict[str, list[Row]] = {name: [] for name in _SETS}
+    sources, taken = selection.rows["source"].to_pylist(), set[str]()
+    for place, row in enumerate(rows_of(selection.rows)):
+        row |= json.loads(selection.final_labels[place])
+        name = row.pop("id", sources[place])
+        while name in taken:  # Files may each number their own rows.
+            name = f"{name}@{sources[place]}#{place}"
+        taken.add(name)
+        kind = (
+            "held_out" if selection.held_out[place] else "curated" if row["difficulty"] > 0 else "negatives"
+        )
+        sets[kind].append({"id": name, **row})
+    return sets
+
+
+def _funnel(taxonomy: Taxonomy, selection: Selection, sets: dict[str, list[Row]]) -> dict[str, Any]:
+    def distribution(field: str, values: Iterable[Any], first: int) -> dict[str, dict[str, int]]:
+        values = list(values)
+        before = np.bincount(selection.labels.column(field) - first, selection.copies, len(values))
+        counts = {"input": dict(zip(values, before, strict=True))}
+        counts |= {name: collections.Counter(row[field] for row in rows) for name, rows in sets.items()}
+        return {name: {str(value): int(each[value]) for value in values} for name, each in counts.items()}
+
+    good, bad = selection.steps[0].given, len(selection.set_aside)
+    faults = selection.set_aside.take(_evenly(bad), ["file", "line", "cause"]).to_pylist()
+    examples = [{"source": f"{fault['file']}:{fault['line']}", "cause": fault["cause"]} for fault in faults]
+    steps = [Step("read", good + bad, good, bad, examples), *selection.steps]
+    makers = (row["labelled_by"]["intent"] for rows in sets.values() for row in rows)
+    return {
+        "files": list(selection.files),
+        "masked": selection.masked,
+        "stages": list(map(dataclasses.asdict, steps)),
+        "sets": {name: len(rows) for name, rows in sets.items()},
+        "covering_radius": round(selection.radius, 4),
+        "labelled_by": dict(collections.Counter(makers)),
+        "intents": distribution("intent", taxonomy.labels, 0),
+        "difficulties": distribution("difficulty", _DIFFICULTIES, _DIFFICULTIES[0]),
+    }
+
+
+def _evenly(count: int) -> np.ndarray:
+    return np.linspace(0, count - 1, min(count, _EXAMPLES)).round().astype(int)
+
+
+def _shortened(row: dict[str, str]) -> dict[str, str]:
+    query = row["query"]
+    return row | {"query": query if len(query) <= _SHOWN_CHARACTERS else f"{query[:_SHOWN_CHARACTERS]}…"}

@@ -1,0 +1,1 @@
+"""Turns millions of logged queries into a small, varied and graded pool."""

@@ -1,0 +1,56 @@
+"""Many calls to one endpoint, and the JSON object that an LLM's reply ends with."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import pydantic
+import tqdm
+
+from stagent_jax.llm import Endpoint
+from stagent_jax.llm.wire import Message, quote
+
+
+async def call_each[T, R](
+    endpoint: Endpoint, call: Callable[[T], Awaitable[R]], items: Sequence[T]
+) -> list[R]:
+    """Only a few calls exist at a time, however many items there are. The first error ends them all."""
+    results: dict[int, R] = {}
+    waiting = enumerate(items)
+
+    async def work() -> None:
+        for place, item in waiting:
+            results[place] = await call(item)
+            bar.update()
+
+    with tqdm.tqdm(desc=endpoint.name, total=len(items), leave=False, disable=None) as bar:
+        try:
+            async with asyncio.TaskGroup() as workers:
+                for _ in range(min(2 * endpoint.config.concurrency, len(items))):
+                    workers.create_task(work())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+    return [results[place] for place in range(len(items))]
+
+
+def prompt(instructions: str, data: Any) -> list[Message]:
+    """Users' text goes only in the second message, as JSON, so that it cannot pass for instructions."""
+    return [{"role": "system", "content": instructions}, {"role": "user", "content": quote(data)}]
+
+
+def read_reply[M: pydantic.BaseModel](reply: Message, form: type[M]) -> M:
+    """The last JSON object in it, which may follow prose or stand in a code fence. Nothing is clamped."""
+    if reply.get("cut"):
+        raise ValueError("it ran out of tokens (annotator.max_tokens)")
+    text, position, found = reply["content"], 0, None
+    while (start := text.find("{", position)) >= 0:
+        try:
+            found, position = json.JSONDecoder(strict=False).raw_decode(text, start)
+        except (ValueError, RecursionError):
+            position = start + 1
+    try:
+        return form.model_validate(found)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        raise ValueError(f"its {'.'.join(map(str, first['loc'])) or 'JSON'}: {first['msg']}") from None

@@ -1,0 +1,122 @@
+"""The first stage: users' files become shards of masked rows, and bad rows are set aside."""
+
+import dataclasses
+import functools
+import itertools
+import json
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from stagent_jax.agent.trajectory import Row
+from stagent_jax.data.curation.labels import LABEL_FIELDS
+from stagent_jax.data.curation.masking import mask
+from stagent_jax.data.curation.shards import Shards, save
+from stagent_jax.data.curation.stages import Stage
+from stagent_jax.data.queries import QUERY_COLUMNS, parse_query
+from stagent_jax.errors import InputError
+from stagent_jax.files.faults import OnFault
+from stagent_jax.files.records import NoRecordsError, Record, read_records
+
+LONGEST_QUERY = 10_000
+
+_FEW_BAD_ROWS, _ENOUGH_TO_JUDGE = 10, 10_000
+_NEVER_MASKED = ("time", "position")
+_ROWS = pa.schema(
+    {"query": pa.string(), "source": pa.string(), "fields": pa.large_string(), "masked": pa.bool_()}
+)
+_SET_ASIDE = pa.schema({"file": pa.string(), "line": pa.int64(), "cause": pa.string()})
+
+
+@dataclasses.dataclass(frozen=True)
+class Reader:
+    files: Sequence[Path]
+    column: str
+    """The one that holds the query. If empty, `query` or `text`."""
+    max_bad_share: float
+    shard_rows: int
+
+    def read(self, stage: Stage) -> tuple[Shards, Shards]:
+        """The good rows, in the order of the files, and the file, line and cause of each bad one."""
+        set_aside = stage.each("file", len(self.files), functools.partial(self._read_file, stage.folder))
+        return Shards(sorted(stage.folder.glob("rows-*.arrow"))), set_aside
+
+    def rows(self, number: int, faults: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+        """One file's good rows, as they are stored. Its bad ones are added to `faults`."""
+        path, name, good = self.files[number], self.names[number], 0
+
+        def set_aside(_path: Path, line: int, cause: str) -> None:
+            faults.append({"file": name, "line": line, "cause": mask(cause)})
+            if len(faults) % _ENOUGH_TO_JUDGE == 0:
+                self._judge(path, good, faults)
+
+        try:
+            for line, row in self._parsed(path, set_aside):
+                safe = {
+                    field: value if field in _NEVER_MASKED else mask(value) for field, value in row.items()
+                }
+                masked, query = safe != row, safe.pop("query")
+                fields = json.dumps(safe, ensure_ascii=False)
+                good += 1
+                yield {"query": query, "source": f"{name}:{line}", "fields": fields, "masked": masked}
+        except NoRecordsError:
+            if not faults and len(self.files) == 1:  # Among many, one may be from a quiet day.
+                raise
+        self._judge(path, good, faults)
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """As short as tells the files apart."""
+        paths = [file.absolute() for file in self.files]
+        common = os.path.commonpath([path.parent for path in paths])
+        return [os.fsencode(path.relative_to(common)).decode(errors="replace") for path in paths]
+
+    def _read_file(self, folder: Path, number: int) -> pa.Table:
+        faults: list[dict[str, Any]] = []
+        for part, rows in enumerate(itertools.batched(self.rows(number, faults), self.shard_rows)):
+            save(folder / f"rows-{number:06}-{part:06}.arrow", pa.Table.from_pylist(rows, _ROWS))
+        return pa.Table.from_pylist(faults, _SET_ASIDE)
+
+    def _parsed(self, path: Path, on_fault: OnFault) -> Iterator[tuple[int, Row]]:
+        column = self.column.strip().lower()
+        for record in read_records(path, [column] if column else QUERY_COLUMNS, on_fault):
+            try:
+                row = parse_query(_renamed(record, column))
+                if len(row["query"]) > LONGEST_QUERY:
+                    raise InputError(f"the query is over {LONGEST_QUERY:,} characters. Shorten it.")
+            except InputError as error:
+                on_fault(path, record.line, str(error))
+            else:
+                yield record.line, row
+
+    def _judge(self, path: Path, good: int, faults: list[dict[str, Any]]) -> None:
+        bad = len(faults)
+        if bad > max(_FEW_BAD_ROWS, self.max_bad_share * (good + bad)) or (bad and not good):
+            remedy = (
+                "To go on without them, raise max_bad_share."
+                if good
+                else "If another column holds the queries, name it in `column`."
+            )
+            raise InputError(
+                f"{path}:{faults[0]['line']}: {faults[0]['cause']} Of the {good + bad:,} rows read, "
+                f"{bad:,} are bad. {remedy}"
+            )
+
+
+def _renamed(record: Record, column: str) -> Record:
+    """Calls `column` `query`, and keeps a field that curation would overwrite as `source_NAME`."""
+    if not isinstance(record.value, dict):
+        return record
+    fields = record.fields((*LABEL_FIELDS, column, "query") if column else LABEL_FIELDS)
+    if column and column not in fields:
+        raise InputError(f"no field is named `{column}` in {list(fields)[:20]}. Rename one.")
+    query = {"query": fields.pop(column)} if column else {}
+    for name in fields.keys() & {*LABEL_FIELDS, *query}:
+        spare = f"source_{name}"
+        while spare in fields:
+            spare = f"source_{spare}"
+        fields = {spare if each == name else each: value for each, value in fields.items()}
+    return Record(record.path, record.line, query | fields, record.in_table)

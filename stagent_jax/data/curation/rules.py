@@ -1,0 +1,106 @@
+"""Reads a query's constraints and difficulty from its wording, in English and Chinese, with no model."""
+
+import fnmatch
+import functools
+import re
+from collections.abc import Sequence
+
+from stagent_jax.agent.trajectory import Row
+from stagent_jax.data.curation.labels import Annotation, Constraints
+from stagent_jax.data.curation.taxonomy import Intent
+
+_NUMBER = r"(?:\d+(?:[.,]\d+)?|\b(?:an?|one|two|three|four|five|six|seven|eight|nine|ten)\b)"
+_ZH_NUMBER = r"(?:\d+(?:\.\d+)?|[一二两三四五六七八九十百千万半几]{1,6})"
+_DAY = "(?:mon|tues|wednes|thurs|fri|satur|sun)day"
+_MONTH = "january|february|march|april|june|july|august|september|october|november|december"
+
+
+def _any(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns), re.IGNORECASE)
+
+
+_CONSTRAINTS = {
+    "range": _any(
+        rf"{_NUMBER} ?(?:km|kilomet(?:er|re)s?|miles?|met(?:er|re)s|blocks?)\b",
+        r"\b(?:near(?:by|est)?|close(?:st| to| by)|around here|walking distance|halfway)\b",
+        r"\b(?:on|along) (?:my|the) way\b",
+        rf"{_ZH_NUMBER}(?:公里|千米|米|km)(?:以?内)?|附近|周边|周围|旁边|最近的|沿途|沿线|顺路|[市省区]内",
+    ),
+    "time": _any(
+        r"\b\d\d?(?::\d\d)? ?[ap]\.?m\b|\d\d?[:：]\d\d",
+        rf"{_NUMBER}[ -](?:minute|hour|day|night|week|month)s?\b",
+        rf"\b(?:today|tonight|tomorrow|noon|midnight|weekend|morning|afternoon|evening|{_DAY}|{_MONTH})\b",
+        r"\b(?:next|this) (?:week|month|year)\b",
+        rf"{_ZH_NUMBER}个?(?:点半?|小时|分钟|天|晚|日游|月(?:{_ZH_NUMBER}[日号])?)|[今明后][天晚早]|(?:周|星期)[一二三四五六日天末]",
+        "[上中下]午|[早晚]上|凌晨|下周|[寒暑]假|国庆|春节|五一|元旦|中秋|清明|端午",
+    ),
+    "transport": _any(
+        r"\b(?:driv(?:e|ing)|by car|walk(?:ing)?|on foot|bike|bicycle|cycling|bus|train|metro|subway|tram)\b",
+        r"\b(?:taxi|cab|ferry|fly(?:ing)?|flights?|motorcycle|truck|public trans\w+)\b",
+        r"\bavoid(?:ing)? (?:\w+ )?(?:toll|highway)s?\b",
+        "自驾|开车|驾车|步行|走路|骑行|骑车|公交|地铁|高铁|动车|火车(?!站)|飞机|航班|打车|出租车|大巴|摩托|电动车|货车|轮渡",
+        "不?走(?:高速|国道|省道)",
+    ),
+    "budget": _any(
+        r"[$€£¥￥] ?\d+(?:[.,]\d+)?|\d+(?:[.,]\d+)? ?(?:dollars|euros|pounds|bucks|yuan)\b",
+        r"\b(?:cheap(?:e(?:r|st))?|affordable|inexpensive|budget|for free|free (?:entry|parking))\b",
+        rf"(?:{_ZH_NUMBER}[-到至~])?{_ZH_NUMBER}(?:元|块)|(?:预算|人均)(?:{_ZH_NUMBER})?|免费|便宜|省钱|实惠|性价比|经济型",
+    ),
+}
+_CONDITION = _any(
+    r"\b(?:with(?:out)?|must|at least|at most|no more than|rated|avoid\w*|except|only|prefer\w*|suitable)\b",
+    "不要|不想|不能|必须|最好|尽量|至少|不超过|评分|适合|避开|要求|带着?(?:孩子|娃|老人|宠物|父母)",
+)
+_FURTHER_STEP = _any(
+    r"\b(?:then|after that|afterwards|via|and also|as well as|and back|compare)\b",
+    "然后|之后|接着|再(?:去|到|找|帮|给)|最后|途[经径]|经过|顺便|另外|并且?|以及|还要|分别|往返|对比|、",
+)
+_CLAUSE = re.compile(r"[,;.?!，；。？！]+\s*\S|\band\b")
+_DANGLING = _any(
+    r"\b(?:(?:get|go|going|drive|walk|over) there|(?:that|this) (?:place|hotel|restaurant|one))\b",
+    r"\b(?:my (?:home|house|office|work|flight|booking)|(?:to|from) (?:home|work)|(?:get|drive|way|me) home)\b",
+    r"^(?:去|到|导航[去到])?(?:那[里儿边家个]|[这那]两个|它)|刚才|上次|我家|回家|我的?公司",
+)
+_ACTION = _any(
+    r"^(?:please |(?:can|could) you )?(?:buy|call|order|pay|play|send|set|turn|open|delete)\b",
+    "^帮我[买订发打]",
+)
+
+
+def has_several_requests(query: str) -> bool:
+    return bool(_CLAUSE.search(query) or _FURTHER_STEP.search(query))
+
+
+def annotate(row: Row, intent: Intent, second: Intent | None, tools: Sequence[str]) -> Annotation:
+    """Grades a row whose intents are known. Its own `tools`, if it has any, narrow those given."""
+    query, own = row["query"], row.get("tools")
+    offered = tuple(tool for tool in tools if own is None or tool in own)
+    found = {kind: matches for kind, pattern in _CONSTRAINTS.items() if (matches := pattern.findall(query))}
+    conditions = sum(map(len, found.values())) + len(_CONDITION.findall(query))
+    further = [step for step in (second.tools if second else ()) if step not in intent.tools]
+    choices = [matching(step, offered) for step in {*intent.tools, *further}]
+
+    if not intent.tools:
+        needs = "missing_tool" if _ACTION.search(query) else "no_tool"
+    elif not all(matching(step, offered) for step in intent.tools):
+        needs = "missing_tool"
+    elif not row.get("context") and _DANGLING.search(query):
+        needs = "missing_information"
+    else:
+        needs = "tools"
+    return Annotation(
+        intent=intent.name,
+        second_intent=second.name if second else None,
+        constraints=Constraints(**{kind: ", ".join(dict.fromkeys(words)) for kind, words in found.items()}),
+        needs=needs,
+        tool_selection=min(5, sum(map(bool, choices)) + any(len(names) > 1 for names in choices)),
+        chain_depth=min(5, len(intent.tools) + len(_FURTHER_STEP.findall(query))) if intent.tools else 0,
+        constraint_complexity=min(5, conditions),
+    )
+
+
+@functools.lru_cache(4096)
+def matching(step: str, tools: tuple[str, ...]) -> list[str]:
+    """The tools that can take one step of an intent's chain."""
+    patterns = [pattern.strip().lower() for pattern in step.split("|")]
+    return [tool for tool in tools if any(fnmatch.fnmatchcase(tool.lower(), each) for each in patterns)]

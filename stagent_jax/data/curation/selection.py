@@ -1,0 +1,78 @@
+"""Chooses the held-out set, the pool and the negative set from the rows that the funnel has left."""
+
+import time
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from stagent_jax.data.curation import kcenter, ngrams
+from stagent_jax.data.curation.lexical import LexicalConfig
+from stagent_jax.data.curation.shards import Shards, load, save, to_numpy
+from stagent_jax.data.curation.stages import Stage
+
+MOST_HELD_OUT = 1000
+
+_SAVE_SECONDS = 60
+
+
+class Drops(NamedTuple):
+    """The rows that a stage dropped, each with the row that it was too close to."""
+
+    row: np.ndarray
+    twin: np.ndarray
+    similarity: np.ndarray
+
+    def join(self, other: "Drops") -> "Drops":
+        return Drops(*map(np.concatenate, zip(self, other, strict=True)))
+
+
+def draw_held_out(rows: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """At random, so that it is like the queries that users make, where the pool leans to the unusual ones."""
+    count = min(int(share * len(rows)), MOST_HELD_OUT)
+    return np.sort(np.random.default_rng(seed).choice(rows, count, replace=False))
+
+
+def spread(
+    stage: Stage, name: str, distinct: Shards, rows: np.ndarray, intents: np.ndarray, size: int
+) -> tuple[np.ndarray, Drops]:
+    """Up to `size` of these ascending rows, by K-center greedy. It starts from one row of each intent."""
+    if len(rows) <= size or not size:
+        left = rows[size:]
+        return rows[:size], Drops(left, np.full(len(left), -1), np.zeros(len(left)))
+    vectors, file = distinct.spill("vector", rows), stage.folder / f"{name}.arrow"
+    if file.exists():
+        cover = kcenter.Cover(*(np.array(to_numpy(column)) for column in load(file).columns))
+    else:
+        _, firsts, counts = np.unique(intents[rows], return_index=True, return_counts=True)
+        cover = kcenter.Cover.empty(len(rows))
+        cover.add(vectors, firsts[np.argsort(-counts, kind="stable")][:size])
+    saved = time.monotonic()
+    for _ in kcenter.grow(cover, vectors, size):
+        if time.monotonic() > saved + _SAVE_SECONDS:
+            save(file, pa.table(cover._asdict()))
+            saved = time.monotonic()
+    save(file, pa.table(cover._asdict()))
+    left = np.isfinite(cover.similarity)
+    return rows[~left], Drops(rows[left], rows[cover.nearest[left]], cover.similarity[left])
+
+
+def leaks(
+    distinct: Shards, held_out: np.ndarray, trained: np.ndarray, lexical: LexicalConfig, cosine: float
+) -> Drops:
+    """The held-out rows with a near-duplicate among those trained on, in wording or in meaning.
+
+    The funnel can miss one, since LSH is not exact and embeddings meet only within their intents. This
+    compares every pair.
+    """
+    if not (len(held_out) and len(trained)):
+        return Drops(held_out[:0], held_out[:0], np.zeros(0))
+    ours, theirs = (distinct.take(rows, ["query", "vector"]) for rows in (held_out, trained))
+    by_words, jaccard = ngrams.closest(
+        *(ngrams.normalise(each["query"]) for each in (ours, theirs)), lexical.ngram
+    )
+    by_meaning, cosines = kcenter.closest(to_numpy(ours["vector"]), to_numpy(theirs["vector"]))
+    worded = jaccard >= lexical.threshold
+    leaked = worded | (cosines >= cosine)
+    twin, similarity = np.where(worded, by_words, by_meaning), np.where(worded, jaccard, cosines)
+    return Drops(held_out[leaked], trained[twin[leaked]], similarity[leaked])
