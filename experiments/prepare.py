@@ -220,6 +220,7 @@ def model_on(config: Config, shapes: ModelConfig, devices: Sequence[Any] | None 
         mesh,
         lora=source.lora,
         scan=source.scan and not source.lora.rank,  # The sampler shares the base, and needs it unstacked.
+        loop=source.scan and source.remat and source.lora.rank > 0,
         remat=source.remat,
         remat_keeps=source.remat_keeps,
     )

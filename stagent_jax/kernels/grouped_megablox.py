@@ -3,7 +3,7 @@
 from jax.experimental.pallas.ops.tpu.megablox.gmm import gmm, tgmm
 from jaxtyping import Array, Float, Int
 
-from stagent_jax.kernels.padding import clear_unused_rows, pad_to_multiple
+from stagent_jax.kernels.padding import clear_unused_rows, pad_to_multiple, tpu_stores_transposed
 
 
 def matmul(
@@ -14,8 +14,7 @@ def matmul(
     transpose: bool,
 ) -> Float[Array, "M N"]:
     """Each group's rows times its weights, which are [G, N, K] if `transpose` and else [G, K, N]."""
-    if weights.shape[2] % 128 and not weights.shape[1] % 128:
-        # A TPU stores such an array transposed, to spare it padding. Read that way, it is not copied.
+    if tpu_stores_transposed(weights.shape):  # Read that way, it is not copied.
         weights, transpose = weights.swapaxes(1, 2), not transpose
     tiling = _tiling(rows, weights.shape[1 if transpose else 2], len(group_sizes))
     out = gmm(

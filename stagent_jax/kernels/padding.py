@@ -14,3 +14,8 @@ def pad_to_multiple(array: Array, multiple: int, *, axis: int = 0) -> Array:
 def clear_unused_rows(rows: Float[Array, "M N"], group_sizes: Int[Array, " G"]) -> Float[Array, "M N"]:
     """Zeroes the rows past the last group, even where they hold NaN."""
     return jnp.where(jnp.arange(len(rows))[:, None] < group_sizes.sum(), rows, 0)
+
+
+def tpu_stores_transposed(shape: tuple[int, ...]) -> bool:
+    """Whether a TPU swaps the last two axes of such a stack of matrices, to spare it padding."""
+    return len(shape) == 3 and shape[2] % 128 != 0 and shape[1] % 128 == 0

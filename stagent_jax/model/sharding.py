@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+from jax.experimental.layout import Layout, with_layout_constraint
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from stagent_jax.errors import InputError
+from stagent_jax.kernels.padding import tpu_stores_transposed
 from stagent_jax.model.config import ModelConfig
 
 type PyTree = Any
@@ -142,3 +144,15 @@ def with_shardings(shapes: PyTree, mesh: Mesh | None, *, fsdp: bool = True) -> P
         shapes,
         param_shardings(shapes, mesh, fsdp=fsdp),
     )
+
+
+def as_stored(params: PyTree, mesh: Mesh | None) -> PyTree:
+    """Pins what a TPU stores transposed. Before a loop over the layers, XLA would else copy them all."""
+    if mesh is None or mesh.devices.flat[0].platform != "tpu":
+        return params
+
+    def pin(x: jax.Array, where: NamedSharding) -> jax.Array:
+        transposed = tpu_stores_transposed(where.shard_shape(x.shape))
+        return with_layout_constraint(x, Layout((0, 2, 1))) if transposed else x
+
+    return jax.tree.map(pin, params, param_shardings(params, mesh, fsdp=False))

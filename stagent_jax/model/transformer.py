@@ -1,6 +1,7 @@
 """Qwen3, MoE and dense, and Llama: one definition for training and for sampling."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
@@ -55,6 +56,8 @@ class Transformer(Layer):
 
     scan: bool = True
     """Whether layers are stacked in `params["layers"]` and compiled once, or lie in `layers_0` and so on."""
+    loop: bool = False
+    """With `scan=False` and frozen `params`: compiles one layer all the same, and always uses `remat`."""
     remat: bool = True
     """Whether each layer's activations are computed again in the backward pass, rather than kept."""
     remat_keeps: tuple[Literal["projections", "mlp"], ...] = ()
@@ -70,8 +73,7 @@ class Transformer(Layer):
             if config.tied_head
             else self.weight("head", config.vocab_size, config.width, fan_in=config.width)
         )
-        policy = jax.checkpoint_policies.save_only_these_names(*self.remat_keeps)
-        block = nn.remat(Block, prevent_cse=not self.scan, policy=policy) if self.remat else Block
+        block = nn.remat(Block, prevent_cse=not self.scan, policy=self._policy()) if self.remat else Block
         if self.scan:
             self.layers: Any = nn.scan(
                 block,
@@ -153,10 +155,41 @@ class Transformer(Layer):
         if self.scan:
             x, (_, router) = self.layers(x, layout, None, replay)
             return self.final_norm(x), (), router
+        if self.loop and cache is None and not self.is_initializing():
+            x, router = self._loop(x, layout, replay)
+            return self.final_norm(x), (), router
         caches, routers = [], []
         for index, layer in enumerate(self.layers):
             pages, routes = (None if each is None else each[index] for each in (cache, replay))
             x, (pages, router) = layer(x, layout, pages, routes)
             caches.append(pages)
             routers.append(router)
-        return self.final_norm(x), tuple(caches), jax.tree.map(lambda *each: jnp.stack(each), *routers)
+        return self.final_norm(x), tuple(caches), _stack(routers)
+
+    @nn.nowrap
+    def _loop(self, x: Activations, layout: Layout, replay: Routes | None) -> tuple[Activations, Any]:
+        """A scan over unstacked weights. Each turn copies out its own, as it would from a stack."""
+        block = Block(self.config, self.dtype, self.mesh, lora=self.lora, parent=None)
+        names = [f"layers_{index}" for index in range(self.config.num_layers)]
+        frozen = [self.get_variable("params", name) for name in names]
+        adapters = _stack([self.get_variable(COLLECTION, name, {}) for name in names])
+
+        # The copy is inside the checkpoint, or the backward pass would keep one of every layer.
+        @functools.partial(jax.checkpoint, prevent_cse=False, policy=self._policy())
+        def turn(x: Activations, inputs: tuple) -> tuple[Activations, Any]:
+            index, factors, routes = inputs
+            branches = [functools.partial(sharding.as_stored, own, self.mesh) for own in frozen]
+            weights = jax.lax.switch(index, branches)
+            out: Any = block.apply({"params": weights, COLLECTION: factors}, x, layout, None, routes)
+            x, (_, router) = out
+            return x, router
+
+        return jax.lax.scan(turn, x, (jnp.arange(len(names)), adapters, replay))
+
+    @nn.nowrap
+    def _policy(self) -> Callable[..., bool]:
+        return jax.checkpoint_policies.save_only_these_names(*self.remat_keeps)
+
+
+def _stack(trees: list[Any]) -> Any:
+    return jax.tree.map(lambda *each: jnp.stack(each), *trees)

@@ -82,6 +82,20 @@ def test_a_sharded_step_with_remat_and_replay_equals_merged_weights_on_one_devic
     jax.tree.map(assert_close, gradient, chain(of_merged))
 
 
+@pytest.mark.parametrize("adapters", [True, False], ids=["policy", "reference"])
+def test_looping_over_the_base_equals_unrolling_it(adapters):
+    model, params = adapted(MOE.model_copy(update={"num_layers": 3}), remat=False)
+    batch = microbatch(model)
+    batch = batch._replace(routes=np.concatenate([(batch.routes + i) % 8 for i in range(3)], axis=2))
+
+    def result(model):
+        if adapters:
+            return trainer_of(model).gradient(params, [batch])
+        return trainer_of(model).with_reference([batch], Adapted(params.base, {}))[0].reference_logprobs
+
+    jax.tree.map(assert_close, result(model.clone(loop=True)), result(model))
+
+
 def test_a_step_makes_no_array_of_the_shape_of_a_base_weight():
     """That would be its gradient, a copy in another type, or the weight merged with its adapter."""
     config = MOE.model_copy(update={"vocab_size": 70, "mlp_width": 20, "head_dim": 6})
