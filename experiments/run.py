@@ -230,7 +230,7 @@ async def open_run(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncItera
 
         await asyncio.to_thread(checkpoints.wait)  # So that the export cannot take the disk from it.
         await hosts.from_first(workdir.clear_killed_exports, folder)
-        adapter = functools.partial(save_adapter, base=config.model.path)
+        adapter = functools.partial(save_adapter, base=str(workdir.home(Path(config.model.path))))
         save: Callable[..., None] = adapter if config.export.format == "adapter" else save_pretrained
         save = functools.partial(save, tokenizer=inputs.chat.tokenizer, dtype=config.export.dtype)
         await on_device(save, inputs.model, run.params, export)
