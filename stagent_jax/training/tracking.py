@@ -84,7 +84,12 @@ def _start(config: WandbConfig, folder: Path, stored: dict[str, Any]) -> Any:
             config=stored,
             dir=folder if home == folder.absolute() or config.mode == "offline" else tempfile.gettempdir(),
             settings=wandb.Settings(
-                console="off", disable_git=True, x_disable_meta=True, x_disable_stats=True, symlink=False
+                console="off",
+                disable_git=True,
+                x_disable_meta=True,
+                x_disable_stats=True,
+                x_save_requirements=False,
+                symlink=False,
             ),
         )
         run.define_metric("*", step_metric="step")  # W&B's own step cannot go back, as a resumed run's does.

@@ -7,6 +7,6 @@ import sys
 import time
 
 signal.signal(signal.SIGTERM, lambda *_: sys.exit("saved"))
-server = subprocess.Popen(["sleep", "120"], start_new_session=sys.argv[1] == "apart")
+server = subprocess.Popen(["sleep", "900"], start_new_session=sys.argv[1] == "apart")
 print("started", os.getpid(), server.pid, flush=True)
-time.sleep(120)
+time.sleep(900)

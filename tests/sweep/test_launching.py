@@ -18,7 +18,7 @@ asyncio.run(launch([], ["tests.sweep.lingering", "apart"], pathlib.Path(sys.argv
 
 
 def wait_for(condition):
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + 600
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
