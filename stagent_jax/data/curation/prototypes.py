@@ -20,7 +20,7 @@ _NGRAMS = (1, 2, 3)
 _BITS = 20
 _WORDING, _RIDGE = 0.6, 0.5
 _KIN = 0.5  # How much a leaf gains from the scores of all under its primary intent.
-_SECOND = 0.25  # The least score of a second intent; an example's own leaf scores up to 1.
+_SECOND = 0.15  # The least score of a second intent; an example's own leaf scores up to 1.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -52,13 +52,16 @@ _CONDITION = _any(
     "不要|不想|不能|必须|最好|尽量|至少|不超过|评分|适合|避开|要求|带着?(?:孩子|娃|老人|宠物|父母)",
 )
 _FURTHER_STEP = _any(
-    r"\b(?:then|after that|afterwards|via|and also|as well as|and back|compare)\b",
-    "然后|之后|接着|再(?:去|到|找|帮|给)|最后|途[经径]|经过|顺便|另外|并且?|以及|还要|分别|往返|对比|、",
+    r"\b(?:then|after that|afterwards|via|and also|as well as|and back|compare|otherwise|and how \w+)\b",
+    r"[?？](?=[^?？]+[?？])",
+    "然后|之后|接着|再(?:去|到|找|帮|给)|最后|途[经径]|经过|顺便|另外|并且?|以及|还要|分别|往返|对比|否则|、",
 )
-_CLAUSE = re.compile(r"[,;.?!，；。？！]+\s*\S|\band\b")
+_SENTENCE = re.compile(r"(?:\w{3}[.;?!]\s|[；。？！])\s*\w")
 _DANGLING = _any(
-    r"\b(?:(?:get|go|going|drive|walk|over) there|(?:that|this) (?:place|hotel|restaurant|one))\b",
-    r"\b(?:my (?:home|house|office|work|flight|booking)|(?:to|from) (?:home|work)|(?:get|drive|way|me) home)\b",
+    # Past the first clause, such a word may point at a place that the query has named.
+    r"^[^,.?!]*\b(?:(?:get|go|going|drive|walk|trip|over) there|th(?:at|is) (?:place|hotel|restaurant))\b",
+    r"\bmy (?:home|house|office|work|flight|booking)\b",
+    r"\b(?:(?:to|from) (?:home|work)|(?:get|drive|way|me) home)\b",
     r"^(?:去|到|导航[去到])?(?:那[里儿边家个]|[这那]两个|它)|刚才|上次|我家|回家|我的?公司",
 )
 _ACTION = _any(
@@ -68,7 +71,7 @@ _ACTION = _any(
 
 
 def has_several_requests(query: str) -> bool:
-    return bool(_CLAUSE.search(query) or _FURTHER_STEP.search(query))
+    return bool(_SENTENCE.search(query) or _FURTHER_STEP.search(query))
 
 
 def annotate(row: Row, intent: Intent, second: Intent | None, tools: Sequence[str]) -> Annotation:
@@ -93,7 +96,7 @@ def annotate(row: Row, intent: Intent, second: Intent | None, tools: Sequence[st
         second_intent=second.name if second else None,
         constraints=Constraints(**{kind: ", ".join(dict.fromkeys(words)) for kind, words in found.items()}),
         needs=needs,
-        tool_selection=min(5, sum(map(bool, choices)) + any(len(names) > 1 for names in choices)),
+        tool_selection=min(5, sum(map(bool, choices)) + any(len(names) > 2 for names in choices)),
         chain_depth=min(5, len(intent.tools) + len(_FURTHER_STEP.findall(query))) if intent.tools else 0,
         constraint_complexity=min(5, conditions),
     )
