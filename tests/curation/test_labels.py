@@ -1,0 +1,158 @@
+import collections
+
+import numpy as np
+import pytest
+
+from stagent_jax.data.curation import prototypes, rules
+from stagent_jax.data.curation.masking import mask
+from stagent_jax.data.curation.taxonomy import OTHER, Taxonomy
+from stagent_jax.errors import InputError
+from tests.curation.support import TAXONOMY
+from tools_env.tasks.families import FAMILIES
+
+TRAVEL = Taxonomy.read()
+TOOLS = ["map_search_places", "map_compute_routes", "map_search_ranking_list", "weather_forecast_days"]
+
+
+@pytest.mark.parametrize(
+    "private",
+    [
+        *(
+            "13812345678",
+            "138 1234 5678",
+            "+86 138-1234-5678",
+            "8613812345678",
+            "１３８１２３４５６７８",
+            "010-12345678",
+        ),
+        *(
+            "(0571) 8888 6666",
+            "400-820-8820",
+            "(415) 555-0132",
+            "1-800-555-0199",
+            "415.555.0132",
+            "4155550132",
+        ),
+        *("+44 20 7946 0958", "+44 (0)20 7946 0958", "020 7946 0958", "06 12 34 56 78", "+358401234567"),
+        *("ann.lee+maps@example.co.uk", "12345678@qq.com", "jörg@münchen.de"),
+    ],
+)
+def test_phone_numbers_and_addresses_are_masked(private):
+    hidden = "[email]" if "@" in private else "[phone]"
+    assert mask(f"Reach me at {private}.") == f"Reach me at {hidden}."
+    assert mask({"notes": [f"联系{private}谢谢", 7]}) == {"notes": [f"联系{hidden}谢谢", 7]}
+
+
+def test_a_local_number_is_masked_after_a_word_for_calling():
+    assert mask("call 555-0132 or 电话88886666") == "call [phone] or 电话[phone]"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("2026-06-01 09:30", "01.06.2026 10.30", "01-06-2026 12:00", "20260601", "call me on 2026-06-01"),
+        *(
+            "60.1690123,24.9316456",
+            "+60.16901234, -0.1275862",
+            "116.397128,39.916527",
+            "08.00-12.00 13.00-17.00",
+        ),
+        *(
+            "G1234 or MU5101",
+            "人均100-150元",
+            "1500-2000元",
+            "400-5000",
+            "1,000,000 yen",
+            "1780306200",
+            "lunch @ 12.30",
+        ),
+    ],
+)
+def test_other_figures_are_not_masked(text):
+    assert mask(text) == text
+
+
+def test_the_packaged_taxonomy_is_5_16_30_in_both_languages():
+    intents = [intent for intent in TRAVEL.intents if intent.name != OTHER]
+    depths = collections.Counter(len(intent.path) for intent in intents)
+    assert (depths[1], depths[2], len(TRAVEL.leaves.keys() - {OTHER})) == (5, 16, 30)
+    for leaf in TRAVEL.leaves.values():
+        assert {text.isascii() for text in leaf.examples} == {True, False}
+    assert {family.intent for family in FAMILIES.values()} <= TRAVEL.leaves.keys()
+
+
+def test_a_taxonomy_survives_being_written_and_saved_from_windows(tmp_path):
+    TRAVEL.write(file := tmp_path / "intents.toml")
+    file.write_bytes(file.read_text("utf-8").replace("\n", "\r\n").encode("utf-16"))
+    assert Taxonomy.read(file) == TRAVEL
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("[flying]", "[flying", "not valid TOML.*line"),
+        ("[flying]", "[sums]", "two intents are named sums"),
+        ("[flying]", "[Flying]", "snake_case"),
+        ("[flying]", "[other_things]", "`other` bins"),
+        ("[flying]", "[maths.sums.flying]", r"\[maths.sums\] has children"),
+        ('description = "Sums"', "", r"\[maths\] has no description"),
+        ('tools = ["add"]', 'tools = "add"', "tools must be a list"),
+        ('tools = ["add"]', 'tool = ["add"]', r"\[maths.sums.tool\] is neither"),
+        (TAXONOMY, "", "no intent"),
+    ],
+    ids=range(9),
+)
+def test_a_wrong_taxonomy_is_refused_by_name(tmp_path, old, new, message):
+    (file := tmp_path / "intents.toml").write_text(TAXONOMY.replace(old, new), "utf-8")
+    with pytest.raises(InputError, match=f"intents.toml.*{message}"):
+        Taxonomy.read(file)
+
+
+def test_wording_alone_finds_the_intent_and_a_second_one():
+    nearest = prototypes.Prototypes.fit(TRAVEL, np.ones((len(prototypes.examples(TRAVEL)), 1), np.float32))
+    asked = ["从西单到北海公园怎么走", "Remind me to pack", "明天天气怎么样，会下雨吗？然后帮我订一间大床房"]
+    route, reminder, both = nearest.intents(asked, np.ones((3, 1), np.float32))
+    assert (route[0].name, reminder[0].name) == ("route_planning", "notification_trigger")
+    assert {intent.name for intent in both} == {"realtime_weather", "booking_and_reservation"}
+
+
+def graded(query, intent, tools=TOOLS, **row):
+    return rules.annotate({"query": query, **row}, TRAVEL.leaves[intent], None, tools)
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("A cafe within 2 km by bike at 9 am for $20", ["2 km", "9 am", "bike", "$20"]),
+        ("明天开车去三公里内人均100-150元的餐馆", ["三公里内", "明天", "开车", "人均100, 150元"]),
+        ("A cafe", [None] * 4),
+    ],
+)
+def test_constraints_are_quoted_from_the_query(query, expected):
+    assert list(vars(graded(query, "constrained_poi_search").constraints).values()) == expected
+
+
+def test_difficulty_depends_on_the_tools_at_hand_and_on_what_the_row_gives():
+    assert graded("Book a table", "booking_and_reservation").needs == "missing_tool"
+    assert graded("Book a table", "booking_and_reservation", [*TOOLS, "book_table"]).difficulty == 1
+    assert (
+        rules.annotate(
+            {"query": "Rain?", "tools": TOOLS[:1]}, TRAVEL.leaves["realtime_weather"], None, TOOLS
+        ).difficulty
+        == -1
+    )
+    assert graded("How do I get there?", "route_planning").needs == "missing_information"
+    assert graded("How do I get there?", "route_planning", context="Viewing Kiasma").difficulty == 1
+    assert graded("Tell me a joke", OTHER).difficulty == 0
+
+
+def test_difficulty_rises_with_tools_steps_and_conditions():
+    ladder = [
+        graded("The way to Kamppi", "route_planning"),
+        graded("A cheap cafe near Kamppi tonight", "constrained_poi_search"),
+        graded("A day in Porvoo", "short_trip_itinerary"),
+        graded(
+            "明天自驾三天，先去大理，然后去丽江，最后回昆明，预算三千元，不要高速", "medium_trip_itinerary"
+        ),
+    ]
+    assert [each.difficulty for each in ladder] == [1, 2, 3, 5]
