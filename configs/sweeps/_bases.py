@@ -22,6 +22,7 @@ def small_cascade() -> ml_collections.ConfigDict:
 
     cascade, full = config.cascade, cascade_demo.get_config().cascade
     cascade.update(mix=full.mix, seed_sft=full.seed_sft, sft=full.sft)
+    cascade.seed_sft.eval_every = cascade.sft.eval_every = 0
     cascade.probe.queries = 1000
     cascade.seed_sft.epochs = 0.3
     cascade.seed_sft.optimizer = {"learning_rate": 1e-4, "warmup_steps": 5, "weight_decay": 0.1}
@@ -37,4 +38,5 @@ def large() -> ml_collections.ConfigDict:
 def large_cascade() -> ml_collections.ConfigDict:
     config = qwen3_30b_a3b_cascade.get_config()
     config.eval.every = 25
+    config.cascade.seed_sft.eval_every = config.cascade.sft.eval_every = 0
     return config

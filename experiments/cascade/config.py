@@ -53,6 +53,8 @@ class SftStage(Settings):
     """Conversations in a step."""
     balance: NonNegativeFloat = 0.0
     """The weight of the router's balance loss."""
+    eval_every: NonNegativeInt | None = None
+    """The stage's own `eval.every`, since it may have many more steps than RL."""
     optimizer: OptimizerConfig = OptimizerConfig(learning_rate=1e-5, schedule="cosine")
 
 

@@ -63,6 +63,7 @@ async def _sft(cascade: Cascade, config: Config, stage: SftStage, source: str, f
         batch=_with(config.batch, conversations=stage.conversations),
         loss=LossConfig(balance=stage.balance),
         optimizer=stage.optimizer,
+        eval=config.eval if stage.eval_every is None else _with(config.eval, every=stage.eval_every),
         export=ExportConfig(),  # Merged, in float32: the next stage trains these weights further.
     )
     await sft.run_with(config, cascade.services, folder)

@@ -32,9 +32,9 @@ async def run_sweep(
                 break
         trial.end(status)
         outcomes[trial.name] = outcome = results.read_outcome(trial)
+        publish()
         remark = f": {printable(outcome.error)} See {trial.log}." if outcome.error else ""
         print(f"{outcome.status:8}{trial.name}, after {time.monotonic() - started:.0f} s{remark}", flush=True)
-        publish()
 
     async def take_turns(slot: int) -> None:
         for trial in waiting:
