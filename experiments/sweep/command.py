@@ -12,6 +12,7 @@ import dataclasses
 import difflib
 import functools
 import math
+import re
 import shlex
 import shutil
 import signal
@@ -31,6 +32,7 @@ from experiments.sweep.running import run_sweep
 from stagent_jax.errors import InputError, RunError
 
 _DRY_RUN = flags.DEFINE_bool("dry_run", False, "Checks and lists the trials, and runs and writes nothing.")
+_ONLY = flags.DEFINE_string("only", "", "Runs only the trials whose names hold this regular expression.")
 _PARALLEL = flags.DEFINE_integer("parallel", 1, "How many trials run at once.", lower_bound=1)
 _LAUNCHER = flags.DEFINE_string(
     "launcher", "", "Words before each trial's command, as in 'env CUDA_VISIBLE_DEVICES={slot}'."
@@ -46,7 +48,7 @@ def main() -> None:
         "config"
     ].help = f"A config file with a get_sweep(), or one of {', '.join(packaged_sweeps())}."
     flags.FLAGS["workdir"].help = "A folder; by default a new one in runs/. A sweep that is there resumes."
-    names = ["config", "workdir", "dry_run", "parallel", "launcher", "ray", "target"]
+    names = ["config", "workdir", "dry_run", "only", "parallel", "launcher", "ray", "target"]
     sift = functools.partial(cli.take_overrides, overrides=overrides)
     cli.with_flags(lambda: _sweep(overrides), __doc__, names, sift)
 
@@ -55,18 +57,15 @@ def _sweep(overrides: dict[str, str]) -> None:
     jax.config.update("jax_platforms", "cpu")  # The accelerators are the trials'.
     if "://" in (name := cli.workdir_name()):
         raise InputError(f"--workdir={name} is a URL. A sweep needs a folder, which may be a mounted one.")
-    plan, launcher = make_plan(flags.FLAGS.config or "", overrides, Path(name).expanduser()), _launcher()
-    if _TARGET.value is not None:
-        if not math.isfinite(_TARGET.value):
-            raise InputError(f"--target is {_TARGET.value}. Give a finite number.")
-        plan = dataclasses.replace(plan, sweep=plan.sweep.model_copy(update={"target": _TARGET.value}))
+    plan = _with_flags(make_plan(flags.FLAGS.config or "", overrides, Path(name).expanduser()))
+    launcher = _launcher()
     if _DRY_RUN.value:
-        for trial in plan.trials:
+        for trial in plan.chosen:
             print(f"# {trial.name}: {trial.outcome()[0]}", *map(spelled, trial.commands), sep="\n")
         print(f"The configs of all {len(plan.trials)} trials are valid.")
         return
     results = asyncio.run(_run_until_stopped(plan, launcher))
-    print(f"{report.table(results)}\n\nresults.csv, summary.csv and report.html are in {plan.folder}.")
+    print(f"\n{report.table(results)}\n\nresults.csv, summary.csv and report.html are in {plan.folder}.")
     _warn_of_absent_metrics(plan, results)
     if failed := sum(each.status == "failed" for each in results.outcomes):
         raise RunError(
@@ -92,6 +91,19 @@ async def _run_until_stopped(plan: Plan, launcher: list[str]) -> Results:
             return await run_sweep(plan, _PARALLEL.value, launcher, start)
     print(f"Stopped. The same command with --workdir={plan.folder} resumes it.", file=sys.stderr)
     sys.exit(128 + received[0])
+
+
+def _with_flags(plan: Plan) -> Plan:
+    if (target := _TARGET.value) is not None and not math.isfinite(target):
+        raise InputError(f"--target is {target}. Give a finite number.")
+    sweep = plan.sweep if target is None else plan.sweep.model_copy(update={"target": target})
+    plan = dataclasses.replace(plan, sweep=sweep, only=_ONLY.value)
+    with contextlib.suppress(re.error):
+        if plan.chosen:
+            return plan
+    raise InputError(
+        f"--only={plan.only} matches no trial. Give part of a name such as {plan.trials[0].name}."
+    )
 
 
 def _launcher() -> list[str]:

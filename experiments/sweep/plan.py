@@ -32,6 +32,12 @@ class Plan:
     sweep: Sweep
     folder: Path
     trials: list[Trial]
+    only: str = ""
+    """A regular expression. Trials whose names lack it are reported, but not run."""
+
+    @property
+    def chosen(self) -> list[Trial]:
+        return [trial for trial in self.trials if re.search(self.only, trial.name)]
 
 
 def packaged_sweeps() -> list[str]:

@@ -39,22 +39,17 @@ def write(plan: Plan, results: Results) -> None:
 
 
 def table(results: Results) -> str:
-    lines, width = [], max(map(len, results.arms)) + 2
+    def shown(estimate: Estimate | None) -> str:
+        return f"{figure(estimate.value)} {_interval(estimate)}".strip() if estimate else "-"
+
+    rows = [["", "seeds", "mean (95% interval)", "difference from the first"]]
     for metric, arms in results.comparisons.items():
-        lines += [
-            "",
-            f"{metric:{width + 2}}",
-            f"  {'':{width}}seeds{'mean (95% interval)':>32}{'against the first':>32}",
-        ]
+        rows.append([metric, "", "", ""])
         for arm, each in arms.items():
-            estimates = (
-                f"{figure(one.value)} {_interval(one)}" if one else "" for one in (each.mean, each.difference)
-            )
             count = f"{len(each.values)}/{each.finished}"
-            lines.append(
-                f"  {printable(arm):{width}}{count:>5}" + "".join(f"{text:>32}" for text in estimates)
-            )
-    return "\n".join(map(str.rstrip, lines))
+            rows.append([f"  {printable(arm)}", count, shown(each.mean), shown(each.difference)])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def _interval(estimate: Estimate) -> str:

@@ -43,7 +43,7 @@ async def run_sweep(
     with workdir.claim(plan.folder):
         workdir.write_config(plan.folder, {"command": "sweep"})
         outcomes = {trial.name: results.read_outcome(trial) for trial in plan.trials}
-        due = [outcome.trial for outcome in outcomes.values() if outcome.status != "done"]
+        due = [trial for trial in plan.chosen if outcomes[trial.name].status != "done"]
         print(f"{len(due)} of {len(outcomes)} trials to run, in {plan.folder}", flush=True)
         publish()
         waiting = iter(due)

@@ -1,6 +1,7 @@
 """Resuming, failures, and what a sweep makes of its trials' metrics."""
 
 import asyncio
+import dataclasses
 import json
 import shutil
 
@@ -73,6 +74,14 @@ def test_a_failed_trial_stops_no_other_and_only_what_is_not_done_runs_again(tmp_
     (tmp_path / "run/trials/reward.veto=hard,seed=2/metrics.jsonl").unlink()
     assert started_by(rewards) == ["reward.veto=hard,seed=0", "reward.veto=hard,seed=2"]
     assert len(started_by(rewards, steps="200")) == 6
+
+
+def test_some_trials_can_run_alone_and_the_results_keep_all(tmp_path):
+    plan = plan_of(tmp_path, VETOES)
+    for only in ("hard,seed=[01]", "none,seed=2"):
+        run(dataclasses.replace(plan, only=only), playing(rewards))
+    assert [row["status"] == "done" for row in table(plan.folder / "results.csv")] == [0, 0, 1, 1, 1, 0]
+    assert summary(plan, "eval/reward")["hard"]["difference"] == ""  # They have no seed in common.
 
 
 def test_trials_that_run_at_once_have_slots_of_their_own(tmp_path):
