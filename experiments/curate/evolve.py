@@ -13,6 +13,7 @@ import heapq
 import io
 import math
 from pathlib import Path
+from typing import Any
 
 from experiments.curate import command
 from experiments.curate.config import CurateConfig
@@ -88,12 +89,15 @@ def _seeds(config: CurateConfig, reader: Reader) -> list[str]:
     def lot(query: str) -> bytes:
         return hashlib.sha256(f"{config.seed} {query}".encode()).digest()
 
-    drawn, count = set[str](), config.evolve.seeds
+    drawn, count, faults = set[str](), config.evolve.seeds, 0
     for number in range(len(reader.files)):
-        for row in reader.rows(number, []):
+        bad: list[dict[str, Any]] = []
+        for row in reader.rows(number, bad):
             drawn.add(row["query"])
             if len(drawn) > 8 * count:
                 drawn = set(heapq.nsmallest(count, drawn, lot))
+        faults += len(bad)
+    print(f"Drew {min(count, len(drawn)):,} seed queries, and passed over {faults:,} bad rows.")
     return heapq.nsmallest(count, drawn, lot)
 
 

@@ -105,6 +105,8 @@ def write(workdir: Path, config: CurateConfig, taxonomy: Taxonomy, selection: Se
     for name, rows in sets.items():
         use = f"--config.{_SETS[name]}={workdir / name}.jsonl" if rows else f"{name}.jsonl is empty"
         print(f"  {len(rows):9,} {name:10} {use}")
+    makers = ", ".join(f"{count:,} by {maker}" for maker, count in funnel["labelled_by"].items())
+    print(f"Intents were given: {makers}.")
     if not sets["curated"]:
         print("No query can be done with the tools. Each row of negatives.jsonl says why in `needs`.")
 
@@ -116,7 +118,7 @@ def _sets(selection: Selection) -> dict[str, list[Row]]:
         row |= json.loads(selection.final_labels[place])
         name = row.pop("id", sources[place])
         while name in taken:  # Files may each number their own rows.
-            name = f"{name}@{sources[place]}#{place}"
+            name = f"{name}#{place}"
         taken.add(name)
         kind = (
             "held_out" if selection.held_out[place] else "curated" if row["difficulty"] > 0 else "negatives"

@@ -32,9 +32,11 @@ def rounds(folder, reply=designer, **changes):
     return Taxonomy.read(folder / "grown/taxonomy.toml"), requests
 
 
-def correct(file, query, intent):
+def correct(file, corrections):
     """As a spreadsheet in Finland would save it."""
-    text = re.sub(rf"(?m)^({query},\w+,)", rf"\g<1>{intent}", file.read_text("utf-8"))
+    text = file.read_text("utf-8")
+    for query, intent in corrections.items():
+        text = re.sub(rf"(?m)^({query},\w+,)", rf"\g<1>{intent}", text)
     file.write_text(text.replace(",", ";"), "utf-16")
 
 
@@ -58,7 +60,7 @@ def test_it_mines_the_bins_until_stable_and_curation_can_use_the_result(tmp_path
 def test_a_persons_corrections_outlast_later_rounds_and_teach_the_llm(tmp_path):
     rounds(tmp_path)
     first, flight = tmp_path / "grown/rounds/001", SEEDS[-2]
-    correct(first / "tags.csv", flight, "Flying")
+    correct(first / "tags.csv", {flight: "Flying", SEEDS[0]: "other"})
     with pytest.raises(InputError, match=r"tags.csv:\d+: the correction 'flying' is no leaf"):
         rounds(tmp_path)
 
@@ -67,6 +69,7 @@ def test_a_persons_corrections_outlast_later_rounds_and_teach_the_llm(tmp_path):
     taxonomy, requests = rounds(tmp_path, **{"evolve.rounds": 2})
     assert taxonomy.leaves["flying"].examples == (flight,)
     assert f"{flight},flying,flying" in (tmp_path / "grown/rounds/003/tags.csv").read_text("utf-8")
+    assert SEEDS[0] in taxonomy.leaves["other"].examples
     instructions, asked = (message["content"] for message in requests[-1]["messages"])
     assert flight in instructions
     assert flight not in asked

@@ -74,15 +74,17 @@ class Grower:
 
     async def next_round(self, taxonomy: Taxonomy, tags: Tags, corrections: Tags) -> tuple[Taxonomy, Tags]:
         """Mines the bins, and tags every query again."""
+        known = taxonomy.labels
         for name, queries in self.bins(taxonomy, tags | corrections).items():
-            taxonomy = await self._mine(taxonomy, taxonomy.labels[name].path[:-1], queries)
+            taxonomy = await self._mine(taxonomy, known[name].path[:-1], queries)
         settled = {query: name for query, name in corrections.items() if not _is_bin(name)}
         taxonomy = _with_examples(taxonomy, settled, first=True)
         asked = [query for query in tags if query not in settled]
         batches = list(itertools.batched(asked, self.config.batch))
         answers = await call_each(self.endpoint, lambda queries: self._tag(taxonomy, queries), batches)
         tags = tags | dict(zip(asked, itertools.chain(*answers), strict=True)) | settled
-        return taxonomy, tags
+        # A query that a person has put in a bin leaves it only for a new intent.
+        return taxonomy, tags | {query: name for query, name in corrections.items() if tags[query] in known}
 
     def bins(self, taxonomy: Taxonomy, tags: Tags) -> dict[str, list[str]]:
         """The `other` bins that are full enough to mine, with their queries."""
