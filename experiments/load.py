@@ -74,7 +74,7 @@ def load(
     config = _maker(folder.resolve())
     model = _model(load_config(source), dtype or (config.model.dtype if config else "float32"), devices)
     chat = ChatFormat(load_tokenizer(str(source)), thinking=config.agent.thinking if config else True)
-    model = prepare._fit_vocabulary(model, chat)
+    model = prepare.fit_vocabulary(model, chat)
     return Loaded(model, load_base(source, model, fsdp=False), chat, config, str(source))
 
 
@@ -96,7 +96,7 @@ def _from_checkpoint(folder: Path, config: Config, step: int | None, dtype: str,
         params = Adapted(init_base(as_trained, config.seed, fsdp=False), params)
     chat = ChatFormat(_tokenizer(folder, config), thinking=config.agent.thinking)
     origin = str(folder / "checkpoints" / str(step))
-    return Loaded(prepare._fit_vocabulary(model, chat), params, chat, config, origin, base)
+    return Loaded(prepare.fit_vocabulary(model, chat), params, chat, config, origin, base)
 
 
 def _model(shapes: ModelConfig, dtype: str, mesh: Mesh | None) -> Transformer:

@@ -103,7 +103,7 @@ def for_rl(config: Config, services: Services, queries: tuple[list[Row], list[Ro
     judge = check_queries(config, services, train, held_out)
     chat = _chat(config, model.config, None)
     _check_room(config, services, chat, train)
-    return Inputs("gspo", config, _fit_vocabulary(model, chat), chat, services, judge, train, held_out)
+    return Inputs("gspo", config, fit_vocabulary(model, chat), chat, services, judge, train, held_out)
 
 
 async def for_sft(config: Config, services: Services) -> Inputs:
@@ -116,7 +116,7 @@ async def for_sft(config: Config, services: Services) -> Inputs:
     chat = _chat(config, model.config, listed)
     examples = [chat.example(*conversation) for conversation in listed]
     fitting = _fitting(config, examples, [conversation["source"] for conversation in conversations])
-    return Inputs("sft", config, _fit_vocabulary(model, chat), chat, services, judge, fitting, held_out)
+    return Inputs("sft", config, fit_vocabulary(model, chat), chat, services, judge, fitting, held_out)
 
 
 def check_minibatches(config: Config) -> None:
@@ -129,7 +129,7 @@ def check_minibatches(config: Config) -> None:
 
 def check_model(config: Config, services: Services, train: list[Row]) -> None:
     model = _model(config)
-    _fit_vocabulary(model, chat := _chat(config, model.config, []))
+    fit_vocabulary(model, chat := _chat(config, model.config, []))
     if config.model.tokenizer or config.model.path:  # Otherwise the tokenizer is yet to be trained.
         _check_room(config, services, chat, train)
 
@@ -237,7 +237,7 @@ def _chat(config: Config, shapes: ModelConfig, conversations: Iterable[tuple] | 
     return ChatFormat(tokenizer, thinking=config.agent.thinking)
 
 
-def _fit_vocabulary(model: Transformer, chat: ChatFormat) -> Transformer:
+def fit_vocabulary(model: Transformer, chat: ChatFormat) -> Transformer:
     """Makes the model stop where the chat format does, and never draw an id that the tokenizer lacks."""
     size, shapes = len(chat.tokenizer), model.config
     if size > shapes.vocab_size:
