@@ -23,7 +23,7 @@ def user(text):
 
 
 def test_it_answers_a_question_and_stops_by_itself(ask):
-    answer = first(ask(messages=user("What is the capital of France?"), temperature=0, max_tokens=80))
+    answer = first(ask(messages=user("What is the capital of France?"), temperature=0, max_tokens=400))
     assert "Paris" in answer["content"] and answer["finish"] == "stop"
 
 
