@@ -50,7 +50,7 @@ def parse_reply(
         partial: Whether more text may follow. The result then holds only what more text cannot change.
         is_call: What it rejects stays in the content, as it was written.
     """
-    reasoning, content, calls = "", "", []
+    reasoning, content, calls = "", "", list[Call]()
     rest = THINK + text if in_reasoning else text
     while opening := _OPENING.search(rest):
         content, rest = content + rest[: opening.start()], rest[opening.end() :]

@@ -36,7 +36,7 @@ class Choice[R: Request](abc.ABC):
         self._sent = len(transcript.tokens)
         # OpenAI leaves out the stop token. Whoever asks for ids wants a log-prob for each.
         hidden = transcript.tokens[-1] in transcript.job.stop_ids and not ids
-        piece = {"index": self.index, "logprobs": None, "finish_reason": transcript.finish}
+        piece: Json = {"index": self.index, "logprobs": None, "finish_reason": transcript.finish}
         piece |= self._words(first=start == 0)
         if transcript.job.shaping.odds:
             piece["logprobs"] = self._logprobs(range(start, self._sent - hidden))
