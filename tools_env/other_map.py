@@ -6,10 +6,11 @@ the process. So another world's tasks are drawn in a process of their own, where
 
 import contextlib
 import dataclasses
+import functools
 import json
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -50,16 +51,26 @@ def _draw(given: dict[str, Any], count: int, families: list[str], languages: lis
     tools_env.world.embedded_world = lambda: world  # type: ignore[assignment]
     from tools_env.tasks import FAMILIES, generate_tasks
 
-    def has_tasks(family: str) -> bool:
-        with contextlib.suppress(ValueError, IndexError, RefusalError):  # Such as no two cities far apart.
-            return bool(generate_tasks("heldout", 1, families=[family], languages=languages[:1]))
-        return family not in FAMILIES  # So that it is refused by name.
+    for name, family in FAMILIES.items():
+        FAMILIES[name] = dataclasses.replace(family, draw=functools.partial(_try_to, family.draw))
+
+    def has_tasks(name: str) -> bool:
+        with contextlib.suppress(ValueError):
+            return bool(generate_tasks("heldout", 1, families=[name], languages=languages[:1]))
+        return name not in FAMILIES  # So that it is refused by name.
 
     wanted = families or list(FAMILIES)
     if not (possible := list(filter(has_tasks, wanted))):
         raise ValueError(f"the map has no task of {', '.join(wanted)}")
     rows = generate_tasks("heldout", count, families=possible, languages=languages)
     return [rows, [family for family in wanted if family not in possible]]
+
+
+def _try_to(draw: Callable[[Any], Any], scene: Any) -> Any:
+    """A draw counts on what the embedded map has plenty of, such as two pharmacies. Here it may miss."""
+    with contextlib.suppress(ValueError, IndexError, RefusalError):
+        return draw(scene)
+    return None
 
 
 if __name__ == "__main__":

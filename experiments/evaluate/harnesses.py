@@ -49,8 +49,9 @@ class Harness:
 
         self._job = {"name": name, **general.model_dump(include={"limit", "max_tokens", "temperature"})}
         self._job |= _particulars(name, config)
-        self.conditions = {
-            "general": self._job | {"judge": reply_fields(general.judge) if self._judged else None},
+        settings = self._job | {"judge": reply_fields(general.judge) if self._judged else None}
+        self.conditions = {  # As text, so that a key that is added or removed counts as a change.
+            "general": {field: json.dumps(value, sort_keys=True) for field, value in settings.items()},
             "agent": config.agent.model_dump(include={"max_tokens", "thinking"}),
         }
         self._job |= general.model_dump(include={"run_code", "download"}) | {"judge": self._judged}
@@ -125,13 +126,19 @@ def _particulars(name: str, config: EvaluateConfig) -> dict[str, Any]:
     """The harness runs in another folder, so its paths are made absolute."""
     general = config.general
     if name == "bfcl":
-        return {"categories": list(general.bfcl_categories or ["all" if general.run_code else "single_turn"])}
+        return {
+            "bfcl_categories": list(general.bfcl_categories or ["all" if general.run_code else "single_turn"])
+        }
     if name == "arena_hard":
-        return {"clone": general.arena_folder and str(Path(general.arena_folder).expanduser().absolute())}
+        return {"arena_folder": _absolute(general.arena_folder)}
     arguments = dict(general.datasets.get(typing.cast(InEvalscope, name), {}))
     if path := arguments.get("local_path"):
-        arguments["local_path"] = str(Path(str(path)).expanduser().absolute())
-    return {"dataset": arguments}
+        arguments["local_path"] = _absolute(str(path))
+    return {"datasets": arguments}
+
+
+def _absolute(path: str) -> str:
+    return path and str(Path(path).expanduser().absolute())
 
 
 def _python(config: EvaluateConfig, harness: str) -> str:

@@ -20,6 +20,7 @@ from stagent_jax.evaluation import Group, play_group, travelbench
 from stagent_jax.evaluation.intervals import Figures
 from stagent_jax.files.digests import digest
 from stagent_jax.llm import Endpoint, EndpointConfig
+from stagent_jax.reward import Judge
 from tools_env import DataError
 from tools_env.sandbox import Recordings
 
@@ -27,7 +28,7 @@ _ROLES = ("judge", "meta_judge", "user", "simulator")
 _SIMULATOR_SECONDS = 24 * 3600.0  # A call may queue for its endpoint, which has deadlines of its own.
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class TravelBench:
     name = "travelbench"
 
@@ -55,7 +56,7 @@ class TravelBench:
         if talks:
             users = travelbench.leaving_after(settings.turns, endpoint_users(self.endpoints["user"]))
         if part.subtask == "unsolvable":
-            judge: Any = travelbench.judge_refusal
+            judge: Judge = travelbench.judge_refusal
         else:
             judges = self.endpoints["judge"], self.endpoints["meta_judge"]
             judge = travelbench.make_judge(*judges, self.tools.schemas_for, multi_turn=talks)

@@ -73,7 +73,7 @@ async def play_group(
 
 def summarize(groups: Sequence[Group]) -> dict[str, float]:
     """Means over episodes. A figure that no episode has, such as `success` without checkers, is absent."""
-    values = collections.defaultdict(list)
+    values = collections.defaultdict[str, list[float]](list)
     for group in groups:
         for name, each in observe(group).items():
             values[name] += each

@@ -53,7 +53,8 @@ def estimate_each(queries: Sequence[Observations], tops: Mapping[str, float | No
 
 def of_share(share: float, queries: int) -> Estimate:
     """For a harness that gives only its mean, from 0 to 1, with one answer to each query."""
-    return Estimate(share, *(_wilson(share, queries, queries) if queries > 1 else (None, None)), queries)
+    low, high = _wilson(share, queries, queries) if queries > 1 else (None, None)
+    return Estimate(share, low, high, queries)
 
 
 def mean_of(parts: Sequence[Estimate]) -> Estimate:

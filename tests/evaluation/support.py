@@ -6,6 +6,7 @@ from experiments.config import load_config
 from experiments.evaluate.command import evaluate
 from experiments.evaluate.config import EvaluateConfig
 from stagent_jax.files.writing import write_lines
+from stagent_jax.training import workdir
 from tests.llm.stand_in import calling
 
 TIME = "2025-10-24 10:00"
@@ -15,7 +16,7 @@ CONTEXT = "latitude: 31.23040\nlongitude: 121.47370"
 async def run(folder, overrides, config="demo"):
     """Returns the workdir's results."""
     await evaluate(load_config(config, overrides, EvaluateConfig), folder)
-    return json.loads((folder / "results.json").read_text())
+    return json.loads((workdir.home(folder) / "results.json").read_text())
 
 
 def at(url, field, model=None, **fields):

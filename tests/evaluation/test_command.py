@@ -7,9 +7,11 @@ from fastmcp import FastMCP
 from experiments.evaluate.compare import read_columns
 from stagent_jax import InputError, RunError
 from stagent_jax.files.writing import write_json, write_lines
+from stagent_jax.training import workdir
 from stagent_jax.training.stages import StageFolder
 from tests.evaluation.support import at, lines, run
 from tests.llm.stand_in import Raw, calling, stand_in
+from tests.preemption import object_store
 
 pytestmark = pytest.mark.anyio
 
@@ -109,6 +111,15 @@ async def test_a_killed_evaluation_plays_only_what_it_had_not_kept(score, tmp_pa
     shutil.rmtree(tmp_path / "run/llm")
     again, requests = await score(agent())
     assert again == results and {body["messages"][0]["content"] for body in requests} == {"pretended"}
+
+
+async def test_a_workdir_in_a_bucket_resumes_on_another_machine(score, tmp_path, monkeypatch):
+    object_store.install(tmp_path / "store")
+    played = []
+    for machine in ("one", "other"):
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / machine))
+        played.append(len((await score(agent(), workdir.locate("gs://bucket/run")))[1]))
+    assert played[0] > 0 == played[1] and (tmp_path / "store/bucket/run/results.json").exists()
 
 
 async def test_another_model_or_other_queries_never_inherit_episodes(score, tmp_path):

@@ -53,7 +53,7 @@ def create_sandbox(recordings: Recordings, simulate: Simulate | None = None, lif
         del schema["title"]
         # What follows the first sentence describes our own results, which the recorded ones are not like.
         summary = " ".join(schema.pop("description").split()).partition(". ")[0].removesuffix(".")
-        described = {"name": request.tool, "description": f"{summary}.", "parameters": schema}
+        described: dict[str, Any] = {"name": request.tool, "description": f"{summary}.", "parameters": schema}
         server.add_tool(_RecordedTool(**described, request=request, recordings=recordings, simulate=simulate))
     return server
 

@@ -33,7 +33,7 @@ def need_run_code(job: Job, what: str) -> None:
 
 def keep_lines(path: Path, wanted: Callable[[dict[str, Any]], bool]) -> list[dict[str, Any]]:
     """Rids a harness's file of what a kill tore and what is not `wanted`, so that it is asked for again."""
-    kept = []
+    kept: list[dict[str, Any]] = []
     for line in path.read_bytes().splitlines() if path.exists() else ():
         try:
             kept += filter(wanted, [json.loads(line)])

@@ -18,7 +18,7 @@ _DATA, _SETTINGS = Path("data", _BENCH), Path("config", f"{_BENCH}.yaml")
 
 def check(job: driving.Job) -> None:
     for part in ("gen_answer.py", "gen_judgment.py", "show_result.py", _SETTINGS, _DATA / "question.jsonl"):
-        if not (job["clone"] and Path(job["clone"], part).is_file()):
+        if not (job["arena_folder"] and Path(job["arena_folder"], part).is_file()):
             driving.refuse(
                 f"general.arena_folder has no {part}. Give a clone of arena-hard-auto, with its data."
             )
@@ -35,7 +35,7 @@ def check(job: driving.Job) -> None:
 def run(job: driving.Job) -> driving.Scores:
     import yaml
 
-    clone, judge = Path(job["clone"]), job["judge"]
+    clone, judge = Path(job["arena_folder"]), job["judge"]
     sys.path.insert(0, str(clone))
     sys.dont_write_bytecode = True
     asked = _lay_out(clone, job["limit"])

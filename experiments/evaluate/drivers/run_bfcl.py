@@ -32,7 +32,12 @@ def run(job: driving.Job) -> driving.Scores:
     results = [Path("result", _NAME, _file(category, "result")) for category in categories]
     for path in results:
         driving.keep_lines(path, lambda entry: "traceback" not in entry)
-    options = {"result_dir": None, "run_ids": False, "allow_overwrite": False, "include_input_log": False}
+    options: dict[str, Any] = {
+        "result_dir": None,
+        "run_ids": False,
+        "allow_overwrite": False,
+        "include_input_log": False,
+    }
     options |= {"model": [_NAME], "test_category": categories, "exclude_state_log": False}
     threads = job["model"]["concurrency"]
     generation.main(SimpleNamespace(**options, temperature=job["temperature"], num_threads=threads))
@@ -55,9 +60,9 @@ def run(job: driving.Job) -> driving.Scores:
 
 def _categories(job: driving.Job) -> list[str]:
     known = {name: [name] for name in TEST_FILE_MAPPING} | TEST_COLLECTION_MAPPING
-    if unknown := [name for name in job["categories"] if name not in known]:
+    if unknown := [name for name in job["bfcl_categories"] if name not in known]:
         driving.refuse(f"general.bfcl_categories has {unknown[0]}. Choose among: {', '.join(known)}.")
-    return list(dict.fromkeys(category for name in job["categories"] for category in known[name]))
+    return list(dict.fromkeys(category for name in job["bfcl_categories"] for category in known[name]))
 
 
 def _register(job: driving.Job) -> None:

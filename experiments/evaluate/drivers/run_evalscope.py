@@ -14,7 +14,7 @@ _SUBSETS = {
 
 
 def check(job: driving.Job) -> None:
-    name, path = job["name"], job["dataset"].get("local_path")
+    name, path = job["name"], job["datasets"].get("local_path")
     if name == "live_code_bench":
         driving.need_run_code(job, "LiveCodeBench")
     if not (Path(path).is_dir() if path else job["download"]):
@@ -33,6 +33,7 @@ def run(job: driving.Job) -> driving.Scores:
     from evalscope import TaskConfig, run_task
 
     name, model, here = job["name"], job["model"], str(Path.cwd())
+    resuming = Path("configs/task_config.yaml").exists()
     generation = {
         "max_tokens": job["max_tokens"],
         "temperature": job["temperature"],
@@ -54,7 +55,8 @@ def run(job: driving.Job) -> driving.Scores:
         ignore_errors=True,
         work_dir=here,
         no_timestamp=True,
-        use_cache=here if Path("configs/task_config.yaml").exists() else None,
+        use_cache=here if resuming else None,
+        rerun_review=resuming,  # Or it would take a server on another port for another model.
     )
     report = run_task(task)[name]
     if getattr(report, "score", None) is None:
@@ -67,7 +69,7 @@ def run(job: driving.Job) -> driving.Scores:
 
 
 def _dataset(job: driving.Job) -> dict[str, Any]:
-    name, given, user = job["name"], job["dataset"], job["judge"]
+    name, given, user = job["name"], job["datasets"], job["judge"]
     if not user:
         return ({"subset_list": _SUBSETS[name]} if name in _SUBSETS else {}) | given
     os.environ["EVALSCOPE_API_KEY"] = user["key"]  # As a parameter, it would be saved with the config.
