@@ -146,13 +146,16 @@ def with_shardings(shapes: PyTree, mesh: Mesh | None, *, fsdp: bool = True) -> P
     )
 
 
-def as_stored(params: PyTree, mesh: Mesh | None) -> PyTree:
-    """Pins what a TPU stores transposed. Before a loop over the layers, XLA would else copy them all."""
+def keep_compact(layer: PyTree, mesh: Mesh | None) -> PyTree:
+    """Pins one layer's weights or adapters to the order in which a TPU holds them with little padding.
+
+    In a loop over the layers, XLA would otherwise first copy them all into the order that a matmul likes.
+    """
     if mesh is None or mesh.devices.flat[0].platform != "tpu":
-        return params
+        return layer
 
     def pin(x: jax.Array, where: NamedSharding) -> jax.Array:
-        transposed = tpu_stores_transposed(where.shard_shape(x.shape))
-        return with_layout_constraint(x, Layout((0, 2, 1))) if transposed else x
+        order = (0, 2, 1) if tpu_stores_transposed(where.shard_shape(x.shape)) else (0, 1, 2)
+        return with_layout_constraint(x, Layout(order)) if x.ndim == 3 else x
 
-    return jax.tree.map(pin, params, param_shardings(params, mesh, fsdp=False))
+    return jax.tree.map(pin, layer, param_shardings(layer, mesh, fsdp=False))

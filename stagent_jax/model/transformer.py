@@ -178,8 +178,8 @@ class Transformer(Layer):
         @functools.partial(jax.checkpoint, prevent_cse=False, policy=self._policy())
         def turn(x: Activations, inputs: tuple) -> tuple[Activations, Any]:
             index, factors, routes = inputs
-            branches = [functools.partial(sharding.as_stored, own, self.mesh) for own in frozen]
-            weights = jax.lax.switch(index, branches)
+            branches = [functools.partial(sharding.keep_compact, own, self.mesh) for own in frozen]
+            weights, factors = jax.lax.switch(index, branches), sharding.keep_compact(factors, self.mesh)
             out: Any = block.apply({"params": weights, COLLECTION: factors}, x, layout, None, routes)
             x, (_, router) = out
             return x, router
