@@ -24,6 +24,8 @@ class CurateConfig(Settings):
     """Bad rows are set aside. The run stops if a file has over ten, and over this share of its rows."""
     target: PositiveInt = 5000
     """The most queries in the pool. The report on STAgent keeps about 200,000 of 30 million."""
+    balance: float = Field(default=0.3, ge=0, le=1)
+    """The share of a set's places that is divided equally among the intents, so that rare ones are kept."""
     negative_share: float = Field(default=0.1, ge=0, le=10)
     """The most queries in the negative set, as a share of `target`."""
     held_out: float = Field(default=0.05, ge=0, lt=1)

@@ -1,6 +1,7 @@
 """The stages of curation, from the cheapest to the dearest. Each is made again only if its inputs change."""
 
 import dataclasses
+import functools
 import math
 from pathlib import Path
 from typing import Any
@@ -78,22 +79,13 @@ class Funnel:
         steps.append(Step.of("semantic", len(distinct), drops, distinct))
         varied = np.delete(np.arange(len(distinct)), drops.row)
 
-        stage = self._stage(
-            "geometric", stage, config.target, config.negative_share, config.held_out, config.seed
-        )
+        settings = config.model_dump(include={"target", "balance", "negative_share", "held_out", "seed"})
+        stage = self._stage("geometric", stage, settings)
         held_out = selection.draw_held_out(varied, config.held_out, config.seed)
-        rest, intents = np.setdiff1d(varied, held_out, assume_unique=True), labels.column("intent")
-        needs_tools, negatives = (
-            labels.column("difficulty")[rest] > 0,
-            math.ceil(config.negative_share * config.target),
-        )
-        pool, drops = selection.spread(stage, "pool", distinct, rest[needs_tools], intents, config.target)
-        negative, more = selection.spread(
-            stage, "negatives", distinct, rest[~needs_tools], intents, negatives
-        )
-        steps.append(Step.of("geometric", len(varied), drops.join(more), distinct))
+        rest = np.setdiff1d(varied, held_out, assume_unique=True)
+        trained, drops, radius = self._spread(stage, distinct, labels, rest)
+        steps.append(Step.of("geometric", len(varied), drops, distinct))
 
-        trained = np.union1d(pool, negative)
         leaks = selection.leaks(distinct, held_out, trained, config.lexical, config.semantic.threshold)
         steps.append(Step.of("held_out", steps[-1].kept, leaks, distinct))
         held_out = np.setdiff1d(held_out, leaks.row)
@@ -112,7 +104,7 @@ class Funnel:
             rows=distinct.take(chosen, ["query", "source", "fields"]),
             final_labels=final["fields"].to_pylist(),
             held_out=np.isin(chosen, held_out),
-            radius=1 - float(drops.similarity.min(initial=1)),
+            radius=radius,
         )
 
     def _embed(self, after: Stage, rows: Shards, twins: Shards) -> tuple[Stage, Shards, np.ndarray]:
@@ -126,6 +118,20 @@ class Funnel:
         left += [len(texts)] * len(examples.missing("vectors", 1))
         command.announce(self.config, sum(map(embedder.requests, left)), "embedding.endpoint")
         return stage, embed_distinct(stage, rows, twins, embedder), embed_texts(examples, texts, embedder)
+
+    def _spread(
+        self, stage: Stage, distinct: Shards, labels: Shards, rows: np.ndarray
+    ) -> tuple[np.ndarray, Drops, float]:
+        """The rows to train on, the others, and the pool's covering radius.
+
+        The negatives are chosen apart: many are off the topic, so they would be the farthest of all.
+        """
+        config, intents = self.config, labels.column("intent")
+        spread = functools.partial(selection.spread, stage, distinct, intents, config.balance)
+        doable = labels.column("difficulty")[rows] > 0
+        pool, drops = spread("pool", rows[doable], config.target)
+        negatives, more = spread("negatives", rows[~doable], math.ceil(config.negative_share * config.target))
+        return np.union1d(pool, negatives), drops.join(more), 1 - float(drops.similarity.min(initial=1))
 
     def _ask_llm(
         self, after: Stage, distinct: Shards, offline: Shards, rows: np.ndarray

@@ -125,11 +125,11 @@ def test_k_center_fills_its_size_from_equal_points():
     assert len(cover.centres) == 4
 
 
-def test_selection_has_every_intent_and_resumes_midway(tmp_path, monkeypatch):
+def test_selection_gives_each_intent_its_share_and_resumes_midway(tmp_path, monkeypatch):
     monkeypatch.setattr(kcenter, "_SHORTLIST", 8)
     monkeypatch.setattr(selection, "_SAVE_SECONDS", -1)
     vectors, intents, passes, add = points(300), np.zeros(300, int), [], kcenter.Cover.add
-    vectors[299], intents[299] = vectors[0], 1  # Distance alone would never choose it.
+    vectors[292:], intents[292:] = vectors[0], 1  # Distance alone would never choose these.
     rows = shards_of(tmp_path, 100, vector=from_matrix(vectors))
 
     def spread(name, most_passes):
@@ -140,16 +140,15 @@ def test_selection_has_every_intent_and_resumes_midway(tmp_path, monkeypatch):
             add(*arguments)
 
         monkeypatch.setattr(kcenter.Cover, "add", counted)
-        return selection.spread(Stage.open(tmp_path / name, None), "pool", rows, np.arange(300), intents, 50)[
-            0
-        ]
+        stage = Stage.open(tmp_path / name, None)
+        return selection.spread(stage, rows, intents, 0.2, "pool", np.arange(300), 50)[0]
 
     whole = spread("whole", None)
     with pytest.raises(KeyboardInterrupt):
-        spread("cut", 5)
+        spread("cut", len(passes) - 2)
     assert spread("cut", None).tolist() == whole.tolist()
     assert passes.count("cut") == passes.count("whole") + 1
-    assert (len(whole), whole[-1]) == (50, 299)
+    assert (len(whole), intents[whole].sum()) == (50, 5)
 
 
 def test_a_held_out_query_leaks_by_its_wording_or_its_meaning(tmp_path):

@@ -23,11 +23,6 @@ class Cover(NamedTuple):
     def centres(self) -> np.ndarray:
         return np.flatnonzero(self.similarity == np.inf)
 
-    @property
-    def radius(self) -> float:
-        """The greatest cosine distance from a point to its centre."""
-        return 1 - float(self.similarity.min(initial=1).clip(-1))
-
     def add(self, vectors: np.ndarray, centres: Sequence[int] | np.ndarray) -> None:
         centres = np.asarray(centres)
         best, cosine = closest(vectors, vectors[centres])
@@ -71,3 +66,12 @@ def grow(cover: Cover, vectors: np.ndarray, size: int) -> Iterator[int]:
             similarity[farthest] = np.inf
         cover.add(vectors, chosen)
         yield len(chosen)
+
+
+def choose(vectors: np.ndarray, size: int) -> np.ndarray:
+    """The places of up to `size` centres, the first point among them."""
+    cover = Cover.empty(len(vectors))
+    cover.add(vectors, [0])
+    for _ in grow(cover, vectors, size):
+        pass
+    return cover.centres

@@ -34,9 +34,19 @@ def draw_held_out(rows: np.ndarray, share: float, seed: int) -> np.ndarray:
 
 
 def spread(
-    stage: Stage, name: str, distinct: Shards, rows: np.ndarray, intents: np.ndarray, size: int
+    stage: Stage,
+    distinct: Shards,
+    intents: np.ndarray,
+    balance: float,
+    name: str,
+    rows: np.ndarray,
+    size: int,
 ) -> tuple[np.ndarray, Drops]:
-    """Up to `size` of these ascending rows, by K-center greedy. It starts from one row of each intent."""
+    """Up to `size` of these ascending rows, by K-center greedy.
+
+    Distance alone favours no intent for being rare. So the share `balance` of the places is first divided
+    equally among the intents, and each fills its own, as far as it can, by the same rule.
+    """
     if len(rows) <= size or not size:
         left = rows[size:]
         return rows[:size], Drops(left, np.full(len(left), -1), np.zeros(len(left)))
@@ -44,9 +54,13 @@ def spread(
     if file.exists():
         cover = kcenter.Cover(*(np.array(to_numpy(column)) for column in load(file).columns))
     else:
-        _, firsts, counts = np.unique(intents[rows], return_index=True, return_counts=True)
+        present, counts = np.unique(intents[rows], return_counts=True)
+        quota, reserved = max(1, int(balance * size / len(present))), []
+        for intent in present[np.argsort(-counts, kind="stable")][:size]:
+            own = np.flatnonzero(intents[rows] == intent)
+            reserved.append(own[kcenter.choose(distinct.spill("vector", rows[own]), quota)])
         cover = kcenter.Cover.empty(len(rows))
-        cover.add(vectors, firsts[np.argsort(-counts, kind="stable")][:size])
+        cover.add(vectors, np.concatenate(reserved))
     saved = time.monotonic()
     for _ in kcenter.grow(cover, vectors, size):
         if time.monotonic() > saved + _SAVE_SECONDS:
