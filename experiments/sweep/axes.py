@@ -64,7 +64,7 @@ class Sweep(Settings):
     target_metric: str = Field(default="eval/reward", pattern="^(eval/.+)?$")
     """What `episodes_to_target` is about; nothing if it is empty. Higher must be better."""
     target: float | None = None
-    """By default, for each seed, the lowest that any of its trials ends at."""
+    """By default, for each seed, the lowest that any of its trials that improved ends at."""
     evaluation: dict[str, Any] | None = None
     """If set, `experiments.evaluate` scores each trial's model, with these fields on top of the trial's."""
 

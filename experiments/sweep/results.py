@@ -17,7 +17,7 @@ from stagent_jax.training.logs import is_evaluation, read_metrics
 
 TO_TARGET = "episodes_to_target"
 
-_CURVE_POINTS = 40
+_CURVE_POINTS = 24
 """Few enough that each is a mean of some steps, and its interval is about seeds and not about one batch."""
 
 
@@ -28,7 +28,7 @@ class Outcome:
     error: str = ""
     figures: dict[str, float] = dataclasses.field(default_factory=dict)
     curves: dict[str, Curve] = dataclasses.field(default_factory=dict)
-    evaluations: list[tuple[int, dict[str, Any]]] = dataclasses.field(default_factory=list)
+    evaluations: list[tuple[int, dict[str, float]]] = dataclasses.field(default_factory=list)
     """Each with the episodes that were played for training before it."""
 
 
@@ -97,9 +97,9 @@ def _finished(trial: Trial) -> Outcome:
             if not is_evaluation(row):
                 trained[name].append(value)
         episodes += row.get("episodes", 0)
-        evaluations += [(episodes, row)] if is_evaluation(row) else []
+        evaluations += [(episodes, _numbers(row))] if is_evaluation(row) else []
 
-    figures = _numbers(evaluations[-1][1] if evaluations else {})
+    figures = dict(evaluations[-1][1] if evaluations else {})
     if trained:
         figures |= {"episodes": episodes, "median/seconds": statistics.median(trained["seconds"])}
     figures |= {f"mean/{name}": statistics.fmean(values) for name, values in trained.items()}
@@ -116,13 +116,18 @@ def _reaching(plan: Plan, outcome: Outcome, outcomes: Sequence[Outcome]) -> dict
     metric, target = plan.sweep.target_metric, plan.sweep.target
     if not (outcome.figures.get("episodes") and metric in outcome.figures):
         return {}
-    if target is None:
-        peers = (each.figures for each in outcomes if each.trial.seed == outcome.trial.seed)
-        target = min(figures[metric] for figures in peers if metric in figures)
-    reached = [
-        episodes for episodes, row in outcome.evaluations if _numbers(row).get(metric, target - 1) >= target
-    ]
+    if target is None:  # A trial that got worse would set a target that all meet before they start.
+        peers = [
+            each for each in outcomes if each.trial.seed == outcome.trial.seed and metric in each.figures
+        ]
+        improved = [each for each in peers if each.figures[metric] > _series(each, metric)[0][1]]
+        target = min(each.figures[metric] for each in improved or peers)
+    reached = [episodes for episodes, value in _series(outcome, metric) if value >= target]
     return {"target": target} | ({TO_TARGET: reached[0]} if reached else {})
+
+
+def _series(outcome: Outcome, metric: str) -> list[tuple[int, float]]:
+    return [(episodes, row[metric]) for episodes, row in outcome.evaluations if metric in row]
 
 
 def _compare(arms: dict[str, list[Outcome]], metric: str) -> dict[str, Comparison]:

@@ -17,7 +17,7 @@ class Curve:
     def add(self, step: int, value: float) -> None:
         self.total += value
         self.first, self.last = self.first or (step, value), (step, value)
-        self._merge(step // self.width, step, value, 1)
+        self._merge((step - 1) // self.width, step, value, 1)  # Step 0 stays a point of its own.
         while len(self._sums) > self.most_points:
             narrow, self._sums, self.width = self._sums, {}, 2 * self.width
             for place, sums in narrow.items():

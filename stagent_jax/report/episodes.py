@@ -77,7 +77,7 @@ def _turns(record: Record) -> list[tuple[str, ...]]:
     uses = iter(record["tool_uses"])
     for message in record["messages"]:
         role = message["role"]
-        if role == "tool" and not next(uses, {}).get("ok", True):
+        if role == "tool" and not next(uses, {"ok": True})["ok"]:
             role = "error"
         texts = ("reasoning", message.get("reasoning_content")), (role, message["content"])
         turns += [turn for turn in texts if turn[1]]

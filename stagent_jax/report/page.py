@@ -38,7 +38,9 @@ def figure(value: Any) -> str:
         return "–" if value is None else str(value)
     if isinstance(value, int) or abs(value) >= 100:
         return f"{value:,.0f}"
-    return f"{value:.2e}" if 0 < abs(value) < 0.001 else f"{value:.3f}"
+    if 0 < abs(value) < 0.01:
+        return f"{value:.4f}" if abs(value) >= 0.001 else f"{value:.1e}"
+    return f"{value:.3f}"
 
 
 @functools.cache

@@ -36,6 +36,14 @@ class Follower:
         self._folder, self._steps, self._given = folder, steps, tokenizer
         self._forget()
 
+    def _forget(self) -> None:
+        self._tokenizer = self._given
+        self._curves = collections.defaultdict[str, Curve](Curve)
+        self._samples: dict[tuple[str, int], episodes.Sample] = {}
+        self._evaluated: list[int] = []
+        self._trained = self._episodes = self._lines = self._offset = 0
+        self._last_line = b""
+
     def look(self) -> RunView:
         config = workdir.read_config(self._folder)
         for row in self._new_rows():
@@ -52,14 +60,6 @@ class Follower:
             episodes=self._episodes,
             has_tokenizer=self._tokenizer is not None,
         )
-
-    def _forget(self) -> None:
-        self._tokenizer = self._given
-        self._curves = collections.defaultdict[str, Curve](Curve)
-        self._samples: dict[tuple[str, int], episodes.Sample] = {}
-        self._evaluated: list[int] = []
-        self._trained = self._episodes = self._lines = self._offset = 0
-        self._last_line = b""
 
     def _new_rows(self) -> Iterator[dict[str, Any]]:
         """A run that resumes writes its metrics anew, and then all is read again."""

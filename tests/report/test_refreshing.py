@@ -26,11 +26,11 @@ def queries(folder):
 
 def test_a_long_curve_keeps_few_points_and_its_mean():
     curve = Curve()
-    for step in range(4096):
+    for step in range(1, 4097):
         curve.add(step, step % 8)
     steps, values = zip(*curve.points(), strict=True)
     assert len(steps) == curve.most_points and list(steps) == sorted(steps) and steps[-1] > 4080
-    assert statistics.fmean(values) == 3.5 and curve.last == (4095, 7)
+    assert statistics.fmean(values) == 3.5 and curve.last == (4096, 0)
 
 
 def test_a_refresh_reads_only_what_is_new_and_equals_a_rebuilt_report(tmp_path, monkeypatch):

@@ -60,6 +60,12 @@ def test_the_target_is_the_worst_end_of_a_seed_and_an_arm_that_misses_a_fixed_on
     assert (none["seeds"], none["mean"], hard["mean"], hard["difference"]) == ("2", "", "20.0", "")
 
 
+def test_a_trial_that_got_worse_sets_no_target_and_misses_it(tmp_path):
+    curves = {"none": [0.3, 0.2, 0.1], "hard": [0.3, 0.4, 0.5]}
+    run(plan := plan_of(tmp_path, VETOES, seed="0"), playing(lambda flags: curves[flags["reward.veto"]]))
+    assert [row["episodes_to_target"] for row in table(plan.folder / "results.csv")] == ["", "20"]
+
+
 def test_a_failed_trial_stops_no_other_and_only_what_is_not_done_runs_again(tmp_path):
     def started_by(play, **overrides):
         run(plan_of(tmp_path, VETOES, **overrides), playing(play, started := []))

@@ -11,7 +11,16 @@ function axis(values, start, end, { whole = false } = {}) {
   const [first, last] = [Math.floor(low / gap + 1e-9), Math.ceil(high / gap - 1e-9)];
   [low, high] = [first * gap, whole ? high : last * gap];
   const ticks = Array.from({ length: last - first + 1 }, (_, i) => (first + i) * gap).filter((tick) => tick <= high);
-  return { ticks, place: (value) => start + ((value - low) / (high - low)) * (end - start) };
+  return { ticks, place: (value) => start + clamped((value - low) / (high - low), 0, 1) * (end - start) };
+}
+
+/** What the y axis spans: every value, and as much of their intervals as leaves the curves readable. */
+function heights(points) {
+  const values = points.map(([, value]) => value);
+  const [low, high] = [Math.min(...values), Math.max(...values)];
+  const room = (high - low) / 2 || Infinity;
+  const floor = low >= 0 ? Math.max(0, low - room) : low - room;
+  return points.flatMap((point) => point.slice(1)).map((value) => clamped(value, floor, high + room));
 }
 
 function movingAverage(points) {
@@ -54,7 +63,7 @@ function drawChart(figure) {
   const points = series.flatMap((each) => each.points);
   const places = points.map(([at]) => at);
   const x = axis(places, PLOT.left, PLOT.right, { whole: true });
-  const y = axis(points.flatMap((point) => point.slice(1)), PLOT.bottom, PLOT.top);
+  const y = axis(heights(points), PLOT.bottom, PLOT.top);
   const cursor = svg("line", { class: "cursor", y1: PLOT.top, y2: PLOT.bottom, visibility: "hidden" });
   const plot = svg(
     "svg",
@@ -82,4 +91,4 @@ function drawChart(figure) {
   figure.append(plot, legend);
 }
 
-document.querySelectorAll("[data-chart]").forEach(drawChart);
+whenShown("[data-chart]", drawChart);

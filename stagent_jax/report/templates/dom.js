@@ -24,10 +24,30 @@ function chooseOne(parent, choose) {
   });
 }
 
+/** Calls `start` on each element as it is first shown, so that what is folded away costs nothing. */
+function whenShown(selector, start) {
+  const waiting = new Set(document.querySelectorAll(selector));
+  const look = () => {
+    for (const element of [...waiting].filter((each) => each.checkVisibility())) {
+      waiting.delete(element);
+      start(element);
+    }
+  };
+  document.addEventListener("click", look);
+  document.addEventListener("toggle", look, { capture: true });
+  look();
+}
+
+const clamped = (value, low, high) => Math.min(high, Math.max(low, value));
+
+const [PLAIN, COMPACT] = ["standard", "compact"].map(
+  (notation) => new Intl.NumberFormat("en", { maximumSignificantDigits: 4, notation }),
+);
+
 function formatted(number) {
   const size = Math.abs(number);
   if (size > 0 && size < 0.001) return Number(number.toPrecision(3)).toExponential();
-  return number.toLocaleString("en", { maximumSignificantDigits: 4, notation: size < 1e4 ? "standard" : "compact" });
+  return (size < 1e4 ? PLAIN : COMPACT).format(number);
 }
 
 /** The least of 1, 2 and 5 times a power of ten that is not below `size`. */

@@ -9,7 +9,7 @@ const rewardText = ({ reward }) => reward?.toFixed(2) ?? "–";
 
 /** The stylesheet colours by --share. The page's policy forbids `style` attributes, but not this. */
 function shaded(element, share) {
-  element.style.setProperty("--share", Math.min(1, Math.max(0, share)));
+  element.style.setProperty("--share", clamped(share, 0, 1));
   return element;
 }
 

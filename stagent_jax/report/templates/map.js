@@ -118,7 +118,7 @@ function drawMap(group, known) {
   const picture = svg(
     "svg",
     { viewBox: `0 0 ${MAP.width} ${MAP.height}`, role: "img", "aria-label": "The group's places and routes" },
-    [...known.values()].filter((place) => place && inside(place)).map(circle("elsewhere", 2)),
+    distinct([...known.values()].filter((place) => place && inside(place))).map(circle("elsewhere", 2)),
     routes.map((stops) => svg("polyline", { class: "route s1", points: stops.map(at).join(" ") })),
     position.map(circle("position", 6)),
     places.map(circle("place", 5)),

@@ -1,6 +1,6 @@
 // Starts the episode browsers, and lets a cascade's tabs choose among its training stages.
 
-document.querySelectorAll(".browser").forEach(startBrowser);
+whenShown(".browser", startBrowser);
 
 for (const tabs of document.querySelectorAll(".tabs")) {
   chooseOne(tabs, (name) => {
