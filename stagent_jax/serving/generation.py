@@ -22,7 +22,7 @@ async def generate(engine: Engine, transcript: Transcript, on_progress: Callable
             return
         # A grammar's mask depends on the token before, so each takes a dispatch. Free text is spared that.
         matcher = job.grammar.deep_copy()
-        await (writer.speak(matcher) if job.may_speak else writer.reason(matcher))
+        await (writer.speak(matcher) if job.may_speak else writer.reason())
         while not transcript.finish:
             await writer.draw(next_tokens(matcher), 1)
             matcher.consume_token(transcript.tokens[-1])
@@ -49,15 +49,16 @@ class _Writer:
         shaping, count = dataclasses.replace(job.shaping, allowed=allowed), count or job.max_tokens - start
         await self.session.generate(job.prompt + transcript.tokens, count, shaping=shaping, watch=watch)
 
-    async def reason(self, matcher: LLMatcher) -> None:
-        """Lets the model think if it will, but not stop there."""
-        transcript, vocabulary = self.transcript, self.transcript.vocabulary
-        if transcript.job.reasoning == "optional":
-            think, allowed = vocabulary.added[THINK], next_tokens(matcher)
-            allowed[think // 8] |= 1 << think % 8
-            await self.draw(allowed, 1)
-            if transcript.tokens != [think]:
-                matcher.consume_token(transcript.tokens[-1])
+    async def reason(self) -> None:
+        """Lets the model think if it would when free, but not stop there.
+
+        Offered beside a grammar's few tokens, `<think>` could win in a model that never reasons.
+        """
+        transcript, job, vocabulary = self.transcript, self.transcript.job, self.transcript.vocabulary
+        if job.reasoning == "optional":
+            free = await self.session.generate(job.prompt, 1, shaping=job.shaping)
+            if free.tokens == [vocabulary.added[THINK]]:
+                transcript.add(free.tokens[0], free.odds[0] if free.odds else None)
         if transcript.is_reasoning and not transcript.finish:
             await self.draw(vocabulary.without(vocabulary.stop_ids), until=END_THINK)
 

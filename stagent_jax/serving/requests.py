@@ -5,10 +5,9 @@ import json
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
+import pydantic_core
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
-from stagent_jax.errors import InputError
-from stagent_jax.files.json_values import parse_json
 from stagent_jax.sampling.shaping import ALTERNATIVES
 from stagent_jax.serving.errors import ApiError
 
@@ -36,6 +35,11 @@ class _Object(pydantic.BaseModel, strict=True, extra="forbid", allow_inf_nan=Fal
     @classmethod
     def _drop_nulls(cls, given: Any) -> Any:
         return {k: v for k, v in given.items() if v is not None} if isinstance(given, dict) else given
+
+
+def _parse(text: str | bytes) -> Any:
+    """Refuses NaN, half a surrogate pair and nesting over 200 deep."""
+    return pydantic_core.from_json(text, allow_inf_nan=False)
 
 
 def _as_list(value: Any) -> Any:
@@ -73,11 +77,9 @@ class Request(_Object):
     @classmethod
     def read(cls, body: bytes) -> Self:
         try:
-            given = parse_json(body.decode(json.detect_encoding(body)), "body")
-        except UnicodeDecodeError:
-            raise ApiError("The body is not UTF-8. Encode it so.") from None
-        except InputError as error:
-            raise ApiError(f"The request cannot be read: {error}") from None
+            given = _parse(body.decode(json.detect_encoding(body)).encode())
+        except ValueError as error:
+            raise ApiError(f"The body is not valid JSON ({error}). Correct it.") from None
         if not isinstance(given, dict):
             raise ApiError("The body must be a JSON object.")
         for name, values in _NEUTRAL.items():
@@ -121,8 +123,8 @@ class _Called(_Object, extra="ignore"):
     def for_template(self) -> dict[str, Any]:
         """Arguments go back to being an object, so that they are spelled as they were in training."""
         arguments = self.arguments
-        with contextlib.suppress(InputError):
-            if isinstance(arguments, str) and isinstance(parsed := parse_json(arguments or "{}", ""), dict):
+        with contextlib.suppress(ValueError):
+            if isinstance(arguments, str) and isinstance(parsed := _parse(arguments or "{}"), dict):
                 arguments = parsed
         return {"type": "function", "function": {"name": self.name, "arguments": arguments}}
 

@@ -44,7 +44,7 @@ class Transcript:
         text = THINK + self._text if self.job.reasoning == "open" else self._text
         return text.rfind(THINK) > text.rfind(END_THINK)
 
-    def add(self, token: int, odds: Odds | None = None) -> None:
+    def add(self, token: int, odds: Odds | None) -> None:
         job, start = self.job, len(self._text)
         self.tokens.append(token)
         self.offsets.append(start)

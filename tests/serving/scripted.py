@@ -31,7 +31,7 @@ class _Session:
     def __init__(self, engine):
         self._engine, self._start = engine, None
 
-    async def generate(self, tokens, max_tokens, *, shaping, watch):
+    async def generate(self, tokens, max_tokens, *, shaping, watch=lambda _: False):
         engine, drawn = self._engine, Completion()
         self._start = self._start or len(tokens)
         script = [*engine.script, *engine.stop_ids * (not engine._hang)][len(tokens) - self._start :]
@@ -42,7 +42,8 @@ class _Session:
             drawn.tokens.append(token)
             if len(drawn.tokens) % engine._steps == 0:
                 if watch(drawn):
-                    return
+                    return drawn
                 await asyncio.sleep(0)
         if not watch(drawn) and engine._hang:
             await asyncio.Event().wait()
+        return drawn

@@ -21,7 +21,7 @@ MALFORMED = [
     b"{",
     b"[]",
     b"\xff\xfe\xfd",
-    b'{"n": NaN}',
+    b'{"messages": [{"role": "user", "content": "?"}], "temperature": NaN}',
     b"[" * 10**5,
     b'{"messages": 1}',
     b"",

@@ -126,6 +126,12 @@ def test_a_loose_schema_that_cannot_be_enforced_still_gives_a_call(demo):
     assert reply(demo.chat, call("f", x=1), tools=tools, tool_choice="required")["finish"] == "tool_calls"
 
 
+def test_a_schema_nested_as_deeply_as_a_body_may_be_is_answered(demo):
+    schema = json.loads('{"not": ' * 190 + "{}" + "}" * 190)
+    tools = [{"function": {"name": "f", "parameters": schema}}]
+    assert reply(demo.chat, call("f"), tools=tools, tool_choice="required")["finish"] == "tool_calls"
+
+
 def test_thinking_is_switched_off_where_the_template_can(demo):
     def prompt(template, **options):
         chat = with_template(demo.chat, template)
