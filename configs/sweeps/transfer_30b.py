@@ -7,4 +7,5 @@ get_config = _bases.large_cascade
 
 
 def get_sweep() -> Sweep:
-    return transfer.with_bfcl({"general.max_tokens": 8192})
+    one_host = {"mesh.tensor": 1, "engine.slots": 32, "engine.cache_tokens": 32 * 16_384}
+    return transfer.with_bfcl({"general.max_tokens": 8192, **one_host})

@@ -37,6 +37,7 @@ _PARALLEL = flags.DEFINE_integer("parallel", 1, "How many trials run at once.", 
 _LAUNCHER = flags.DEFINE_string(
     "launcher", "", "Words before each trial's command, as in 'env CUDA_VISIBLE_DEVICES={slot}'."
 )
+_EVAL_LAUNCHER = flags.DEFINE_string("eval_launcher", None, "The same for evaluations, if it differs.")
 _RAY = flags.DEFINE_bool("ray", False, "Runs the trials as tasks of a Ray instance on this machine.")
 _TARGET = flags.DEFINE_float("target", None, "The level for episodes_to_target, in place of the sweep's.")
 _STOPS = signal.SIGINT, signal.SIGTERM
@@ -48,7 +49,7 @@ def main() -> None:
         "config"
     ].help = f"A config file with a get_sweep(), or one of {', '.join(packaged_sweeps())}."
     flags.FLAGS["workdir"].help = "A folder; by default a new one in runs/. A sweep that is there resumes."
-    names = ["config", "workdir", "dry_run", "only", "parallel", "launcher", "ray", "target"]
+    names = ["config", "workdir", "dry_run", "only", "parallel", "launcher", "eval_launcher", "ray", "target"]
     sift = functools.partial(cli.take_overrides, overrides=overrides)
     cli.with_flags(lambda: _sweep(overrides), __doc__, names, sift)
 
@@ -58,13 +59,13 @@ def _sweep(overrides: dict[str, str]) -> None:
     if "://" in (name := cli.workdir_name()):
         raise InputError(f"--workdir={name} is a URL. A sweep needs a folder, which may be a mounted one.")
     plan = _with_flags(make_plan(flags.FLAGS.config or "", overrides, Path(name).expanduser()))
-    launcher = _launcher()
+    launchers = [_words(_LAUNCHER), _words(_LAUNCHER if _EVAL_LAUNCHER.value is None else _EVAL_LAUNCHER)]
     if _DRY_RUN.value:
         for trial in plan.chosen:
             print(f"# {trial.name}: {trial.outcome()[0]}", *map(spelled, trial.commands), sep="\n")
         print(f"The configs of all {len(plan.trials)} trials are valid.")
         return
-    results = asyncio.run(_run_until_stopped(plan, launcher))
+    results = asyncio.run(_run_until_stopped(plan, launchers))
     print(f"\n{report.table(results)}\n\nresults.csv, summary.csv and report.html are in {plan.folder}.")
     _warn_of_absent_metrics(plan, results)
     if failed := sum(each.status == "failed" for each in results.outcomes):
@@ -73,7 +74,7 @@ def _sweep(overrides: dict[str, str]) -> None:
         )
 
 
-async def _run_until_stopped(plan: Plan, launcher: list[str]) -> Results:
+async def _run_until_stopped(plan: Plan, launchers: list[list[str]]) -> Results:
     """The first signal lets the trials save their steps. A second ends the sweep, and so them, at once."""
     loop, task, received = asyncio.get_running_loop(), asyncio.current_task(), []
     assert task
@@ -88,7 +89,7 @@ async def _run_until_stopped(plan: Plan, launcher: list[str]) -> Results:
         for number in _STOPS:
             loop.add_signal_handler(number, stop, number)
         with contextlib.suppress(asyncio.CancelledError):
-            return await run_sweep(plan, _PARALLEL.value, launcher, start)
+            return await run_sweep(plan, _PARALLEL.value, launchers, start)
     print(f"Stopped. The same command with --workdir={plan.folder} resumes it.", file=sys.stderr)
     sys.exit(128 + received[0])
 
@@ -106,13 +107,13 @@ def _with_flags(plan: Plan) -> Plan:
     )
 
 
-def _launcher() -> list[str]:
+def _words(flag: flags.FlagHolder) -> list[str]:
     try:
-        words = shlex.split(_LAUNCHER.value)
+        words = shlex.split(flag.value)
     except ValueError as error:
-        raise InputError(f"--launcher cannot be split into words ({error}). Correct its quotes.") from None
+        raise InputError(f"--{flag.name} cannot be split into words ({error}). Correct its quotes.") from None
     if words and not shutil.which(words[0]):
-        raise InputError(f"--launcher starts with {words[0]}, which is no program here. Correct it.")
+        raise InputError(f"--{flag.name} starts with {words[0]}, which is no program here. Correct it.")
     return words
 
 

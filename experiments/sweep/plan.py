@@ -1,6 +1,7 @@
 """Reads a sweep's file, and checks every trial's config before any of them runs."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 import os
@@ -34,6 +35,13 @@ class Plan:
     trials: list[Trial]
     only: str = ""
     """A regular expression. Trials whose names lack it are reported, but not run."""
+
+    @functools.cached_property
+    def axes(self) -> list[str]:
+        """The labels that tell arms apart."""
+        return list(
+            dict.fromkeys(label for trial in self.trials for label in trial.labels if label != "seed")
+        )
 
     @property
     def chosen(self) -> list[Trial]:
@@ -86,30 +94,24 @@ def _pinned(choice: Choice, overrides: Mapping[str, Any]) -> Choice:
 
 def _trial(sweep: Sweep, file: Path, choice: Choice, overrides: Mapping[str, Any], folder: Path) -> Trial:
     labels = {label: _plain(value) for label, value in choice.labels.items()}
-    name = _folder_name(labels)
-    own = folder / "trials" / name
-    given = {field: as_text(_plain(value)) for field, value in (choice.values | dict(overrides)).items()}
-    for_training = {
-        field: text for field, text in given.items() if field.split(".")[0] not in _EVALUATIONS_OWN
-    }
-    for_evaluation, scoring = None, {}
+    own, fields = folder / "trials" / _folder_name(labels), _as_flags(choice.values | dict(overrides))
+    for_later = [field for field in fields if field.split(".")[0] in _EVALUATIONS_OWN]
+    later = {field: fields.pop(field) for field in for_later if sweep.evaluation is not None}
     try:
-        config = load_config(str(file), given if sweep.evaluation is None else for_training)
+        config = load_config(str(file), fields)
         _check(sweep.command, config, own)
+        store = {"cascade.store": config.cascade.store or str(folder / "stages")}
+        commands = [
+            _arguments(sweep.command, file, fields | store if sweep.command == "cascade" else fields, own)
+        ]
+        identity = {"command": sweep.command, "config": by_contents(config), "evaluation": None}
         if sweep.evaluation is not None:
-            asked = {field: as_text(_plain(value)) for field, value in sweep.evaluation.items()}
-            later = {field: text for field, text in given.items() if field not in for_training}
-            for_evaluation = for_training | asked | later | {"model.path": _model_of(sweep, config, own)}
-            dumped = load_config(str(file), for_evaluation, EvaluateConfig).model_dump(mode="json")
-            scoring = dumped | {"model": dumped["model"] | {"path": ""}}
+            fields |= _as_flags(sweep.evaluation) | later
+            identity["evaluation"] = load_config(str(file), fields, EvaluateConfig).model_dump(mode="json")
+            fields["model.path"] = _model_of(sweep, config, own)
+            commands.append(_arguments("evaluate", file, fields, own / "evaluation"))
     except InputError as error:
-        raise InputError(f"In the trial {name}: {error}") from None
-    if sweep.command == "cascade" and not config.cascade.store:
-        for_training["cascade.store"] = str(folder / "stages")
-    commands = [_arguments(sweep.command, file, for_training, own)]
-    if for_evaluation:
-        commands.append(_arguments("evaluate", file, for_evaluation, own / "evaluation"))
-    identity = {"command": sweep.command, "config": by_contents(config), "evaluation": scoring or None}
+        raise InputError(f"In the trial {own.name}: {error}") from None
     return Trial(folder=own, labels=labels, seed=config.seed, commands=commands, identity=identity)
 
 
@@ -147,6 +149,10 @@ def _folder_name(labels: Mapping[str, Any]) -> str:
     name = ",".join(f"{label}={as_text(value)}" for label, value in sorted(labels.items())) or "trial"
     safe = re.sub(r"[^a-z0-9_.,=+-]+", "_", name.lower())[:100]
     return name if safe == name else f"{safe}-{hashlib.sha256(ascii(name).encode()).hexdigest()[:8]}"
+
+
+def _as_flags(fields: Mapping[str, Any]) -> dict[str, str]:
+    return {field: as_text(_plain(value)) for field, value in fields.items()}
 
 
 def _plain(value: Any) -> Any:

@@ -30,7 +30,7 @@ def write(plan: Plan, results: Results) -> None:
         scripts=[TEMPLATES / "dom.js", TEMPLATES / "charts.js"],
         name=plan.folder.absolute().name,
         sweep=plan.sweep,
-        axes=list(dict.fromkeys(label for trial in plan.trials for label in trial.labels if label != "seed")),
+        axes=plan.axes,
         results=results,
         ranges={metric: _range(arms) for metric, arms in results.comparisons.items()},
         charts=_charts(plan, results),

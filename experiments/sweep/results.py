@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import json
+import math
 import statistics
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -69,11 +70,10 @@ def gather(plan: Plan, outcomes: Sequence[Outcome]) -> Results:
     ]
     arms: dict[str, list[Outcome]] = {}
     for each in outcomes:
-        arms.setdefault(_arm(each.trial, plan.trials), []).extend([each] if each.status == "done" else [])
-    metrics = [
-        *plan.sweep.metrics,
-        *([TO_TARGET] if any("target" in each.figures for each in outcomes) else []),
-    ]
+        finished = arms.setdefault(_arm(each.trial, plan.axes), [])
+        finished += [each] if each.status == "done" else []
+    targeted = any("target" in each.figures for each in outcomes)
+    metrics = (*plan.sweep.metrics, TO_TARGET) if targeted else plan.sweep.metrics
     return Results(outcomes, arms, {metric: _compare(arms, metric) for metric in metrics})
 
 
@@ -142,16 +142,16 @@ def _compare(arms: dict[str, list[Outcome]], metric: str) -> dict[str, Compariso
     return comparisons
 
 
-def _arm(trial: Trial, trials: Sequence[Trial]) -> str:
-    """Where every trial has one label beside its seed, and the same one, its value alone."""
-    labels = {label: as_text(value) for label, value in trial.labels.items() if label != "seed"}
-    if len({label for each in trials for label in each.labels} - {"seed"}) == 1 and labels:
-        return labels.popitem()[1]
-    return ", ".join(f"{label}={text}" for label, text in labels.items()) or "default"
+def _arm(trial: Trial, axes: Sequence[str]) -> str:
+    """With one axis, the value alone."""
+    labels = {axis: as_text(trial.labels[axis]) for axis in axes if axis in trial.labels}
+    parts = labels.values() if len(axes) == 1 else (f"{axis}={text}" for axis, text in labels.items())
+    return ", ".join(parts) if labels else "default"
 
 
 def _numbers(row: dict[str, Any]) -> dict[str, float]:
-    return {name: value for name, value in row.items() if name != "step" and isinstance(value, int | float)}
+    numbers = {name: value for name, value in row.items() if isinstance(value, int | float)}
+    return {name: value for name, value in numbers.items() if name != "step" and math.isfinite(value)}
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -13,9 +13,12 @@ from stagent_jax.training import workdir
 
 
 async def run_sweep(
-    plan: Plan, parallel: int = 1, launcher: Sequence[str] = (), start: Launch = launch
+    plan: Plan, parallel: int = 1, launchers: Sequence[Sequence[str]] = ((), ()), start: Launch = launch
 ) -> results.Results:
-    """`{slot}` in the `launcher` becomes a number below `parallel` that no other running trial has."""
+    """`launchers` go before the commands that train and that evaluate.
+
+    `{slot}` in them becomes a number below `parallel` that no other running trial has.
+    """
 
     def publish() -> results.Results:
         gathered = results.gather(plan, list(outcomes.values()))
@@ -26,7 +29,7 @@ async def run_sweep(
         print(f"start   {trial.name}", flush=True)
         trial.begin()
         status, started = 0, time.monotonic()
-        for command in trial.commands:
+        for command, launcher in zip(trial.commands, launchers, strict=False):
             words = [word.replace("{slot}", str(slot)) for word in launcher]
             if status := await start(words, command, trial.log):
                 break

@@ -101,7 +101,7 @@ def test_trials_that_run_at_once_have_slots_of_their_own(tmp_path):
         busy.remove(launcher[0])
         return status
 
-    asyncio.run(run_sweep(plan_of(tmp_path, VETOES), 2, ["gpu{slot}"], launch))
+    asyncio.run(run_sweep(plan_of(tmp_path, VETOES), 2, [["gpu{slot}"]], launch))
     assert max(seen, key=len) == {"gpu0", "gpu1"}
 
 
