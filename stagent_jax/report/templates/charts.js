@@ -10,7 +10,9 @@ function axis(values, start, end, { whole = false } = {}) {
   const gap = Math.max(roundUp((high - low) / 5), whole ? 1 : 0);
   const [first, last] = [Math.floor(low / gap + 1e-9), Math.ceil(high / gap - 1e-9)];
   [low, high] = [first * gap, whole ? high : last * gap];
-  const ticks = Array.from({ length: last - first + 1 }, (_, i) => (first + i) * gap).filter((tick) => tick <= high);
+  const ticks = Array.from({ length: last - first + 1 }, (_, i) => (first + i) * gap).filter(
+    (tick) => tick <= high,
+  );
   return { ticks, place: (value) => start + clamped((value - low) / (high - low), 0, 1) * (end - start) };
 }
 
@@ -32,12 +34,21 @@ function movingAverage(points) {
 }
 
 function drawSeries({ colour, points, smooth, heldOut }, x, y) {
-  const placed = (some) => some.map((point) => `${x.place(point[0]).toFixed(1)},${y.place(point[1]).toFixed(1)}`);
+  const placed = (some) =>
+    some.map((point) => `${x.place(point[0]).toFixed(1)},${y.place(point[1]).toFixed(1)}`);
   const line = (kind, some) => svg("polyline", { class: kind, points: placed(some).join(" ") });
   const bounded = points.filter((point) => point.length === 4);
-  const band = [...bounded.map(([at, , low]) => [at, low]), ...bounded.map(([at, , , high]) => [at, high]).reverse()];
+  const band = [
+    ...bounded.map(([at, , low]) => [at, low]),
+    ...bounded.map(([at, , , high]) => [at, high]).reverse(),
+  ];
   const dot = ([at, value]) =>
-    svg("circle", { class: heldOut ? "ring" : "dot", cx: x.place(at), cy: y.place(value), r: heldOut ? 3.5 : 2.5 });
+    svg("circle", {
+      class: heldOut ? "ring" : "dot",
+      cx: x.place(at),
+      cy: y.place(value),
+      r: heldOut ? 3.5 : 2.5,
+    });
   return svg(
     "g",
     { class: `s${colour % 8}` },
@@ -54,7 +65,14 @@ function drawLegend(series, at) {
   const value = (each) => html("b", {}, formatted(nearest(each.points)[1]));
   const key = (each) => html("i", { class: each.heldOut ? "ring" : "" });
   return [...Map.groupBy(series, (each) => each.colour)].map(([colour, [first, twin]]) =>
-    html("span", { class: `s${colour % 8}` }, key(first), `${first.name} `, value(first), twin && [" ", key(twin), value(twin)]),
+    html(
+      "span",
+      { class: `s${colour % 8}` },
+      key(first),
+      `${first.name} `,
+      value(first),
+      twin && [" ", key(twin), value(twin)],
+    ),
   );
 }
 
@@ -72,7 +90,9 @@ function drawChart(figure) {
       svg("line", { class: "rule", x1: PLOT.left, x2: PLOT.right, y1: y.place(tick), y2: y.place(tick) }),
       svg("text", { x: PLOT.left - 6, y: y.place(tick) + 4, "text-anchor": "end" }, formatted(tick)),
     ]),
-    x.ticks.map((tick) => svg("text", { x: x.place(tick), y: PLOT.bottom + 16, "text-anchor": "middle" }, formatted(tick))),
+    x.ticks.map((tick) =>
+      svg("text", { x: x.place(tick), y: PLOT.bottom + 16, "text-anchor": "middle" }, formatted(tick)),
+    ),
     series.map((each) => drawSeries(each, x, y)),
     cursor,
   );
@@ -84,7 +104,10 @@ function drawChart(figure) {
   plot.addEventListener("pointermove", ({ clientX, clientY }) => {
     const pointer = new DOMPoint(clientX, clientY).matrixTransform(plot.getScreenCTM().inverse());
     const distance = (at) => Math.abs(x.place(at) - pointer.x);
-    read(places.reduce((a, b) => (distance(b) < distance(a) ? b : a)), true);
+    read(
+      places.reduce((a, b) => (distance(b) < distance(a) ? b : a)),
+      true,
+    );
   });
   plot.addEventListener("pointerleave", () => read(Math.max(...places), false));
   read(Math.max(...places), false);

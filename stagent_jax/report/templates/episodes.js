@@ -19,7 +19,10 @@ function marked(text, facts) {
     (/^\w/.test(fact) ? "(?<!\\w|\\d[.,])" : "") +
     fact.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&").replace(/\s+/g, "\\s*") +
     (/\d$/.test(fact) ? "(?![.,]?\\d)" : "");
-  const wanted = facts.map((fact) => fact.trim()).filter(Boolean).sort((a, b) => b.length - a.length);
+  const wanted = facts
+    .map((fact) => fact.trim())
+    .filter(Boolean)
+    .sort((a, b) => b.length - a.length);
   if (wanted.length === 0) return text;
   const parts = text.split(new RegExp(`(${wanted.map(pattern).join("|")})`, "i"));
   return parts.map((part, i) => (i % 2 ? html("mark", { title: "No source supports this" }, part) : part));
@@ -41,7 +44,10 @@ function drawTokens({ tokens }) {
     if (typeof stretch === "number") return html("i", {}, `\n[… ${counted(stretch, "token")} left out …]\n`);
     const [pieces, percents] = stretch;
     return pieces.map((piece, i) =>
-      shaded(html("span", { class: "sampled", title: `${percents[i]}% likely` }, piece.replaceAll("\n", "↵\n")), percents[i] / 100),
+      shaded(
+        html("span", { class: "sampled", title: `${percents[i]}% likely` }, piece.replaceAll("\n", "↵\n")),
+        percents[i] / 100,
+      ),
     );
   };
   return html("pre", { class: "tokens" }, tokens.map(draw));
@@ -62,7 +68,11 @@ function drawEpisode(episode, view, matches) {
       isVetoed(episode) && tag("vetoed", "bad"),
       episode.status in ENDINGS && tag(ENDINGS[episode.status]),
     ),
-    html("p", { class: "muted" }, marks.map(([name, mark]) => `${name} ${Number(mark.toFixed(2))}`).join(" · ")),
+    html(
+      "p",
+      { class: "muted" },
+      marks.map(([name, mark]) => `${name} ${Number(mark.toFixed(2))}`).join(" · "),
+    ),
     html("p", { class: isVetoed(episode) ? "bad" : "" }, episode.note),
     view === "tokens" ? drawTokens(episode) : drawTurns(episode),
   );
@@ -99,7 +109,11 @@ function startBrowser(root) {
   const { kind, step, least, most, veto, text } = part("form").elements;
   const present = (field) => [...new Set(groups.map((group) => group[field]))];
   kind.append(...present("kind").map((each) => new Option(KINDS[each], each)));
-  step.append(...present("step").sort((a, b) => a - b).map((each) => new Option(each)));
+  step.append(
+    ...present("step")
+      .sort((a, b) => a - b)
+      .map((each) => new Option(each)),
+  );
   let [listed, chosen, view] = [[], 0, "turns"];
 
   const matches = (episode) =>
@@ -116,7 +130,10 @@ function startBrowser(root) {
     const group = listed[(chosen = Number(index))];
     for (const selector of [".picker", ".heading", ".members"]) part(selector).hidden = !group;
     if (!group) return;
-    const key = view === "tokens" ? " Blue tokens were sampled, the stronger the less likely. Grey text was only read." : "";
+    const key =
+      view === "tokens"
+        ? " Blue tokens were sampled, the stronger the less likely. Grey text was only read."
+        : "";
     const about = html("p", { class: "muted" }, fate(group, Number(root.dataset.minSpread)), key);
     part(".about").replaceChildren(html("h3", {}, group.query), about);
     part(".members").replaceChildren(...group.episodes.map((each) => drawEpisode(each, view, matches(each))));

@@ -29,7 +29,9 @@ const distinct = (places) => [...new Map(places.map((each) => [`${each.lat},${ea
 function placesExpected({ spellings }) {
   return spellings.flatMap((texts) => {
     const [place] = texts.flatMap(placesIn);
-    return place ? texts.filter((text) => placesIn(text).length === 0).map((name) => ({ ...place, name })) : [];
+    return place
+      ? texts.filter((text) => placesIn(text).length === 0).map((name) => ({ ...place, name }))
+      : [];
   });
 }
 
@@ -57,14 +59,20 @@ function stopsOf(call, find) {
   const values = given.filter(([name]) => !/query|keyword/i.test(name)).sort((a, b) => rank(a) - rank(b));
   const locate = (value) =>
     (typeof value === "string" && find(value.trim().toLowerCase())) || placesIn(JSON.stringify(value))[0];
-  const stops = values.flatMap(([, value]) => value).map(locate).filter(Boolean);
+  const stops = values
+    .flatMap(([, value]) => value)
+    .map(locate)
+    .filter(Boolean);
   return stops.length > 0 ? stops : placesIn(call);
 }
 
 /** Fits the places in the picture, at one scale both ways. */
 function projection(places) {
   const east = ({ lon }) => ((lon - places[0].lon + 540) % 360) - 180;
-  const span = (values) => [(Math.min(...values) + Math.max(...values)) / 2, Math.max(...values) - Math.min(...values)];
+  const span = (values) => [
+    (Math.min(...values) + Math.max(...values)) / 2,
+    Math.max(...values) - Math.min(...values),
+  ];
   const [[lat, tall], [middle, wide]] = [span(places.map((place) => place.lat)), span(places.map(east))];
   const squeeze = Math.cos((lat * Math.PI) / 180);
   const least = MAP.leastMetres / MAP.metresInDegree;
@@ -73,7 +81,10 @@ function projection(places) {
     (MAP.height - 2 * MAP.margin) / Math.max(tall, least),
   );
   return {
-    at: (place) => [MAP.width / 2 + (east(place) - middle) * squeeze * zoom, MAP.height / 2 - (place.lat - lat) * zoom],
+    at: (place) => [
+      MAP.width / 2 + (east(place) - middle) * squeeze * zoom,
+      MAP.height / 2 - (place.lat - lat) * zoom,
+    ],
     metresInPixel: MAP.metresInDegree / zoom,
   };
 }
@@ -86,10 +97,15 @@ function drawLabels(places, at) {
     const text = place.name.length > 28 ? `${place.name.slice(0, 27)}…` : place.name;
     const [width, leftwards] = [6 * text.length, x > MAP.width / 2];
     const left = leftwards ? x - 9 - width : x + 9;
-    const covers = (box) => Math.abs(box.y - y) < 12 && box.left < left + width && left < box.left + box.width;
+    const covers = (box) =>
+      Math.abs(box.y - y) < 12 && box.left < left + width && left < box.left + box.width;
     if (!text || taken.some(covers)) return null;
     taken.push({ left, width, y });
-    return svg("text", { x: leftwards ? x - 9 : x + 9, y: y + 4, "text-anchor": leftwards ? "end" : "start" }, text);
+    return svg(
+      "text",
+      { x: leftwards ? x - 9 : x + 9, y: y + 4, "text-anchor": leftwards ? "end" : "start" },
+      text,
+    );
   });
 }
 
@@ -104,16 +120,23 @@ function drawScale(metresInPixel) {
 /** `known` is the gazetteer of the whole page, which places a name that this group's results do not. */
 function drawMap(group, known) {
   const own = gazetteer([group]);
-  const calls = [...new Set(textsOf(group, "call"))].map((call) => stopsOf(call, (name) => own.get(name) ?? known.get(name)));
+  const calls = [...new Set(textsOf(group, "call"))].map((call) =>
+    stopsOf(call, (name) => own.get(name) ?? known.get(name)),
+  );
   const places = distinct([...calls.flat(), ...textsOf(group, "tool").flatMap(placesIn)]);
   const [lat, lon] = group.position.split(",").map(parseFloat);
   const position = Number.isFinite(lat + lon) ? [{ name: "the user", lat, lon }] : [];
-  if (places.length + position.length === 0) return [html("p", { class: "muted" }, "This group has no coordinates to draw.")];
+  if (places.length + position.length === 0)
+    return [html("p", { class: "muted" }, "This group has no coordinates to draw.")];
 
   const { at, metresInPixel } = projection([...position, ...places]);
   const inside = (place) => at(place).every((value, i) => value > 0 && value < [MAP.width, MAP.height][i]);
   const circle = (kind, r) => (place) =>
-    svg("circle", { class: kind, cx: at(place)[0], cy: at(place)[1], r }, svg("title", {}, `${place.name} ${place.lat},${place.lon}`));
+    svg(
+      "circle",
+      { class: kind, cx: at(place)[0], cy: at(place)[1], r },
+      svg("title", {}, `${place.name} ${place.lat},${place.lon}`),
+    );
   const routes = calls.filter((stops) => stops.length > 1);
   const picture = svg(
     "svg",
