@@ -131,7 +131,7 @@ def _funnel(taxonomy: Taxonomy, selection: Selection, sets: dict[str, list[Row]]
     def distribution(field: str, values: Iterable[Any], first: int) -> dict[str, dict[str, int]]:
         values = list(values)
         before = np.bincount(selection.labels.column(field) - first, selection.copies, len(values))
-        counts = {"input": dict(zip(values, before, strict=True))}
+        counts: dict[str, Any] = {"input": dict(zip(values, before, strict=True))}
         counts |= {name: collections.Counter(row[field] for row in rows) for name, rows in sets.items()}
         return {name: {str(value): int(each[value]) for value in values} for name, each in counts.items()}
 

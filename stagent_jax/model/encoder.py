@@ -127,7 +127,8 @@ def _encode(
         return x @ layer["weight"] + layer["bias"]
 
     def norm(x: Array, layer: Params) -> Array:
-        return jax.nn.standardize(x, epsilon=epsilon, algorithm="stable") * layer["weight"] + layer["bias"]
+        x = jax.nn.standardize(x, epsilon=epsilon, algorithm="stable")  # type: ignore[call-arg]
+        return x * layer["weight"] + layer["bias"]
 
     def block(x: Array, layer: Params) -> tuple[Array, None]:
         q, k, v = (dense(x, layer[name]).reshape(*ids.shape, heads, -1) for name in ("query", "key", "value"))
@@ -160,7 +161,7 @@ def read_config(source: Source) -> dict[str, Any]:
 
 
 def _read_params(source: Source, layers: int) -> Params:
-    tensors = {}
+    tensors: dict[str, np.ndarray] = {}
     for path in source.weight_files():
         with safetensors.safe_open(path, "numpy") as file:
             tensors |= {name.removeprefix("bert."): file.get_tensor(name) for name in file.keys()}  # noqa: SIM118

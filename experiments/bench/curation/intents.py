@@ -31,7 +31,7 @@ def measure(rows: list[Row], config: CurateConfig) -> list[Result]:
     taxonomy, embedder = Taxonomy.read(config.taxonomy), Embedder(config.embedding, Path())
     nearest = prototypes.Prototypes.fit(taxonomy, embedder(prototypes.examples(taxonomy)))
     tools = [schema["function"]["name"] for schema in tool_schemas(config)]
-    shown = [{field: row[field] for field in ("query", "context") if field in row} for row in rows]
+    shown: list[Row] = [{field: row[field] for field in ("query", "context") if field in row} for row in rows]
     labels = label_offline(shown, embedder([row["query"] for row in rows]), nearest, taxonomy, tools)
 
     theirs = [re.findall(r"\w+", str(row["primary_intent"])) for row in rows]

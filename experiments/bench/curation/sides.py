@@ -56,5 +56,5 @@ def _sample(pairs: np.ndarray) -> np.ndarray:
 
 def _above_threshold(rows: Shards, pairs: np.ndarray, *, unequal: bool = False) -> np.ndarray:
     texts = (rows.take(side, ["query"])["query"].to_pylist() for side in pairs.T)
-    exact = np.array([corpus.similarity(*pair, _CONFIG.ngram) for pair in zip(*texts, strict=True)])
+    exact = np.array([corpus.similarity(a, b, _CONFIG.ngram) for a, b in zip(*texts, strict=True)])
     return (exact >= _CONFIG.threshold) & ~(unequal & (exact == 1))

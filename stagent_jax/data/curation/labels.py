@@ -10,6 +10,8 @@ from pydantic import Field
 
 from stagent_jax.data.curation.taxonomy import Taxonomy
 
+type Needs = Literal["tools", "no_tool", "missing_tool", "missing_information"]
+
 LABEL_FIELDS = (
     *("intent", "intent_path", "second_intent", "constraints"),
     *("difficulty", "difficulty_parts", "needs", "labelled_by"),
@@ -33,7 +35,7 @@ class Annotation(pydantic.BaseModel):
     intent: str
     second_intent: str | None = None
     constraints: Constraints = Constraints()
-    needs: Literal["tools", "no_tool", "missing_tool", "missing_information"]
+    needs: Needs
     tool_selection: int = Field(ge=0, le=5)
     chain_depth: int = Field(ge=0, le=5)
     constraint_complexity: int = Field(ge=0, le=5)

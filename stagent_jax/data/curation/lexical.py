@@ -92,7 +92,7 @@ def _sketch(rows: Shards, config: LexicalConfig, shard: int) -> pa.Table:
     return pa.table(columns | {f"band{band}": key for band, key in enumerate(keys)})
 
 
-def _copies(sketches: Shards, _: int) -> pa.Table:
+def _copies(sketches: Shards, _only: int) -> pa.Table:
     """Most of a real log is exact repeats. Each is paired with its first, and kept out of the bands."""
     _, first, place = np.unique(sketches.column("whole"), return_index=True, return_inverse=True)
     later = np.flatnonzero(first[place] != np.arange(len(place)))

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from stagent_jax.agent.trajectory import Row
-from stagent_jax.data.curation.labels import Annotation, Constraints
+from stagent_jax.data.curation.labels import Annotation, Constraints, Needs
 from stagent_jax.data.curation.taxonomy import Intent
 
 _NUMBER = r"(?:\d+(?:[.,]\d+)?|\b(?:an?|one|two|three|four|five|six|seven|eight|nine|ten)\b)"
@@ -83,6 +83,7 @@ def annotate(row: Row, intent: Intent, second: Intent | None, tools: Sequence[st
     further = [step for step in (second.tools if second else ()) if step not in intent.tools]
     choices = [matching(step, offered) for step in {*intent.tools, *further}]
 
+    needs: Needs
     if not intent.tools:
         needs = "missing_tool" if _ACTION.search(query) else "no_tool"
     elif not all(matching(step, offered) for step in intent.tools):

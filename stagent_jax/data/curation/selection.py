@@ -82,9 +82,8 @@ def leaks(
     if not (len(held_out) and len(trained)):
         return Drops(held_out[:0], held_out[:0], np.zeros(0))
     ours, theirs = (distinct.take(rows, ["query", "vector"]) for rows in (held_out, trained))
-    by_words, jaccard = ngrams.closest(
-        *(ngrams.normalise(each["query"]) for each in (ours, theirs)), lexical.ngram
-    )
+    texts = ngrams.normalise(ours["query"]), ngrams.normalise(theirs["query"])
+    by_words, jaccard = ngrams.closest(*texts, lexical.ngram)
     by_meaning, cosines = kcenter.closest(to_numpy(ours["vector"]), to_numpy(theirs["vector"]))
     worded = jaccard >= lexical.threshold
     leaked = worded | (cosines >= cosine)

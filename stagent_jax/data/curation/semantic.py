@@ -53,7 +53,7 @@ def _index(vectors: np.ndarray, config: SemanticConfig) -> faiss.Index:
     cells = max(1, min(int(2 * count**0.5), count // _SAMPLES_PER_CELL))
     index = faiss.index_factory(width, f"IVF{cells},SQfp16", faiss.METRIC_INNER_PRODUCT)
     index.train(vectors[:: max(1, count // (cells * _SAMPLES_PER_CELL))].astype(np.float32))
-    index.nprobe = _CELLS_SEARCHED
+    faiss.extract_index_ivf(index).nprobe = _CELLS_SEARCHED
     return index
 
 
