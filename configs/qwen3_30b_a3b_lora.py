@@ -3,7 +3,7 @@
     python -m experiments.fit --config=qwen3_30b_a3b_lora --topology=v6e:2x2
     python -m experiments.gspo --config=qwen3_30b_a3b_lora --workdir=gs://BUCKET/RUN
 
-It has never run, and its learning rate is untuned. docs/tpu.md says how much of its memory is measured.
+It has never run, and its learning rate is untuned. docs/tpu.md has its memory.
 """
 
 import ml_collections
@@ -16,7 +16,7 @@ def get_config() -> ml_collections.ConfigDict:
     config.model.lora.rank = 2  # Each of the 6,144 experts has adapters of its own.
     config.mesh.update(fsdp=1, expert=1, tensor=4)
     config.engine.update(slots=16, cache_tokens=65_536, prefill_rows=2, halvings=0)
-    config.batch.length_step = 16_384  # LoRA's layers are unrolled, so each further length compiles for long.
+    config.batch.length_step = 16_384  # Each further length compiles for minutes.
     config.optimizer.learning_rate = 1e-5
     config.export.format = "adapter"
     return config
