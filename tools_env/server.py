@@ -4,26 +4,22 @@ import contextlib
 import datetime
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import pydantic
 from fastmcp import FastMCP
-from fastmcp.server.dependencies import get_context
 from fastmcp.tools import Tool, ToolResult
 from mcp.types import ToolAnnotations
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from tools_env.cache import Cache
 from tools_env.errors import DataError, RefusalError
 from tools_env.live import Services
-from tools_env.tools import TOOLS
+from tools_env.tools import TOOLS, wire
 from tools_env.tools.request import Request, Situation, local_time
 from tools_env.world import Sources, World, embedded_world
 
 type File = str | os.PathLike[str] | None
 
-_MAX_ERROR = 200  # characters
 _CLOCK_SECONDS = 60  # How long a result that was given by the real clock stays right.
 _CREDITS = "Map data © OpenStreetMap contributors, under the ODbL. Cities: GeoNames, under CC BY 4.0."
 
@@ -61,10 +57,7 @@ def create_server(
         DataError: A file or a setting cannot be used.
     """
     files = {"osm": osm, "places": places, "gtfs": gtfs, "air_routes": air_routes}
-    files |= {"climate": climate, "corpus": corpus}
-    paths = {name: Path(file).expanduser() for name, file in files.items() if file is not None}
-    codes = countries.split(",") if isinstance(countries, str) else countries
-    sources = Sources(**paths, countries=tuple(code.strip().upper() for code in codes), seed=seed)
+    sources = Sources.of(files | {"climate": climate, "corpus": corpus, "countries": countries, "seed": seed})
     if cache_size < 0:
         raise DataError(f"cache_size is {cache_size}. Make it 0 or more.")
     try:
@@ -83,13 +76,9 @@ def create_server(
 
     server = FastMCP("tools_env", instructions=" ".join([_CREDITS, *services.credits]), lifespan=lifespan)
     for request in TOOLS:
-        schema = request.model_json_schema(schema_generator=_TerseSchema)
-        del schema["title"]
         is_live = request.tool in services.tools
         tool = CachedTool(
-            name=request.tool,
-            description=" ".join(schema.pop("description").split()),
-            parameters=schema,
+            **wire.describe(request),
             annotations=ToolAnnotations(read_only_hint=True, open_world_hint=is_live),
             request=request,
             world=world,
@@ -102,11 +91,7 @@ def create_server(
 
 
 class CachedTool(Tool, arbitrary_types_allowed=True):
-    """Validates a call, situates it and answers it.
-
-    A bad call is returned as an error, not raised: a policy in training makes thousands, and FastMCP logs
-    each exception.
-    """
+    """Validates a call, situates it and answers it."""
 
     request: type[Request]
     world: World
@@ -115,11 +100,10 @@ class CachedTool(Tool, arbitrary_types_allowed=True):
     now: datetime.datetime | None
 
     async def run(self, arguments: dict[str, Any]) -> ToolResult:
-        context = get_context().request_context
-        meta = _without_nulls((context and context.meta) or {})
+        meta = wire.call_meta()
         by_clock = not (self.now or "time" in meta)
         try:
-            request = self.request.model_validate(_without_nulls(arguments))
+            request = self.request.model_validate(wire.without_nulls(arguments))
             situation = Situation.model_validate(
                 {"time": self.world.clock() if by_clock else self.now, **meta}
             )
@@ -127,11 +111,8 @@ class CachedTool(Tool, arbitrary_types_allowed=True):
             return ToolResult(
                 text, meta={"cache_hit": hit} | ({"max_age": _CLOCK_SECONDS} if by_clock else {})
             )
-        except pydantic.ValidationError as error:
-            reason = _first_problem(error)
-        except RefusalError as error:
-            reason = str(error)
-        return ToolResult(reason[:_MAX_ERROR], is_error=True)
+        except (pydantic.ValidationError, RefusalError) as error:
+            return wire.refusal(error)
 
     async def _answer(self, request: Request, now: datetime.datetime) -> tuple[str, bool]:
         time = request.as_of(now)
@@ -143,28 +124,3 @@ class CachedTool(Tool, arbitrary_types_allowed=True):
 
         hour = now.replace(minute=0) if self.services else None  # Any live answer grows old.
         return await self.cache.get((request, time, hour), compute)
-
-
-class _TerseSchema(GenerateJsonSchema):
-    """Leaves out titles and nulls, which would only lengthen every prompt."""
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-    def nullable_schema(self, schema: Any) -> JsonSchemaValue:
-        return self.generate_inner(schema["schema"])
-
-    def default_schema(self, schema: Any) -> JsonSchemaValue:
-        return _without_nulls(super().default_schema(schema))
-
-
-def _without_nulls(mapping: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in mapping.items() if value is not None}
-
-
-def _first_problem(error: pydantic.ValidationError) -> str:
-    problem = error.errors()[0]
-    plainer = {"missing": "required", "extra_forbidden": "no such parameter", "tuple_type": "must be a list"}
-    message = plainer.get(problem["type"], problem["msg"])
-    message = message.removeprefix("Value error, ").replace("Input should be", "must be")
-    return f"{problem['loc'][0]}: {message}" if problem["loc"] else message

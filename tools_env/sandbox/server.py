@@ -11,13 +11,11 @@ import mcp
 import pydantic
 from fastmcp import FastMCP
 from fastmcp.exceptions import ToolError
-from fastmcp.server.dependencies import get_context
 from fastmcp.server.middleware import Middleware
 from fastmcp.tools import Tool, ToolResult
 
 from tools_env.sandbox.recordings import Recordings
-from tools_env.server import _first_problem, _TerseSchema, _without_nulls
-from tools_env.tools import TOOLS
+from tools_env.tools import TOOLS, wire
 from tools_env.tools.request import Request, Situation
 
 type Simulate = Callable[[list[dict[str, str]]], Awaitable[str]]
@@ -49,11 +47,9 @@ def create_sandbox(recordings: Recordings, simulate: Simulate | None = None, lif
     """
     server = FastMCP("travelbench_sandbox", lifespan=lifespan, middleware=[_FailsAloud()])
     for request in TOOLS:
-        schema = request.model_json_schema(schema_generator=_TerseSchema)
-        del schema["title"]
+        described = wire.describe(request)
         # What follows the first sentence describes our own results, which the recorded ones are not like.
-        summary = " ".join(schema.pop("description").split()).partition(". ")[0].removesuffix(".")
-        described: dict[str, Any] = {"name": request.tool, "description": f"{summary}.", "parameters": schema}
+        described["description"] = described["description"].partition(". ")[0].removesuffix(".") + "."
         server.add_tool(_RecordedTool(**described, request=request, recordings=recordings, simulate=simulate))
     return server
 
@@ -64,15 +60,13 @@ class _RecordedTool(Tool, arbitrary_types_allowed=True):
     simulate: Simulate | None
 
     async def run(self, arguments: dict[str, Any]) -> ToolResult:
-        context = get_context().request_context
-        meta = _without_nulls((context and context.meta) or {})
         try:
-            situation = Situation.model_validate({"time": datetime.datetime.now(), **meta})
+            situation = Situation.model_validate({"time": datetime.datetime.now(), **wire.call_meta()})
             if (recorded := self.recordings.find(self.name, arguments, situation.time)) is not None:
                 return ToolResult(recorded or _NO_RESULT, meta={"cache_hit": True})
-            self.request.model_validate(_without_nulls(arguments))
+            self.request.model_validate(wire.without_nulls(arguments))
         except pydantic.ValidationError as error:
-            return ToolResult(_first_problem(error)[:200], is_error=True)
+            return wire.refusal(error)
         if not self.simulate:
             return ToolResult(_NO_RESULT)
         return ToolResult(await self.simulate(await asyncio.to_thread(self._prompt, arguments, situation)))

@@ -4,7 +4,9 @@ import dataclasses
 import datetime
 import functools
 import zoneinfo
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
@@ -35,6 +37,16 @@ class Sources:
     corpus: Path | None = None
     countries: tuple[str, ...] = ()
     seed: int = 0
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> Self:
+        """From `create_server`'s arguments. Those that say nothing of the world are passed over."""
+        names = (field.name for field in dataclasses.fields(cls))
+        files = {name: arguments[name] for name in names if arguments.get(name) is not None}
+        codes, seed = files.pop("countries", ()), files.pop("seed", 0)
+        codes = codes.split(",") if isinstance(codes, str) else codes
+        paths = {name: Path(file).expanduser() for name, file in files.items()}
+        return cls(**paths, countries=tuple(code.strip().upper() for code in codes), seed=seed)
 
 
 class World:
