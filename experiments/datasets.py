@@ -1,11 +1,13 @@
-"""Where a run's queries and conversations come from: the user's files, or tasks on the embedded map."""
+"""Where a run's queries and conversations come from: the user's files, or tasks on the tools' map."""
 
 import asyncio
 import itertools
 import random
 from typing import Any
 
-from experiments import scripted
+from absl import logging
+
+from experiments import scripted, task_world
 from experiments.schema import Config
 from stagent_jax.agent import Toolbox
 from stagent_jax.agent.trajectory import Row
@@ -13,6 +15,7 @@ from stagent_jax.data import read_conversations, read_queries
 from stagent_jax.data.stream import hold_out
 from stagent_jax.errors import InputError
 from tools_env.tasks import generate_tasks
+from tools_env.tasks.families import FAMILIES
 from tools_env.tasks.renaming import rename_places, unanswerable
 
 _TEACHERS_AT_ONCE = 64
@@ -42,13 +45,14 @@ async def conversations(config: Config, tools: Toolbox) -> list[dict[str, Any]]:
     """Each has `messages`, `tools` and `source`, and opens as an episode would."""
     if config.data.conversations:
         return read_conversations(config.data.conversations)
+    world = task_world.load(config)
 
     async def demonstrate(task: Row) -> dict[str, Any]:
         fails = random.Random(task["query"]).random() < config.data.unanswerable
-        row = unanswerable(task) | {"unanswerable": True} if fails else task
+        row = unanswerable(task, world) | {"unanswerable": True} if fails else task
         messages = (await scripted.demonstrate(config, tools, row)).messages
         if config.data.rename_places:
-            messages = rename_places(messages, row)
+            messages = rename_places(messages, row, world)
         return {"messages": messages, "tools": tools.schemas_for(row), "source": row["id"]}
 
     rows = _tasks("train", config)
@@ -77,9 +81,14 @@ def _tasks(split: Any, config: Config) -> list[Row]:
     train = split == "train"
     field, count = ("data.tasks", config.data.tasks) if train else ("eval.queries", config.eval.queries)
     seed = config.data.task_seed if train else 0
+    families, world = config.data.families or list(FAMILIES), task_world.load(config)
     try:
-        return generate_tasks(
-            split, count, seed, families=config.data.families, languages=config.data.languages
+        rows = generate_tasks(
+            split, count, seed, families=families, languages=config.data.languages, world=world
         )
     except ValueError as error:
         raise InputError(f"The config's {field} or data.families is wrong: {error}.") from error
+    drawn = {row["family"] for row in rows}
+    if count >= len(families) and (lacking := [name for name in families if name not in drawn]):
+        logging.warning("This map has no %s task of the families %s.", split, ", ".join(lacking))
+    return rows

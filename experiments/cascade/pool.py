@@ -4,7 +4,7 @@ import hashlib
 import random
 from pathlib import Path
 
-from experiments import datasets, prepare, scripted
+from experiments import datasets, prepare, scripted, task_world
 from experiments.cascade.stage import Cascade, Figures
 from experiments.schema import Config
 from stagent_jax.agent.trajectory import Row
@@ -72,7 +72,8 @@ def _sets(config: Config) -> tuple[list[Row], list[Row], list[Row]]:
         extra = []
     if not config.data.queries:
         chosen = (row for row in rows if random.Random(row["query"]).random() < config.data.unanswerable)
-        extra += filter(None, map(as_negative, chosen))
+        world = task_world.load(config)
+        extra += filter(None, (as_negative(row, world) for row in chosen))
 
     unseen = {row["query"] for row in held_out}
     queries = [row for row in rows if row.get("difficulty", 1) > 0 and row["query"] not in unseen]

@@ -55,6 +55,7 @@ STAGES = (
         fields=(
             *("data.queries", "data.eval_queries", "data.held_out", "eval.queries", "cascade.mix.negatives"),
             *("data.tasks", "data.families", "data.languages", "data.task_seed", "data.unanswerable"),
+            "the map",
         ),
         writes=("queries.jsonl", "negatives.jsonl", "held_out.jsonl"),
     ),

@@ -9,7 +9,7 @@ from typing import Any
 
 from absl import logging
 
-from experiments import datasets
+from experiments import datasets, task_world
 from experiments.schema import Config
 from experiments.services import Services, of_all_hosts
 from stagent_jax import hosts
@@ -56,7 +56,8 @@ class Cascade:
 
     @functools.cached_property
     def values(self) -> dict[str, Any]:
-        return by_contents(self.config)
+        generated_on = "" if self.config.data.queries else task_world.identity(self.config)
+        return by_contents(self.config) | {"the map": generated_on}
 
 
 def by_contents(config: Config) -> dict[str, Any]:

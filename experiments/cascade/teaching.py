@@ -10,7 +10,7 @@ from typing import Any
 
 from absl import logging
 
-from experiments import scripted
+from experiments import scripted, task_world
 from experiments.cascade import pool
 from experiments.cascade.stage import Cascade, Figures
 from stagent_jax.agent import EndpointAgent, Trajectory
@@ -23,6 +23,7 @@ from stagent_jax.errors import InputError, RunError
 from stagent_jax.files.writing import write_lines
 from stagent_jax.llm import Endpoint, EndpointError
 from tools_env.tasks.renaming import rename_places
+from tools_env.world import World
 
 type Conversation = dict[str, Any]
 
@@ -102,16 +103,20 @@ async def _teach(
         raise _nothing_kept(records, path)
     figures.update(failed_queries=cascade.check_failures(records))
     print(f"{path.stem}: {kept:,} kept and {rejected:,} rejected, on {len(rows):,} queries")
+    renaming = task_world.load(config) if config.data.rename_places else None
     return [
-        _conversation(cascade, row, number, messages)
+        _conversation(cascade, row, number, messages, renaming)
         for row, record in zip(rows, records, strict=True)
         for number, messages in enumerate(record["kept"])
     ]
 
 
-def _conversation(cascade: Cascade, row: Row, number: int, messages: list[Message]) -> Conversation:
-    if cascade.config.data.rename_places and scripted.can_solve(row):
-        messages = rename_places(messages, row | {"id": f"{row['id']}/{number}"})
+def _conversation(
+    cascade: Cascade, row: Row, number: int, messages: list[Message], renaming: World | None
+) -> Conversation:
+    """`renaming` is the world whose places get made-up names, if any do."""
+    if renaming and scripted.can_solve(row):
+        messages = rename_places(messages, row | {"id": f"{row['id']}/{number}"}, renaming)
     teacher, tools = cascade.config.teacher.model or "scripted", cascade.services.tools.schemas_for(row)
     return {"id": row["id"], "teacher": teacher, "messages": messages, "tools": tools}
 

@@ -2,9 +2,12 @@ import json
 
 import pytest
 
-from experiments import datasets
+from experiments import datasets, scripted
+from experiments.cascade import recipe
 from experiments.config import load_config
+from stagent_jax import InputError
 from stagent_jax.agent import Toolbox
+from tests.tools_env.maps import write_map
 
 pytestmark = pytest.mark.anyio
 
@@ -41,3 +44,45 @@ async def test_the_teacher_admits_it_when_a_real_tool_refuses():
 def test_sft_on_a_users_conversations_is_not_evaluated_on_the_generated_tasks():
     assert len(datasets.eval_queries(load_config("demo", {"eval.queries": 4}))) == 4
     assert datasets.eval_queries(load_config("demo", {"data.conversations": "chats.jsonl"})) == []
+
+
+def write_village(folder, name="Lamp"):
+    """Twenty shops along one street on the equator, with no cafe, park or tram."""
+    points = {chr(65 + number): (0, number / 1000) for number in range(20)}
+    tags = {node: {"name": f"{name} {node}{node.lower()}", "shop": "books"} for node in points}
+    return str(write_map(folder, points, [("".join(points), {"highway": "residential"})], tags=tags))
+
+
+def on_the_map(osm, config="demo", **fields):
+    small = {"data.tasks": 8, "eval.queries": 4, "data.families": ["route", "stop_on_route"]}
+    return load_config(config, {"tools.servers.travel.kwargs.osm": osm} | small | fields)
+
+
+async def test_tasks_are_drawn_solved_and_renamed_on_the_map_that_the_tools_have(tmp_path, caplog):
+    config = on_the_map(write_village(tmp_path), **{"data.rename_places": True, "data.unanswerable": 0.5})
+    train, held_out = datasets.queries(config)
+    assert (len(train), len(held_out)) == (8, 4) and all("Lamp" in row["query"] for row in train + held_out)
+    assert "no train task of the families stop_on_route" in caplog.text
+    assert list(scripted.family_combinations(config).values()) == [["route"]]
+    assert "Lamp" in scripted.write_tasks(config, list(scripted.family_combinations(config)))[0]["query"]
+
+    async with Toolbox(config.tools) as tools:
+        solved = [each["messages"] for each in await datasets.conversations(config, tools)]
+    assert {messages[-1]["content"][:5] for messages in solved} == {"It is", "I cou"}
+    assert not {messages[0]["content"] for messages in solved} & {row["query"] for row in train}
+
+
+def test_a_map_with_no_task_is_refused(tmp_path):
+    config = on_the_map(write_village(tmp_path, "lamp"), **{"data.families": ["route", "itinerary"]})
+    with pytest.raises(InputError, match=r"data\.families is wrong: the map has no train task of route"):
+        datasets.queries(config)
+
+
+async def test_the_cascades_pool_follows_the_maps_contents(tmp_path):
+    for name in ("Lamp", "Door"):
+        fields = {"cascade.stages": ["pool"], "data.families": ["route"], "data.unanswerable": 1}
+        await recipe.train(
+            on_the_map(write_village(tmp_path, name), "cascade_demo", **fields), tmp_path / "run"
+        )
+        assert name in (tmp_path / "run/pool/queries.jsonl").read_text()
+        assert (tmp_path / "run/pool/negatives.jsonl").read_text().count("\n") == 8

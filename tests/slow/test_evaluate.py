@@ -74,14 +74,14 @@ async def test_tasks_are_drawn_on_the_map_that_the_tools_have(tmp_path, caplog):
         )
 
     fields = {"tools.servers.travel.kwargs.osm": str(public("osm/monaco-*")), "eval.queries": 6}
-    fields |= {"data.families": ["route", "ranked_place"]}
+    fields |= {"data.families": ["route", "weather_plan"]}
     with stand_in(agent) as (url, _):
         await run(tmp_path, fields | at(url, "endpoint", "idle"))
         played = (query["episodes"]["greedy"][0]["row"] for query in lines(tmp_path / "tasks/episodes.jsonl"))
         rows |= {row["query"]: row for row in played}
         results = await run(tmp_path, fields | at(url, "endpoint", "able"))
     assert all(row["position"].startswith("43.7") for row in rows.values()) and len(rows) == 6
-    assert results["eval/family/route/success"] == 1 and "no task of the families ranked_place" in caplog.text
+    assert results["eval/family/route/success"] == 1 and "task of the families weather_plan" in caplog.text
 
 
 async def test_the_public_slice_runs_through_all_three_subtasks(tmp_path):

@@ -7,6 +7,7 @@ import string
 import pytest
 
 from tools_env.tasks import generate_tasks
+from tools_env.tasks.desk import Desk, NoAnswerError
 from tools_env.tasks.drawing import given_of
 from tools_env.tasks.families import FAMILIES
 from tools_env.tasks.renaming import rename_places, unanswerable
@@ -15,6 +16,7 @@ from tools_env.tasks.words import CATEGORIES, language_of
 from tools_env.teacher import solve
 from tools_env.text import fold
 from tools_env.tools import TOOLS
+from tools_env.world import embedded_world
 
 pytestmark = pytest.mark.anyio
 
@@ -104,10 +106,10 @@ def test_the_splits_share_no_place_or_trip(train, heldout):
 
     train = train + generate_tasks("train", 400, **DEMO)
     train_text = fold(" ".join(f"{row['query']} {row['check']['facts']}" for row in train))
-    held_out = set().union(*map(texts, heldout)) & places_by_name("heldout").keys()
+    held_out = set().union(*map(texts, heldout)) & places_by_name(embedded_world(), "heldout").keys()
     assert len(held_out) > 70
     assert [name for name in held_out if re.search(rf"{re.escape(fold(name))}\b", train_text)] == []
-    assert not set().union(*map(texts, heldout)) & places_by_name("train").keys()
+    assert not set().union(*map(texts, heldout)) & places_by_name(embedded_world(), "train").keys()
     assert set(subjects(train)) & set(subjects(heldout)) == {None}
 
 
@@ -128,7 +130,7 @@ def test_bad_requests_are_refused(arguments, message):
 
 
 def test_a_family_that_runs_out_leaves_the_others_going(monkeypatch):
-    monkeypatch.setattr("tools_env.tasks.family.places_of", lambda split: places_of(split)[:2])
+    monkeypatch.setattr("tools_env.tasks.family.places_of", lambda *given: places_of(*given)[:2])
     rows = generate_tasks("heldout", 70, families=["route", "weather"], languages=["en"])
     assert sum(row["family"] == "route" for row in rows) == 2 * 3 * 4  # Directions, modes and wordings.
     with pytest.raises(ValueError, match="about 24 distinct tasks: ask for fewer than 25"):
@@ -201,3 +203,15 @@ async def test_made_up_names_replace_the_real_ones_throughout_in_both_languages(
         )
         for name in filter(None, names):
             assert name in real and not re.search(rf"(?<![a-z]){re.escape(name)}(?![a-z])", renamed)
+
+
+async def test_fares_in_two_currencies_make_no_task():
+    async def timetable(tool, arguments):
+        fare = "90 EUR" if "flights" in tool else "80 GBP"
+        return f"2026-01-01 | {tool} | 10:00 | 12:00 | 2 h | {fare}"
+
+    asked = {"kinds": ["flight", "train"], "goal": "cheapest", "rule": None, "limit": "09:00"}
+    with pytest.raises(NoAnswerError):
+        await FAMILIES["train_or_flight"].solve(
+            Desk(timetable), **asked, origin="London", destination="Leeds"
+        )

@@ -1,4 +1,4 @@
-"""Seeded tasks on the embedded world, each with the calls and the facts that solve it."""
+"""Seeded tasks on the embedded world or another, each with the calls and the facts that solve it."""
 
 import collections
 import itertools
@@ -10,6 +10,7 @@ from tools_env.tasks.families import FAMILIES
 from tools_env.tasks.split import SPLITS, Split
 from tools_env.tasks.words import LANGUAGES, Language
 from tools_env.tools import TOOLS
+from tools_env.world import World
 
 __all__ = ["generate_tasks"]
 
@@ -21,6 +22,7 @@ def generate_tasks(
     *,
     families: Sequence[str] = (),
     languages: Sequence[Language] = LANGUAGES,
+    world: World | None = None,
 ) -> list[dict[str, Any]]:
     """Returns `count` JSON-able rows with distinct queries, taking the families and languages in turn.
 
@@ -32,6 +34,7 @@ def generate_tasks(
         seed: Chooses among the split's tasks.
         families: Those to draw from. The default is all. docs/tasks.md lists them.
         languages: Those to ask in.
+        world: The default is the embedded one. Another may have no task of some families.
 
     Raises:
         ValueError: A name is unknown, or the families do not have `count` distinct tasks.
@@ -44,11 +47,13 @@ def generate_tasks(
     tools = [request.tool for request in TOOLS if any(request in FAMILIES[name].tools for name in families)]
     seen: set[str] = set()
     streams = [
-        draw_tasks(name, split, languages[(shift + index) % len(languages)], seed, tools, seen)
+        draw_tasks(name, split, languages[(shift + index) % len(languages)], seed, tools, seen, world)
         for shift in range(len(languages))
         for index, name in enumerate(families)
     ]
     rows = [task.row for task in itertools.islice(_in_turn(streams), count)]
+    if count and not rows:
+        raise ValueError(f"the map has no {split} task of {', '.join(families)}")
     if len(rows) < count:
         raise ValueError(
             f"the {split} split has about {len(rows)} distinct tasks: ask for fewer than {count}"

@@ -18,7 +18,7 @@ from tools_env.tasks.split import Split, may_name, places_by_name
 from tools_env.text import fold
 from tools_env.tools import TOOLS
 from tools_env.tools.request import Situation
-from tools_env.world import embedded_world
+from tools_env.world import World, embedded_world
 
 _FIRST_DAY = datetime.datetime(2026, 1, 1)
 _DAYS = 3 * 365
@@ -34,21 +34,29 @@ class Task(NamedTuple):
 
 
 def draw_tasks(
-    name: str, split: Split, language: words.Language, seed: int, tools: list[str], seen: set[str]
+    name: str,
+    split: Split,
+    language: words.Language,
+    seed: int,
+    tools: list[str],
+    seen: set[str],
+    world: World | None = None,
 ) -> Iterator[Task]:
     """One family's tasks, until it has no more whose queries are not in `seen`."""
-    family = FAMILIES[name]
+    family, world = FAMILIES[name], world or embedded_world()
     generator = random.Random(f"{name} {split} {seed}" + ("" if language == "en" else f" {language}"))
     misses = 0
     while (misses := misses + 1) <= _PATIENCE:
         time = _FIRST_DAY + datetime.timedelta(generator.randrange(_DAYS), hours=generator.randrange(7, 22))
-        scene = Scene(embedded_world(), split, generator, time)
-        if not (draft := family.draw(scene)):
-            continue
-        if (query := words.fill(generator.choice(family.wordings[language]), draft.given, language)) in seen:
-            continue
+        scene = Scene(world, split, generator, time)
         try:
+            if not (draft := family.draw(scene)):
+                continue
+            query = words.fill(generator.choice(family.wordings[language]), draft.given, language)
+            if query in seen:
+                continue
             check = _Rehearsal(family, scene, draft, language).check(query)
+            position = draft.position or scene.place().point
         except (NoAnswerError, RefusalError):
             continue
         seen.add(query)
@@ -56,7 +64,7 @@ def draw_tasks(
         row = {
             "query": query,
             "time": time.isoformat(),
-            "position": str(draft.position or scene.place().point),
+            "position": str(position),
             "tools": list(tools),
             "family": name,
             "intent": family.intent,
@@ -93,7 +101,8 @@ class _Rehearsal:
         desk = Desk(self._call)
         answer = self._solve(desk, {})
         facts = _texts(answer.picks) + _texts(answer.details)
-        require(all(may_name(self.scene.split, fact) for fact in facts), "it names the other split's place")
+        is_ours = functools.partial(may_name, self.scene.world, self.scene.split)
+        require(all(map(is_ours, facts)), "it names the other split's place")
         decoys = self._decoys(answer)
         said = fold(" ".join([query, *facts, self.family.answer[self.language]]))
         require(not any(re.search(_whole(decoy), said) for decoy in decoys), "a right answer holds a decoy")
@@ -147,7 +156,7 @@ class _Rehearsal:
         return accepted
 
     def _spellings(self, name: str, value: Any) -> list[Any]:
-        places = places_by_name(self.scene.split)
+        places = places_by_name(self.scene.world, self.scene.split)
         if name == "origins":
             points = [str(places[origin].point) for origin in value]
             return [list(order) for each in (value, points) for order in itertools.permutations(each)]

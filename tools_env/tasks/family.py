@@ -5,9 +5,10 @@ import datetime
 import functools
 import math
 import random
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from tools_env.tasks.desk import require
 from tools_env.tasks.split import Split, places_by_name, places_of
 from tools_env.tasks.words import Language
 from tools_env.tools import Request
@@ -23,7 +24,7 @@ type Wordings = Mapping[Language, tuple[str, ...]]
 
 @dataclasses.dataclass(frozen=True)
 class Scene:
-    """What a task is drawn from."""
+    """What a task is drawn from. A draw for which the world has too few of something is discarded."""
 
     world: World
     split: Split
@@ -33,13 +34,21 @@ class Scene:
     @property
     def places(self) -> tuple[Place, ...]:
         """Those that the split may name."""
-        return places_of(self.split)
+        return places_of(self.world, self.split)
 
     def place(self) -> Place:
-        return self.random.choice(self.places)
+        return self.choose(self.places)
+
+    def choose[T](self, found: Sequence[T]) -> T:
+        require(found, "the world has none")
+        return self.random.choice(found)
+
+    def sample[T](self, found: Sequence[T], count: int) -> list[T]:
+        require(len(found) >= count, "the world has too few")
+        return self.random.sample(found, count)
 
     def owns(self, place: Place) -> bool:
-        return place.name in places_by_name(self.split)
+        return place.name in places_by_name(self.world, self.split)
 
     def day(self, first: int, last: int) -> datetime.date:
         """A day that is from `first` to `last` days ahead."""

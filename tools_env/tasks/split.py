@@ -6,7 +6,7 @@ import zlib
 from typing import Literal
 
 from tools_env.text import fold
-from tools_env.world import embedded_world
+from tools_env.world import World
 from tools_env.world.places import Place
 
 Split = Literal["train", "heldout"]
@@ -23,9 +23,9 @@ def split_of(*names: str) -> Split:
 
 
 @functools.cache
-def places_of(split: Split) -> tuple[Place, ...]:
+def places_of(world: World, split: Split) -> tuple[Place, ...]:
     """The places that a split's tasks may name. No name here is even a part of one in the other split."""
-    places, gazetteer = embedded_world().places, embedded_world().gazetteer
+    places, gazetteer = world.places, world.gazetteer
     categories = {place.category for place in places.all}
     usable = [
         place
@@ -43,10 +43,10 @@ def places_of(split: Split) -> tuple[Place, ...]:
 
 
 @functools.cache
-def places_by_name(split: Split) -> dict[str, Place]:
-    return {place.name: place for place in places_of(split)}
+def places_by_name(world: World, split: Split) -> dict[str, Place]:
+    return {place.name: place for place in places_of(world, split)}
 
 
-def may_name(split: Split, fact: str) -> bool:
+def may_name(world: World, split: Split, fact: str) -> bool:
     """Whether a split's answer may state `fact`: it is one of the split's places, or no place on the map."""
-    return fact in places_by_name(split) or not (fact == "unnamed" or embedded_world().places.named(fact))
+    return fact in places_by_name(world, split) or not (fact == "unnamed" or world.places.named(fact))

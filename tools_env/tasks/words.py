@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from tools_env.errors import RefusalError
-from tools_env.world import embedded_world
+from tools_env.world.gazetteer import load_gazetteer
 
 Language = Literal["en", "zh"]
 LANGUAGES: tuple[Language, ...] = ("en", "zh")
@@ -131,7 +131,7 @@ def _chinese(name: str) -> str:
     """The Chinese for a category or a large city, if the tools take it to mean the same."""
     if name in _QUERIES:
         return _QUERIES[name][1]
-    gazetteer = embedded_world().gazetteer
+    gazetteer = load_gazetteer()
     with contextlib.suppress(RefusalError):
         city = gazetteer.city(name) if gazetteer.is_major_city(name) else None
         if city and city.chinese and gazetteer.city(city.chinese) == city:

@@ -17,7 +17,9 @@ _MIN_LEAD = 5  # Metres by which the nearest place must beat the next.
 
 def nearest(scene: Scene, category: str, center: Place) -> Place | None:
     """The nearest place of a category, if it wins clearly and the split may name it."""
-    first, second, *_ = scene.world.places.search(category, center.point)
+    if len(found := scene.world.places.search(category, center.point)) < 2:
+        return None
+    first, second, *_ = found
     clear = first.metres >= _MIN_METRES and second.metres - first.metres >= _MIN_LEAD
     return first.place if clear and scene.owns(first.place) else None
 
@@ -59,7 +61,7 @@ NEAREST_PLACE = Family(
 
 
 def _draw_route(scene: Scene) -> Draft | None:
-    origin, destination = scene.random.sample(scene.places, 2)
+    origin, destination = scene.sample(scene.places, 2)
     mode = scene.random.choice(MODES)
     if scene.world.streets.roads(mode).route(origin.point, destination.point).metres < _MIN_METRES:
         return None

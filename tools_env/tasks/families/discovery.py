@@ -11,7 +11,7 @@ from tools_env.tasks import words
 from tools_env.tasks.desk import Desk, Lookup, clear_best, metres, require, require_clear
 from tools_env.tasks.family import Answer, Draft, Family, Given, Scene, metres_apart
 from tools_env.tools import SearchAlongRoute, SearchCentralPlaces, SearchPlaces
-from tools_env.world import embedded_world
+from tools_env.world import World
 from tools_env.world.places import Place, hours
 from tools_env.world.streets.paths import beside
 
@@ -24,9 +24,9 @@ _BUFFERS = range(30, 150, 10)
 
 
 @functools.cache
-def _doubtful(query: str) -> set[Place]:
+def _doubtful(world: World, query: str) -> set[Place]:
     """The places that only some spellings of a query find: "sushi" finds more than "sushi restaurant"."""
-    found = [set(embedded_world().places.matching(each)) for each in words.spellings(query, "zh")]
+    found = [set(world.places.matching(each)) for each in words.spellings(query, "zh")]
     return set.union(*found) - set.intersection(*found)
 
 
@@ -37,7 +37,7 @@ def _draw_open_nearby(scene: Scene) -> Draft | None:
     if len(open_now) < 2:
         return None
     unfit = [hit.metres for hit in open_now if not scene.owns(hit.place)]
-    unfit += [metres_apart(center, place) for place in _doubtful(query)]
+    unfit += [metres_apart(center, place) for place in _doubtful(scene.world, query)]
     radii = [
         radius
         for radius in range(100, int(min([open_now[-1].metres, *unfit])) - _EDGE, 25)
@@ -101,7 +101,7 @@ _FAIRNESS: dict[str, Callable[[Iterable[float]], float]] = {"min_max_distance": 
 
 
 def _draw_meeting_place(scene: Scene) -> Draft:
-    origins = [place.name for place in scene.random.sample(scene.places, 3)]
+    origins = [place.name for place in scene.sample(scene.places, 3)]
     query, (goal, other_goal) = scene.random.choice(_COMMON), scene.random.sample(list(_FAIRNESS), 2)
     return Draft(
         {"query": query, "origins": origins, "sort_by": goal},
@@ -148,16 +148,17 @@ MEETING_PLACE = Family(
 
 
 @functools.cache
-def _stops() -> tuple[list[tuple[str, Place]], np.ndarray]:
+def _stops(world: World) -> tuple[list[tuple[str, Place]], np.ndarray]:
     """Each place that a walk might stop at, with the query that finds it, and their points."""
-    stops = [(query, place) for query in _COMMON for place in embedded_world().places.matching(query)]
+    stops = [(query, place) for query in _COMMON for place in world.places.matching(query)]
     return stops, np.array([place.point for _, place in stops])
 
 
 def _draw_stop_on_route(scene: Scene) -> Draft | None:
     """The first place within the buffer is well ahead of the second, and one beyond the buffer is earlier."""
-    origin, destination = scene.random.sample(scene.places, 2)
-    stops, points = _stops()
+    origin, destination = scene.sample(scene.places, 2)
+    stops, points = _stops(scene.world)
+    require(stops, "there is nowhere to stop")
     path = scene.world.streets.roads("walking").trace(origin.point, destination.point)
     near = (values.tolist() for values in beside(path, points, _BUFFERS.stop))
     passed = [

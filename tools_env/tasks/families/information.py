@@ -9,7 +9,7 @@ from tools_env.tasks.families.basics import MODES, solve_route
 from tools_env.tasks.family import Answer, Draft, Family, Scene
 from tools_env.tasks.split import Split, split_of
 from tools_env.tools import ComputeRoutes, CurrentConditions, SearchRankingList, WebSearch
-from tools_env.world import embedded_world
+from tools_env.world.gazetteer import load_gazetteer
 
 _RANKED = ("hotel", "museum", "park", "restaurant", "sights", "theatre")
 _RANKS = range(1, 6)
@@ -22,8 +22,9 @@ def _draw_ranked_place(scene: Scene) -> Draft:
     rank, other_rank = scene.random.sample(_RANKS, 2)
     query, other_query = scene.random.sample(_RANKED, 2)
     trip = {"origin": scene.place().name, "modes": [scene.random.choice(MODES)]}
+    region = scene.world.gazetteer.nearest_city(scene.world.center).name
     return Draft(
-        {"query": query, "region": "Helsinki", "rank": rank} | trip,
+        {"query": query, "region": region, "rank": rank} | trip,
         {"rank": {"rank": other_rank}, "kind": {"query": other_query}},
     )
 
@@ -69,7 +70,7 @@ RANKED_PLACE = Family(
 
 @functools.cache
 def _cities(split: Split) -> list[str]:
-    cities = embedded_world().gazetteer.cities
+    cities = load_gazetteer().cities
     namesakes = collections.Counter(city.name for city in cities)
     names = (city.name for city in cities if city.population >= _LARGE and namesakes[city.name] == 1)
     return [name for name in names if _PLAIN_NAME.fullmatch(name) and split_of(name) == split]
@@ -116,7 +117,7 @@ CURRENT_WEATHER = Family(
 
 @functools.cache
 def _airports(split: Split) -> list[str]:
-    gazetteer = embedded_world().gazetteer
+    gazetteer = load_gazetteer()
     airports = gazetteer.airports.by_code.values()
     namesakes = collections.Counter(airport.name for airport in airports)
     return [

@@ -12,7 +12,7 @@ _WORTH_A_RIDE = 1000  # metres
 
 
 def _draw_transit_trip(scene: Scene) -> Draft | None:
-    origin, destination = scene.random.sample(scene.places, 2)
+    origin, destination = scene.sample(scene.places, 2)
     if metres_apart(origin, destination) < _WORTH_A_RIDE:
         return None
     deadline = clock(scene.time.hour * 60 + scene.random.randrange(45, 120, 5))
@@ -58,7 +58,7 @@ TRANSIT_TRIP = Family(
 
 
 def _draw_faster_mode(scene: Scene) -> Draft:
-    origin, destination = (place.name for place in scene.random.sample(scene.places, 2))
+    origin, destination = (place.name for place in scene.sample(scene.places, 2))
     one, other = scene.random.sample(MODES, 2)
     only = scene.random.choice([one, other])
     return Draft(

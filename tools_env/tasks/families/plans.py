@@ -9,6 +9,7 @@ from tools_env.tasks.families.basics import nearest, solve_nearest_then_route, s
 from tools_env.tasks.family import Answer, Draft, Family, Scene, metres_apart
 from tools_env.tasks.split import Split, places_of
 from tools_env.tools import ComputeRoutes, ForecastDays, SearchPlaces
+from tools_env.world import World
 from tools_env.world.places import Place, hours
 
 _DAYS = ("today", "tomorrow", "overmorrow")
@@ -72,8 +73,9 @@ _WALKS = 60  # Minutes that three walks on this map hardly exceed.
 
 
 @functools.cache
-def _sights(split: Split) -> list[Place]:
-    return [place for place in places_of(split) if place.hours and _WORTH_A_VISIT.search(place.category)]
+def _sights(world: World, split: Split) -> list[Place]:
+    places = places_of(world, split)
+    return [place for place in places if place.hours and _WORTH_A_VISIT.search(place.category)]
 
 
 def _fits(open_hours: str, first: int, last: int) -> bool:
@@ -82,7 +84,7 @@ def _fits(open_hours: str, first: int, last: int) -> bool:
 
 def _draw_itinerary(scene: Scene) -> Draft | None:
     """The shortest round would reach its first stop before it opens, or leave its last after it closes."""
-    origin, stops = scene.place(), scene.random.sample(_sights(scene.split), 3)
+    origin, stops = scene.place(), scene.sample(_sights(scene.world, scene.split), 3)
     shortest = min(
         itertools.permutations(stops),
         key=lambda order: sum(itertools.starmap(metres_apart, itertools.pairwise([origin, *order]))),

@@ -7,7 +7,7 @@ from tools_env.tasks.desk import Desk, Lookup, metres, require, require_clear
 from tools_env.tasks.family import Answer, Draft, Family, Scene
 from tools_env.tasks.split import Split, split_of
 from tools_env.tools import ComputeRoutes, SearchAlongRoute
-from tools_env.world import embedded_world
+from tools_env.world import World
 from tools_env.world.geo import cartesian, metres_between
 
 _SHORTEST = 500  # km
@@ -16,9 +16,8 @@ _LIMIT = 50  # More chargers than any route passes.
 
 
 @functools.cache
-def _long_trips(split: Split) -> list[tuple[str, str]]:
+def _long_trips(world: World, split: Split) -> list[tuple[str, str]]:
     """Pairs of cities that are far apart, and whose names mean nothing else."""
-    world = embedded_world()
     cities = [
         (city.name, cartesian(city.point))
         for city in world.intercity.cities
@@ -34,7 +33,7 @@ def _long_trips(split: Split) -> list[tuple[str, str]]:
 
 
 def _draw(scene: Scene) -> Draft:
-    origin, destination = scene.random.choice(_long_trips(scene.split))
+    origin, destination = scene.choose(_long_trips(scene.world, scene.split))
     full = scene.random.randrange(180, 330, 10)
     left = scene.random.randrange(80, min(full - 40, _SHORTEST - full), 10)  # So one stop never suffices.
     return Draft(

@@ -8,7 +8,7 @@ from tools_env.tasks.desk import Desk, Lookup, clear_best, clock, require_clear,
 from tools_env.tasks.family import Answer, Draft, Family, Given, Scene
 from tools_env.tasks.split import Split, split_of
 from tools_env.tools import Request, SearchFlights, SearchTrains
-from tools_env.world import embedded_world
+from tools_env.world import World
 
 _CITIES = (  # A country to a line, since the simulated trains cross no border.
     "Changsha Chengdu Guiyang Hangzhou Hefei Jinan Kunming Nanchang Nanjing Qingdao Tianjin Wuhan Xiamen",
@@ -35,8 +35,8 @@ class _Service(NamedTuple):
 
 
 @functools.cache
-def _trips(split: Split, by_air: bool) -> list[tuple[str, str]]:
-    flights = embedded_world().flights
+def _trips(world: World, split: Split, by_air: bool) -> list[tuple[str, str]]:
+    flights = world.flights
     pairs = (pair for cities in _CITIES for pair in itertools.permutations(cities.split(), 2))
     return [
         pair
@@ -46,7 +46,7 @@ def _trips(split: Split, by_air: bool) -> list[tuple[str, str]]:
 
 
 def _draw(kinds: list[str], scene: Scene) -> Draft:
-    origin, destination = scene.random.choice(_trips(scene.split, "flight" in kinds))
+    origin, destination = scene.choose(_trips(scene.world, scene.split, "flight" in kinds))
     trip = {"origin": origin, "destination": destination, "date": str(scene.day(1, 30))}
     goal, rule = scene.random.choice(_GOALS)
     limit = clock(scene.random.choice(_LIMITS[rule]))
@@ -69,6 +69,7 @@ async def _solve(
         for kind, table in zip(kinds, tables, strict=True)
         for _, number, leaves, arrives, _, fare, *_ in table
     ]
+    require_clear(len({each.fare.split()[1] for each in services}) == 1)  # A feed has its own currency.
     if rule:
         (minute,) = times(limit)
         spare = {
