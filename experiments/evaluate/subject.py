@@ -84,7 +84,7 @@ class _Remote:
     endpoint: Endpoint
 
     def agent(self, config: AgentConfig, tools: Toolbox, users: Users) -> Player:
-        return EndpointAgent(self.endpoint, tools, config, users)
+        return EndpointAgent(self.endpoint, tools, config, users, may_say_nothing=True)
 
     def check_room(self, config: AgentConfig, tools: Toolbox, rows: Sequence[Row]) -> None:
         """Only its server knows how long its context is."""

@@ -24,6 +24,8 @@ class EndpointAgent:
     tools: Toolbox
     config: AgentConfig
     users: Users = scripted_user
+    may_say_nothing: bool = False
+    """Whether an empty reply is its answer, as it must be for a model under test. If not, it is retried."""
 
     async def run(self, row: Row, *, seed: Seed, temperature: float | None = None) -> Trajectory:
         """Plays one episode, which has no tokens. If a call to the endpoint fails, it is `Interrupted`.
@@ -39,7 +41,13 @@ class EndpointAgent:
                 added = [each | {"tool_call_id": call["id"]} for each, call in zip(added, calls, strict=True)]
             history.extend(added)
             try:
-                message = await self.endpoint.chat(history, schemas, sample=sample, temperature=temperature)
+                message = await self.endpoint.chat(
+                    history,
+                    schemas,
+                    sample=sample,
+                    temperature=temperature,
+                    may_be_empty=self.may_say_nothing,
+                )
             except EndpointError as error:
                 if added and _FULL.search(str(error)):  # Left unscored, rambling would raise the mean.
                     return None

@@ -89,7 +89,7 @@ def observe(group: Group) -> dict[str, list[float]]:
             "success": score.success,
             **score.parts,
             "unscored": score.reward is None,
-            "truncated": trajectory.status != "answered",
+            "truncated": trajectory.status in ("length", "turns"),
             "sampled_tokens": sum(trajectory.mask),
             "tool_calls": len(trajectory.tool_uses),
             "tool_errors": sum(not use.ok for use in trajectory.tool_uses),

@@ -88,6 +88,8 @@ def check(config: EndpointConfig, name: str) -> None:
         raise InputError(f"{name}.model is empty. Set it to the model's name on the server.")
     if config.max_cost is not None and not (config.input_price or config.output_price):
         raise InputError(f"{name}.max_cost needs prices. Set {name}.input_price and {name}.output_price.")
+    if "://" in config.cache:
+        raise InputError(f"{name}.cache is a URL. Give a local folder, or leave it in the workdir.")
     if taken := [field for field in _RESERVED if field in config.extra_body]:
         raise InputError(f"{name}.extra_body cannot set `{taken[0]}`. Remove it.")
 

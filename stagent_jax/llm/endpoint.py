@@ -89,6 +89,7 @@ class Endpoint:
         sample: Any = None,
         parse: Callable[[Message], Any] | None = None,
         temperature: float | None = None,
+        may_be_empty: bool = False,
     ) -> Any:
         """The assistant's reply, or what `parse` makes of it.
 
@@ -101,13 +102,20 @@ class Endpoint:
             sample: Any JSON value. The same request with the same `sample` gets the same reply.
             parse: Raises `ValueError` for a reply that must be asked for again. It may run more than once.
             temperature: Replaces the config's.
+            may_be_empty: Whether a reply with neither text nor a call stands. If not, it is asked for again.
 
         Raises:
             EndpointError: This call failed.
             RunError: Every call would: a cap is reached, the key or model is wrong, or an outage lasts.
         """
+
+        def read(reply: Message) -> Any:
+            if not (may_be_empty or reply["content"] or "tool_calls" in reply or "cut" in reply):
+                raise ValueError("it is empty")
+            return parse(reply) if parse else reply
+
         body = wire.request_body(self.config, messages, tools, temperature)
-        return await self._ask(wire.CHAT, body, sample, parse or (lambda message: message))
+        return await self._ask(wire.CHAT, body, sample, read)
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         """A vector for each text, from one request. It fails as `chat` does."""

@@ -103,8 +103,6 @@ def read_message(text: str) -> Message:
         reasoning, content = thoughts[1], content[thoughts.end() :]
     if choice.finish_reason in ("content_filter", "error", "abort", "insufficient_system_resource"):
         raise ValueError(f"the server broke it off ({choice.finish_reason})")
-    if not (content.strip() or given.tool_calls or cut):
-        raise ValueError("it is empty")
     optional = {
         "reasoning_content": reasoning.strip(),
         "tool_calls": [_incoming(call, index) for index, call in enumerate(given.tool_calls or ())],

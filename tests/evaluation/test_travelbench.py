@@ -96,6 +96,11 @@ async def test_an_agent_that_always_refuses_is_shown_up_by_its_false_refusals(si
     assert "score" not in results and len({body["messages"][0]["content"] for body in requests}) == 1
 
 
+async def test_an_agent_that_says_nothing_scores_0_in_every_subtask(sit):
+    results, requests = await sit(cast(endpoint=lambda body: ""))
+    assert results["score"] == 0 and {body["model"] for body in requests} == {"endpoint"}
+
+
 async def test_the_marker_counts_only_in_the_first_replys_own_text(sit):
     thinking = calling(("web_search", {"query": "x"}), reasoning_content="[Unsolved]?")
     results, requests = await sit(cast(endpoint=lambda body: thinking), subtasks="unsolvable")

@@ -41,6 +41,12 @@ async def test_a_passing_fault_is_retried(tmp_path, fault):
     assert figures["retries"] == figures["calls"] - 1 >= 1 and figures["failures"] == 0
 
 
+async def test_an_empty_reply_stands_only_for_a_caller_that_allows_it(tmp_path):
+    async with served(in_turn(completion(" "), "Hi"), tmp_path) as (endpoint, _):
+        assert (await endpoint.chat(ask(), may_be_empty=True))["content"] == ""
+        assert (await endpoint.chat(ask()))["content"] == "Hi"
+
+
 async def test_retries_are_bounded_and_a_failure_is_not_remembered(tmp_path):
     async with served(in_turn(*[Raw(500, "oops")] * 3, "Hi"), tmp_path, retries=2) as (endpoint, requests):
         with pytest.raises(EndpointError, match=r"teacher failed 3 times.*HTTP 500: oops"):

@@ -71,6 +71,7 @@ def test_a_config_that_may_hold_a_key_is_refused_without_showing_it(fields):
         ({"url": ""}, "teacher.url is empty"),
         ({"url": "127.0.0.1:1/v1"}, "teacher.url is not an http"),
         ({"url": "http://127.0.0.1:port/v1"}, "teacher.url is not an http"),
+        ({"cache": "s3://bucket/llm"}, "teacher.cache is a URL"),
         ({"model": ""}, "teacher.model is empty"),
         ({"key_env": "UNSET_KEY"}, "UNSET_KEY .* is not set"),
         ({"key_env": "ODD_KEY"}, "ODD_KEY .* holds a space"),

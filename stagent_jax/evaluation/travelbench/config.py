@@ -27,7 +27,7 @@ class TravelBenchConfig(Settings):
     """Episodes for each query."""
     temperature: NonNegativeFloat = 0.7
     steps: PositiveInt = 20
-    """The most replies of the agent's for one message of the user's."""
+    """The most replies of the agent's for a query. A conversation has `steps` × `turns` in all."""
     turns: PositiveInt = 10
     """The most messages of the user's in a conversation."""
     judge: EndpointConfig = EndpointConfig(temperature=0)
