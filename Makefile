@@ -17,6 +17,7 @@ test: .venv/.dev
 	.venv/bin/python -m pytest -n 2 --dist worksteal
 
 test-slow: .venv/.dev
+	.venv/bin/python $(INSTALL) --editable '.[ray,wandb]'
 	.venv/bin/python -m pytest tests/slow
 
 test-peers: .venv-peers/.peers

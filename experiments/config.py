@@ -2,7 +2,6 @@
 
 import ast
 import contextlib
-import copy
 import difflib
 import json
 import pkgutil
@@ -33,15 +32,8 @@ def load_config(name: str, overrides: Mapping[str, Any] | None = None, schema: A
 
     `load_config("demo", {"steps": 10, "rollout.staleness": 0})`. Text is read as on the command line.
     """
-    return with_overrides(_read(name, schema), overrides or {}, schema)
-
-
-def with_overrides[S: Settings](
-    values: Mapping[str, Any], overrides: Mapping[str, Any], schema: type[S]
-) -> S:
-    """Checks a config's values, once the dotted fields of `overrides` are set in a copy of them."""
-    values = defaults(schema).to_dict() | copy.deepcopy(dict(values))
-    for field, value in overrides.items():
+    values = defaults(schema).to_dict() | _read(name, schema)
+    for field, value in (overrides or {}).items():
         _override(values, field, value, schema)
     try:
         return schema.model_validate(values)

@@ -1,6 +1,6 @@
 """Every field of a training config. Each group is defined beside the code that reads it."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import ml_collections
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator

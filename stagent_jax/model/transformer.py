@@ -171,7 +171,7 @@ class Transformer(Layer):
         """A scan over unstacked weights. Each turn copies out its own, as it would from a stack."""
         block = Block(self.config, self.dtype, self.mesh, lora=self.lora, parent=None)
         names = [f"layers_{index}" for index in range(self.config.num_layers)]
-        frozen = [self.get_variable("params", name) for name in names]
+        frozen: list[Any] = [self.get_variable("params", name) for name in names]
         adapters = _stack([self.get_variable(COLLECTION, name, {}) for name in names])
 
         # The copy is inside the checkpoint, or the backward pass would keep one of every layer.
