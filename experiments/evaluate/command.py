@@ -5,6 +5,8 @@ python -m experiments.evaluate --config=demo [--config.model.path=WORKDIR] [--co
 
 import asyncio
 import contextlib
+import json
+import re
 import signal
 import sys
 from collections.abc import AsyncIterator, Iterator
@@ -101,6 +103,11 @@ def _check(config: EvaluateConfig, folder: Path) -> None:
         raise InputError("There is nothing to score. Set model.path, or endpoint.url and endpoint.model.")
     if any(Path(source).expanduser().resolve() == folder.resolve() for source in config.compare):
         raise InputError(f"compare names --workdir, {folder}, whose results would be lost. Choose another.")
+    if named := re.search(r'"(\w*api_key)": "[^"]', json.dumps(config.general.datasets)):
+        raise InputError(
+            f"general.datasets has {named[1]}, and configs are saved. Remove it, and give that model as "
+            "general.judge, with its key_env."
+        )
     _check_own(folder)
 
 

@@ -130,4 +130,7 @@ class Comparison:
                 earlier = first.setdefault(benchmark, label)
                 if change := first_change(self.reports[earlier].conditions[benchmark], conditions):
                     notes.append(f"Not alike: {earlier} and {label} ran {benchmark} with other {change}.")
+        for benchmark, label in first.items():
+            if sum(benchmark in each.conditions for each in self.reports.values()) == 1:
+                notes.append(f"Not compared: only {label} ran {benchmark}.")
         return notes

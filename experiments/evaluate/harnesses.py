@@ -7,21 +7,26 @@ import os
 import signal
 import subprocess
 import typing
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from experiments.evaluate.benchmark import digest_of
 from experiments.evaluate.config import EvaluateConfig, InEvalscope
-from experiments.evaluate.subject import Subject, is_set, reply_fields
+from experiments.evaluate.subject import Subject, contents, is_set, reply_fields
 from stagent_jax.errors import InputError, RunError, describe
 from stagent_jax.evaluation.intervals import Figures, of_share
+from stagent_jax.files.digests import digest
 from stagent_jax.llm import config as endpoints
+from stagent_jax.settings import Settings
 
+_DRIVERS = Path(__file__).with_name("drivers")
 _HARNESS_OF = {"bfcl": "bfcl", "arena_hard": "arena"} | dict.fromkeys(
     typing.get_args(InEvalscope.__value__), "evalscope"
 )
 _INSTALLS = {
     "bfcl": "bfcl-eval==2025.8.6.2 soundfile",  # One of its dependencies imports that unasked.
-    "evalscope": "'evalscope[ifeval]'",
+    "evalscope": "'evalscope[ifeval]==1.14.1'",
     "arena": "-r arena-hard-auto/requirements.txt",
 }
 _QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "WANDB_MODE": "disabled"}
@@ -35,15 +40,8 @@ class Harness:
     def __init__(self, name: str, config: EvaluateConfig) -> None:
         general, harness = config.general, _HARNESS_OF[name]
         self.name, self._config = name, config
-        self._command = [
-            _python(config, harness),
-            str(Path(__file__).with_name("drivers") / f"run_{harness}.py"),
-        ]
-        self._environment = {
-            variable: value
-            for variable, value in os.environ.items()
-            if not variable.startswith(_NOT_INHERITED)
-        } | (_QUIET if general.download else _QUIET | _OFFLINE)
+        self._command = [_python(config, harness), str(_DRIVERS / f"run_{harness}.py")]
+        self._environment = _environment(config)
         self._judged = name in ("arena_hard", "acebench") and is_set(general.judge)
         _check_endpoints(config, self._judged)
 
@@ -52,6 +50,7 @@ class Harness:
         settings = self._job | {"judge": reply_fields(general.judge) if self._judged else None}
         self.conditions = {  # As text, so that a key that is added or removed counts as a change.
             "general": {field: json.dumps(value, sort_keys=True) for field, value in settings.items()},
+            "the data": _own_data(self._job),
             "agent": config.agent.model_dump(include={"max_tokens", "thinking"}),
         }
         self._job |= general.model_dump(include={"run_code", "download"}) | {"judge": self._judged}
@@ -117,6 +116,7 @@ class Harness:
             with contextlib.suppress(ProcessLookupError):  # With whatever it has started.
                 os.killpg(driver.pid, signal.SIGKILL)
             await driver.wait()
+            _erase_keys([each["key"] for each in (job["model"], job["judge"]) if each], folder)
         if driver.returncode:
             cause = _last_line(path.read_text("utf-8", "replace")).removeprefix("refused: ")
             raise RunError(f"{self.name}'s harness failed: {cause}\nSee {path}, then run again to resume.")
@@ -137,6 +137,44 @@ def _particulars(name: str, config: EvaluateConfig) -> dict[str, Any]:
     return {"datasets": arguments}
 
 
+def _own_data(job: dict[str, Any]) -> str:
+    """A digest of the questions, if the user supplies them."""
+    if clone := job.get("arena_folder"):
+        return contents(f"{clone}/data/arena-hard-v2.0/question.jsonl")
+    folder = job.get("datasets", {}).get("local_path")
+    files = {str(each.relative_to(folder)): each for each in Path(folder).rglob("*")} if folder else {}
+    files.pop("dataset_infos.json", None)  # evalscope deletes it.
+    visible = (name for name, each in files.items() if each.is_file() and not name.startswith("."))
+    return digest_of({name: digest(files[name]) for name in visible})
+
+
+def _environment(config: EvaluateConfig) -> dict[str, str]:
+    """It has no endpoint's key, since the code that a model writes inherits it."""
+    hidden = set(_key_variables(config))
+    inherited = {
+        variable: value
+        for variable, value in os.environ.items()
+        if not (variable in hidden or variable.startswith(_NOT_INHERITED))
+    }
+    return inherited | _QUIET | ({} if config.general.download else _OFFLINE)
+
+
+def _key_variables(group: Settings) -> Iterator[str]:
+    for _, field in group:
+        if isinstance(field, endpoints.EndpointConfig):
+            yield field.key_env
+        elif isinstance(field, Settings):
+            yield from _key_variables(field)
+
+
+def _erase_keys(keys: list[str], folder: Path) -> None:
+    """A server's error may quote the key, and a harness keeps errors whole."""
+    for key in {key.encode() for key in keys if len(key) >= endpoints.SHORTEST_KEY}:
+        for path in filter(Path.is_file, folder.rglob("*")):
+            if key in (held := path.read_bytes()):
+                path.write_bytes(held.replace(key, b"*" * len(key)))
+
+
 def _absolute(path: str) -> str:
     return path and str(Path(path).expanduser().absolute())
 
@@ -149,9 +187,7 @@ def _python(config: EvaluateConfig, harness: str) -> str:
         )
     path = Path(given).expanduser()
     path = path / "bin/python" if path.is_dir() else path
-    return (
-        str(path.absolute()) if path.exists() else given
-    )  # To resolve its link would leave the environment.
+    return str(path.absolute()) if path.exists() else given  # Resolved, a link would leave the environment.
 
 
 def _check_endpoints(config: EvaluateConfig, judged: bool) -> None:

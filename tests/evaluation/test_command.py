@@ -4,8 +4,10 @@ import shutil
 import pytest
 from fastmcp import FastMCP
 
-from experiments.evaluate.compare import read_columns
+from experiments.evaluate.compare import Comparison, read_columns
+from experiments.evaluate.report import Report
 from stagent_jax import InputError, RunError
+from stagent_jax.evaluation.intervals import Estimate
 from stagent_jax.files.writing import write_json, write_lines
 from stagent_jax.training import workdir
 from stagent_jax.training.stages import StageFolder
@@ -16,6 +18,7 @@ from tests.preemption import object_store
 pytestmark = pytest.mark.anyio
 
 SEED = "configs/seed"
+KEYED = {"extra_params": {"user_model_api_key": "the-users-key"}}
 server = FastMCP("depot")
 
 
@@ -141,12 +144,24 @@ async def test_an_outage_leaves_no_results_and_the_same_command_mends_it(score, 
     assert (results["eval/unscored"], len(requests)) == (0, 3)
 
 
+async def test_an_episode_that_an_outage_ends_is_not_counted_as_truncated(score):
+    results, _ = await score(agent(ANSWERS | {"shirked": Raw(503)}), max_unscored=0.5)
+    assert (results["eval/unscored"], results["eval/truncated"]) == (1 / 6, 0)
+
+
 async def test_an_agent_that_fills_its_context_fails_and_is_not_left_out(score):
     full = Raw(400, {"error": {"message": "This model's maximum context length is 256 tokens."}})
     results, _ = await score(agent(ANSWERS | {"right": full}))
     assert [results[f"eval/{name}"] for name in ("success", "truncated", "unscored")] == pytest.approx(
         [2 / 6, 1 / 6, 0]
     )
+
+
+@pytest.mark.parametrize("silence", ["", {"content": None, "reasoning_content": "Hm."}])
+async def test_an_agent_that_says_nothing_fails_and_gets_no_second_try(score, silence):
+    results, requests = await score(agent(ANSWERS | {"declined": silence}), **{"endpoint.retries": 2})
+    assert [results[f"eval/{name}"] for name in ("success", "right_refusals", "unscored")] == [2 / 6, 0, 0]
+    assert sum(body["messages"][0]["content"] == "declined" for body in requests) == 3
 
 
 async def test_finished_evaluations_are_compared_and_a_drop_is_flagged(score, tmp_path, capsys):
@@ -162,6 +177,14 @@ async def test_finished_evaluations_are_compared_and_a_drop_is_flagged(score, tm
     said = " ".join(capsys.readouterr().out.split())
     assert "success 0.500 0.333 !" in said and "success: after is 33.3% worse than before" in said
     assert "Not alike: before and after ran tasks with other eval.samples" in said
+
+
+def test_a_benchmark_that_only_one_column_ran_is_named_as_not_compared():
+    reports = {
+        label: Report(label, {name: {}}, {f"{name}/score": Estimate(0.5, None, None, 1)})
+        for label, name in {"before": "ifeval", "after": "bfcl"}.items()
+    }
+    assert "Not compared: only before ran ifeval." in Comparison(reports, 0.05).tables()
 
 
 def test_a_cascade_stands_for_its_start_and_its_finished_stages(tmp_path):
@@ -180,6 +203,7 @@ def test_a_cascade_stands_for_its_start_and_its_finished_stages(tmp_path):
         ({"endpoint.model": "agent", "benchmarks": "task"}, "benchmarks.*it should be 'tasks'"),
         ({"endpoint.model": "agent", "eval.queries": 0}, "There is no held-out query"),
         ({"endpoint.model": "agent", "compare": "a,b"}, "compare takes neither endpoint"),
+        ({"endpoint.model": "agent", "general.datasets": {"acebench": KEYED}}, "user_model_api_key, and"),
         ({"compare": SEED}, "compare has only"),
         ({"compare": f"{SEED},./no/such/run"}, "compare: .*no/such/run"),
     ],

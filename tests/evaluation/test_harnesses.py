@@ -4,6 +4,9 @@ import sys
 
 import pytest
 
+from experiments.config import load_config
+from experiments.evaluate.config import EvaluateConfig
+from experiments.evaluate.harnesses import Harness
 from stagent_jax import InputError, RunError
 from stagent_jax.files.writing import write_lines
 from tests.evaluation.support import at, run
@@ -48,41 +51,80 @@ def load_judgments(judges, bench):
 }
 
 
-async def test_a_harness_resumes_until_it_is_scored_and_no_key_is_stored(tmp_path, monkeypatch):
-    clone, verdicts = tmp_path / "clone", {"a": "1", "b": "", "c": "0.5"}
+KEY = "the-judges-key"
+
+
+@pytest.fixture
+def clone(tmp_path):
     for name, text in _CLONE.items():
-        (clone / name).parent.mkdir(parents=True, exist_ok=True)
-        (clone / name).write_text(text)
-    kinds = {"story": "creative_writing"} | dict.fromkeys("abcd", "hard_prompt")
+        (tmp_path / "clone" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "clone" / name).write_text(text)
+    write_questions(tmp_path / "clone", "abcd")
+    return tmp_path / "clone"
+
+
+def write_questions(clone, uids):
+    kinds = {"story": "creative_writing"} | dict.fromkeys(uids, "hard_prompt")
     questions = ({"uid": uid, "category": kind} for uid, kind in kinds.items())
     write_lines(clone / "data/arena-hard-v2.0/question.jsonl", questions)
-    monkeypatch.setenv("JUDGE_KEY", "the-judges-key")
+
+
+@pytest.fixture
+def sit(tmp_path, clone, monkeypatch):
+    monkeypatch.setenv("JUDGE_KEY", KEY)
     monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
 
-    with stand_in(lambda body: verdicts[body["uid"]] if body["model"] == "judge" else "An answer") as (
-        url,
-        sent,
-    ):
+    async def sit(url):
         settings = at(url, "endpoint") | at(url, "general.judge", key_env="JUDGE_KEY")
-        settings |= {
-            "general.arena_python": sys.prefix,
-            "general.arena_folder": str(clone),
-            "general.limit": 3,
-        }
-        with pytest.raises(RunError, match="1 of arena_hard's 3 questions met an error"):
-            await run(tmp_path / "run", settings | {"benchmarks": "arena_hard"})
-        verdicts["b"] = "0"
-        results = await run(tmp_path / "run", settings | {"benchmarks": "arena_hard"})
+        settings |= {"general.arena_python": sys.prefix, "general.arena_folder": str(clone)}
+        return await run(tmp_path / "run", settings | {"benchmarks": "arena_hard", "general.limit": 3})
 
-    assert results == {"arena_hard/score": 0.5, "arena_hard/unscored": 0}
-    assert [body["uid"] for body in sent] == list("abcabcb")
-    assert {body["model"]: body.headers["Key"] for body in sent} == {
-        "endpoint": "none",
-        "judge": "the-judges-key",
-    }
-    assert not [
-        path for path in tmp_path.rglob("*") if path.is_file() and b"the-judges-key" in path.read_bytes()
-    ]
+    return sit
+
+
+def judging(verdicts):
+    return stand_in(lambda body: verdicts[body["uid"]] if body["model"] == "judge" else "An answer")
+
+
+async def test_a_harness_resumes_until_it_is_scored_and_starts_afresh_on_other_questions(sit, clone):
+    verdicts = {"a": "1", "b": "", "c": "0.5", "e": "1"}
+    with judging(verdicts) as (url, sent):
+        with pytest.raises(RunError, match="1 of arena_hard's 3 questions met an error"):
+            await sit(url)
+        verdicts["b"] = "0"
+        assert await sit(url) == {"arena_hard/score": 0.5, "arena_hard/unscored": 0}
+        write_questions(clone, "e")
+        assert (await sit(url))["arena_hard/score"] == 1
+    assert [body["uid"] for body in sent] == list("abcabcbee")
+    assert {body["model"]: body.headers["Key"] for body in sent} == {"endpoint": "none", "judge": KEY}
+
+
+async def test_no_key_is_inherited_or_left_on_the_disk_though_it_is_echoed_and_the_harness_dies(
+    sit, clone, tmp_path
+):
+    with (clone / "gen_judgment.py").open("a") as script:
+        script.write("import os\nprint(text, 'JUDGE_KEY' in os.environ)\nos._exit(1)")
+    with judging(dict.fromkeys("abc", f"wrong key {KEY}")) as (url, _), pytest.raises(RunError) as failure:
+        await sit(url)
+    assert f"harness failed: wrong key {'*' * len(KEY)} False" in str(failure.value)
+    assert not [path for path in tmp_path.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
+
+
+def test_a_local_data_set_is_known_by_its_questions_and_not_by_what_evalscope_deletes(tmp_path, monkeypatch):
+    def conditions():
+        general = {"evalscope_python": sys.executable, "datasets": {"aime25": {"local_path": str(tmp_path)}}}
+        return Harness("aime25", load_config("evaluate", {"general": general}, EvaluateConfig)).conditions
+
+    monkeypatch.setattr(Harness, "_try_out", lambda *_: None)
+    (tmp_path / "data").mkdir()
+    for name in ("data/test.jsonl", "dataset_infos.json"):
+        (tmp_path / name).write_text("{}")
+    first = conditions()
+    (tmp_path / "dataset_infos.json").unlink()
+    assert conditions() == first
+    (tmp_path / "data/test.jsonl").write_text("[]")
+    assert conditions() != first
 
 
 @pytest.mark.parametrize(

@@ -46,11 +46,11 @@ def run(job: driving.Job) -> driving.Scores:
     endpoints = {"subject": _endpoint(job["model"]) | limits, "judge": _endpoint(judge)}
 
     Path("settings.yaml").write_text(yaml.safe_dump(settings), "utf-8")
-    with tempfile.NamedTemporaryFile("w", suffix=".yaml") as keys:  # Private, and outside the workdir.
+    with tempfile.TemporaryFile("w") as keys:  # It has no name, so a kill leaves no key on the disk.
         keys.write(yaml.safe_dump(endpoints))
-        keys.flush()
         for script, flag in {"gen_answer.py": "--config-file", "gen_judgment.py": "--setting-file"}.items():
-            sys.argv = [script, flag, "settings.yaml", "--endpoint-file", keys.name]
+            keys.seek(0)
+            sys.argv = [script, flag, "settings.yaml", "--endpoint-file", f"/dev/fd/{keys.fileno()}"]
             runpy.run_path(str(clone / script), run_name="__main__")
 
     battles = runpy.run_path(str(clone / "show_result.py"))["load_judgments"](["judge"], _BENCH)
