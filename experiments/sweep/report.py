@@ -9,7 +9,7 @@ from typing import Any
 
 from experiments.summary import printable
 from experiments.sweep.plan import Plan
-from experiments.sweep.results import Comparison, Results, over_seeds
+from experiments.sweep.results import Comparison, Outcome, Results, over_seeds
 from experiments.sweep.trial import as_text
 from stagent_jax.evaluation.intervals import Estimate
 from stagent_jax.files.writing import write_whole
@@ -46,7 +46,7 @@ def table(results: Results) -> str:
     for metric, arms in results.comparisons.items():
         rows.append([metric, "", "", ""])
         for arm, each in arms.items():
-            count = f"{len(each.values)}/{each.finished}"
+            count = f"{len(each.values)}/{each.trials}" + (f", {each.failed} failed" if each.failed else "")
             rows.append([f"  {printable(arm)}", count, shown(each.mean), shown(each.difference)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
@@ -67,16 +67,14 @@ def _trial_rows(results: Results) -> list[dict[str, Any]]:
 
 
 def _summary_rows(results: Results) -> list[dict[str, Any]]:
+    def columns(estimate: Estimate | None, *names: str) -> dict[str, Any]:
+        return dict(zip(names, estimate or (None, None, None, 0), strict=False))
+
     return [
-        {"metric": metric, "arm": arm, "finished": each.finished, "seeds": len(each.values)}
-        | dict(zip(("mean", "low", "high"), each.mean or [None] * 3, strict=False))
-        | dict(
-            zip(
-                ("difference", "difference_low", "difference_high"),
-                each.difference or [None] * 3,
-                strict=False,
-            )
-        )
+        {"metric": metric, "arm": arm, "trials": each.trials, "finished": each.finished}
+        | {"failed": each.failed, "seeds": len(each.values)}
+        | columns(each.mean, "mean", "low", "high")
+        | columns(each.difference, "difference", "difference_low", "difference_high", "pairs")
         for metric, arms in results.comparisons.items()
         for arm, each in arms.items()
     ]
@@ -106,21 +104,28 @@ def _range(arms: dict[str, Comparison]) -> tuple[float, float]:
 
 
 def _charts(plan: Plan, results: Results) -> list[Chart]:
-    """An arm's curve has the steps that all its finished trials have."""
     names = [metric.removeprefix("mean/").removeprefix("median/") for metric in plan.sweep.metrics]
+    if plan.sweep.command == "sft":
+        names.append("loss")
+    elif "eval/reward" in names:  # A sweep that leaves it out may have rewards that differ in meaning.
+        names.append("reward")
     charts = []
-    for name in dict.fromkeys([*names, "loss" if plan.sweep.command == "sft" else "reward"]):
-        series = []
-        for colour, (arm, outcomes) in enumerate(results.arms.items()):
-            by_step = collections.defaultdict(list)
-            for curve in filter(None, (each.curves.get(name) for each in outcomes)):
-                for step, value in curve.points():
-                    by_step[step].append(value)
-            means = {step: over_seeds(each) for step, each in by_step.items() if len(each) == len(outcomes)}
-            points = [
-                (step, *(rounded(v) for v in mean[:3] if v is not None)) for step, mean in means.items()
-            ]
-            series += [{"name": arm, "colour": colour, "points": points}] if points else []
+    for name in dict.fromkeys(names):
+        series = [
+            {"name": arm, "colour": colour, "points": points}
+            for colour, (arm, outcomes) in enumerate(results.arms.items())
+            if (points := _mean_curve(outcomes, name))
+        ]
         note = "On held-out queries" if name.startswith("eval/") else "In training"
         charts += [{"title": name, "note": note, "axis": "step", "series": series}] if series else []
     return charts
+
+
+def _mean_curve(outcomes: Sequence[Outcome], name: str) -> list[tuple[float, ...]]:
+    """The step, the mean and its interval, at each step that all the finished trials have."""
+    finished, by_step = [each for each in outcomes if each.status == "done"], collections.defaultdict(list)
+    for curve in filter(None, (each.curves.get(name) for each in finished)):
+        for step, value in curve.points():
+            by_step[step].append(value)
+    means = {step: over_seeds(values) for step, values in by_step.items() if len(values) == len(finished)}
+    return [(step, *(rounded(each) for each in mean[:3] if each is not None)) for step, mean in means.items()]

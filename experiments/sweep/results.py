@@ -5,7 +5,7 @@ import dataclasses
 import json
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,7 +38,10 @@ class Comparison(NamedTuple):
 
     values: dict[int, float]
     """By seed."""
+    trials: int
     finished: int
+    failed: int
+    """A trial may fail by diverging, and then the mean of the others flatters its arm."""
     mean: Estimate | None
     difference: Estimate | None
     """From the first arm, paired by seed."""
@@ -48,7 +51,7 @@ class Comparison(NamedTuple):
 class Results:
     outcomes: list[Outcome]
     arms: dict[str, list[Outcome]]
-    """The finished trials that differ only in their seed."""
+    """The trials that differ only in their seed."""
     comparisons: dict[str, dict[str, Comparison]]
     """By metric, and then by arm."""
 
@@ -70,8 +73,7 @@ def gather(plan: Plan, outcomes: Sequence[Outcome]) -> Results:
     ]
     arms: dict[str, list[Outcome]] = {}
     for each in outcomes:
-        finished = arms.setdefault(_arm(each.trial, plan.axes), [])
-        finished += [each] if each.status == "done" else []
+        arms.setdefault(_arm(each.trial, plan.axes), []).append(each)
     targeted = any("target" in each.figures for each in outcomes)
     metrics = (*plan.sweep.metrics, TO_TARGET) if targeted else plan.sweep.metrics
     return Results(outcomes, arms, {metric: _compare(arms, metric) for metric in metrics})
@@ -121,7 +123,9 @@ def _reaching(plan: Plan, outcome: Outcome, outcomes: Sequence[Outcome]) -> dict
             each for each in outcomes if each.trial.seed == outcome.trial.seed and metric in each.figures
         ]
         improved = [each for each in peers if each.figures[metric] > _series(each, metric)[0][1]]
-        target = min(each.figures[metric] for each in improved or peers)
+        if not improved:
+            return {}
+        target = min(each.figures[metric] for each in improved)
     reached = [episodes for episodes, value in _series(outcome, metric) if value >= target]
     return {"target": target} | ({TO_TARGET: reached[0]} if reached else {})
 
@@ -134,12 +138,22 @@ def _compare(arms: dict[str, list[Outcome]], metric: str) -> dict[str, Compariso
     comparisons: dict[str, Comparison] = {}
     for arm, outcomes in arms.items():
         values = {each.trial.seed: each.figures[metric] for each in outcomes if metric in each.figures}
-        mean = over_seeds(values.values()) if values and len(values) == len(outcomes) else None
+        states = collections.Counter(each.status for each in outcomes)
+        mean = _mean(values.values()) if len(values) == states["done"] else None
         first, gaps = next(iter(comparisons.values()), None), []
         if mean and first and first.mean:
             gaps = [value - first.values[seed] for seed, value in values.items() if seed in first.values]
-        comparisons[arm] = Comparison(values, len(outcomes), mean, over_seeds(gaps) if gaps else None)
+        counts = len(outcomes), states["done"], states["failed"]
+        comparisons[arm] = Comparison(values, *counts, mean, _mean(gaps))
     return comparisons
+
+
+def _mean(values: Collection[float]) -> Estimate | None:
+    """Seeds often agree on a coarse figure by chance. An interval of no width would pass for certainty."""
+    if not values:
+        return None
+    mean = over_seeds(values)
+    return mean._replace(low=None, high=None) if math.isclose(min(values), max(values)) else mean
 
 
 def _arm(trial: Trial, axes: Sequence[str]) -> str:

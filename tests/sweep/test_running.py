@@ -66,6 +66,33 @@ def test_a_trial_that_got_worse_sets_no_target_and_misses_it(tmp_path):
     assert [row["episodes_to_target"] for row in table(plan.folder / "results.csv")] == ["", "20"]
 
 
+def test_if_no_trial_improved_there_is_no_target_to_reach_in_no_episodes(tmp_path):
+    results = run(plan_of(tmp_path, VETOES, seed="0"), playing(lambda _: [0.3, 0.2]))
+    assert "episodes_to_target" not in results.comparisons
+
+
+def test_seeds_that_agree_give_no_interval(tmp_path):
+    gains = {"none": 0.0, "hard": 0.1}
+    play = playing(lambda flags: [0, int(flags["seed"]) / 3 + gains[flags["reward.veto"]]])
+    hard = run(plan_of(tmp_path, VETOES), play).comparisons["eval/reward"]["hard"]
+    assert hard.mean.low < hard.mean.high and hard.difference[:3] == (pytest.approx(0.1), None, None)
+
+
+def test_a_mean_that_lacks_a_failed_trial_says_so_and_rewards_are_drawn_only_if_compared(tmp_path):
+    def play(flags):
+        return "Diverged." if (flags["reward.veto"], flags["seed"]) == ("hard", "2") else rewards(flags)
+
+    results = run(plan := plan_of(tmp_path, VETOES), playing(play))
+    row, page = summary(plan, "eval/reward")["hard"], (plan.folder / "report.html").read_text()
+    assert [row[name] for name in ("trials", "finished", "failed", "pairs")] == ["3", "2", "1", "2"]
+    assert "hard 2/3, 1 failed 0.650" in " ".join(report.table(results).split())
+    assert "1 failed" in page and "on 2 of 3 seeds" in page and "<h3>reward</h3>" in page
+
+    sweep = plan.sweep.model_copy(update={"metrics": ("mean/loss",)})
+    report.write(dataclasses.replace(plan, sweep=sweep), results)
+    assert "<h3>reward</h3>" not in (plan.folder / "report.html").read_text()
+
+
 def test_a_failed_trial_stops_no_other_and_only_what_is_not_done_runs_again(tmp_path):
     def started_by(play, **overrides):
         run(plan_of(tmp_path, VETOES, **overrides), playing(play, started := []))
@@ -139,7 +166,7 @@ def test_text_stays_text_in_the_tables_and_on_the_page(tmp_path):
     assert (rows[0]["eval/reward"], rows[2]["error"]) == ("-0.5", "'-2+<img src=x>")
     with chromium() as browser, opened(browser, plan.folder / "report.html") as page:
         card = page.locator(".comparisons .card").first
-        assert card.locator("tbody th").all_text_contents() == texts and card.locator("circle").count() == 4
+        assert card.locator("th span").all_text_contents() == texts and card.locator("circle").count() == 4
         assert page.locator("td.bad").first.text_content() == "-2+<img src=x>"
         assert page.locator(".chart").first.locator(".band").count() == 2
         assert (
