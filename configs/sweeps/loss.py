@@ -13,9 +13,7 @@ from experiments.sweep import Sweep, grid, named, seeds
 
 def get_config() -> ml_collections.ConfigDict:
     config = small()
-    config.batch.minibatches = (
-        4  # As in the GSPO paper. The losses differ only in the updates after the first.
-    )
+    config.batch.minibatches = 4  # As in the GSPO paper. The losses differ only after a step's first update.
     config.optimizer.learning_rate /= 2  # For twice the demo's updates.
     return config
 

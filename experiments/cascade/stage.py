@@ -56,8 +56,7 @@ class Cascade:
 
     @functools.cached_property
     def values(self) -> dict[str, Any]:
-        generated_on = "" if self.config.data.queries else task_world.identity(self.config)
-        return by_contents(self.config) | {"the map": generated_on}
+        return by_contents(self.config)
 
 
 def by_contents(config: Config) -> dict[str, Any]:
@@ -69,7 +68,7 @@ def by_contents(config: Config) -> dict[str, Any]:
         file, _, function = group[last].rpartition(":") if last == "function" else (group[last], "", "")
         if file and (path := Path(file).expanduser()).exists():
             group[last] = digest(path) + function
-    return values
+    return values | {"the map": "" if config.data.queries else task_world.identity(config)}
 
 
 @dataclasses.dataclass(frozen=True)

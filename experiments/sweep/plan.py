@@ -26,6 +26,8 @@ from stagent_jax.training import workdir
 
 _PACKAGED = Path(__file__).parents[2] / "configs"
 _EVALUATIONS_OWN = EvaluateConfig.model_fields.keys() - Config.model_fields.keys()
+_FIXED_IN_A_TRIAL = ("rollout.staleness", "rollout.routes", "rollout.replace_flat")
+"""A run may resume with other values. A trial would then report, as theirs, what the old ones trained."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +63,7 @@ def make_plan(name: str, overrides: Mapping[str, Any], folder: Path) -> Plan:
         raise InputError(f"{folder} holds a run of {command}. Choose another --workdir.")
     sweep, trials = _read(file), dict[str, Trial]()
     for choice in sweep.trials:
-        trial = _trial(sweep, file, _pinned(choice, overrides), overrides, folder)
+        trial = _trial(sweep, file, _pinned(choice, overrides, sweep), overrides, folder)
         twin = next((each for each in trials.values() if each.identity == trial.identity), None)
         if twin and twin.name != trial.name:
             raise InputError(f"The trials {twin.name} and {trial.name} have the same config. Remove one.")
@@ -83,13 +85,25 @@ def _read(file: Path) -> Sweep:
     raise InputError(f"get_sweep() of {file} gave no sweep ({cause}). Correct it.")
 
 
-def _pinned(choice: Choice, overrides: Mapping[str, Any]) -> Choice:
+def _pinned(choice: Choice, overrides: Mapping[str, Any], sweep: Sweep) -> Choice:
     if hidden := (choice.values.keys() - choice.labels.keys()) & overrides.keys():
         raise InputError(
             f"--config.{min(hidden)} would change what a named choice means. Edit the sweep instead."
         )
     swept = choice.values.keys() & overrides.keys()
-    return Choice(choice.values, choice.labels | {field: _as_value(overrides[field]) for field in swept})
+    return Choice(
+        choice.values, choice.labels | {field: _label(sweep, field, overrides[field]) for field in swept}
+    )
+
+
+def _label(sweep: Sweep, field: str, given: Any) -> Any:
+    """The sweep's own spelling of a value, so that `1` names the trial of `1.0` and does not repeat it."""
+    try:
+        value = json.loads(given)
+    except (ValueError, TypeError):
+        value = given
+    own = (each.labels[field] for each in sweep.trials if field in each.labels)
+    return next((label for label in own if _plain(label) == value or repr(label) == given), value)
 
 
 def _trial(sweep: Sweep, file: Path, choice: Choice, overrides: Mapping[str, Any], folder: Path) -> Trial:
@@ -127,7 +141,7 @@ def _check(command: str, config: Config, folder: Path) -> None:
         return
     if command == "gspo":
         prepare.check_minibatches(config)
-    free = FREE_ON_RESUME[command]
+    free = [field for field in FREE_ON_RESUME[command] if field not in _FIXED_IN_A_TRIAL]
     workdir.check_config(folder, {"command": command, **config.model_dump(mode="json")}, free)
 
 
@@ -166,11 +180,3 @@ def _plain(value: Any) -> Any:
             f"The sweep has the value {value!r}. Give numbers, text, lists or mappings."
         ) from None
     return json.loads(text)
-
-
-def _as_value(given: Any) -> Any:
-    """So that `--config.seed=0` names the trial that `seed: 0` does."""
-    try:
-        return json.loads(given)
-    except (ValueError, TypeError):
-        return given

@@ -28,6 +28,12 @@ def test_an_override_reaches_every_trial_and_pins_a_swept_field_under_the_same_n
     assert not (tmp_path / "run").exists()
 
 
+def test_a_pinned_value_names_the_same_trial_however_it_is_spelled(tmp_path):
+    sweep = "zipped({'loss.kl': [1.0], 'model.scan': [True], 'data.families': [('route',)]})"
+    pinned = plan_of(tmp_path, sweep, **{"loss.kl": "1", "model.scan": "True", "data.families": '["route"]'})
+    assert pinned.trials[0].name == plan_of(tmp_path, sweep).trials[0].name
+
+
 def test_a_trials_command_gives_the_config_that_was_checked_and_its_folder_is_its_own(tmp_path):
     texts = ["../../up", "A", "a", "北京", "上海", "1", "x" * 300]
     others = (
@@ -76,8 +82,21 @@ def test_another_runs_workdir_and_a_change_that_a_trial_cannot_resume_with_are_r
     workdir.write_config(trial.folder, {"command": "gspo", **trial.identity["config"]})
     with pytest.raises(InputError, match=r"veto=none,seed=1.*optimizer\.learning_rate"):
         plan_of(tmp_path, VETOES, **{"optimizer.learning_rate": "0.1"})
+    with pytest.raises(InputError, match=r"rollout\.staleness = 1"):  # A run alone could resume with it.
+        plan_of(tmp_path, VETOES, **{"rollout.staleness": "0"})
     with pytest.raises(InputError, match="holds a run of gspo"):
         make_plan("sweeps/veto", {}, trial.folder)
+
+
+def test_a_trial_is_done_only_until_the_map_of_its_tasks_changes(tmp_path):
+    (places := tmp_path / "places.csv").write_text("name,lat,lon")
+    servers = {"travel": {"python": "tools_env:create_server", "kwargs": {"places": str(places)}}}
+    (trial,) = plan_of(tmp_path, "seeds(1)", **{"tools.servers": servers}).trials
+    trial.begin()
+    trial.end(0)
+    places.write_text("name,lat,lon\nHome,60.17,24.94")
+    (later,) = plan_of(tmp_path, "seeds(1)", **{"tools.servers": servers}).trials
+    assert (trial.outcome()[0], later.outcome()[0]) == ("done", "unfinished")
 
 
 def test_an_evaluation_takes_its_own_fields_and_each_arms_last_model(tmp_path):
