@@ -3,6 +3,8 @@
 python -m experiments.report --workdir=DIR [--steps=40,41]
 """
 
+from pathlib import Path
+
 import jax
 from absl import flags
 
@@ -10,6 +12,7 @@ from experiments import cli
 from experiments.cascade import recipe
 from stagent_jax.errors import InputError
 from stagent_jax.training import report, workdir
+from stagent_jax.training.logs import episodes_file
 
 _STEPS = flags.DEFINE_list("steps", None, "The steps whose episodes to show. By default, evenly spaced ones.")
 
@@ -23,8 +26,15 @@ def rebuild(name: str, steps: list[int]) -> None:
         if command not in ("sft", "gspo", "cascade"):
             raise InputError(f"{name} holds no training run. The command that filled it writes its report.")
         stages = recipe.NAMES if command == "cascade" else ()
+        _check_steps([folder / stage for stage in stages] or [folder], steps)
         report.Report(folder, stages, steps=set(steps)).write()
     print(f"The report is {workdir.home(folder / report.FILE)}.")
+
+
+def _check_steps(runs: list[Path], steps: list[int]) -> None:
+    for step in steps:
+        if not any(episodes_file(run, kind, step).exists() for run in runs for kind in ("train", "eval")):
+            raise InputError(f"--steps has {step}, of which no episode is stored. See trajectories/.")
 
 
 def main() -> None:

@@ -19,6 +19,7 @@ MOST_MEMBERS, MOST_CHARACTERS, MOST_TOKENS = 16, 16_000, 2_000
 """What is shown of a group, and of an episode's messages and tokens."""
 
 _FACTS = re.compile(r"(?:^|; )(?:unsupported|misplaced): (.*?)(?=; |$)", re.DOTALL)
+_UNREADABLE = "call", "It is cut short or malformed. Tokens shows what was written."
 
 
 class Sample(NamedTuple):
@@ -82,7 +83,8 @@ def _turns(record: Record) -> list[tuple[str, ...]]:
         texts = ("reasoning", message.get("reasoning_content")), (role, message["content"])
         turns += [turn for turn in texts if turn[1]]
         for call in (each["function"] for each in message.get("tool_calls", ())):
-            turns.append(("call", json.dumps(call["arguments"], ensure_ascii=False), call["name"][:100]))
+            arguments = json.dumps(call["arguments"], ensure_ascii=False)
+            turns.append(("call", arguments, call["name"][:100]) if call["name"] else _UNREADABLE)
     most = _fair_share([len(turn[1]) for turn in turns], MOST_CHARACTERS)
     return [(role, _cut(text, most), *name) for role, text, *name in turns]
 

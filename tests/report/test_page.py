@@ -71,6 +71,8 @@ def test_the_curves_and_the_time_are_drawn(page):
     assert texts(page, ".chart:has(h3:text-is('Veto rate')) .legend b") == ["0.3333"]
     page.locator(".chart:has(h3:text-is('Veto rate')) svg").hover(position={"x": 50, "y": 50})
     assert texts(page, ".chart:has(h3:text-is('Veto rate')) .legend span") == ["step 1", "vetoed 0"]
+    page.locator(".chart:has(h3:text-is('Reward')) svg").hover(position={"x": 50, "y": 50})
+    assert texts(page, ".chart:has(h3:text-is('Reward')) .legend span") == ["step 1", "reward 0.5 0.75 at 2"]
     assert texts(page, ".times tr")[0].split() == ["sampling", "4", "s", "50%"]
     page.click("summary:text-is('Other metrics')")
     page.wait_for_selector(".chart:has(h3:text-is('mfu')) svg")

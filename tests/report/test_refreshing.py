@@ -49,7 +49,7 @@ def test_a_refresh_reads_only_what_is_new_and_equals_a_rebuilt_report(tmp_path, 
     refreshed = (tmp_path / "report.html").read_bytes()
     rebuild(str(tmp_path), [])
     assert (tmp_path / "report.html").read_bytes() == refreshed
-    rebuild(str(tmp_path), [5, 6, 99])
+    rebuild(str(tmp_path), [5, 6])
     assert queries(tmp_path) == ["Step 6", "Step 5"]
 
 
@@ -77,6 +77,16 @@ def test_long_episodes_are_cut_in_the_middle_and_keep_their_answer(tmp_path):
     assert result.startswith("first") and result.endswith("last") and "characters are left out" in result
     head, left_out, tail, (pieces, _) = shown["tokens"]
     assert len(head) + left_out + len(tail) == 30_000 and ["assistant", "".join(pieces)] == answer
+
+
+def test_a_call_that_could_not_be_read_is_not_shown_as_an_empty_one(tmp_path):
+    trajectory, score = episode(calls=[({}, "Error")])
+    trajectory.messages[1]["tool_calls"][0]["function"]["name"] = ""
+    with start(tmp_path) as logs:
+        log_step(logs, 1, [group((trajectory, score))])
+    Report(tmp_path).write()
+    role, text = groups_in(tmp_path / "report.html")[0]["episodes"][0]["turns"][1]
+    assert role == "call" and "malformed" in text
 
 
 def test_it_is_written_during_the_run_off_its_thread_and_no_failure_ends_the_run(
@@ -123,6 +133,8 @@ def test_what_is_no_run_or_is_damaged_is_refused_by_name(tmp_path):
     assert not (tmp_path / "absent").exists()
     with start(tmp_path) as logs:
         log_steps(logs, [1])
+    with pytest.raises(InputError, match="--steps has 2, of which no episode"):
+        rebuild(str(tmp_path), [1, 2])
     (tmp_path / "trajectories/train-000001.jsonl").write_text("[1]\n")
     with pytest.raises(InputError, match=r"train-000001\.jsonl has a line"):
         rebuild(str(tmp_path), [])

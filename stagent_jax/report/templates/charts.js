@@ -59,10 +59,12 @@ function drawSeries({ colour, points, smooth, heldOut }, x, y) {
   );
 }
 
-/** The legend gives each series' value nearest the pointer, or else its last. */
-function drawLegend(series, at) {
-  const nearest = (points) => points.reduce((a, b) => (Math.abs(b[0] - at) < Math.abs(a[0] - at) ? b : a));
-  const value = (each) => html("b", {}, formatted(nearest(each.points)[1]));
+/** Each series' value nearest to `at`. One that is more than `slack` away says where it is from. */
+function drawLegend(series, at, slack) {
+  const value = ({ points }) => {
+    const [x, y] = points.reduce((a, b) => (Math.abs(b[0] - at) < Math.abs(a[0] - at) ? b : a));
+    return [html("b", {}, formatted(y)), Math.abs(x - at) > slack && ` at ${x.toLocaleString("en")}`];
+  };
   const key = (each) => html("i", { class: each.heldOut ? "ring" : "" });
   return [...Map.groupBy(series, (each) => each.colour)].map(([colour, [first, twin]]) =>
     html(
@@ -99,7 +101,8 @@ function drawChart(figure) {
   const legend = html("div", { class: "legend" });
   const read = (at, pointing) => {
     build(cursor, { x1: x.place(at), x2: x.place(at), visibility: pointing ? "visible" : "hidden" }, []);
-    legend.replaceChildren(html("span", {}, `${unit} ${at.toLocaleString("en")}`), ...drawLegend(series, at));
+    const values = drawLegend(series, at, Math.max(...places) / 100);
+    legend.replaceChildren(html("span", {}, `${unit} ${at.toLocaleString("en")}`), ...values);
   };
   plot.addEventListener("pointermove", ({ clientX, clientY }) => {
     const pointer = new DOMPoint(clientX, clientY).matrixTransform(plot.getScreenCTM().inverse());
