@@ -15,7 +15,7 @@ from experiments.services import Services, of_all_hosts
 from stagent_jax import hosts
 from stagent_jax.agent.trajectory import Row
 from stagent_jax.data import read_queries
-from stagent_jax.errors import InputError, RunError
+from stagent_jax.errors import InputError, RunError, describe
 from stagent_jax.files.digests import digest
 from stagent_jax.training.stage_store import shared
 from stagent_jax.training.stages import StageFolder, first_change, open_stage
@@ -68,7 +68,10 @@ def by_contents(config: Config) -> dict[str, Any]:
         file, _, function = group[last].rpartition(":") if last == "function" else (group[last], "", "")
         if file and (path := Path(file).expanduser()).exists():
             group[last] = digest(path) + function
-    return values | {"the map": "" if config.data.queries else task_world.identity(config)}
+    try:
+        return values | {"the map": "" if config.data.queries else task_world.identity(config)}
+    except (TypeError, AttributeError) as error:  # A sweep asks before any server has checked its kwargs.
+        raise InputError(f"tools.servers has wrong kwargs ({describe(error)}). Correct them.") from None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -66,6 +66,7 @@ def test_a_trials_command_gives_the_config_that_was_checked_and_its_folder_is_it
         ("named('arm', {'a': {}}) + named('arm', {'a': {'steps': 1}})", {}, "Two different trials"),
         ("named('arm', {'a': {'steps': 1}})", {"steps": "2"}, "what a named choice means"),
         ("seeds(1)", {"export.folder": "out"}, "Remove export.folder"),
+        ("seeds(1)", {"tools.servers.travel.kwargs": {"places": 3}}, "tools.servers has wrong kwargs"),
         ("seeds(1)", {"general.limit": "1"}, "no field general.limit"),
         ("Sweep(trials=seeds(1), evaluation={'benchmarks': 'bfc'})", {}, "benchmarks"),
     ],
