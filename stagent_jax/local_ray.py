@@ -1,5 +1,6 @@
 """Starts a Ray instance that stays on this machine."""
 
+import importlib
 import logging
 import os
 from typing import Any
@@ -10,16 +11,21 @@ from stagent_jax.errors import InputError
 _OBJECT_STORE_BYTES = 2**28
 
 
-def start_local_ray(cpus: int, wanted_by: str) -> Any:
-    """Returns the module `ray`, for the caller to shut down. `wanted_by` names the setting, for an error."""
+def import_ray(wanted_by: str, module: str = "ray") -> Any:
+    """Returns the module `ray`, with usage statistics off. `wanted_by` names the setting, for an error."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = (
-        "0"  # Or it listens on the public address. Read on import.
-    )
     try:
-        import ray
+        importlib.import_module(module)
     except ImportError:
         raise InputError(f"{wanted_by} needs Ray. Install it, or the extra stagent-jax[ray].") from None
+    return importlib.import_module("ray")
+
+
+def start_local_ray(cpus: int, wanted_by: str, module: str = "ray") -> Any:
+    """Returns what `import_ray` does, for the caller to shut down."""
+    # Or it listens on the public address. Ray reads this on import.
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    ray = import_ray(wanted_by, module)
     # Even with the dashboard and usage statistics off, Ray's API server asks three clouds' metadata services
     # where it is. Nothing here needs that server. A TPU would be asked about too, so none is declared.
     with mock.patch("ray._private.node.Node.start_api_server"):

@@ -3,20 +3,18 @@
 import contextlib
 import functools
 import logging
-import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
-from unittest import mock
 
 import jax
 from pydantic import Field, NonNegativeInt
 
 from stagent_jax.data.curation.stages import Runner, in_this_process
 from stagent_jax.errors import InputError, RunError, describe, disk_errors
+from stagent_jax.local_ray import import_ray, start_local_ray
 from stagent_jax.settings import Settings
 
 _ERRORS = {kind.__name__: kind for kind in (InputError, RunError)}
-_OBJECT_STORE_BYTES = 2**28
 
 
 class RayConfig(Settings):
@@ -54,35 +52,13 @@ def open_runners(config: RayConfig) -> Iterator[Runners]:
 
 
 def _start(config: RayConfig) -> Any:
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    if not config.address:  # Or Ray finds this machine's public address, and listens on it. Read on import.
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    if not config.address:
+        return start_local_ray(config.workers, "ray.workers", "ray.data")
+    ray = import_ray("ray.address", "ray.data")
     try:
-        import ray.data
-    except ImportError:
-        raise InputError("ray.workers and ray.address need Ray. Run: pip install -e '.[ray]'") from None
-    quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
-    if config.address:
-        try:
-            ray.init(config.address, **quiet)
-        except (ConnectionError, ValueError) as error:
-            raise InputError(
-                f"ray.address names no running cluster ({describe(error)}). Start one."
-            ) from None
-        return ray
-    # Even with the dashboard and usage statistics off, Ray's API server asks three clouds' metadata services
-    # where it is. Nothing here needs that server. A TPU would be asked about too, so none is declared.
-    with mock.patch("ray._private.node.Node.start_api_server"):
-        ray.init(
-            "local",
-            num_cpus=config.workers,
-            num_gpus=0,
-            resources={"TPU": 0},
-            object_store_memory=_OBJECT_STORE_BYTES,
-            include_dashboard=False,
-            _node_ip_address="127.0.0.1",
-            **quiet,
-        )
+        ray.init(config.address, logging_level=logging.ERROR, log_to_driver=False)
+    except (ConnectionError, ValueError) as error:
+        raise InputError(f"ray.address names no running cluster ({describe(error)}). Start one.") from None
     return ray
 
 
