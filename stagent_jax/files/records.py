@@ -20,6 +20,7 @@ from stagent_jax.files.text import MAX_RECORD, damage, read_lines
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _TABLE_SUFFIXES = (".csv", ".tsv")
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[{"\]])')
+_BARE_NAMES = re.compile(r'"?\w+"?((?P<separator>[,;|])"?\w+"?)+', re.ASCII)
 
 
 class NoRecordsError(InputError):
@@ -90,16 +91,12 @@ def _records(path: Path, lines: Iterator[str], columns: Sequence[str], on_fault:
     name = path.name.lower().removesuffix(".gz")
     head = _read_head(lines)
     lines = itertools.chain(head, lines)
-    if name.endswith(_JSON_SUFFIXES) or _JSON_START.match("".join(head)):
+    if name.endswith(_JSON_SUFFIXES) or _looks_like_json(name, head):
         return (Record(path, line, value) for line, value in stream_json(path, lines, on_fault))
 
     lines = _whole_lines(path, lines, on_fault)
     named_as_table = name.endswith(_TABLE_SUFFIXES)
-    # Plain lines have no title, and one far down that reads "Text, please" is no header.
-    candidates = (
-        head if named_as_table else [line if "\t" in line or not i else "" for i, line in enumerate(head)]
-    )
-    header = find_header(candidates, columns)
+    header = find_header(head if named_as_table else _possible_headers(head), columns)
     if header and (named_as_table or len(header.names) > 1):
         rows = stream_table(path, lines, header, on_fault)
         return (Record(path, line, row, in_table=True) for line, row in rows)
@@ -111,6 +108,25 @@ def _records(path: Path, lines: Iterator[str], columns: Sequence[str], on_fault:
         )
     body = itertools.islice(enumerate(lines, 1), header.line if header else 0, None)
     return _plain_lines(path, body, on_fault)
+
+
+def _looks_like_json(name: str, head: Sequence[str]) -> bool:
+    """A log of JSON lines may open with a banner, or with half a record."""
+    lines = [line for line in head if line.strip()]
+    objects = 0 if name.endswith(_TABLE_SUFFIXES) else sum(bool(_JSON_START.match(line)) for line in lines)
+    return bool(_JSON_START.match("".join(head))) or 0 < len(lines) <= 2 * objects
+
+
+def _possible_headers(head: Sequence[str]) -> list[str]:
+    """Plain lines have no title, and one far down that reads "Text, please" is no header.
+
+    So below the first line it must have tabs, or be bare names such as `id,query` over a row of cells.
+    """
+    possible = list(head[:1])
+    for line, below in itertools.pairwise([*head[1:], ""]):
+        names = _BARE_NAMES.fullmatch(line.strip())
+        possible.append(line if "\t" in line or (names and names["separator"] in below) else "")
+    return possible
 
 
 def _plain_lines(path: Path, lines: Iterator[tuple[int, str]], on_fault: OnFault) -> Iterator[Record]:

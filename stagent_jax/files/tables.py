@@ -3,6 +3,8 @@
 import collections
 import csv
 import itertools
+import re
+import reprlib
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +17,7 @@ HEADER_SEARCH = 50
 """The header is looked for in this many lines."""
 
 _SEPARATORS = ",\t;|"
+_FIGURE = re.compile(r"\d[\d.:/T -]*")
 
 
 class Header(NamedTuple):
@@ -24,12 +27,14 @@ class Header(NamedTuple):
 
 
 def find_header(lines: Sequence[str], columns: Collection[str]) -> Header | None:
-    """The first line that has one of `columns` as a cell, in any case."""
+    """The first line that has one of `columns` as a cell, in any case, and is not a row of another table."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD + 1))
     for number, line in enumerate(lines, 1):
         headers = [Header(number, separator, _names(line, separator)) for separator in _SEPARATORS]
         if found := [header for header in headers if any(name.lower() in columns for name in header.names)]:
-            return max(found, key=lambda header: len(header.names))
+            header = max(found, key=lambda header: len(header.names))
+            if not _is_data(header, lines, columns):
+                return header
     return None
 
 
@@ -51,11 +56,22 @@ def stream_table(
             on_fault(
                 path,
                 line,
-                f"the cell {stray[0][:40]!r} has no column name above it. Name its column, or put double "
-                f"quotes around text that contains {header.separator!r}.",
+                f"the cell {reprlib.repr(stray[0])} has no column name above it. Name its column, or put "
+                f"double quotes around text that contains {header.separator!r}.",
             )
         else:
             yield line, {name: cell for name, cell in pairs if name}
+
+
+def _is_data(header: Header, lines: Sequence[str], columns: Collection[str]) -> bool:
+    """As `1,text,Hello` is under `id,type,question`: it has a figure, or other rows have its word."""
+    rows = [_names(line, header.separator) for line in lines]
+    alike = [row for row in rows if len(row) == len(header.names) and row != header.names]
+    if len(header.names) < 2 or not any(row in alike and all(row[1:]) for row in rows[: header.line]):
+        return False
+    place = next(place for place, name in enumerate(header.names) if name.lower() in columns)
+    recurs = any(row[place] == header.names[place] for row in alike)
+    return recurs or any(map(_FIGURE.fullmatch, header.names))
 
 
 def _names(line: str, separator: str) -> list[str]:
@@ -79,6 +95,8 @@ def _rows(
     while True:
         try:
             for cells in csv.reader(feed(), delimiter=header.separator, skipinitialspace=True, strict=True):
+                if len(taken) > 1 and _are_whole_rows(taken, header):
+                    raise csv.Error("one is closed in a later row")
                 if cause := damage("".join(taken)):
                     on_fault(path, line, cause)
                 else:
@@ -96,3 +114,9 @@ def _rows(
             again.extendleft(reversed(taken[1:]))  # An open quote has swallowed the rows below it.
             line += 1
             taken.clear()
+
+
+def _are_whole_rows(lines: Sequence[str], header: Header) -> bool:
+    """Logs in TSV quote nothing, so one user's opening quote can meet a later one's closing quote."""
+    tabs = [line.count("\t") for line in lines if line.strip()]
+    return header.separator == "\t" and len(tabs) > 2 and set(tabs) == {len(header.names) - 1}

@@ -52,6 +52,8 @@ def table(rows=ROWS, separator=","):
         ("q.csv", table([{"": i} | row for i, row in enumerate(ROWS)])),
         ("q.tsv", table(separator="\t")),
         ("q.txt", "Export\n" + table(separator="\t")),
+        ("q.txt", "Export\n" + table()),
+        ("q.csv", "Exported,2026-06-01\n" + table()),
     ],
 )
 def test_every_layout_gives_the_same_rows(write, name, text):
@@ -72,7 +74,7 @@ def test_gb18030_is_recognised_far_into_the_file(write):
 
 
 def test_plain_lines_are_taken_whole(write):
-    lines = ["[urgent] a cafe, please", '"Kamppi" or not', "Text, not voice"]
+    lines = ["[urgent] a cafe, please", '"Kamppi" or not', "Text, not voice", "call,text"]
     for header in ("", "query\n"):
         assert [row["query"] for row in read_queries(write("q.txt", header + "\n\n".join(lines)))] == lines
 
@@ -115,6 +117,8 @@ def test_records_stream_before_a_later_fault_is_reached(write):
         pytest.param("q.jsonl", '{"x": ' + "[" * 100_000, ":1: .* deeper than 100", id="deeper"),
         ("q.csv", "question,id\na,1\n", ":1: no header .*`query` or `text`.*question"),
         ("q.txt", "a cafe\t1\n", ":1: no header"),
+        ("q.csv", "user,type,question\nann,text,A cafe\nbo,text,A bar\n", ":1: no header"),
+        ("q.csv", "id,question\n1,A cafe\n2,text\n3,A bar\n", ":1: no header"),
         ("q.csv", "query,Query\na,b\n", ":1: two columns"),
         ("q.csv", "query\nok\nleft, right\n", ":3: the cell 'right' has no column"),
         ("q.csv", 'query\nok\n"never closed\nnext\n', ":3: the row's quotes"),
@@ -218,6 +222,8 @@ def test_parquets_types_become_json(write):
         ("q.json", '[\n{"query": "a"},\n{"query": "b"},\n{"query" 1}\n]\n', [4]),
         ("q.csv", 'query\n"open\na\nleft, right\nb\n', [2, 4]),
         ("q.csv", b'query\na\n"two\n\xe4lines"\n"x"y\nb\n', [3, 5]),
+        ("q.tsv", 'id\tquery\n1\t"open\n2\ta\n3\tb\n4\t\0 55"\n', [2, 5]),
+        ("q.log", 'Started\n{"query": "a"}\n{"query": "b"}\n', [1]),
         ("q.txt", b"a\n\xe4\nx\0\nb", [2, 3]),
         pytest.param("q.txt", "a\n" + "x" * (MAX_RECORD + 9) + "\nb\n\0", [2, 4], id="long"),
     ],
@@ -243,8 +249,8 @@ def test_a_fault_that_hides_other_records_is_never_passed_over(write, content, m
         list(read_records(write("q.json", content), ["query"], lambda *_: None))
 
 
-def test_folders_and_patterns_list_each_data_file_once(tmp_path):
-    data = ["a.jsonl.gz", "b.txt", "day=1/part.parquet"]
+def test_folders_and_patterns_list_each_data_file_once(tmp_path, caplog):
+    data = ["a.jsonl.gz", "b.txt", "day=1/part.parquet", "license_plates.csv", "notices/c.txt"]
     for name in [*data, "LICENSE.txt", "notes.md", ".old/c.csv", "_SUCCESS", "run/curated.jsonl"]:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
@@ -254,6 +260,9 @@ def test_folders_and_patterns_list_each_data_file_once(tmp_path):
         return [str(file.relative_to(tmp_path)) for file in files]
 
     assert listed("") == data
+    assert f"1 file(s) of no known kind are not read, such as {tmp_path}/notes.md" in caplog.text
     assert listed("notes.md", "*.gz", "a.jsonl.gz", "day=*") == ["notes.md", data[0], data[2]]
     with pytest.raises(InputError, match=r"input: .*\*\.tsv.* is no file"):
         listed("*.tsv")
+    with pytest.raises(InputError, match="where the results go"):
+        listed("run")
