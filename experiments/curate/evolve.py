@@ -11,6 +11,7 @@ import csv
 import hashlib
 import heapq
 import io
+import json
 import math
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ from stagent_jax.data.curation.reading import Reader
 from stagent_jax.data.curation.taxonomy import OTHER, Taxonomy
 from stagent_jax.errors import InputError, RunError
 from stagent_jax.files.records import read_records
-from stagent_jax.files.writing import write_whole
+from stagent_jax.files.writing import write_json, write_whole
 from stagent_jax.llm import Endpoint, EndpointError
 
 _COLUMNS = ("query", "intent", "correction")
@@ -36,12 +37,13 @@ def evolve(config: CurateConfig, workdir: Path) -> None:
     first = "" if start.intents else OTHER  # With no taxonomy yet, every query is in the bin to be mined.
     inputs = [*reader.files, *[Path(config.taxonomy).expanduser()] * bool(config.taxonomy)]
     with command.claim(workdir, ".evolution", ("rounds", "taxonomy.toml"), inputs):
+        _keep_origin(config, workdir)
         for _ in range(config.evolve.rounds):
-            done = sorted(file.parent for file in workdir.glob("rounds/*/tags.csv"))
+            done = _rounds(workdir)
             last = (
                 _read_round(done[-1]) if done else (start, dict.fromkeys(_seeds(config, reader), first), {})
             )
-            folder = workdir / f"rounds/{len(done) + 1:03}"
+            folder = workdir / f"rounds/{int(done[-1].name) + 1 if done else 1:03}"
             if _round(config, grower, folder, *last):
                 print("The taxonomy is stable.")
                 break
@@ -50,6 +52,26 @@ def evolve(config: CurateConfig, workdir: Path) -> None:
                 f"Correct taxonomy.toml and tags.csv in {folder}, and run it with --workdir={workdir} again."
             )
         print(f"To curate with it: --config.taxonomy={workdir / 'taxonomy.toml'}")
+
+
+def _rounds(workdir: Path) -> list[Path]:
+    """Those that are complete. A person may have deleted an early one, or made a copy under another name."""
+    return sorted(file.parent for file in workdir.glob("rounds/[0-9][0-9][0-9]/tags.csv"))
+
+
+def _keep_origin(config: CurateConfig, workdir: Path) -> None:
+    """Only the first round reads these settings, so a later change of one would do nothing."""
+    origin = config.model_dump(mode="json", include={"input", "column", "seed", "taxonomy"})
+    origin["evolve.seeds"], file = config.evolve.seeds, workdir / "rounds/origin.json"
+    if not (_rounds(workdir) and file.exists()):
+        file.parent.mkdir(exist_ok=True)
+        write_json(file, origin)
+    for field, value in json.loads(file.read_bytes()).items():
+        if origin[field] != value:
+            raise InputError(
+                f"{field} is {origin[field]!r}, and the rounds in {workdir} grew from {value!r}. Give that "
+                "to go on with them, or choose another --workdir."
+            )
 
 
 def _round(
@@ -103,15 +125,14 @@ def _seeds(config: CurateConfig, reader: Reader) -> list[str]:
 
 def _read_round(folder: Path) -> tuple[Taxonomy, Tags, Tags]:
     """Its taxonomy, tags and corrections, as a person has left them."""
-    taxonomy, tags, corrections = (
-        command.taxonomy(folder / "taxonomy.toml"),
-        dict[str, str](),
-        dict[str, str](),
-    )
+    taxonomy = command.taxonomy(folder / "taxonomy.toml")
+    tags, corrections = dict[str, str](), dict[str, str]()
     for record in read_records(folder / "tags.csv", _COLUMNS[:1]):
         with record.located():
             fields = record.fields(_COLUMNS)
-            query, correction = fields["query"].removeprefix("'"), fields.get("correction", "").lower()
+            if "correction" not in fields:
+                raise InputError("no column is named `correction`. Restore the header.")
+            query, correction = fields["query"].removeprefix("'"), fields["correction"].lower()
             if correction and correction not in taxonomy.labels:
                 raise InputError(
                     f"the correction {correction!r} is no leaf or bin of taxonomy.toml. Add it there."

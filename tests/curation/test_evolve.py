@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 
 import pytest
 
@@ -43,7 +44,7 @@ def correct(file, corrections):
 def test_it_mines_the_bins_until_stable_and_curation_can_use_the_result(tmp_path, capsys):
     taxonomy, _ = rounds(tmp_path, **{"evolve.rounds": 9})
     assert "is stable" in capsys.readouterr().out
-    assert len(list(tmp_path.glob("grown/rounds/*"))) == 3
+    assert len(list(tmp_path.glob("grown/rounds/*/"))) == 3
     assert {leaf.path: len(leaf.examples) for leaf in taxonomy.leaves.values()} == {
         ("maths", "sums"): 6,
         ("maths", "ledgers"): 5,
@@ -73,6 +74,22 @@ def test_a_persons_corrections_outlast_later_rounds_and_teach_the_llm(tmp_path):
     instructions, asked = (message["content"] for message in requests[-1]["messages"])
     assert flight in instructions
     assert flight not in asked
+
+
+def test_a_change_that_only_the_first_round_would_read_is_refused(tmp_path):
+    rounds(tmp_path)
+    with pytest.raises(InputError, match=r"taxonomy is '.*intents.toml', and the rounds .* grew from ''"):
+        rounds(tmp_path, taxonomy=str(tmp_path / "intents.toml"))
+
+
+def test_deleting_an_early_round_or_a_column_loses_no_correction(tmp_path):
+    rounds(tmp_path, **{"evolve.rounds": 2})
+    shutil.rmtree(tmp_path / "grown/rounds/001")
+    rounds(tmp_path)
+    tags = tmp_path / "grown/rounds/003/tags.csv"
+    tags.write_bytes(tags.read_bytes().replace(b"correction", b"fix"))
+    with pytest.raises(InputError, match="no column is named `correction`"):
+        rounds(tmp_path)
 
 
 def test_it_can_start_from_a_taxonomy_that_exists(tmp_path):
