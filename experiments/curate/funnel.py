@@ -59,11 +59,8 @@ class Funnel:
         twins = lexical.find_twins(stage, rows, config.lexical)
         twin = twins.column("twin")
         repeats = np.flatnonzero(twin >= 0)
-        steps = [
-            Step.of(
-                "lexical", len(rows), Drops(repeats, twin[repeats], twins.column("similarity")[repeats]), rows
-            )
-        ]
+        drops = Drops(repeats, twin[repeats], twins.column("similarity")[repeats])
+        steps = [Step.of("lexical", len(rows), drops, rows)]
         copies = np.bincount(lexical.survivors_of(twin), minlength=len(twin))[twin < 0]
 
         # From here on, a row is known by its place among the distinct ones.
@@ -140,7 +137,8 @@ class Funnel:
         annotator, size = self.annotator, self.config.shard_rows
         settings = annotator.llm.model_dump(include=set(REPLY_FIELDS))
         stage = self._stage("llm", after, settings, annotator.schemas, runner=in_this_process)
-        parts = np.split(rows, range(size, len(rows), size))
+        # Evenly, since a last part of one row would stop the run with its first failure.
+        parts = np.array_split(rows, max(1, math.ceil(len(rows) / size)))
 
         def label(part: int) -> pa.Table:
             users = rows_of(distinct.take(parts[part], ["query", "fields"]))

@@ -4,6 +4,7 @@ import gzip
 import html.parser
 import itertools
 import json
+from unittest import mock
 
 import pytest
 
@@ -15,6 +16,7 @@ from experiments.config import load_config
 from experiments.curate.command import DryRunEndedError
 from experiments.services import open_services
 from stagent_jax.data import read_queries
+from stagent_jax.data.curation.prototypes import Prototypes
 from stagent_jax.errors import InputError, RunError
 from tests.cascade import support as cascade
 from tests.curation.support import curate, embeddings, queries, write_log
@@ -187,6 +189,34 @@ def test_many_bad_rows_stop_the_run_unless_they_are_allowed(tmp_path, url):
     assert len(curate(tmp_path, url, max_bad_share=0.5)[0]["set_aside"]) == 11
 
 
+def test_bad_rows_are_counted_over_all_the_files(tmp_path, url):
+    for hour in range(3):
+        (tmp_path / f"{hour}.jsonl").write_text('{"query": "Sum"}\n' + "{}\n" * 4)
+    with pytest.raises(InputError, match=r"0.jsonl:2: .* 15 rows read, 12 are bad.*max_bad_share"):
+        curate(tmp_path, url, input=f"{tmp_path}/*.jsonl")
+
+
+def test_a_file_of_wrong_times_is_not_blamed_on_its_column(tmp_path, url):
+    write_log(tmp_path, [{"query": "Sum", "time": 1780306200}])
+    with pytest.raises(InputError, match=r"ISO 8601.* 1 are bad\.$"):
+        curate(tmp_path, url)
+
+
+def test_no_part_of_an_address_is_left_in_an_id_or_a_cause(tmp_path, url):
+    wrong = {"query": "Sum", "time": "ann.smith.jones@example.org or 13812345678"}
+    write_log(tmp_path, [{"query": SUMS[0], "id": 13812345678}, wrong])
+    sets, _ = curate(tmp_path, url)
+    assert sets["curated"][0]["id"] == "log.jsonl:1"
+    assert sets["set_aside"][0]["cause"].startswith("`time` is '...'. Write")
+
+
+def test_prototypes_are_fitted_once_for_all_the_shards(tmp_path, url):
+    write_log(tmp_path, SUMS[:3])
+    with mock.patch.object(Prototypes, "fit", wraps=Prototypes.fit) as fit:
+        curate(tmp_path, url, shard_rows=1)
+    assert fit.call_count == 1
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -254,6 +284,13 @@ def test_an_llm_labels_after_the_cheap_stages_and_its_calls_are_counted_first(
         expected = ("sums", 1, "rules") if row["query"] == SUMS[1] else ("long_sums", 4, "llm:m")
         assert (row["intent"], row["difficulty"], row["labelled_by"]["difficulty"]) == expected
     assert SUMS[1] in [row["query"] for row in sets["curated"]]
+
+
+def test_one_failed_call_at_the_end_of_a_shard_does_not_stop_the_run(tmp_path, url):
+    write_log(tmp_path, [*SUMS[2:5], SUMS[1]])
+    with stand_in(labelling) as (llm, _):
+        _, funnel = curate(tmp_path, url, annotator={"url": llm, "model": "m", "retries": 0}, shard_rows=3)
+    assert funnel["labelled_by"] == {"llm:m": 3, "prototypes": 1}
 
 
 def test_an_llm_that_labels_nothing_stops_the_run(tmp_path, url):

@@ -35,16 +35,46 @@ TOOLS = ["map_search_places", "map_compute_routes", "map_search_ranking_list", "
         ),
         *("+44 20 7946 0958", "+44 (0)20 7946 0958", "020 7946 0958", "06 12 34 56 78", "+358401234567"),
         *("ann.lee+maps@example.co.uk", "12345678@qq.com", "jörg@münchen.de"),
+        *(
+            "138\u00a01234\u00a05678",
+            "138\u30001234\u30005678",
+            "415\u2011555\u20110132",
+            "138 - 1234 - 5678",
+        ),
+        *("138 123 45678", "008613812345678", "(+86)13812345678", "（415）555-0132", "0171/1234567"),
+        *("(11) 91234-5678", "010-12345678/87654321", "13800000000", "0755 2345 1234", "+33 6.12.34.56.78"),
+        *(
+            "иван@почта.рф",
+            "ann%40example.com",
+            "ann@example。com",
+            "１２３＠ｑｑ．ｃｏｍ",
+            "ann@my_host.com",
+        ),
     ],
 )
 def test_phone_numbers_and_addresses_are_masked(private):
-    hidden = "[email]" if "@" in private else "[phone]"
+    hidden = "[email]" if any(map(str.isalpha, private)) else "[phone]"
     assert mask(f"Reach me at {private}.") == f"Reach me at {hidden}."
     assert mask({"notes": [f"联系{private}谢谢", 7]}) == {"notes": [f"联系{hidden}谢谢", 7]}
 
 
-def test_a_local_number_is_masked_after_a_word_for_calling():
-    assert mask("call 555-0132 or 电话88886666") == "call [phone] or 电话[phone]"
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        ("call 555-0132 or 电话88886666", "call [phone] or 电话[phone]"),
+        ("my number is 555-0132, 50 euros", "my number is [phone], 50 euros"),
+        ("加vx13812345678，张三@qq.com", "加vx[phone]，[email]"),
+        ("13812345678/13987654321.2个人", "[phone]/[phone].2个人"),
+        ("415-555-0132/415-555-0133", "[phone]/[phone]"),
+        ("020 7946 0958 10.30", "[phone] 10.30"),
+        ("020 7946 0958 50 euros", "[phone] 50 euros"),
+        ("020 7946 0958 won't answer", "[phone] won't answer"),
+        (r'["hi\n13812345678\nann@example.org"]', r'["hi\n[phone]\n[email]"]'),
+        ({"user_phone": 13812345678, "hotel": 1234567}, {"user_phone": "[phone]", "hotel": 1234567}),
+    ],
+)
+def test_a_number_is_told_from_what_stands_beside_it(text, masked):
+    assert mask(text) == masked
 
 
 @pytest.mark.parametrize(
@@ -65,6 +95,21 @@ def test_a_local_number_is_masked_after_a_word_for_calling():
             "1,000,000 yen",
             "1780306200",
             "lunch @ 12.30",
+        ),
+        *("trains at 0715 0745 0815", "0800-1200 1300-1700", "call a cab at 0830-0900", "01.06.26 10.30"),
+        *(
+            "text me on 01-06-2026",
+            "call me 20260601",
+            "+60.1690 24.9316",
+            "116.13812345678",
+            "bus 400 401 402",
+        ),
+        *(
+            "300-500-1000",
+            "400-600-800元",
+            "800.000.000 đồng",
+            "call a taxi for 1550000 VND",
+            "手机 3000-4999元",
         ),
     ],
 )

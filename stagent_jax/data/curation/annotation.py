@@ -70,7 +70,8 @@ class Annotator:
 
     def offline(self, stage: Stage, distinct: Shards, examples: np.ndarray) -> Shards:
         """A `label_table` for each shard, given the embeddings of the taxonomy's examples."""
-        return stage.each("labels", len(distinct.paths), functools.partial(self._offline, distinct, examples))
+        nearest = Prototypes.fit(self.taxonomy, examples)
+        return stage.each("labels", len(distinct.paths), functools.partial(self._offline, distinct, nearest))
 
     def by_llm(self, rows: Sequence[Row], offline: Sequence[str]) -> pa.Table:
         """A `label_table`. A row whose call fails keeps its `offline` label, which says who made it."""
@@ -85,7 +86,7 @@ class Annotator:
     def _endpoint(self) -> Endpoint:
         return Endpoint(self.llm, "annotator", self.cache)
 
-    def _offline(self, distinct: Shards, examples: np.ndarray, shard: int) -> pa.Table:
-        table, nearest = distinct.table(shard), Prototypes.fit(self.taxonomy, examples)
+    def _offline(self, distinct: Shards, nearest: Prototypes, shard: int) -> pa.Table:
+        table = distinct.table(shard)
         labels = label_offline(rows_of(table), to_numpy(table["vector"]), nearest, self.taxonomy, self.tools)
         return label_table(labels, self.taxonomy)

@@ -5,6 +5,7 @@ import functools
 import itertools
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ LONGEST_QUERY = 10_000
 
 _FEW_BAD_ROWS, _ENOUGH_TO_JUDGE = 10, 10_000
 _NEVER_MASKED = ("time", "position")
+_CUT_QUOTE = re.compile(r"""(['"])[^'"]*\.\.\.[^'"]*\1""")  # The mask would not know half an address.
 _ROWS = pa.schema(
     {"query": pa.string(), "source": pa.string(), "fields": pa.large_string(), "masked": pa.bool_()}
 )
@@ -42,16 +44,20 @@ class Reader:
     def read(self, stage: Stage) -> tuple[Shards, Shards]:
         """The good rows, in the order of the files, and the file, line and cause of each bad one."""
         set_aside = stage.each("file", len(self.files), functools.partial(self._read_file, stage.folder))
-        return Shards(sorted(stage.folder.glob("rows-*.arrow"))), set_aside
+        rows = Shards(sorted(stage.folder.glob("rows-*.arrow")))
+        if len(set_aside):  # Each of many small files may have passed with its few.
+            [first] = set_aside.take([0], _SET_ASIDE.names).to_pylist()
+            self._judge(first["file"], first, len(rows), len(set_aside))
+        return rows, set_aside
 
     def rows(self, number: int, faults: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         """One file's good rows, as they are stored. Its bad ones are added to `faults`."""
         path, name, good = self.files[number], self.names[number], 0
 
         def set_aside(_path: Path, line: int, cause: str) -> None:
-            faults.append({"file": name, "line": line, "cause": mask(cause)})
+            faults.append({"file": name, "line": line, "cause": mask(_CUT_QUOTE.sub("'...'", cause))})
             if len(faults) % _ENOUGH_TO_JUDGE == 0:
-                self._judge(path, good, faults)
+                self._judge(path, faults[0], good, len(faults))
 
         try:
             for line, row in self._parsed(path, set_aside):
@@ -59,13 +65,16 @@ class Reader:
                     field: value if field in _NEVER_MASKED else mask(value) for field, value in row.items()
                 }
                 masked, query = safe != row, safe.pop("query")
+                if safe.get("id") != row.get("id"):  # It would name no row. Its file and line will.
+                    del safe["id"]
                 fields = json.dumps(safe, ensure_ascii=False)
                 good += 1
                 yield {"query": query, "source": f"{name}:{line}", "fields": fields, "masked": masked}
         except NoRecordsError:
             if not faults and len(self.files) == 1:  # Among many, one may be from a quiet day.
                 raise
-        self._judge(path, good, faults)
+        if faults:
+            self._judge(path, faults[0], good, len(faults))
 
     @functools.cached_property
     def names(self) -> list[str]:
@@ -92,18 +101,20 @@ class Reader:
             else:
                 yield record.line, row
 
-    def _judge(self, path: Path, good: int, faults: list[dict[str, Any]]) -> None:
-        bad = len(faults)
-        if bad > max(_FEW_BAD_ROWS, self.max_bad_share * (good + bad)) or (bad and not good):
-            remedy = (
-                "To go on without them, raise max_bad_share."
-                if good
-                else "If another column holds the queries, name it in `column`."
-            )
-            raise InputError(
-                f"{path}:{faults[0]['line']}: {faults[0]['cause']} Of the {good + bad:,} rows read, "
-                f"{bad:,} are bad. {remedy}"
-            )
+    def _judge(self, file: Path | str, first: dict[str, Any], good: int, bad: int) -> None:
+        """Stops the run if too many rows are bad, and shows the `first`."""
+        if good and bad <= max(_FEW_BAD_ROWS, self.max_bad_share * (good + bad)):
+            return
+        if good:
+            remedy = " To go on without them, raise max_bad_share."
+        elif first["cause"].startswith("no field is named"):
+            remedy = " If another column holds the queries, name it in `column`."
+        else:
+            remedy = ""
+        raise InputError(
+            f"{file}:{first['line']}: {first['cause']} Of the {good + bad:,} rows read, "
+            f"{bad:,} are bad.{remedy}"
+        )
 
 
 def _renamed(record: Record, column: str) -> Record:
