@@ -30,6 +30,10 @@ class Choice[R: Request](abc.ABC):
     def has_news(self) -> bool:
         return self._sent < len(self.transcript.tokens)
 
+    def opening(self) -> list[Json]:
+        """The pieces that come before any token in a stream."""
+        return []
+
     def take(self) -> Json:
         """All that is new since the last call."""
         transcript, start, ids = self.transcript, self._sent, self.request.return_token_ids
@@ -66,6 +70,11 @@ class ChatChoice(Choice[ChatRequest]):
     objects, prefix = ("chat.completion", "chat.completion.chunk"), "chatcmpl"
     _told = Reply("", "", [])
 
+    def opening(self) -> list[Json]:
+        """The role alone. OpenAI's client counts the log-probs of a choice's first piece twice."""
+        delta = {"role": "assistant", "content": ""}
+        return [{"index": self.index, "delta": delta, "logprobs": None, "finish_reason": None}]
+
     def _words(self, *, first: bool) -> Json:
         told, reply, stream = self._told, self.transcript.reply, self.request.stream
         self._told = reply
@@ -73,13 +82,14 @@ class ChatChoice(Choice[ChatRequest]):
             _call(call) | ({"index": index} if stream else {})
             for index, call in enumerate(reply.calls[len(told.calls) :], len(told.calls))
         ]
-        new = {
+        new: Json = {
             "content": reply.content[len(told.content) :],
             "reasoning_content": reply.reasoning[len(told.reasoning) :],
             "tool_calls": calls,
         }
-        opening = {"role": "assistant", "content": None if calls else ""} if first else {}
-        words: Json = {"delta" if stream else "message": opening | {k: v for k, v in new.items() if v}}
+        new = {name: value for name, value in new.items() if value}
+        blank = {"role": "assistant", "content": None if calls else ""}
+        words: Json = {"delta": new} if stream else {"message": blank | new}
         if reply.calls and self.transcript.finish == "stop":
             words["finish_reason"] = "tool_calls"
         return words
@@ -116,6 +126,7 @@ class Answer:
         kind: Any = ChatChoice if isinstance(request, ChatRequest) else TextChoice
         self.request, self.transcripts = request, transcripts
         self._choices: list[Choice] = [kind(request, each, index) for index, each in enumerate(transcripts)]
+        self._unsent = [piece for choice in self._choices for piece in choice.opening()]
         self._head = {
             "id": f"{kind.prefix}-{secrets.token_hex(12)}",
             "object": kind.objects[request.stream],
@@ -127,9 +138,10 @@ class Answer:
         return self._head | {"choices": [choice.take() for choice in self._choices], "usage": self._usage()}
 
     def chunks(self) -> list[Json]:
-        """One for each choice that has grown."""
+        """One for each choice that has grown. All open first, and in order, as clients expect."""
+        pieces, self._unsent = self._unsent + [each.take() for each in self._choices if each.has_news], []
         usage = {"usage": None} if self.request.stream_options.include_usage else {}
-        return [self._head | {"choices": [each.take()]} | usage for each in self._choices if each.has_news]
+        return [self._head | {"choices": [piece]} | usage for piece in pieces]
 
     def last_chunks(self) -> list[Json]:
         usage = self._head | {"choices": [], "usage": self._usage()}

@@ -37,7 +37,7 @@ def make_app(service: Service, *, api_key: str = "", max_body_bytes: int = MAX_B
         return JSONResponse({"choices": service.choices, **service.engine.occupancy})
 
     async def models(request: Request) -> Response:
-        service.check_name(name := request.path_params.get("name"))
+        service.check_name(name := request.path_params.get("name") or None)
         return JSONResponse(card if name else {"object": "list", "data": [card]})
 
     async def complete(kind: type[ChatRequest | TextRequest], request: Request) -> Response:

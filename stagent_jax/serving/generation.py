@@ -60,12 +60,13 @@ class _Writer:
             if free.tokens == [vocabulary.added[THINK]]:
                 transcript.add(free.tokens[0], free.odds[0] if free.odds else None)
         if transcript.is_reasoning and not transcript.finish:
-            await self.draw(vocabulary.without(vocabulary.stop_ids), until=END_THINK)
+            endless, allowed = vocabulary.without(vocabulary.stop_ids), job.shaping.allowed
+            await self.draw(endless if allowed is None else endless & allowed, until=END_THINK)
 
     async def speak(self, matcher: LLMatcher) -> None:
         """Lets the model write freely, until it opens a call outside its reasoning."""
-        transcript = self.transcript
-        await self.draw(None, until=CALL)
+        transcript, allowed = self.transcript, self.transcript.job.shaping.allowed
+        await self.draw(allowed, until=CALL)
         while transcript.is_reasoning and not transcript.finish:
-            await self.draw(None, until=CALL)
+            await self.draw(allowed, until=CALL)
         matcher.consume_token(transcript.vocabulary.added[CALL])

@@ -49,11 +49,9 @@ def next_tokens(matcher: LLMatcher) -> np.ndarray:
 
 def _arguments(vocabulary: Vocabulary, function: Function, index: int) -> str:
     """Unless the function is strict, a schema that cannot be enforced gives way to any object."""
-    schema, options = (
-        function.parameters | {"type": "object"},
-        _SPACING | {"lenient": not function.strict},
-    )
-    schema = {"additionalProperties": "properties" not in schema and bool(function.parameters)} | schema
+    given, options = function.parameters, _SPACING | {"lenient": not function.strict}
+    # Left to itself, a schema allows any other key, and the model would be free to make some up.
+    schema = {"additionalProperties": bool(given) and "properties" not in given} | given | {"type": "object"}
     try:
         return _json(vocabulary, schema, options, f"tools[{index}].function.parameters")
     except ApiError:

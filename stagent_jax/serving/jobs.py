@@ -5,10 +5,11 @@ import secrets
 from typing import Literal
 
 import jinja2
+import numpy as np
 from llguidance import LLMatcher
 
 from stagent_jax.agent import ChatFormat
-from stagent_jax.agent.parsing import CALL
+from stagent_jax.agent.parsing import CALL, THINK
 from stagent_jax.agent.prompt import PromptConfig, list_tools
 from stagent_jax.sampling import Shaping
 from stagent_jax.serving.errors import ApiError
@@ -70,9 +71,8 @@ class Planner:
         if request.top_logprobs and not request.logprobs:
             raise ApiError("`top_logprobs` needs `logprobs`. Set that to true.", "top_logprobs")
         chat, declined = self._format(request), request.tool_choice[0] == "none"
-        messages = [message.for_template() for message in request.messages]
         tools = [] if declined else [tool.for_template() for tool in request.tools]
-        listed = list_tools(self.listing, messages, tools)
+        listed = list_tools(self.listing, request.for_template(), tools)
         try:
             self._check_size(len(chat.render(*listed)), "messages")
             prompt = chat.prompt(*listed)
@@ -80,11 +80,11 @@ class Planner:
             raise ApiError(f"The model's chat template refuses `messages`: {error}", "messages") from None
         limit = "max_completion_tokens" if request.max_completion_tokens else "max_tokens"
         job = self._job(request, prompt, "messages", limit, odds=request.logprobs)
-        if declined and CALL in self.vocabulary.added:
-            allowed = self.vocabulary.without([self.vocabulary.added[CALL]])
-            job = dataclasses.replace(job, shaping=dataclasses.replace(job.shaping, allowed=allowed))
+        # A template may have no switch for thinking, and a model may call a tool that is not listed.
+        banned = [CALL] * declined + [THINK] * (request.thinking is False and chat.may_reason)
         job = dataclasses.replace(
             job,
+            shaping=dataclasses.replace(job.shaping, allowed=self._without(banned)),
             reasoning="open" if chat.opens_reasoning else "optional" if chat.may_reason else "none",
             calls="none" if not tools else "any" if request.parallel_tool_calls else "one",
             is_json=request.response_format.type != "text",
@@ -95,11 +95,14 @@ class Planner:
 
     def _format(self, request: ChatRequest) -> ChatFormat:
         param = "reasoning_effort" if request.reasoning_effort else "chat_template_kwargs.enable_thinking"
-        thinking = False if request.reasoning_effort else request.chat_template_kwargs.enable_thinking
-        chat = self.chat if thinking is None else self.chat.with_thinking(thinking)
-        if thinking is False and chat.opens_reasoning:
+        chat = self.chat if request.thinking is None else self.chat.with_thinking(request.thinking)
+        if request.thinking is False and chat.opens_reasoning:
             raise ApiError(f"This model always reasons. Leave out `{param}`.", param)
         return chat
+
+    def _without(self, tags: list[str]) -> np.ndarray | None:
+        tokens = [self.vocabulary.added[tag] for tag in tags if tag in self.vocabulary.added]
+        return self.vocabulary.without(tokens) if tokens else None
 
     def _grammar(self, request: ChatRequest) -> LLMatcher | None:
         (mode, name), form = request.tool_choice, request.response_format

@@ -1,6 +1,7 @@
 """What a request may say. Each parameter is honoured, or has a value that changes nothing, or is refused."""
 
 import contextlib
+import itertools
 import json
 from typing import Annotated, Any, Literal, Self
 
@@ -43,11 +44,13 @@ def _parse(text: str | bytes) -> Any:
 
 
 def _as_list(value: Any) -> Any:
+    if not isinstance(value, str | list):
+        raise ValueError("it should be a text or a list")
     return [value] if isinstance(value, str) else value
 
 
 def _as_parts(value: Any) -> Any:
-    return [{"type": "text", "text": value}] if isinstance(value, str) else value
+    return [{"type": "text", "text": value}] if isinstance(value, str) else _as_list(value)
 
 
 class _StreamOptions(_Object):
@@ -130,6 +133,7 @@ class _Called(_Object, extra="ignore"):
 
 
 class _Call(_Object, extra="ignore"):
+    id: Any = None
     function: _Called
 
 
@@ -142,6 +146,7 @@ class _Message(_Object, extra="ignore"):
         default="", validation_alias=pydantic.AliasChoices("reasoning_content", "reasoning")
     )
     tool_calls: list[_Call] = []
+    tool_call_id: Any = None
     function_call: None = None
     audio: None = None
 
@@ -191,8 +196,18 @@ def _as_choice(value: Any) -> Any:
     raise ValueError('it should be none, auto, required or {"type": "function", "function": {"name": ...}}')
 
 
-class _Schema(_Object, extra="ignore"):
+class _Schema(_Object):
+    name: str = ""
+    description: str = ""
+    strict: bool = True
     value: dict[str, Any] = Field(default={"type": "object"}, alias="schema")
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _check_wrapped(cls, given: Any) -> Any:
+        if isinstance(given, dict) and "schema" not in given and given.keys() & {"type", "properties"}:
+            raise ValueError('it should hold the schema as {"name": ..., "schema": {...}}')
+        return given
 
 
 class _Format(_Object):
@@ -215,6 +230,26 @@ class ChatRequest(Request):
     top_logprobs: int = Field(default=0, ge=0, le=ALTERNATIVES)
     chat_template_kwargs: _TemplateOptions = _TemplateOptions()
     reasoning_effort: Literal["none"] | None = None
+
+    @property
+    def thinking(self) -> bool | None:
+        """None leaves it to the model."""
+        return False if self.reasoning_effort else self.chat_template_kwargs.enable_thinking
+
+    def for_template(self) -> list[dict[str, Any]]:
+        """Templates show no ids, so results go in the order of their calls, however they were sent."""
+        ordered: list[_Message] = []
+        for are_results, group in itertools.groupby(self.messages, lambda message: message.role == "tool"):
+            some = list(group)
+            ordered += _in_order(some, ordered[-1].tool_calls) if are_results and ordered else some
+        return [message.for_template() for message in ordered]
+
+
+def _in_order(results: list[_Message], calls: list[_Call]) -> list[_Message]:
+    """They stay as they are unless their ids pair them with the calls one to one."""
+    by_id, ids = {str(result.tool_call_id): result for result in results}, [str(call.id) for call in calls]
+    is_paired = len(results) == len(ids) == len(by_id) and by_id.keys() == set(ids)
+    return [by_id[each] for each in ids] if is_paired else results
 
 
 def _explain(error: Any) -> ApiError:

@@ -44,16 +44,14 @@ class Service:
 
     def check_name(self, name: str | None) -> None:
         if name not in (None, self.name):
-            message = f"The model {str(name)[:200]!r} does not exist. This server has {self.name!r}."
+            message = f"The model {str(name)[:200]!r} does not exist. Set `model` to {self.name!r}."
             raise ApiError(message, "model", status=404, code="model_not_found")
 
     def plan(self, request: ChatRequest | TextRequest) -> Answer:
         """An answer that is yet to be drawn. Tokenizing takes time, so this may run on any thread."""
         self.check_name(request.model)
-        planner, count = (
-            self._planner,
-            request.n * (len(request.prompt) if isinstance(request, TextRequest) else 1),
-        )
+        planner = self._planner
+        count = request.n * (len(request.prompt) if isinstance(request, TextRequest) else 1)
         if count > self.most_choices:
             message = f"The request has {count} choices, and this server takes {self.most_choices}. Split it."
             raise ApiError(message, "n" if request.n > 1 else "prompt")

@@ -33,11 +33,7 @@ class Transcript:
     @property
     def reply(self) -> Reply:
         """The text as a chat turn. A call that is malformed, cut short or not wanted stays in the content."""
-        job, text, partial = self.job, self.text, not self.finish
-        if job.is_json and (answer := self._json_answer(text)):  # Its strings may hold any tag.
-            reasoning = parse_reply(text[: -len(answer)], in_reasoning=job.reasoning == "open").reasoning
-            return Reply(reasoning, answer.rstrip(), [])
-        return parse_reply(text, in_reasoning=job.reasoning == "open", partial=partial, is_call=self._is_call)
+        return self._read(self.text)
 
     @property
     def is_reasoning(self) -> bool:
@@ -56,7 +52,7 @@ class Transcript:
         found = (self._text.find(stop, max(start - len(stop), 0)) for stop in job.stop)
         if places := [place for place in found if place >= 0]:
             self._text, self.finish = self._text[: min(places)], "stop"
-        elif stopped or (job.calls == "one" and self.has_just_written(END_CALL) and self.reply.calls):
+        elif stopped or (job.calls == "one" and self._has_just_called()):
             self.finish = "stop"
         elif full:
             self.finish = "length"
@@ -64,6 +60,16 @@ class Transcript:
     def has_just_written(self, tag: str) -> bool:
         """Whether the last token completed it."""
         return self._text.find(tag, max(self.offsets[-1] - len(tag) + 1, 0)) >= 0
+
+    def _read(self, text: str) -> Reply:
+        opened = self.job.reasoning == "open"
+        if self.job.is_json and (answer := self._json_answer(text)):  # Its strings may hold any tag.
+            reasoning = parse_reply(text[: -len(answer)], in_reasoning=opened).reasoning
+            return Reply(reasoning, answer.rstrip(), [])
+        return parse_reply(text, in_reasoning=opened, partial=not self.finish, is_call=self._is_call)
+
+    def _has_just_called(self) -> bool:
+        return self.has_just_written(END_CALL) and bool(self._read(self._text).calls)
 
     def _is_call(self, call: Call) -> bool:
         return self.job.calls != "none" and not call.error

@@ -5,6 +5,7 @@ import math
 
 import jsonschema
 import openai
+import pydantic
 import pytest
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
@@ -40,7 +41,8 @@ def first(answer):
 
 def test_the_model_is_listed_and_no_other_is_served(client, ask):
     assert [model.id for model in client.models.list()] == [client.models.retrieve("agent").id] == ["agent"]
-    with pytest.raises(openai.NotFoundError, match="This server has 'agent'") as caught:
+    assert client.get("/models/", cast_to=object)["data"][0]["id"] == "agent"
+    with pytest.raises(openai.NotFoundError, match="Set `model` to 'agent'") as caught:
         ask(model="gpt-4")
     assert caught.value.code == "model_not_found"
 
@@ -118,6 +120,22 @@ def test_streamed_pieces_join_to_the_unstreamed_answer(ask, options):
     assert chunks[-1]["usage"] == whole["usage"] and len(chunks) > 2
 
 
+def test_the_clients_own_joining_counts_each_logprob_once_and_sees_cut_json(client, ask):
+    options = {"model": "agent", "messages": MESSAGES, "seed": 0, "max_tokens": 3}
+    with client.chat.completions.stream(**options, n=2, logprobs=True) as stream:
+        choices = stream.until_done().current_completion_snapshot.choices
+    assert [[token.token for token in each.logprobs.content] for each in choices] == [
+        [token.token for token in each.logprobs.content]
+        for each in ask(**options, n=2, logprobs=True).choices
+    ]
+    form = pydantic.create_model("Days", days=int)
+    with (
+        client.chat.completions.stream(**options | {"max_tokens": 1}, response_format=form) as stream,
+        pytest.raises(openai.LengthFinishReasonError),
+    ):
+        stream.until_done()
+
+
 @pytest.mark.parametrize("name", [None, "weather_forecast_days"])
 def test_a_demanded_call_is_made_and_fits_its_schema(client, name):
     choice = {"type": "function", "function": {"name": name}} if name else "required"
@@ -160,6 +178,18 @@ def test_what_real_clients_send_changes_nothing(ask):
     assert prompt([{"role": "developer", "content": parts, "name": "a"}, *MESSAGES], **neutral) == prompt(
         [{"role": "system", "content": "One\nTwo"}, *MESSAGES]
     )
+
+
+def test_results_follow_the_order_of_their_calls_if_the_ids_pair_them(ask):
+    def prompt(ids, results):
+        calls = [{"id": each, "function": {"name": "f", "arguments": "{}"}} for each in ids]
+        messages = [*MESSAGES, {"role": "assistant", "tool_calls": calls}]
+        messages += [{"role": "tool", "tool_call_id": each, "content": text} for each, text in results]
+        return ask(messages=messages, max_tokens=1, extra_body=IDS).choices[0].prompt_token_ids
+
+    expected = prompt("ba", ["b1", "a2"])
+    assert prompt("ba", ["a2", "b1"]) == expected != prompt("ba", ["b2", "a1"])
+    assert prompt("aa", ["a1", "a2"]) == prompt("ba", ["x1", "b2"]) == expected
 
 
 def test_users_text_never_becomes_control_tokens(client, ask):
@@ -251,6 +281,11 @@ def function(**fields):
         (
             {"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": 1}}}},
             "response_format",
+        ),
+        ({"response_format": {"type": "json_schema", "json_schema": DAYS}}, "response_format.json_schema"),
+        (
+            {"response_format": {"type": "json_schema", "json_schema": {"parameters": DAYS}}},
+            "response_format.json_schema.parameters",
         ),
     ],
 )

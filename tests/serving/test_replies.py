@@ -89,6 +89,18 @@ def test_reasoning_is_kept_apart_and_a_call_drafted_in_it_is_not_made(demo):
     assert reply(demo.chat, text, 7, tools=TOOLS, parallel_tool_calls=False)["calls"] == answer["calls"][:1]
 
 
+def test_one_call_is_one_though_its_end_could_begin_a_stop_string(demo):
+    answer = reply(demo.chat, call("f") * 2, tools=TOOLS, parallel_tool_calls=False, stop=">>")
+    assert len(answer["calls"]) == 1
+
+
+@pytest.mark.parametrize("tools", [[], [{"function": {"name": "f", "strict": True}}]])
+def test_a_model_whose_template_has_no_switch_is_kept_from_reasoning(demo, tools):
+    think, text = demo.chat.encode("<think>")[0], "<think>Hm.</think>Yes."
+    assert think in reply(demo.chat, text, tools=tools)["ids"]
+    assert think not in reply(demo.chat, text, tools=tools, reasoning_effort="none")["ids"]
+
+
 def test_a_call_that_is_broken_cut_or_unwanted_stays_in_the_content(demo):
     broken = '<tool_call>\n{"name": f}\n</tool_call>'
     assert reply(demo.chat, f"A {broken} B", tools=TOOLS)["content"] == f"A {broken} B"
