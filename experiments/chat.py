@@ -1,8 +1,6 @@
 """Talks to an agent in the terminal, and shows its tool calls as they happen.
 
 python -m experiments.chat --model=PATH
-
-/new clears the conversation, Ctrl-C stops a reply, and Ctrl-D or /quit leaves.
 """
 
 import asyncio
@@ -16,7 +14,7 @@ from absl import flags
 
 from experiments import cli, inference, process
 from experiments.config import load_config
-from experiments.conversation import LABEL_WIDTH, Conversation
+from experiments.conversation import HELP, Conversation
 from experiments.load import Loaded
 from experiments.schema import Config, ModelSource
 from stagent_jax.agent import Agent, Toolbox
@@ -42,7 +40,7 @@ def main() -> None:
             agent = runner.run(_open(stack, loaded, config))
             row = _row(config, agent.tools)
             print(f"{loaded.origin}, with the tools: {', '.join(agent.tools.offered(row)) or 'none'}")
-            print(__doc__.splitlines()[-1])
+            print(HELP)
             while _converse(runner, agent, row):
                 pass
         finally:
@@ -55,25 +53,16 @@ def _converse(runner: asyncio.Runner, agent: Agent, row: Row) -> bool:
     tools = runner.run(stack.enter_async_context(agent.tools.for_episode()))
     conversation = Conversation(dataclasses.replace(agent, tools=tools), row, seed, _TEMPERATURE.value)
     try:
-        while (text := _ask(conversation)) not in ("/new", "/quit"):
-            with contextlib.suppress(KeyboardInterrupt):
+        while (text := conversation.screen.ask()) not in ("/new", "/quit"):
+            try:
                 runner.run(conversation.say(text))
+            except KeyboardInterrupt:
+                if not sys.stdin.isatty():  # Or each piped message would need a Ctrl-C of its own.
+                    raise
+                print("\nThe reply was stopped, so this message is forgotten.")
         return text == "/new"
     finally:
         runner.run(stack.aclose())
-
-
-def _ask(conversation: Conversation) -> str:
-    typed, text = sys.stdin.isatty(), ""
-    print()
-    try:
-        while not text:
-            text = input("you".ljust(LABEL_WIDTH) if typed else "").strip().removeprefix("\ufeff")
-    except (EOFError, KeyboardInterrupt):
-        return "/quit"
-    if not typed:
-        conversation.screen.block("you", text)
-    return text
 
 
 async def _open(stack: contextlib.AsyncExitStack, loaded: Loaded, config: Config) -> Agent:
@@ -111,6 +100,6 @@ if __name__ == "__main__":
         importlib.import_module("readline")  # Gives `input` editing and history.
     own = ["config", "tools", "time", "position", "temperature", "seed", "context"]
     try:
-        cli.with_flags(main, __doc__, [*inference.FLAGS, *own])
+        cli.with_flags(main, f"{__doc__}\n{HELP}\n", [*inference.FLAGS, *own])
     except KeyboardInterrupt:
         sys.exit(130)

@@ -2,6 +2,8 @@
 
 import dataclasses
 import json
+import re
+import sys
 
 from experiments.summary import printable
 from stagent_jax.agent import Agent, Trajectory
@@ -9,10 +11,12 @@ from stagent_jax.agent.episode import Turn, play
 from stagent_jax.agent.parsing import Reply, parse_reply
 from stagent_jax.agent.prompt import list_tools, opening
 from stagent_jax.agent.trajectory import Message, Row
+from stagent_jax.errors import InputError
 from stagent_jax.sampling import Completion
 
-LABEL_WIDTH = 10
+HELP = "/new clears the conversation, Ctrl-C stops a reply, and Ctrl-D or /quit leaves."
 
+_LABEL_WIDTH = 10
 _ENDINGS = {
     "length": "The agent ran out of tokens, so this message is forgotten. /new clears the conversation.",
     "turns": "The agent used all of its turns without answering, so this message is forgotten.",
@@ -20,17 +24,42 @@ _ENDINGS = {
 
 
 class Screen:
-    """Prints labelled blocks, the last of which may grow."""
+    """Reads the person's messages, and prints labelled blocks, the last of which may grow."""
 
     def __init__(self) -> None:
         self._label = ""
 
+    def ask(self) -> str:
+        """The person's next message, or /new or /quit."""
+        print()
+        while True:
+            text = self._read_line()
+            if text in ("/new", "/quit") or not re.fullmatch("(/[a-z?]*)?", text, re.IGNORECASE):
+                return text
+            if text:
+                print(f"There is no command {text}. {HELP}")
+
+    def _read_line(self) -> str:
+        typed = sys.stdin.isatty()
+        try:
+            text = input("you".ljust(_LABEL_WIDTH) if typed else "").removeprefix("\ufeff").strip()
+            text.encode()  # In some locales Python lets bad bytes through, as halves of surrogate pairs.
+        except (EOFError, KeyboardInterrupt):
+            print(end="\n" * typed)  # Or the shell's prompt would follow ours.
+            return "/quit"
+        except UnicodeError:
+            raise InputError(f"The input is not {sys.stdin.encoding} text. Convert it to that.") from None
+        if not typed:
+            self.block("you", text)
+        return text
+
     def add(self, label: str, text: str) -> None:
         if text and label != self._label:
             self.close()
-            print(label.ljust(LABEL_WIDTH), end="")
+            print(label.ljust(_LABEL_WIDTH), end="")
             self._label, text = label, text.lstrip()
-        print(printable(text).replace("\n", "\n" + " " * LABEL_WIDTH), end="", flush=True)
+        text = printable(text.replace("\t", "    "))
+        print(text.replace("\n", "\n" + " " * _LABEL_WIDTH), end="", flush=True)
 
     def block(self, label: str, text: str) -> None:
         self.close()

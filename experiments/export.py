@@ -3,15 +3,19 @@
 python -m experiments.export --model=WORKDIR --folder=DIR [--step=N]
 """
 
+import re
 from pathlib import Path
 
 from absl import flags
 
 from experiments import cli, inference, process
 from stagent_jax.errors import InputError
-from stagent_jax.model.hf_source import CONFIG
-from stagent_jax.model.hf_writing import ADAPTER_CONFIG, check_destination
+from stagent_jax.model.hf_writing import EXPORT_FILES, check_destination
 from stagent_jax.model.pretrained import save_adapter, save_pretrained
+
+_REPLACED = re.compile(
+    rf"{EXPORT_FILES.pattern}|(tokenizer|tokenizer_config|generation_config)\.json|chat_template\.jinja"
+)
 
 _FOLDER = flags.DEFINE_string("folder", None, "Where to write. It must not hold a model or a run.")
 _FORMAT = flags.DEFINE_enum(
@@ -38,8 +42,11 @@ def _destination(name: str | None) -> Path:
     if not name or "://" in name:
         raise InputError("Give --folder: a local folder to write the model in.")
     folder = Path(name).expanduser()
-    if any((folder / each).exists() for each in (CONFIG, ADAPTER_CONFIG)):
-        raise InputError(f"{folder} holds a model or a run already. Give another --folder, or remove it.")
+    if taken := sorted(path.name for path in folder.glob("*") if _REPLACED.fullmatch(path.name)):
+        raise InputError(
+            f"{folder} holds a model or a run already, or a part of one: {taken[0]}. "
+            "Give another --folder, or remove it."
+        )
     check_destination(folder)
     return folder
 

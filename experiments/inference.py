@@ -11,7 +11,7 @@ _DEFAULT_CONTEXT = 8192
 
 MODEL = flags.DEFINE_string("model", None, "A workdir, a Hugging Face folder or a hub id.")
 _STEP = flags.DEFINE_integer("step", None, "A workdir's checkpoint; by default the latest.")
-DTYPE = flags.DEFINE_enum("dtype", None, ["float32", "bfloat16"], "By default the run's, or float32.")
+_DTYPE = flags.DEFINE_enum("dtype", None, ["float32", "bfloat16"], "By default the run's, or float32.")
 _MESH = flags.DEFINE_string(
     "mesh",
     None,
@@ -28,19 +28,17 @@ _CONTEXT = flags.DEFINE_integer(
 FLAGS = ["model", "step", "dtype", "mesh"]
 
 
-def load_model(dtype: str | None = None) -> load.Loaded:
+def load_model() -> load.Loaded:
     if not MODEL.value:
         raise InputError("Give --model: a workdir, a Hugging Face folder or a hub id.")
     mesh = _mesh(_MESH.value) if _MESH.value else None
-    return load.load(MODEL.value, step=_STEP.value, dtype=dtype or DTYPE.value, mesh=mesh)
+    return load.load(MODEL.value, step=_STEP.value, dtype=_DTYPE.value, mesh=mesh)
 
 
 def make_engine(loaded: load.Loaded, *, slots: int, cache_tokens: int | None = None) -> Engine:
     """It consumes the weights. Its dispatches are short, so that text streams and newcomers start soon."""
-    positions, trained = (
-        loaded.model.config.max_positions,
-        loaded.config.agent.max_tokens if loaded.config else 0,
-    )
+    positions = loaded.model.config.max_positions
+    trained = loaded.config.agent.max_tokens if loaded.config else 0
     context = _CONTEXT.value or min(max(_DEFAULT_CONTEXT, trained), positions)
     if context > positions:
         raise InputError(f"--context is {context}, and the model has only {positions} positions. Lower it.")

@@ -52,13 +52,16 @@ def load(
 
     Args:
         source: A cascade's workdir stands for its last stage that has weights. Name a stage as `DIR/sft`.
-        step: A workdir's checkpoint; by default the latest.
+        step: A workdir's checkpoint, which `DIR/checkpoints/40` names too; by default the latest.
         dtype: The type to compute in; by default the run's, or float32.
         mesh: How to spread the weights over the devices; by default they lie on the first.
     """
     if "://" in str(source):
         raise InputError(f"{source} is a URL. Copy it to a local folder, and give that.")
     folder, devices = Path(source).expanduser(), make_mesh(mesh) if mesh else None
+    is_step = folder.name.isdecimal() and folder.parent.name == "checkpoints"
+    if is_step and step is None and _stored(folder.parent.parent):
+        folder, step = folder.parent.parent, int(folder.name)
     if source and _stored(folder).get("command") == "cascade":
         folder = _last_stage(folder)
     if source and (config := _config(folder)):

@@ -23,4 +23,5 @@ def test_an_unfinished_workdir_of_the_first_release_loads(tmp_path, monkeypatch)
         archive.extractall("run", filter="data")
     loaded = load("run", dtype="bfloat16")
     assert loaded.origin == "run/checkpoints/2" and loaded.config.model.tokenizer == "tokenizer"
+    assert load(loaded.origin, dtype="bfloat16").origin == loaded.origin
     assert loaded.params["embedding"].dtype == "bfloat16" and np.any(loaded.params["embedding"])

@@ -1,6 +1,8 @@
 """`serve`, `chat` and `export` as processes, on the demo's seed."""
 
 import os
+import pty
+import select
 import signal
 import subprocess
 import sys
@@ -52,6 +54,41 @@ def test_a_port_in_use_is_refused_before_the_model_is_looked_at():
 def test_chat_reads_messages_until_the_input_ends():
     ended = run("chat", f"--model={SEED}", text=f"{ROW['query']}\n\n/new\n{ROW['query']}\n")
     assert ended.returncode == 0 and ended.stdout.count(f"agent     {ANSWER}") == 2
+
+
+def test_in_a_terminal_ctrl_c_stops_a_reply_and_ctrl_d_leaves():
+    def until(text):
+        seen = ""
+        while text not in seen:
+            assert select.select([screen], [], [], 300)[0], seen
+            seen += os.read(screen, 4096).decode(errors="replace")
+
+    screen, terminal = pty.openpty()
+    line = ["setsid", "--ctty", sys.executable, "-m", "experiments.chat", f"--model={SEED}"]
+    with subprocess.Popen(line, stdin=terminal, stdout=terminal, stderr=terminal, env=ENV) as chat:
+        try:
+            until("you  ")
+            os.write(screen, f"{ROW['query']}\n".encode())
+            until("call  ")
+            os.write(screen, b"\x03")
+            until("is forgotten.\r\n\r\nyou  ")
+            os.write(screen, f"{ROW['query']}\n".encode())
+            until(f"{ANSWER}\r\n\r\nyou  ")
+            os.write(screen, b"\x04")
+            until("\n")
+            assert chat.wait(60) == 0
+        finally:
+            chat.kill()
+            os.close(screen)
+            os.close(terminal)
+
+
+def test_export_spares_weights_that_have_no_config(tmp_path):
+    (tmp_path / "model.safetensors").write_text("mine")
+    assert (
+        "a part of one: model.safetensors" in run("export", f"--model={SEED}", f"--folder={tmp_path}").stderr
+    )
+    assert (tmp_path / "model.safetensors").read_text() == "mine"
 
 
 def test_export_writes_a_folder_that_loads_and_overwrites_none(tmp_path):
