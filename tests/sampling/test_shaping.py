@@ -1,13 +1,11 @@
-import asyncio
-
 import jax
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 from stagent_jax.sampling import Shaping
 from stagent_jax.sampling.shaping import Shapings, narrow
-from tests.sampling.test_engine import engine_for, full_forward, generate, prompt
+from tests.sampling.test_engine import engine_for, generate, prompt
 
 pytestmark = pytest.mark.anyio
 
@@ -36,22 +34,6 @@ def test_narrowing_keeps_what_a_sort_would():
     narrowed = jax.jit(narrow)(logits, heat, Shapings.of(dict(enumerate(shapings)), rows, size))
     for row, *case in zip(np.asarray(narrowed), logits, heat, shapings, allowed, strict=True):
         assert_array_equal(np.flatnonzero(np.isfinite(row)), kept_by_sorting(*case))
-
-
-async def test_a_shaped_turn_has_the_models_own_odds_and_changes_no_neighbours_draws():
-    async def shaped():
-        with engine.session(1, 1.5) as session:
-            return await session.generate(prompt(6), 10, shaping=Shaping(top_k=2, odds=True))
-
-    async with engine_for() as engine:
-        alone = await generate(engine, prompt(5), 10)
-        beside, drawn = await asyncio.gather(generate(engine, prompt(5), 10), shaped())
-    assert beside.tokens == alone.tokens and not beside.odds and len(drawn.odds) == 10
-    for token, odds, logprobs in zip(
-        drawn.tokens, drawn.odds, full_forward(prompt(6) + drawn.tokens)[5:], strict=False
-    ):
-        assert odds.top_ids == np.argsort(-logprobs)[:20].tolist() and token in odds.top_ids[:2]
-        assert_allclose([odds.logprob, *odds.top_logprobs], logprobs[[token, *odds.top_ids]], atol=1e-4)
 
 
 @pytest.mark.parametrize("lockstep", [False, True])

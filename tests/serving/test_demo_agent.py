@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import json
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from experiments.conversation import Conversation
 from stagent_jax.agent import Agent, EndpointAgent, Toolbox
 from stagent_jax.llm import Endpoint, EndpointConfig
+from stagent_jax.sampling import Session, Shaping
 from tests.serving.support import KEY, client_of
 
 pytestmark = pytest.mark.anyio
@@ -15,6 +17,12 @@ ROW = {
     "tools": ["map_search_places", "map_compute_routes", "weather_forecast_days"],
 }
 ANSWER = "The nearest is Pikkudami, and the trip takes 1 min."
+
+
+@pytest.fixture(autouse=True)
+def one_program(monkeypatch):
+    """Rollouts and conversations decode with the server's program, so that no second one compiles."""
+    monkeypatch.setattr(Session, "generate", functools.partialmethod(Session.generate, shaping=Shaping()))
 
 
 @pytest.fixture(scope="module")
