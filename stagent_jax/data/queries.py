@@ -28,7 +28,7 @@ _POSITION = re.compile(rf"\(?{_DEGREES}[,，]{_DEGREES}\)?", re.ASCII)
 
 
 def read_queries(path: str | os.PathLike[str]) -> list[Row]:
-    """The rows of a JSONL, JSON, CSV, TSV, Parquet or plain text file, each with a `query` and a distinct `id`.
+    """The rows of a JSONL, JSON, CSV, TSV, Parquet or text file, each with a `query` and a distinct `id`.
 
     Raises:
         InputError: The file or one of its rows is wrong; the message gives the line and the remedy.

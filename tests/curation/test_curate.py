@@ -197,9 +197,21 @@ def test_bad_rows_are_counted_over_all_the_files(tmp_path, url):
 
 
 def test_a_file_of_wrong_times_is_not_blamed_on_its_column(tmp_path, url):
-    write_log(tmp_path, [{"query": "Sum", "time": 1780306200}])
+    write_log(tmp_path, [{"query": "Sum", "time": "01/02/2026"}])
     with pytest.raises(InputError, match=r"ISO 8601.* 1 are bad\.$"):
         curate(tmp_path, url)
+
+
+def test_an_epoch_time_is_carried_under_another_name_and_an_infinite_number_is_set_aside(tmp_path, url):
+    rows = [{"query": SUMS[0], "Time": "1780306200"}, {"query": SUMS[1], "time": 1780306200123}]
+    lines = [*map(json.dumps, rows), '{"query": "Sum", "cost": 1e999}']
+    (tmp_path / "log.jsonl").write_text("\n".join(lines))
+    sets, _ = curate(tmp_path, url)
+    assert {row["epoch_time"] for row in sets["curated"] if "time" not in row} == {
+        "1780306200",
+        1780306200123,
+    }
+    assert [row["line"] for row in sets["set_aside"]] == [3]
 
 
 def test_no_part_of_an_address_is_left_in_an_id_or_a_cause(tmp_path, url):

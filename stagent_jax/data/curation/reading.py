@@ -25,7 +25,8 @@ from stagent_jax.files.records import NoRecordsError, Record, read_records
 LONGEST_QUERY = 10_000
 
 _FEW_BAD_ROWS, _ENOUGH_TO_JUDGE = 10, 10_000
-_NEVER_MASKED = ("time", "position")
+_NEVER_MASKED = ("time", "position", "epoch_time")
+_EPOCH = re.compile(r"1[0-9]{9}([0-9]{3})?(\.[0-9]+)?")  # In seconds or milliseconds, from 2001 to 2033.
 _CUT_QUOTE = re.compile(r"""(['"])[^'"]*\.\.\.[^'"]*\1""")  # The mask would not know half an address.
 _ROWS = pa.schema(
     {"query": pa.string(), "source": pa.string(), "fields": pa.large_string(), "masked": pa.bool_()}
@@ -67,7 +68,11 @@ class Reader:
                 masked, query = safe != row, safe.pop("query")
                 if safe.get("id") != row.get("id"):  # It would name no row. Its file and line will.
                     del safe["id"]
-                fields = json.dumps(safe, ensure_ascii=False)
+                try:
+                    fields = json.dumps(safe, ensure_ascii=False, allow_nan=False)
+                except ValueError:
+                    set_aside(path, line, "a number is too large to hold. Write it as text.")
+                    continue
                 good += 1
                 yield {"query": query, "source": f"{name}:{line}", "fields": fields, "masked": masked}
         except NoRecordsError:
@@ -121,7 +126,9 @@ def _renamed(record: Record, column: str) -> Record:
     """Calls `column` `query`, and keeps a field that curation would overwrite as `source_NAME`."""
     if not isinstance(record.value, dict):
         return record
-    fields = record.fields((*LABEL_FIELDS, column, "query") if column else LABEL_FIELDS)
+    fields = record.fields((*LABEL_FIELDS, "time", *((column, "query") if column else ())))
+    if "epoch_time" not in fields and _EPOCH.fullmatch(str(fields.get("time"))):  # It names no local time.
+        fields["epoch_time"] = fields.pop("time")
     if column and column not in fields:
         raise InputError(f"no field is named `{column}` in {list(fields)[:20]}. Rename one.")
     query = {"query": fields.pop(column)} if column else {}
