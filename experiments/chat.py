@@ -98,6 +98,7 @@ if __name__ == "__main__":
     process.set_up()
     with contextlib.suppress(ImportError):
         importlib.import_module("readline")  # Gives `input` editing and history.
+    flags.FLAGS["config"].help = "A config whose tools and prompt to use; by default the run's own."
     own = ["config", "tools", "time", "position", "temperature", "seed", "context"]
     try:
         cli.with_flags(main, f"{__doc__}\n{HELP}\n", [*inference.FLAGS, *own])

@@ -86,11 +86,12 @@ def with_flags(
             raise InputError(f"{wrong[0]} is not a flag. There are: --{', --'.join(names)}.")
         command()
 
-    lines = [introduction]
-    for name in names:
-        default = flags.FLAGS[name].default
-        lines += [f"  --{name}={'' if default is None else default}", *_wrapped(flags.FLAGS[name].help)]
-    _launch(main, sift, lambda: "\n".join(lines))
+    _launch(main, sift, lambda: _flag_help(introduction, names))
+
+
+def with_arguments(command: Callable[[list[str]], None], introduction: str, names: list[str]) -> None:
+    """`with_flags`, for a command that also takes arguments that are not flags."""
+    _launch(command, list, lambda: _flag_help(introduction, names))
 
 
 def _with_loader(
@@ -199,6 +200,14 @@ def _help(introduction: str, own_flags: list[str], schema: type[Settings]) -> st
             default = ""
         default = default.to_dict() if hasattr(default, "to_dict") else default
         lines += [f"  --config.{field}={default}", *_wrapped(info.description or "")]
+    return "\n".join(lines)
+
+
+def _flag_help(introduction: str, names: list[str]) -> str:
+    lines = [introduction]
+    for name in names:
+        default = flags.FLAGS[name].default
+        lines += [f"  --{name}={'' if default is None else default}", *_wrapped(flags.FLAGS[name].help)]
     return "\n".join(lines)
 
 

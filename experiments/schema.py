@@ -75,12 +75,14 @@ class ExportConfig(Settings):
     folder: str = ""
     """Where the trained model goes, as a Hugging Face folder. By default `model/` in the workdir."""
     dtype: Literal["float32", "bfloat16"] = "float32"
+    """The type of the exported weights."""
     format: Literal["merged", "adapter"] = "merged"
     """With `model.lora`: the whole model with its adapters merged in, or the adapters alone, for PEFT."""
 
 
 class Config(Settings):
     steps: PositiveInt = 100
+    """Steps to train for. In RL, each samples a batch of groups and updates on them."""
     seed: int = Field(default=0, ge=0, lt=2**32)
     """Decides the order of the data, the sampled episodes and any random weights."""
     checkpoint_every: NonNegativeInt = 50

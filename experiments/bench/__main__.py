@@ -30,9 +30,9 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from absl import app, flags
+from absl import flags
 
-from experiments import process
+from experiments import cli, process
 from experiments.bench import machine
 from experiments.bench.harness import Harness
 from experiments.bench.results import GIB, Result, table
@@ -52,8 +52,8 @@ NAMES = (*ON_GPU, *ON_CPU, "logprob_gap")
 _GPU_BYTES = 70 * GIB
 
 
-def main(argv: list[str]) -> None:
-    names, small = _known(argv[1:]), _SIZE.value == "small"
+def main(asked: list[str]) -> None:
+    names, small = _known(asked), _SIZE.value == "small"
     output = _writable(_OUTPUT.value) if _OUTPUT.value else None
     found = Harness(platform="any").ours(machine.describe)
     names = suited(names, found, small=small)
@@ -134,8 +134,6 @@ def _heading(found: dict[str, Any], small: bool) -> str:
 if __name__ == "__main__":
     process.set_up()
     try:
-        app.run(main)
-    except (InputError, RunError) as error:
-        sys.exit(f"error: {error}")
+        cli.with_arguments(main, __doc__, ["size", "long", "peers", "output"])
     except KeyboardInterrupt:
         sys.exit(130)

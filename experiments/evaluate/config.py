@@ -61,6 +61,7 @@ class GeneralConfig(Settings):
     max_tokens: PositiveInt = 2048
     """The longest reply, with its reasoning."""
     temperature: NonNegativeFloat = 0.0
+    """The model's, in every harness."""
     run_code: bool = False
     """Lets a harness run what the model writes, here and with your rights. LiveCodeBench and BFCL's
     multi-turn categories need it."""

@@ -29,24 +29,36 @@ class ModelConfig(Settings):
     """Qwen3-MoE; Qwen3 dense when `num_experts` is 0; Llama when `qk_norm` is off too."""
 
     vocab_size: PositiveInt
+    """Rows of the embedding, which may be more than the tokenizer has."""
     width: PositiveInt
+    """Of the residual stream."""
     num_layers: PositiveInt
+    """Blocks of attention and MLP."""
     num_heads: PositiveInt
+    """Query heads."""
     num_kv_heads: PositiveInt
+    """Key and value heads, each shared by a group of query heads."""
     head_dim: PositiveInt
+    """The size of one head."""
     mlp_width: PositiveInt
     """The hidden width of the dense MLP, or of each expert."""
     num_experts: NonNegativeInt = 0
+    """In each layer; 0 is a dense MLP."""
     top_k: NonNegativeInt = 0
     """Experts per token."""
     normalize_top_k: bool = True
     """Whether the chosen experts' weights are rescaled to sum to 1."""
     qk_norm: bool = True
+    """Whether each head's queries and keys are normalised."""
     tied_head: bool = False
+    """Whether the output head is the embedding."""
     norm_eps: PositiveFloat = 1e-6
+    """Added to the mean square in each norm."""
     rope_theta: PositiveFloat
+    """The base of the rotary frequencies."""
     yarn: Yarn | None = None
     max_positions: PositiveInt
+    """The longest sequence."""
     stop_ids: tuple[NonNegativeInt, ...] = ()
     """Every token that ends a reply."""
 

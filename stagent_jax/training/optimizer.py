@@ -13,20 +13,27 @@ from stagent_jax.settings import Settings
 
 class OptimizerConfig(Settings):
     learning_rate: NonNegativeFloat = 1e-6
+    """AdamW's, at its peak."""
     final_norm_factor: NonNegativeFloat = 1.0
     """Multiplies the rate of the last norm's scale, which sets how sharp the policy is. At a rate that the
     other weights can bear, a short run hardly moves it."""
     warmup_steps: NonNegativeInt = 0
+    """Steps over which the rate rises to its peak."""
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     """How the rate falls after the warm-up."""
     final_fraction: float = Field(default=0.1, ge=0, le=1)
     """The share of the rate that is left at the last step, unless it is constant."""
     beta1: float = Field(default=0.9, ge=0, lt=1)
+    """The decay of Adam's mean gradient."""
     beta2: float = Field(default=0.99, ge=0, lt=1)
+    """The decay of Adam's mean squared gradient."""
     eps: PositiveFloat = 1e-8
+    """Added to Adam's denominator."""
     weight_decay: NonNegativeFloat = 0.0
     """Applies to every weight but the norms' scales."""
     max_grad_norm: PositiveFloat = 1.0
+
+    """A gradient with a larger global norm is scaled down to this."""
 
 
 def make_schedule(config: OptimizerConfig, steps: int, updates_per_step: int = 1) -> optax.Schedule:

@@ -18,7 +18,7 @@ def command(in_process):
     def run(*names, **values):
         bench.flags.FLAGS.mark_as_parsed()
         with flagsaver.flagsaver(**values):
-            bench.main(["bench", *names])
+            bench.main(list(names))
 
     return run
 

@@ -11,6 +11,10 @@ from stagent_jax import InputError
 from tests.support import compilations
 
 
+def test_help_describes_every_field():
+    assert [name for name, info in fields() if not info.description] == []
+
+
 @pytest.mark.parametrize("name", packaged_configs())
 def test_every_packaged_config_loads_from_any_folder(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

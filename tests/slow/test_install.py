@@ -11,6 +11,19 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("stagent_jax", "tools_env", "experiments", "configs")
+COMMANDS = (
+    "sft",
+    "cascade",
+    "curate",
+    "evaluate",
+    "sweep",
+    "report",
+    "fit",
+    "serve",
+    "chat",
+    "export",
+    "bench",
+)
 
 
 def call(*command, cwd=ROOT):
@@ -41,6 +54,7 @@ def test_the_wheel_has_every_file_of_the_packages_and_the_licences(clone, wheel)
 @pytest.mark.parametrize("kind", ["wheel", "git"])
 def test_the_demo_runs_once_installed(kind, clone, wheel, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "1")
     venv.create(tmp_path / "env", with_pip=True)
     python = tmp_path / "env/bin/python"
@@ -53,18 +67,6 @@ def test_the_demo_runs_once_installed(kind, clone, wheel, tmp_path, monkeypatch)
     assert last["step"] == 3 and last["eval/reward"] > 0.1
     assert (tmp_path / "run/report.html").stat().st_size
 
-    for command in (
-        "sft",
-        "cascade",
-        "curate",
-        "evaluate",
-        "sweep",
-        "fit",
-        "serve",
-        "chat",
-        "export",
-        "bench",
-    ):
-        assert f"python -m experiments.{command}" in call(
-            python, "-m", f"experiments.{command}", "--help", cwd=tmp_path
-        )
+    for command in COMMANDS if kind == "wheel" else ():
+        module = f"experiments.{command}"
+        assert f"python -m {module}" in call(python, "-m", module, "--help", cwd=tmp_path)

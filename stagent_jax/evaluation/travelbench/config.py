@@ -21,11 +21,13 @@ class TravelBenchConfig(Settings):
         "multi_turn",
         "unsolvable",
     )
+    """Which of the three to run."""
     limit: NonNegativeInt = 0
     """The most queries of each subtask, as a fixed random sample; 0 takes all."""
     trials: PositiveInt = 3
     """Episodes for each query."""
     temperature: NonNegativeFloat = 0.7
+    """The agent's."""
     steps: PositiveInt = 20
     """The most replies of the agent's for a query. A conversation has `steps` × `turns` in all."""
     turns: PositiveInt = 10
