@@ -122,7 +122,8 @@ def test_a_broken_config_file_is_refused(source, message, tmp_path):
         (["--config.model.path"], "--config.model.path has no value"),
     ],
 )
-def test_a_field_written_as_a_flag_or_without_a_value_is_refused(argv, message):
+def test_a_field_written_as_a_flag_or_without_a_value_is_refused(argv, message, monkeypatch):
+    monkeypatch.setattr(cli.flags, "FLAGS", cli.flags.FlagValues())  # Other commands' flags may be defined.
     with pytest.raises(InputError) as refusal:
         cli.take_overrides(argv, {})
     assert message in str(refusal.value)
