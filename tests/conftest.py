@@ -40,10 +40,9 @@ def anyio_backend():
 def tpu_devices():
     """Returns a function from a topology's name, such as "v5p:2x2x1", to devices to compile for."""
     pytest.importorskip("libtpu")
-    os.environ.setdefault("TPU_ACCELERATOR_TYPE", "v5litepod-8")
-    os.environ.setdefault("TPU_WORKER_HOSTNAMES", "localhost")
-    # libtpu's lock keeps two processes off one chip. Compiling opens no chip, so test workers may overlap.
-    os.environ["ALLOW_MULTIPLE_LIBTPU_LOAD"] = "1"
+    from experiments.fit.topology import set_up_libtpu
+
+    set_up_libtpu()
     return functools.cache(
         lambda name, **options: topologies.get_topology_desc(name, "tpu", **options).devices
     )

@@ -4,13 +4,14 @@ import base64
 import math
 import re
 
-_KERNELS = {b"megablox": "megablox", b"splash": "splash attention", b"ragged_paged": "ragged paged attention"}
+_KERNELS = {b"(gmm)": "megablox", b"splash": "splash attention", b"ragged_paged": "ragged paged attention"}
 
 
 def kernels(text: str) -> list[str]:
-    """The Pallas kernels that it calls. XLA renames the calls, but each body names its source."""
-    bodies = [base64.b64decode(body) for body in set(re.findall(r'"body":"([^"]+)"', text))]
-    return [kernel for mark, kernel in _KERNELS.items() if any(mark in body for body in bodies)]
+    """The Pallas kernels that it calls. XLA renames the calls, but their bodies or scopes name them."""
+    marks = [base64.b64decode(body) for body in set(re.findall(r'"body":"([^"]+)"', text))]
+    marks += [scope.encode() for scope in set(re.findall(r'op_name="([^"]*/pallas_call)"', text))]
+    return [kernel for mark, kernel in _KERNELS.items() if any(mark in each for each in marks)]
 
 
 def shapes(text: str) -> list[list[int]]:

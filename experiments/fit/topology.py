@@ -6,6 +6,7 @@ import os
 import re
 from typing import Any
 
+from jax._src import tpu_custom_call
 from jax.experimental import topologies
 
 from stagent_jax.errors import InputError
@@ -22,7 +23,7 @@ def devices(name: str, slices: int = 1) -> list[Any]:
     sides = _sides(name)
     if not 1 <= slices <= _MOST_SLICES:
         raise InputError(f"--slices is {slices}. Give a number from 1 to {_MOST_SLICES}.")
-    _set_up_libtpu()
+    set_up_libtpu()
     host = (min(sides[0], 2), min(sides[1], 2), 1)
     return topologies.get_topology_desc(name, "tpu", num_slices=slices, chips_per_host_bounds=host).devices
 
@@ -42,7 +43,7 @@ def _sides(name: str) -> list[int]:
     return sides
 
 
-def _set_up_libtpu() -> None:
+def set_up_libtpu() -> None:
     """libtpu reads these as it loads, which JAX puts off until it is first asked for a TPU."""
     if not (importlib.util.find_spec("libtpu") or os.environ.get("TPU_LIBRARY_PATH")):
         raise InputError(
@@ -52,3 +53,5 @@ def _set_up_libtpu() -> None:
     os.environ["ALLOW_MULTIPLE_LIBTPU_LOAD"] = "1"  # No chip is opened, so its lock guards nothing.
     os.environ.setdefault("TPU_ACCELERATOR_TYPE", "v5litepod-8")  # Any type: the topology overrides it.
     os.environ.setdefault("TPU_WORKER_HOSTNAMES", "localhost")
+    # With no TPU to ask, JAX writes kernels in its newest format, which its own libtpu may not read yet.
+    tpu_custom_call.ir_version_override = lambda: tpu_custom_call._FWD_COMPAT_VERSION

@@ -10,6 +10,7 @@ import uuid
 from pathlib import Path
 
 import fsspec
+from orbax.checkpoint._src.path import gcs_utils
 from orbax.checkpoint._src.serialization import tensorstore_utils
 
 
@@ -82,8 +83,9 @@ def install(root):
     """Sends every `gs://` path to the folder `root`. It is never undone, so no late thread can get past."""
     os.environ["EPATH_USE_TF"] = "0"
     os.environ["TENSORSTORE_GCS_BACKEND"] = "absent"  # Should orbax get round the line below, it fails.
-    assert hasattr(tensorstore_utils, "_get_kvstore_for_gcs")
-    tensorstore_utils._get_kvstore_for_gcs = lambda url: {"driver": "file", "path": f"{root}/{url[5:]}"}
+    places = (tensorstore_utils, "_get_kvstore_for_gcs"), (gcs_utils, "get_kvstore_for_gcs")  # By version.
+    ((module, name),) = (place for place in places if hasattr(*place))
+    setattr(module, name, lambda url: {"driver": "file", "path": f"{root}/{str(url)[5:]}"})
     for protocol in ObjectStore.protocol:
         fsspec.register_implementation(protocol, ObjectStore, clobber=True)
     root.mkdir(exist_ok=True)
