@@ -8,7 +8,7 @@ from pathlib import Path
 
 from absl import flags
 
-from experiments import cli, inference, process
+from experiments import cli, model_flags, process
 from stagent_jax.errors import InputError
 from stagent_jax.model.hf_writing import EXPORT_FILES, check_destination
 from stagent_jax.model.pretrained import save_adapter, save_pretrained
@@ -25,7 +25,7 @@ _FORMAT = flags.DEFINE_enum(
 
 def main() -> None:
     folder = _destination(_FOLDER.value)
-    loaded = inference.load_model()
+    loaded = model_flags.load_model()
     model, params, tokenizer = loaded.model, loaded.params, loaded.chat.tokenizer
     if _FORMAT.value == "merged":
         save_pretrained(model, params, folder, tokenizer=tokenizer, dtype=model.dtype)
@@ -53,4 +53,4 @@ def _destination(name: str | None) -> Path:
 
 if __name__ == "__main__":
     process.set_up()
-    cli.with_flags(main, __doc__, [*inference.FLAGS, "folder", "format"])
+    cli.with_flags(main, __doc__, [*model_flags.NAMES, "folder", "format"])

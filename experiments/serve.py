@@ -13,7 +13,7 @@ import sys
 
 from absl import flags, logging
 
-from experiments import cli, inference, process
+from experiments import cli, model_flags, process
 from experiments.load import Loaded
 from stagent_jax import serving
 from stagent_jax.agent.prompt import PromptConfig
@@ -50,16 +50,18 @@ def main() -> None:
     key = _key()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # While the model loads.
     with serving.listen(_HOST.value, _PORT.value) as listener:
-        asyncio.run(_serve(inference.load_model(), listener, key))
+        asyncio.run(_serve(model_flags.load_model(), listener, key))
 
 
 async def _serve(loaded: Loaded, listener: socket.socket, key: str) -> None:
     listing = _TOOL_LIST.value or (loaded.config.agent.prompt if loaded.config else PromptConfig()).tools
-    async with inference.make_engine(loaded, slots=_SLOTS.value, cache_tokens=_CACHE_TOKENS.value) as engine:
+    async with model_flags.make_engine(
+        loaded, slots=_SLOTS.value, cache_tokens=_CACHE_TOKENS.value
+    ) as engine:
         service = serving.Service(
             engine,
             loaded.chat,
-            name=_NAME.value or str(inference.MODEL.value),
+            name=_NAME.value or str(model_flags.MODEL.value),
             prompt=PromptConfig.model_validate({"tools": listing}),
             most_choices=_SLOTS.value + _QUEUE.value,
         )
@@ -90,6 +92,6 @@ if __name__ == "__main__":
     process.set_up()
     own = ["host", "port", "name", "api_key", "context", "slots", "queue", "cache_tokens", "tool_list"]
     try:
-        cli.with_flags(main, __doc__, [*inference.FLAGS, *own])
+        cli.with_flags(main, __doc__, [*model_flags.NAMES, *own])
     except KeyboardInterrupt:
         sys.exit()

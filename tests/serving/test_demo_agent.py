@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from experiments.conversation import Conversation
+from experiments.chat.conversation import Conversation
 from stagent_jax.agent import Agent, EndpointAgent, Toolbox
 from stagent_jax.llm import Endpoint, EndpointConfig
 from stagent_jax.sampling import Session, Shaping

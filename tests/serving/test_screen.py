@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from experiments.conversation import HELP, Screen
+from experiments.chat.conversation import HELP, Screen
 from stagent_jax import InputError
 
 

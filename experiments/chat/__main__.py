@@ -12,9 +12,9 @@ import sys
 
 from absl import flags
 
-from experiments import cli, inference, process
+from experiments import cli, model_flags, process
+from experiments.chat.conversation import HELP, Conversation
 from experiments.config import load_config
-from experiments.conversation import HELP, Conversation
 from experiments.load import Loaded
 from experiments.schema import Config, ModelSource
 from stagent_jax.agent import Agent, Toolbox
@@ -33,7 +33,7 @@ def main() -> None:
     if not (_TEMPERATURE.value == 0 or 0.01 <= _TEMPERATURE.value <= 2):
         raise InputError(f"--temperature is {_TEMPERATURE.value:g}. Give 0, or from 0.01 to 2.")
     given = load_config(name) if (name := flags.FLAGS["config"].value) else None
-    loaded = inference.load_model()
+    loaded = model_flags.load_model()
     config, stack = given or _stored_config(loaded), contextlib.AsyncExitStack()
     with asyncio.Runner() as runner:  # The loop rests while the person types, so Ctrl-C works at the prompt.
         try:
@@ -67,7 +67,7 @@ def _converse(runner: asyncio.Runner, agent: Agent, row: Row) -> bool:
 
 async def _open(stack: contextlib.AsyncExitStack, loaded: Loaded, config: Config) -> Agent:
     tools = await stack.enter_async_context(Toolbox(config.tools))
-    engine = await stack.enter_async_context(inference.make_engine(loaded, slots=1))
+    engine = await stack.enter_async_context(model_flags.make_engine(loaded, slots=1))
     return Agent(engine, loaded.chat.with_thinking(config.agent.thinking), tools, config.agent)
 
 
@@ -101,6 +101,6 @@ if __name__ == "__main__":
     flags.FLAGS["config"].help = "A config whose tools and prompt to use; by default the run's own."
     own = ["config", "tools", "time", "position", "temperature", "seed", "context"]
     try:
-        cli.with_flags(main, f"{__doc__}\n{HELP}\n", [*inference.FLAGS, *own])
+        cli.with_flags(main, f"{__doc__}\n{HELP}\n", [*model_flags.NAMES, *own])
     except KeyboardInterrupt:
         sys.exit(130)

@@ -25,7 +25,7 @@ _CONTEXT = flags.DEFINE_integer(
     lower_bound=2,
 )
 
-FLAGS = ["model", "step", "dtype", "mesh"]
+NAMES = ["model", "step", "dtype", "mesh"]
 
 
 def load_model() -> load.Loaded:

@@ -1,0 +1,1 @@
+"""The terminal chat: its command, and the conversation that it prints."""
