@@ -7,9 +7,9 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Self
 
-from stagent_jax.reward.evidence import Claims, Evidence
-from stagent_jax.reward.figures import Figure, split_figures
-from stagent_jax.reward.names import is_ordinary, normalise, phrase, words
+from stagent_jax.reward.facts.evidence import Claims, Evidence
+from stagent_jax.reward.facts.figures import Figure, split_figures
+from stagent_jax.reward.facts.names import is_ordinary, normalise, phrase, words
 
 
 @dataclasses.dataclass(frozen=True)

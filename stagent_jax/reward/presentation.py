@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from stagent_jax.reward.names import words
+from stagent_jax.reward.facts.names import words
 
 _RECORD = re.compile(r'[|\t]|": ?')
 _PASTED_PROSE = 200

@@ -4,15 +4,15 @@ import dataclasses
 
 from stagent_jax.agent.trajectory import Row, Trajectory
 from stagent_jax.agent.user import says
-from stagent_jax.reward.binding import bind
-from stagent_jax.reward.catalogue import Catalogue
 from stagent_jax.reward.check import Task
 from stagent_jax.reward.config import RewardConfig, Weights
-from stagent_jax.reward.evidence import Claims, Evidence, today, tool_texts, user_texts, user_turns
+from stagent_jax.reward.facts.binding import bind
+from stagent_jax.reward.facts.catalogue import Catalogue
+from stagent_jax.reward.facts.evidence import Claims, Evidence, today, tool_texts, user_texts, user_turns
+from stagent_jax.reward.facts.names import words
+from stagent_jax.reward.facts.reading import Sources
 from stagent_jax.reward.fidelity import Fact, count_rivals, fidelity, in_order
-from stagent_jax.reward.names import words
 from stagent_jax.reward.presentation import is_pasted, presentation
-from stagent_jax.reward.reading import Sources
 from stagent_jax.reward.score import Score
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from stagent_jax.agent.trajectory import ToolUse
-from stagent_jax.reward.figures import Figure
-from stagent_jax.reward.names import is_ordinary, word_spans, words
-from stagent_jax.reward.records import Cell, read_records
+from stagent_jax.reward.facts.figures import Figure
+from stagent_jax.reward.facts.names import is_ordinary, word_spans, words
+from stagent_jax.reward.facts.records import Cell, read_records
 
 type Cells = frozenset[Cell]
 type _Key = tuple[str, ...]

@@ -6,9 +6,9 @@ import re
 from bisect import bisect_left
 from collections.abc import Sequence
 
-from stagent_jax.reward import cues
-from stagent_jax.reward.catalogue import Catalogue, Mention
-from stagent_jax.reward.figures import Span, find_figures
+from stagent_jax.reward.facts import cues
+from stagent_jax.reward.facts.catalogue import Catalogue, Mention
+from stagent_jax.reward.facts.figures import Span, find_figures
 
 _BREAK = re.compile(
     rf"(?P<figure>#)|(?P<sentence>[.!?](?=\s|$)|[。;\n])|(?P<aside>{cues.CONTRAST.pattern})"

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from stagent_jax.agent.trajectory import ToolUse
-from stagent_jax.reward import cues
-from stagent_jax.reward.figures import Figure, Span, find_figures, with_unit
-from stagent_jax.reward.lexicon import UNITS
-from stagent_jax.reward.names import capitalised_runs, is_name, is_ordinary, normalise, words
+from stagent_jax.reward.facts import cues
+from stagent_jax.reward.facts.figures import Figure, Span, find_figures, with_unit
+from stagent_jax.reward.facts.lexicon import UNITS
+from stagent_jax.reward.facts.names import capitalised_runs, is_name, is_ordinary, normalise, words
 
 type Field = tuple[str, str]
 """A key, which may be empty, and its value."""

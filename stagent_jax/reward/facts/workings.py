@@ -3,13 +3,13 @@
 import itertools
 from collections.abc import Iterator
 
-from stagent_jax.reward import arithmetic, cues
-from stagent_jax.reward.clauses import Clause
-from stagent_jax.reward.lexicon import COUNT_WORDS
-from stagent_jax.reward.names import phrase
-from stagent_jax.reward.reading import Reading
-from stagent_jax.reward.records import Cell
-from stagent_jax.reward.subjects import Subject
+from stagent_jax.reward.facts import arithmetic, cues
+from stagent_jax.reward.facts.clauses import Clause
+from stagent_jax.reward.facts.lexicon import COUNT_WORDS
+from stagent_jax.reward.facts.names import phrase
+from stagent_jax.reward.facts.reading import Reading
+from stagent_jax.reward.facts.records import Cell
+from stagent_jax.reward.facts.subjects import Subject
 
 _NEARBY = 4
 """How many clauses back the other side of a comparison may be named."""

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from stagent_jax.reward.lexicon import (
+from stagent_jax.reward.facts.lexicon import (
     CHINESE_DAY_PARTS,
     CHINESE_DIGITS,
     CHINESE_POWERS,

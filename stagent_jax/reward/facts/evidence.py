@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator
 from typing import Self
 
 from stagent_jax.agent.trajectory import Row, Trajectory
-from stagent_jax.reward.chinese_names import find_chinese_names
-from stagent_jax.reward.figures import Figure, find_figures, split_figures
-from stagent_jax.reward.lexicon import MONTHS, WEEKDAYS
-from stagent_jax.reward.names import find_names, normalise, phrase, words
+from stagent_jax.reward.facts.chinese_names import find_chinese_names
+from stagent_jax.reward.facts.figures import Figure, find_figures, split_figures
+from stagent_jax.reward.facts.lexicon import MONTHS, WEEKDAYS
+from stagent_jax.reward.facts.names import find_names, normalise, phrase, words
 
 _LIST_NUMBER = re.compile(r"^[ #*]*\d\d?[.)] ", re.MULTILINE)
 _TABLE_HEADER = re.compile(r"^(?=.*\|).*\n(?=[ |:]*-{3})", re.MULTILINE)

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 
-from stagent_jax.reward.records import Cell
+from stagent_jax.reward.facts.records import Cell
 
 _MOST_CELLS = 8
 """Among more figures than this, some sum or difference would fit any claim."""

@@ -7,8 +7,8 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterator
 
-from stagent_jax.reward.figures import split_figures
-from stagent_jax.reward.lexicon import NAME_VERBS, ORDINARY_WORDS, PLACE_NOUNS
+from stagent_jax.reward.facts.figures import split_figures
+from stagent_jax.reward.facts.lexicon import NAME_VERBS, ORDINARY_WORDS, PLACE_NOUNS
 
 _HAN_AND_KANA = "\u3040-\u30ff\u3400-\u9fff"
 _LETTERS = rf"[^\W_{_HAN_AND_KANA}]+"

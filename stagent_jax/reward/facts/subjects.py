@@ -6,12 +6,12 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from stagent_jax.reward import cues
-from stagent_jax.reward.catalogue import Catalogue, Cells, Mention
-from stagent_jax.reward.clauses import Clause
-from stagent_jax.reward.figures import Figure, Span
-from stagent_jax.reward.lexicon import WEEKDAYS
-from stagent_jax.reward.records import Cell
+from stagent_jax.reward.facts import cues
+from stagent_jax.reward.facts.catalogue import Catalogue, Cells, Mention
+from stagent_jax.reward.facts.clauses import Clause
+from stagent_jax.reward.facts.figures import Figure, Span
+from stagent_jax.reward.facts.lexicon import WEEKDAYS
+from stagent_jax.reward.facts.records import Cell
 
 _REMEMBERED = 6
 """How many earlier names may still narrow a subject."""

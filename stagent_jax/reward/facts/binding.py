@@ -3,12 +3,12 @@
 import dataclasses
 from typing import Literal
 
-from stagent_jax.reward import cues
-from stagent_jax.reward.figures import Figure, Span
-from stagent_jax.reward.reading import Reading, Sources
-from stagent_jax.reward.roles import find_roles, fitting, wrong_stops
-from stagent_jax.reward.subjects import respectively
-from stagent_jax.reward.workings import workings
+from stagent_jax.reward.facts import cues
+from stagent_jax.reward.facts.figures import Figure, Span
+from stagent_jax.reward.facts.reading import Reading, Sources
+from stagent_jax.reward.facts.roles import find_roles, fitting, wrong_stops
+from stagent_jax.reward.facts.subjects import respectively
+from stagent_jax.reward.facts.workings import workings
 
 type _Standing = Literal["sourced", "worked out", "misplaced", "unsupported"]
 

@@ -1,10 +1,10 @@
 """The part that a figure or a stop plays in its clause: departure or arrival, low or high, step or whole."""
 
-from stagent_jax.reward import cues
-from stagent_jax.reward.figures import Span
-from stagent_jax.reward.names import phrase
-from stagent_jax.reward.reading import Reading
-from stagent_jax.reward.records import Cell
+from stagent_jax.reward.facts import cues
+from stagent_jax.reward.facts.figures import Span
+from stagent_jax.reward.facts.names import phrase
+from stagent_jax.reward.facts.reading import Reading
+from stagent_jax.reward.facts.records import Cell
 
 
 def find_roles(reading: Reading, at: int) -> dict[Span, str]:

@@ -5,11 +5,11 @@ import dataclasses
 import datetime
 import itertools
 
-from stagent_jax.reward.catalogue import Catalogue
-from stagent_jax.reward.clauses import split_clauses
-from stagent_jax.reward.evidence import Evidence
-from stagent_jax.reward.records import Cell
-from stagent_jax.reward.subjects import Calendar, follow
+from stagent_jax.reward.facts.catalogue import Catalogue
+from stagent_jax.reward.facts.clauses import split_clauses
+from stagent_jax.reward.facts.evidence import Evidence
+from stagent_jax.reward.facts.records import Cell
+from stagent_jax.reward.facts.subjects import Calendar, follow
 
 _REACH = 5
 """How far the reading looks: back over stated figures, and ahead over clauses."""
