@@ -20,19 +20,25 @@ def describe(error: BaseException) -> str:
 
 
 def check_format(what: object, version: int, newest: int) -> None:
+    """Refuses what a later release has stored, which this one might misread."""
     if version > newest:
         raise InputError(f"{what} has format {version}; this release reads up to {newest}. Upgrade it.")
 
 
+def is_disk_error(error: Exception) -> bool:
+    """Libraries written in Rust, such as tokenizers, report a failed write as a bare Exception."""
+    return isinstance(error, OSError) or "(os error " in str(error)
+
+
 @contextlib.contextmanager
 def disk_errors(folder: object) -> Iterator[None]:
+    """Turns a failed read or write, anywhere in the run in `folder`, into one `RunError`."""
     try:
         yield
     except (InputError, RunError):
         raise
     except Exception as error:
-        # Libraries written in Rust, such as tokenizers, report a failed write as a bare Exception.
-        if not (isinstance(error, OSError) or "(os error " in str(error)):
+        if not is_disk_error(error):
             raise
         raise RunError(
             f"The run in {folder} stopped ({describe(error)}). Mend that, then resume it."

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from stagent_jax.errors import InputError, RunError, describe
+from stagent_jax.errors import InputError, RunError, describe, is_disk_error
 from stagent_jax.model.hf_source import ADAPTER_CONFIG, CONFIG, INDEX, WEIGHTS, read_json
 from stagent_jax.model.hf_tensors import DTYPES
 
@@ -86,7 +86,9 @@ def replacing(folder: Path, config: str, stale: re.Pattern[str]) -> Iterator[Pat
                 with path.open("r+b") as file:
                     os.fsync(file.fileno())
             _swap(folder, new, old, config, stale)
-    except OSError as error:
+    except Exception as error:
+        if not is_disk_error(error):
+            raise
         raise RunError(
             f"Could not save the model in {folder} ({error}). Check its space and rights."
         ) from error

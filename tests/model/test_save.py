@@ -168,6 +168,14 @@ def test_a_tokenizer_is_saved_beside_the_model_and_no_file_names_a_path(tmp_path
     assert not [name for name, data in contents(tmp_path / "out").items() if bytes(tmp_path) in data]
 
 
+def test_a_disk_that_fills_under_the_tokenizer_is_one_error_too(tmp_path, loaded):
+    words = tokenizers.models.WordLevel({str(number): number for number in range(2000)}, "0")
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizers.Tokenizer(words))
+    with file_size_limit(SMALL_SHARDS), pytest.raises(RunError, match=r"too large \(os error"):
+        save_pretrained(*loaded, tmp_path, tokenizer=tokenizer)
+    assert not contents(tmp_path)
+
+
 def test_a_file_or_the_config_of_a_run_is_not_overwritten(tmp_path, loaded):
     (tmp_path / "config.json").write_text('{"steps": 10}')
     with pytest.raises(InputError, match="is not a model's"):
