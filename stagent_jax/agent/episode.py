@@ -11,7 +11,7 @@ from stagent_jax.agent.chat import ChatFormat
 from stagent_jax.agent.parsing import Call, Reply
 from stagent_jax.agent.prompt import PromptConfig, list_tools, opening
 from stagent_jax.agent.toolbox import Toolbox, failed_use
-from stagent_jax.agent.trajectory import Message, Row, ToolUse, Trajectory
+from stagent_jax.agent.trajectory import Interrupted, Message, Row, ToolUse, Trajectory
 from stagent_jax.agent.user import Seed, User, Users, scripted_user
 from stagent_jax.llm import EndpointError
 from stagent_jax.sampling import Engine
@@ -43,13 +43,6 @@ type Policy = Callable[[list[Message]], Awaitable[Turn | None]]
 """Takes the next turn, given the messages since its last: none at first. None means that no room is left."""
 
 
-@dataclasses.dataclass(kw_only=True)
-class Interrupted(Trajectory):
-    """An episode that an endpoint's failure ended. That is not the policy's doing, so it is never scored."""
-
-    cause: str
-
-
 @dataclasses.dataclass(frozen=True)
 class Agent:
     engine: Engine
@@ -59,9 +52,7 @@ class Agent:
     users: Users = scripted_user
     """Who answers the agent. By default, the row's `followups`."""
 
-    async def run(
-        self, row: Row, *, seed: Seed, temperature: float = 1.0, user: User | None = None
-    ) -> Trajectory:
+    async def run(self, row: Row, *, seed: Seed, temperature: float = 1.0) -> Trajectory:
         """Plays one episode. Tokens are only appended, so each is trained in the context it was drawn in."""
         config, chat = self.config, self.chat
         messages, schemas = list_tools(
@@ -85,7 +76,7 @@ class Agent:
 
         async with self.tools.for_episode() as tools:
             with self.engine.session(seed, temperature) as session:
-                return await play(episode, row, policy, user or self.users(row, seed), tools, config)
+                return await play(episode, row, policy, self.users(row, seed), tools, config)
 
 
 async def play(

@@ -12,12 +12,13 @@ from typing import Any, Self
 from absl import logging
 
 from stagent_jax.agent.connection import Connection
-from stagent_jax.agent.replies import Reply, ReplyCache
+from stagent_jax.agent.results import Result, ResultCache
 from stagent_jax.agent.servers import Server, ToolsConfig
 from stagent_jax.agent.trajectory import Row, ToolUse
 from stagent_jax.errors import InputError, RunError, describe
 
 _FEW_LOSSES = 8
+_LATE, _BROKEN = "no result within", "the tool server failed"
 
 
 class Toolbox:
@@ -29,7 +30,7 @@ class Toolbox:
         self._config = config
         self._connections: dict[Server, Connection] = {}
         self._owners: dict[str, Server] = {}
-        self._caches: dict[str, ReplyCache] = {}
+        self._caches: dict[str, ResultCache] = {}
         self._losses: dict[Server, tuple[float, int]] = {}  # Since when, and how many in a row.
         self._counts = collections.Counter[tuple[str, str]]()  # Calls, hits and losses by tool.
 
@@ -74,13 +75,14 @@ class Toolbox:
             return failed_use(name, arguments, f"there is no tool named {name[:80]}")
         meta = {field: row[field] for field in ("time", "position") if row.get(field) is not None}
         fetch = functools.partial(self._fetch, name, arguments, meta)
-        reply = await (self._caches[name].get([arguments, meta], fetch) if name in self._caches else fetch())
+        cache = self._caches.get(name)
+        result = await (cache.get([arguments, meta], fetch) if cache else fetch())
         self._counts[name, "calls"] += 1
-        self._counts[name, "hits"] += reply.cached
-        text, limit = reply.text, self._config.max_result_chars
+        self._counts[name, "hits"] += result.cached
+        text, limit = result.text, self._config.max_result_chars
         if len(text) > limit:
             text = f"{text[:limit]}\n[cut: {len(text) - limit} more characters]"
-        if not reply.ok:
+        if not result.ok:
             return failed_use(name, arguments, text)
         return ToolUse(name=name, arguments=arguments, result=text, ok=True)
 
@@ -94,19 +96,19 @@ class Toolbox:
         counts.clear()
         return {"lost_calls": lost} | ({"cache_hit_rate": hits / calls} if calls else {}) | figures
 
-    async def _fetch(self, name: str, arguments: dict[str, Any], meta: dict[str, Any]) -> Reply:
+    async def _fetch(self, name: str, arguments: dict[str, Any], meta: dict[str, Any]) -> Result:
         server = self._owners[name]
         try:
             result = await self._connections[server].call(name, arguments, meta)
         except RunError:
             raise
         except Exception as error:
-            late = f"no result within {self._config.deadline:g} s"
-            cause = late if isinstance(error, TimeoutError) else f"the tool server failed ({describe(error)})"
+            late = f"{_LATE} {self._config.deadline:g} s"
+            cause = late if isinstance(error, TimeoutError) else f"{_BROKEN} ({describe(error)})"
             self._note_loss(name, cause)
-            return Reply(cause, ok=False)
+            return Result(cause, ok=False)
         self._losses.pop(server, None)
-        return Reply.of(result)
+        return Result.of(result)
 
     def _note_loss(self, name: str, cause: str) -> None:
         """A lost call is the model's to cope with. A lasting outage would only teach it to shun the tools."""
@@ -147,8 +149,13 @@ class Toolbox:
             if name not in names:
                 raise InputError(f"{server.field}.cache names {name}. Its tools are: {', '.join(names)}.")
             if self._config.cache_size:
-                self._caches[name] = ReplyCache(self._config.cache_size)
+                self._caches[name] = ResultCache(self._config.cache_size)
 
 
 def failed_use(name: str, arguments: dict[str, Any], reason: str) -> ToolUse:
     return ToolUse(name=name, arguments=arguments, result=f"Error: {reason}", ok=False)
+
+
+def was_lost(use: ToolUse) -> bool:
+    """Whether a call failed through its server, and not through what the model wrote."""
+    return not use.ok and use.result.startswith((f"Error: {_LATE}", f"Error: {_BROKEN}"))

@@ -72,3 +72,10 @@ class Trajectory:
         self.routes = (
             routes if self.routes is None else np.concatenate([self.routes, routes[len(self.routes) :]])
         )
+
+
+@dataclasses.dataclass(kw_only=True)
+class Interrupted(Trajectory):
+    """An episode that an endpoint's failure ended. That is not the policy's doing, so it is never scored."""
+
+    cause: str

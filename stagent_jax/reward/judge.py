@@ -7,8 +7,7 @@ from collections.abc import Iterable
 
 import pydantic
 
-from stagent_jax.agent.episode import Interrupted
-from stagent_jax.agent.trajectory import Row, Trajectory
+from stagent_jax.agent.trajectory import Interrupted, Row, Trajectory
 from stagent_jax.errors import InputError
 from stagent_jax.llm import Endpoint
 from stagent_jax.reward.check import Task

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from stagent_jax.agent import Agent, AgentConfig, Toolbox, ToolsConfig
+from stagent_jax.agent.user import scripted_user
 from tests.agent.scripted import END, ScriptedEngine, call
 
 pytestmark = pytest.mark.anyio
@@ -17,10 +18,10 @@ async def play(chat_for):
     entry = {"python": f"{Path(__file__).with_name('server.py')}:create"}
     async with Toolbox(ToolsConfig(servers={"test": entry})) as tools:
 
-        async def play(*turns, chat=None, row=ROW, user=None, **limits):
+        async def play(*turns, chat=None, row=ROW, users=scripted_user, **limits):
             chat = chat or chat_for("qwen3_instruct_2507")
             engine = ScriptedEngine(chat, turns)
-            return await Agent(engine, chat, tools, AgentConfig(**limits)).run(row, seed=0, user=user), engine
+            return await Agent(engine, chat, tools, AgentConfig(**limits), users).run(row, seed=0), engine
 
         yield play
 
@@ -73,7 +74,7 @@ async def test_every_trained_token_has_the_context_it_was_drawn_in(
         return next(follow_ups)
 
     turns = [f"{thought}{text}{END}" for text in (call("count"), "One.", "No more.")]
-    episode, engine = await play(*turns, chat=chat, user=user)
+    episode, engine = await play(*turns, chat=chat, users=lambda row, seed: user)
     assert len(engine.prompts) == 3 and episode.answer == "No more."
     for prompt, turn in zip(engine.prompts, engine.turns, strict=True):
         assert episode.tokens[: len(prompt) + len(turn)] == prompt + turn

@@ -11,15 +11,14 @@ from typing import Annotated, Any
 import pydantic
 from pydantic import Field
 
-from stagent_jax.agent.episode import Interrupted
-from stagent_jax.agent.trajectory import Message, Row, Trajectory
+from stagent_jax.agent.toolbox import was_lost
+from stagent_jax.agent.trajectory import Interrupted, Message, Row, Trajectory
 from stagent_jax.evaluation.travelbench import prompts
 from stagent_jax.llm import Endpoint, EndpointError
 from stagent_jax.llm.wire import quote
 from stagent_jax.reward import Judge, Score
 from stagent_jax.reward.llm_judge import SchemasFor
 
-_LOST = re.compile(r"Error: (the tool server failed|no result within)")
 _OBJECT = re.compile(r'\{\s*"')
 
 
@@ -50,7 +49,7 @@ def make_judge(judge: Endpoint, meta_judge: Endpoint, schemas_for: SchemasFor, *
         uses, name = episode.tool_uses, judge.config.model
         if isinstance(episode, Interrupted):
             return Score(reward=None, note=episode.cause, judge=name)
-        if lost := [use.result for use in uses if not use.ok and _LOST.match(use.result)]:
+        if lost := [use.result for use in uses if was_lost(use)]:
             return Score(reward=None, note=lost[0], judge=name)
         said = [each["content"] for each in episode.messages if each["role"] == "assistant"]
         if not any(said):

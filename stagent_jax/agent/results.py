@@ -1,4 +1,4 @@
-"""A tool's replies, and the cache in front of its server."""
+"""A tool's results, and the cache in front of its server."""
 
 import asyncio
 import dataclasses
@@ -14,7 +14,7 @@ import mcp
 
 
 @dataclasses.dataclass(frozen=True)
-class Reply:
+class Result:
     text: str
     ok: bool
     cached: bool = False
@@ -32,17 +32,17 @@ class Reply:
         )
 
 
-class ReplyCache:
-    """One tool's most recently used replies. Identical calls in flight share one; no failure is kept."""
+class ResultCache:
+    """One tool's most recently used results. Identical calls in flight share one; no failure is kept."""
 
     def __init__(self, size: int) -> None:
-        self._kept: cachetools.LRUCache[str, Reply] = cachetools.LRUCache(size)
-        self._running: dict[str, asyncio.Task[Reply]] = {}
+        self._kept: cachetools.LRUCache[str, Result] = cachetools.LRUCache(size)
+        self._running: dict[str, asyncio.Task[Result]] = {}
 
-    async def get(self, call: object, fetch: Callable[[], Coroutine[Any, Any, Reply]]) -> Reply:
+    async def get(self, call: object, fetch: Callable[[], Coroutine[Any, Any, Result]]) -> Result:
         key = json.dumps(call, sort_keys=True)
-        if (reply := self._kept.get(key)) and time.monotonic() < reply.expires:
-            return reply
+        if (kept := self._kept.get(key)) and time.monotonic() < kept.expires:
+            return kept
         if key in self._running:
             return dataclasses.replace(await asyncio.shield(self._running[key]), cached=True)
         self._running[key] = asyncio.create_task(fetch())
@@ -53,7 +53,7 @@ class ReplyCache:
         for task in self._running.values():
             task.cancel()
 
-    def _keep(self, key: str, task: asyncio.Task[Reply]) -> None:
+    def _keep(self, key: str, task: asyncio.Task[Result]) -> None:
         del self._running[key]
         if not (task.cancelled() or task.exception()) and task.result().ok:
             self._kept[key] = dataclasses.replace(task.result(), cached=True)
