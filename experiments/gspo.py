@@ -1,6 +1,10 @@
 """Trains a tool-using agent with Group Sequence Policy Optimization.
 
-python -m experiments.gspo --config=demo [--workdir=DIR] [--config.FIELD=VALUE ...]
+    python -m experiments.gspo --config=demo [--workdir=DIR] [--config.FIELD=VALUE ...]
+
+A step plays a group of episodes on each of its queries, and a judge scores them. An episode's advantage A is
+its reward, standardized within its group. Each minibatch then raises min(s·A, clip(s)·A), where s is the
+geometric mean of π / π_old over the tokens that the policy sampled.
 """
 
 import statistics
@@ -78,7 +82,7 @@ async def learn(config: Config, run: Run, trainer: Trainer, groups: list[Group],
     if config.shuffle_rewards:
         rewards = np.random.default_rng((config.seed, run.step)).permuted(rewards, axis=1)
     advantages = np.asarray(await on_device(losses.group_advantages, rewards, config.loss.min_spread))
-    skip_flat = not (config.loss.kl or config.loss.balance)
+    skip_flat = config.loss.skips_flat
     minibatches = policy_minibatches(groups, advantages, config.batch, trainer.mesh, skip_flat=skip_flat)
 
     # π_old is the policy before any update of this step. The first minibatch is trained under it anyway.

@@ -12,7 +12,7 @@ from experiments.schema import Config, DataConfig, ExportConfig
 from stagent_jax import hosts
 from stagent_jax.errors import InputError
 from stagent_jax.settings import Settings
-from stagent_jax.training import LossConfig, workdir
+from stagent_jax.training import LossConfig, policy_objective, workdir
 
 
 async def seed_sft(cascade: Cascade, folder: Path) -> Figures:
@@ -51,6 +51,7 @@ def check(config: Config, folder: Path) -> None:
     if config.export.folder:
         raise InputError("The cascade leaves its model in the workdir, as rl/model. Remove export.folder.")
     prepare.check_minibatches(config)
+    policy_objective(config.loss)
 
 
 async def _sft(cascade: Cascade, config: Config, stage: SftStage, source: str, folder: Path) -> Figures:

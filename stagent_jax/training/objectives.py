@@ -1,4 +1,4 @@
-"""What a training step minimises. To add a loss, write it in `losses.py` and name it in `POLICY_LOSSES`."""
+"""What a training step minimises."""
 
 from collections.abc import Callable
 
@@ -10,21 +10,23 @@ from stagent_jax import losses
 from stagent_jax.model.transformer import Scored
 from stagent_jax.settings import Settings
 from stagent_jax.training.batching import Microbatch
+from stagent_jax.training.own_loss import PolicyLoss, load_loss
 
 type Metrics = dict[str, jax.Array]
 type Objective = Callable[[Scored, Microbatch], tuple[jax.Array, Metrics]]
 """The loss and figures of one microbatch, each a mean in which rows count by their `share`."""
 
-POLICY_LOSSES: dict[str, Callable[..., tuple[jax.Array, Metrics]]] = {
+POLICY_LOSSES: dict[str, PolicyLoss] = {
     "gspo": losses.gspo_loss,
     "gspo_token": losses.gspo_token_loss,
     "grpo": losses.grpo_loss,
 }
+"""Each is proportional to the advantages, which `LossConfig.skips_flat` relies on."""
 
 
 class LossConfig(Settings):
     kind: str = "gspo"
-    """RL: `gspo`, `gspo_token` or `grpo`."""
+    """RL: `gspo`, `gspo_token`, `grpo`, or your own function, as `file.py:name` or `package.module:name`."""
     clip_low: float | None = Field(default=None, ge=0, le=1)
     """RL: how far below 1 the ratio may go. None is the loss's own: 3e-4 for GSPO, 0.2 for GRPO."""
     clip_high: NonNegativeFloat | None = None
@@ -42,21 +44,25 @@ class LossConfig(Settings):
     @field_validator("kind")
     @classmethod
     def _check_kind(cls, kind: str) -> str:
-        if kind not in POLICY_LOSSES:
-            raise ValueError(f"must be one of {', '.join(POLICY_LOSSES)}")
+        if kind not in POLICY_LOSSES and ":" not in kind:
+            raise ValueError(f"must be one of {', '.join(POLICY_LOSSES)}, or your own as file.py:name")
         return kind
+
+    @property
+    def skips_flat(self) -> bool:
+        """Whether episodes with no advantage add nothing to the gradient, and so need not be computed."""
+        return self.kind in POLICY_LOSSES and not (self.kl or self.balance)
 
 
 def policy_objective(config: LossConfig) -> Objective:
     clips = config.model_dump(include={"clip_low", "clip_high"}, exclude_none=True)
+    policy_loss = POLICY_LOSSES.get(config.kind) or load_loss(config.kind, clips)
 
     def objective(scored: Scored, batch: Microbatch) -> tuple[jax.Array, Metrics]:
         logprobs, mask = scored.logprobs, batch.mask
         old = jnp.where(batch.on_policy[:, None], jax.lax.stop_gradient(logprobs), batch.old_logprobs)
         weights = losses.sampler_weights(old, batch.sampler_logprobs, mask, limit=config.max_weight)
-        loss, metrics = POLICY_LOSSES[config.kind](
-            logprobs, old, batch.advantages, mask, weights=weights, **clips
-        )
+        loss, metrics = policy_loss(logprobs, old, batch.advantages, mask, weights=weights, **clips)
         if config.kl:
             metrics["kl"] = losses.kl_penalty(logprobs, batch.reference_logprobs, mask)
             loss += config.kl * metrics["kl"]

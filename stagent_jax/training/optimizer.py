@@ -32,7 +32,6 @@ class OptimizerConfig(Settings):
     weight_decay: NonNegativeFloat = 0.0
     """Applies to every weight but the norms' scales."""
     max_grad_norm: PositiveFloat = 1.0
-
     """A gradient with a larger global norm is scaled down to this."""
 
 

@@ -9,6 +9,7 @@ from configs import demo
 from experiments import config as configs
 from experiments import gspo
 from experiments.cascade import recipe
+from experiments.cascade.stage import by_contents
 from experiments.schema import REPLY_FIELDS
 from stagent_jax import InputError, RunError
 from stagent_jax.llm import EndpointConfig
@@ -112,6 +113,17 @@ def test_every_field_belongs_to_a_stage_unless_it_changes_only_speed_or_limits()
         assert covered or field.rpartition(".")[2] in limits, field
 
 
+@pytest.mark.parametrize("field", ["reward.function", "loss.kind"])
+def test_a_function_in_a_file_is_known_by_its_contents_and_name(field, tmp_path):
+    def identity(file, source, name="f"):
+        (tmp_path / file).write_text(source)
+        return by_contents(configs.load_config("demo", {field: f"{tmp_path / file}:{name}"}))
+
+    assert identity("a.py", "one") == identity("moved.py", "one")
+    assert identity("a.py", "one") != identity("a.py", "two")
+    assert identity("a.py", "one") != identity("a.py", "one", name="g")
+
+
 def test_a_spending_cap_stops_a_stage_and_raising_it_goes_on(cascade, tmp_path):
     with pytest.raises(RunError, match=r"teacher\.max_cost"):
         cascade("pool", "seed_data", **{"teacher.max_cost": 5, "teacher.concurrency": 1})
@@ -194,6 +206,7 @@ def test_a_stage_alone_names_the_one_that_must_run_first(cascade):
         ({"model.path": str(demo.SEED), "agent.max_tokens": 8}, "shortest query's prompt"),
         ({"batch.minibatches": 3}, r"batch\.minibatches"),
         ({"agent.max_tokens": 9999}, "positions"),
+        ({"loss.kind": "absent.py:mine"}, r"loss\.kind .* importing absent\.py"),
     ],
 )
 def test_what_a_late_stage_would_fail_on_is_refused_before_anything_is_paid(

@@ -1,0 +1,76 @@
+import re
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from stagent_jax.errors import InputError
+from stagent_jax.model.transformer import Scored
+from stagent_jax.training import BatchConfig, LossConfig, policy_minibatches, policy_objective
+from tests.support import group
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "training.md").read_text("utf-8")
+SIGNATURE = "def mine(logprobs, old, advantages, mask, *, weights):"
+
+
+def own(folder, body, signature=SIGNATURE, **fields):
+    imports = "import jax.numpy as jnp\nfrom stagent_jax.losses import *\n"
+    (folder / "mine.py").write_text(f"{imports}{signature}\n    {body}\n")
+    return LossConfig(kind=f"{folder}/mine.py:mine", **fields)
+
+
+def gradient_and_figures(config):
+    groups, advantages = [group([1.0, 0.0, 0.5], lengths=[2, 9, 4])], np.array([[1.0, -1.0, 0.5]])
+    ((batch,),) = policy_minibatches(groups, advantages, BatchConfig(minibatches=1, length_step=16), None)
+    objective, logprobs = policy_objective(config), batch.sampler_logprobs
+
+    def loss(logprobs):
+        return objective(Scored(logprobs, np.zeros_like(batch.old_logprobs), None), batch)
+
+    return jax.jit(jax.grad(loss, has_aux=True))(logprobs)
+
+
+def test_the_manuals_loss_has_gspos_gradient_on_policy_and_logs_its_own_figure(tmp_path, caplog):
+    (source,) = re.findall(r"```python\n(# my_loss\.py\n.*?)```", MANUAL, re.DOTALL)
+    (tmp_path / "my_loss.py").write_text(source)
+    gradient, figures = gradient_and_figures(LossConfig(kind=f"{tmp_path}/my_loss.py:capped"))
+    expected, _ = gradient_and_figures(LossConfig())
+    assert np.abs(expected).max() > 0
+    assert_allclose(gradient, expected, rtol=1e-5)
+    assert figures["loss/capped"] == 0
+    assert not caplog.text
+
+
+def test_a_loss_that_wraps_ours_keeps_the_figures_names_and_gets_the_configs_clip(tmp_path):
+    body = "return gspo_loss(*arrays, **options)[0], {'clip_fraction': options['clip_low']}"
+    _, figures = gradient_and_figures(own(tmp_path, body, "def mine(*arrays, **options):", clip_low=0.25))
+    assert figures["clip_fraction"] == 0.25
+
+
+def test_only_our_losses_may_skip_episodes_with_no_advantage():
+    assert LossConfig(kind="grpo").skips_flat
+    for fields in ({"kind": "mine.py:mine"}, {"kl": 0.1}, {"balance": 0.1}):
+        assert not LossConfig(**fields).skips_flat
+
+
+@pytest.mark.parametrize(
+    ("body", "fields", "message"),
+    [
+        ("return episode_mean(logprobs, mask)", {"clip_low": 0.1}, r"must take .* weights, clip_low\)"),
+        ("return token_mean(logprobs, mask)", {}, "return a scalar"),
+        ("return float(logprobs.sum())", {}, "work under jax.jit"),
+        ("return episode_mean(logprobs, mask), {'each': advantages}", {}, "loss/each is not a scalar"),
+        ("return ((logprobs * mask).sum(-1) / mask.sum(-1)).mean()", {}, "row of padding"),
+        ("return (logprobs * advantages[:, None]).mean()", {}, "where `mask` is false"),
+    ],
+)
+def test_a_faulty_loss_is_refused_with_the_remedy(tmp_path, body, fields, message):
+    with pytest.raises(InputError, match=f"(?s)loss.kind .*{message}"):
+        policy_objective(own(tmp_path, body, **fields))
+
+
+def test_a_mean_over_tokens_gets_a_warning(tmp_path, caplog):
+    policy_objective(own(tmp_path, "return sft_loss(logprobs * advantages[:, None], mask)"))
+    assert "depend on batch.microbatch" in caplog.text
