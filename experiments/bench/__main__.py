@@ -19,6 +19,9 @@ Run on the CPU:
   serving      The server's throughput with 16 clients against one, on SmolLM2-135M and the demo model
 Runs on any device:
   logprob_gap  The sampler's log-probs against the trainer's
+
+These are commands of their own, as in python -m experiments.bench.tools:
+  tools, veto, curation.lexical, curation.intents, curation.coverage
 """
 
 import dataclasses
@@ -49,6 +52,7 @@ _OUTPUT = flags.DEFINE_string("output", None, "A JSON file to write the results 
 ON_GPU = ("decode", "prefill", "train", "lora")
 ON_CPU = ("experts", "episodes", "gspo_step", "overlap", "scaling", "long_run", "serving")
 NAMES = (*ON_GPU, *ON_CPU, "logprob_gap")
+_OWN_COMMANDS = ("tools", "veto", "curation.lexical", "curation.intents", "curation.coverage")
 _GPU_BYTES = 70 * GIB
 
 
@@ -100,10 +104,10 @@ def suited(names: list[str], found: dict[str, Any], *, small: bool) -> list[str]
 
 def _known(names: list[str]) -> list[str]:
     for name in names:
-        if name in ("tools", "veto"):
+        if name in _OWN_COMMANDS:
             raise InputError(f"{name} is a command of its own: python -m experiments.bench.{name}")
         if name not in NAMES:
-            close = difflib.get_close_matches(name, NAMES, n=1)
+            close = difflib.get_close_matches(name, NAMES + _OWN_COMMANDS, n=1)
             hint = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(NAMES)}."
             raise InputError(f"There is no benchmark {name}. {hint}")
     return list(dict.fromkeys(names))

@@ -14,9 +14,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from absl import app, flags
+from absl import flags
 
+from experiments import cli
 from stagent_jax.agent import Toolbox, ToolsConfig
+from stagent_jax.errors import InputError
 from tools_env import DataError
 from tools_env.world import EMBEDDED_MAP, Sources, World
 from tools_env.world.places import SETTLEMENTS
@@ -92,7 +94,8 @@ async def measure(world: World) -> None:
     draw = random.Random(0)
     labelled = [call for _ in range(_CALLS.value) for call in draw_calls(world, draw)]
     calls = [call for _, call in labelled[:200]]
-    with tempfile.TemporaryDirectory() as os.environ["TOOLS_ENV_CACHE"]:
+    with tempfile.TemporaryDirectory() as indexes:
+        os.environ["TOOLS_ENV_CACHE"] = indexes  # It is empty, so the first start-up has to index the map.
         first, *later = [await start_up(calls[1]) for _ in range(6)]
         print(f"start-up to a first route: {first:.1f} s, then {statistics.median(later):.2f} s once indexed")
 
@@ -105,14 +108,14 @@ async def measure(world: World) -> None:
         )
 
 
-def main(_: list[str]) -> None:
+def main() -> None:
     os.environ.setdefault("FASTMCP_CHECK_FOR_UPDATES", "off")
     try:
         world = World(Sources(osm=Path(_OSM.value).expanduser()))
     except DataError as error:
-        sys.exit(f"error: {error}")
+        raise InputError(str(error)) from None
     asyncio.run(measure(world))
 
 
 if __name__ == "__main__":
-    app.run(main)
+    cli.with_flags(main, __doc__, ["osm", "calls"])

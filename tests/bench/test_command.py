@@ -65,6 +65,8 @@ def test_help_lists_every_benchmark():
         ("decod", {}, "Did you mean decode"),
         ("zzz", {}, "Choose from decode, prefill"),
         ("veto", {}, "python -m experiments.bench.veto"),
+        ("curation.lexical", {}, "python -m experiments.bench.curation.lexical"),
+        ("curation", {}, r"Did you mean curation\."),
         ("decode", {}, "needs a GPU with 80 GB. --size=small"),
         ("experts", {"output": "/no/such/folder/out.json"}, "--output=.* cannot be written"),
     ],

@@ -7,12 +7,11 @@ python -m experiments.bench.veto --url=http://localhost:8000/v1 --model=NAME [--
 import asyncio
 import contextlib
 import itertools
-import os
-import sys
 
 import pydantic
-from absl import app, flags
+from absl import flags
 
+from experiments import cli, process
 from experiments.bench.veto.answers import build_answers, teach
 from experiments.bench.veto.report import mistakes, report
 from experiments.bench.veto.scenes import SCENES
@@ -59,18 +58,18 @@ async def measure(config: RewardConfig) -> None:
         print("", *mistakes(judged), sep="\n")
 
 
-def main(_: list[str]) -> None:
-    os.environ.setdefault("FASTMCP_CHECK_FOR_UPDATES", "off")
+def main() -> None:
     try:
         llm = EndpointConfig(
             url=_URL.value, model=_MODEL.value, key_env=_KEY_ENV.value, concurrency=_CONCURRENCY.value
         )
-        asyncio.run(measure(RewardConfig(judge=llm, rubric=_RUBRIC.value)))
+        config = RewardConfig(judge=llm, rubric=_RUBRIC.value)
     except pydantic.ValidationError as error:
-        sys.exit(f"error: {error.errors()[0]['msg'].removeprefix('Value error, ')}")
-    except (InputError, RunError) as error:
-        sys.exit(f"error: {error}")
+        raise InputError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+    asyncio.run(measure(config))
 
 
 if __name__ == "__main__":
-    app.run(main)
+    process.set_up()
+    of_the_judge = ["url", "model", "key_env", "concurrency", "rubric", "cache"]
+    cli.with_flags(main, __doc__, ["wordings", "answers", "tasks", "seed", "mistakes", *of_the_judge])
