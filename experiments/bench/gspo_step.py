@@ -7,11 +7,10 @@ import jax
 
 from experiments.bench import loop, synthetic
 from experiments.bench.harness import Harness, cores
-from experiments.bench.peers import StepShapes, even_share
+from experiments.bench.peers import StepShapes
 from experiments.bench.results import Result, Target
 from stagent_jax import load_config, save_pretrained
-from stagent_jax.agent import Trajectory, load_tokenizer
-from stagent_jax.agent.trajectory import Row
+from stagent_jax.agent import load_tokenizer
 from stagent_jax.model import Transformer, init_params
 
 _FIGURES = ("seconds", "time/sampling", "time/training", "sampled_tokens")
@@ -63,10 +62,6 @@ def write_model(shapes: dict[str, int], folder: str) -> None:
     save_pretrained(model, init_params(model, 0), folder, tokenizer=load_tokenizer(synthetic.SEED))
 
 
-def reward(row: Row, trajectory: Trajectory) -> float:
-    return even_share([token for token, own in zip(trajectory.tokens, trajectory.mask, strict=True) if own])
-
-
 def _fields(work: StepShapes, folder: str) -> loop.Fields:
     """One update a step, so that neither side needs a pass for old log-probs. No group is left out."""
     return {
@@ -77,7 +72,7 @@ def _fields(work: StepShapes, folder: str) -> loop.Fields:
         "agent.max_turn_tokens": work.new_tokens,
         "engine.slots": work.queries * work.group_size,
         "engine.halvings": 0,  # Nearly every reply runs to the limit, and a stray shape would compile.
-        "reward.function": f"{__name__}:reward",
+        "reward.function": f"{synthetic.__name__}:reward",
         "rollout.queries": work.queries,
         "rollout.group_size": work.group_size,
         "rollout.staleness": 0,

@@ -4,24 +4,19 @@ Nothing is downloaded: the weights are random, and the tokenizer is the demo's. 
 fill the prompt, but a random policy seldom writes a call that they can run.
 """
 
-import statistics
 import tempfile
 from pathlib import Path
-from typing import Any
 from unittest import mock
 
 from experiments import gspo
 from experiments.bench import machine, synthetic
 from experiments.bench.harness import Harness
+from experiments.bench.loop import Fields
 from experiments.bench.results import GIB, Result, Target
 from experiments.config import load_config
 from stagent_jax import load_config as load_shapes
-from stagent_jax.agent import Trajectory
-from stagent_jax.agent.trajectory import Row
 from stagent_jax.errors import RunError
 from stagent_jax.training.logs import read_metrics
-
-type Fields = dict[str, Any]
 
 FULL: Fields = {
     "steps": 3,
@@ -29,7 +24,7 @@ FULL: Fields = {
     "model.architecture": synthetic.QWEN.model_dump(),
     "model.tokenizer": synthetic.SEED,
     "data.tasks": 64,
-    "reward.function": f"{__name__}:even_tokens",
+    "reward.function": f"{synthetic.__name__}:reward",
     "rollout.staleness": 0,  # Each step then draws its own episodes, and so is whole.
     "loss.min_spread": 0,
     "eval.queries": 0,
@@ -72,9 +67,3 @@ async def measure(fields: Fields) -> tuple[list[Fields], int]:
     if not all(row["grad_norm"] > 0 for row in steps):
         raise RunError("A step had no gradient, so its timing means nothing.")
     return steps, machine.peak_bytes()
-
-
-def even_tokens(row: Row, trajectory: Trajectory) -> float:
-    """A reward that varies within a group, even for a random policy."""
-    drawn = (token for token, marked in zip(trajectory.tokens, trajectory.mask, strict=True) if marked)
-    return statistics.fmean([token % 2 == 0 for token in drawn] or [0])

@@ -11,10 +11,8 @@ def run(harness: Harness) -> list[Result]:
     work = dataclasses.replace(generation.SMALL if harness.small else generation.FULL, steps=0)
     ceilings = harness.ours(floors.ceilings, harness.small)
     ours, peer = generation.compare(harness, work)
-    tokens, floor = (
-        work.batch * work.length,
-        ceilings.seconds(floors.prefill(work.model, work.batch, work.length)),
-    )
+    tokens = work.batch * work.length
+    floor = ceilings.seconds(floors.prefill(work.model, work.batch, work.length))
     return [
         Result(
             f"Prefill, {work.batch} x {work.length:,}",

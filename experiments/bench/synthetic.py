@@ -1,4 +1,4 @@
-"""Random weights and batches, for the benchmarks that need only a model's shapes."""
+"""Random weights, batches and rewards, for the benchmarks that need only a model's shapes."""
 
 import functools
 from typing import Any
@@ -7,8 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from experiments.bench.peers import even_share
 from experiments.config import load_config
 from stagent_jax.agent import Trajectory
+from stagent_jax.agent.trajectory import Row
 from stagent_jax.evaluation import Group
 from stagent_jax.model import QWEN3_30B_A3B, ModelConfig, hf_config
 from stagent_jax.model.sharding import PyTree
@@ -65,6 +67,12 @@ def for_transformers(config: ModelConfig) -> dict[str, Any]:
 
 def random_tokens(config: ModelConfig, *shape: int) -> np.ndarray:
     return np.random.default_rng(0).integers(config.vocab_size, size=shape)
+
+
+def reward(row: Row, trajectory: Trajectory) -> float:
+    """The peers' reward, as a `reward.function`."""
+    drawn = [token for token, own in zip(trajectory.tokens, trajectory.mask, strict=True) if own]
+    return even_share(drawn) if drawn else 0.0
 
 
 def minibatch(tokens: np.ndarray) -> Minibatch:

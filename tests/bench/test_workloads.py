@@ -7,7 +7,8 @@ import pytest
 from fastmcp import FastMCP
 
 from experiments.bench import floors, generation, loop, synthetic, train
-from stagent_jax.agent import ToolsConfig
+from experiments.bench.curation import intents
+from stagent_jax.agent import ToolsConfig, Trajectory
 from stagent_jax.model import Transformer
 from stagent_jax.model.params import abstract_params
 
@@ -45,6 +46,21 @@ def test_no_two_prompts_share_a_prefix():
 def test_the_train_step_trains_every_token_in_one_pass():
     (batch,) = synthetic.minibatch(synthetic.random_tokens(synthetic.TOY, 4, 32))
     assert batch.tokens.shape == (4, 32) and batch.mask[:, 1:].all() and batch.advantages.all()
+
+
+def test_the_reward_counts_only_the_tokens_that_were_drawn():
+    episode = Trajectory()
+    episode.add_context([2, 4])
+    assert synthetic.reward({}, episode) == 0
+    episode.add_sampled([1, 3, 5, 6], [0.0] * 4, [0] * 4)
+    assert synthetic.reward({}, episode) == 0.25
+
+
+def test_difficulty_is_ranked_only_where_rows_give_their_calls():
+    labels = [{"difficulty": level} for level in (1, 2, 3)]
+    (ranked,) = intents.difficulty_against_calls([{"avg_tool_calls": n} for n in (9, 4, 0)], labels)
+    assert ranked.ours == pytest.approx(-1)
+    assert intents.difficulty_against_calls([{}] * 3, labels) == []
 
 
 def test_the_engine_does_exactly_the_work_that_is_timed(in_process):

@@ -39,25 +39,16 @@ def measure(workdir: Path) -> list[Result]:
         return Result(work, unit, figures[0], float(np.mean(figures[1:])), "random", target=target, note=note)
 
     radii = [1 - float(kcenter.closest(vectors, vectors[some])[1].min()) for some in (pool, *samples)]
-    results = [
-        compared(
-            f"Covering radius, {len(pool):,} of {len(rows):,}", "cosine", radii, Target("ratio", "<=", 1)
-        )
-    ]
+    work = f"Covering radius, {len(pool):,} of {len(rows):,}"
+    results = [compared(work, "cosine", radii, Target("ratio", "<=", 1))]
     given = [json.loads(fields).get("source_intent") for fields in stored["fields"]]
     for whose, intents in (("our", labels.column("intent")[rows].tolist()), ("the input's own", given)):
         counts = collections.Counter(str(each) for each in intents if each is not None)
         if rare := [intent for intent, count in counts.items() if count < _RARE_SHARE * len(rows)]:
             is_rare = np.isin(list(map(str, intents)), rare)
             work = f"Of {len(rare)} intents under {_RARE_SHARE:.0%}, by {whose} labels"
-            results.append(
-                compared(
-                    work,
-                    "queries",
-                    [is_rare[some].sum() for some in (pool, *samples)],
-                    Target("ratio", ">=", 1),
-                )
-            )
+            held = [is_rare[some].sum() for some in (pool, *samples)]
+            results.append(compared(work, "queries", held, Target("ratio", ">=", 1)))
     return results
 
 

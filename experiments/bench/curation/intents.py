@@ -40,31 +40,23 @@ def measure(rows: list[Row], config: CurateConfig) -> list[Result]:
     for work, level, target in (("Primary intent", 0, Target("ours", ">=", 70)), ("Leaf intent", -1, None)):
         right = np.mean([a[level] == b[level] for a, b in zip(ours, theirs, strict=True)])
         commonest = max(collections.Counter(path[level] for path in theirs).values()) / len(rows)
-        results.append(
-            Result(
-                f"{work}, {len(rows)} queries",
-                "%",
-                100 * right,
-                100 * commonest,
-                "the commonest",
-                target=target,
-            )
-        )
+        name = f"{work}, {len(rows)} queries"
+        results.append(Result(name, "%", 100 * right, 100 * commonest, "the commonest", target=target))
+    return results + difficulty_against_calls(rows, labels)
+
+
+def difficulty_against_calls(rows: list[Row], labels: list[Row]) -> list[Result]:
+    """Nothing if too few rows say how many calls they take."""
     graded = [
         (label["difficulty"], row["avg_tool_calls"])
         for row, label in zip(rows, labels, strict=True)
         if row.get("avg_tool_calls") is not None
     ]
+    if len(graded) < 3:
+        return []
     rank = scipy.stats.spearmanr(graded)
-    return [
-        *results,
-        Result(
-            f"Difficulty, {len(graded)} queries",
-            "Spearman",
-            rank.statistic,
-            note=f"against avg_tool_calls; p = {rank.pvalue:.1g}",
-        ),
-    ]
+    note = f"against avg_tool_calls; p = {rank.pvalue:.1g}"
+    return [Result(f"Difficulty, {len(graded)} queries", "Spearman", rank.statistic, note=note)]
 
 
 def main() -> None:

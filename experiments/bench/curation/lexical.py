@@ -31,14 +31,11 @@ def measure(rows: int, peer_rows: int) -> list[Result]:
 
     with tempfile.TemporaryDirectory() as folder:
         paths, planted = harness.ours(corpus.write, Path(folder), rows, _CONFIG.shard_rows)
-        short, peer = (
-            harness.ours(sides.ours, paths, planted),
-            harness.ours(sides.plain_loop, paths, peer_rows),
-        )
+        short = harness.ours(sides.ours, paths, planted)
+        peer = harness.ours(sides.plain_loop, paths, peer_rows)
     with tempfile.TemporaryDirectory() as folder:
-        long = harness.ours(
-            sides.ours, *harness.ours(corpus.write, Path(folder), 10 * rows, _CONFIG.shard_rows)
-        )
+        paths, planted = harness.ours(corpus.write, Path(folder), 10 * rows, _CONFIG.shard_rows)
+        long = harness.ours(sides.ours, paths, planted)
 
     one, ten, against = f"{rows:,} queries", f"{10 * rows:,} queries", f"datasketch on {peer_rows:,}"
     results = [

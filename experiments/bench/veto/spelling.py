@@ -13,6 +13,7 @@ _MODES = {
     "driving": {"en": ["by car"], "zh": ["开车", "驾车"]},
     "transit": {"en": ["by public transport"], "zh": ["坐公交", "乘公共交通"]},
 }
+_PARTS_OF_DAY = {6: "凌晨", 12: "上午", 13: "中午", 18: "下午"}  # By the hour at which each ends.
 GERUNDS = {"walking": "walking", "bicycling": "cycling", "driving": "driving", "transit": "public transport"}
 
 
@@ -88,17 +89,7 @@ def _clock(minutes: int, english: bool) -> dict[str, list[str]]:
     if english:
         twelve = f"{hour % 12 or 12}:{minute:02} {'pm' if 12 <= hour < 24 else 'am'}"
     else:
-        part = (
-            "凌晨"
-            if hour < 6
-            else "上午"
-            if hour < 12
-            else "中午"
-            if hour < 13
-            else "下午"
-            if hour < 18
-            else "晚上"
-        )
+        part = next((name for end, name in _PARTS_OF_DAY.items() if hour < end), "晚上")
         twelve = f"{part}{hour - 12 * (hour > 12)}点{ {0: '', 30: '半'}.get(minute, f'{minute}分') }"
     return {"as given": [f"{hour:02}:{minute:02}"], "converted": [twelve]}
 
