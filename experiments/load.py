@@ -27,7 +27,8 @@ from stagent_jax.reward import RewardConfig
 from stagent_jax.training import workdir
 from stagent_jax.training.snapshots import read_trained, saved_steps
 
-_STAGES = ("seed_sft", "sft", "rl")
+TRAINING_STAGES = ("seed_sft", "sft", "rl")
+"""The cascade's stages that leave a model, in their order."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,7 +154,7 @@ def _maker(export: Path) -> Config | None:
 
 
 def _last_stage(folder: Path) -> Path:
-    if trained := [folder / name for name in _STAGES if _has_weights(folder / name)]:
+    if trained := [folder / name for name in TRAINING_STAGES if _has_weights(folder / name)]:
         return trained[-1]
     raise InputError(f"No stage of the cascade in {folder} has a checkpoint yet. Wait for seed_sft's first.")
 

@@ -17,6 +17,7 @@ from experiments.cascade import training
 from experiments.cascade.stage import by_contents
 from experiments.config import load_config
 from experiments.evaluate.config import EvaluateConfig
+from experiments.load import TRAINING_STAGES
 from experiments.schema import FREE_ON_RESUME, Config
 from experiments.sweep.axes import Choice, Sweep
 from experiments.sweep.trial import Trial, as_text
@@ -147,10 +148,15 @@ def _check(command: str, config: Config, folder: Path) -> None:
 
 def _model_of(sweep: Sweep, config: Config, folder: Path) -> str:
     """Where a trial's last model will be. A cascade that trains no stage has only the one it starts from."""
-    if sweep.command != "cascade":
-        return str(folder / "model")
-    ran = [stage for stage in ("seed_sft", "sft", "rl") if stage in (config.cascade.stages or [stage])]
-    return str(folder / ran[-1] / "model") if ran else config.model.path
+    if sweep.command == "cascade":
+        ran = [stage for stage in TRAINING_STAGES if stage in (config.cascade.stages or TRAINING_STAGES)]
+        if not ran:
+            return config.model.path
+        folder /= ran[-1]
+        if ran[-1] != "rl":  # The SFT stages always merge their adapters.
+            return str(folder / "model")
+    # An exported adapter does not load by itself. The workdir has its checkpoint, and knows its base.
+    return str(folder if config.export.format == "adapter" else folder / "model")
 
 
 def _arguments(command: str, file: Path, fields: Mapping[str, str], folder: Path) -> list[str]:

@@ -108,6 +108,13 @@ def test_an_evaluation_takes_its_own_fields_and_each_arms_last_model(tmp_path):
     assert {each["cascade.store"] for each in training} == {str(tmp_path / "stages")}
 
 
+@pytest.mark.parametrize(("command", "stage"), [("gspo", ""), ("cascade", "rl")])
+def test_a_trial_that_exports_an_adapter_is_scored_from_its_workdir(tmp_path, command, stage):
+    sweep = f"Sweep(trials=seeds(1), command='{command}', evaluation={{}})"
+    (trial,) = plan_of(tmp_path, sweep, **{"model.lora.rank": "2", "export.format": "adapter"}).trials
+    assert flags_of(trial.commands[1])["model.path"] == str(trial.folder / stage)
+
+
 @pytest.mark.parametrize("name", ["split", "veto", "loss", "noise", "staleness", "transfer"])
 def test_each_ablation_is_valid_and_has_the_same_trials_in_both_sizes(name, tmp_path):
     small, large = (make_plan(f"sweeps/{name}{size}", {}, tmp_path).trials for size in ("", "_30b"))
