@@ -35,15 +35,15 @@ def evolve(config: CurateConfig, workdir: Path) -> None:
     reader, start = command.reader(config, workdir), _start(config)
     grower = Grower(endpoint, command.tool_schemas(config), config.evolve)
     first = "" if start.intents else OTHER  # With no taxonomy yet, every query is in the bin to be mined.
-    inputs = [*reader.files, *[Path(config.taxonomy).expanduser()] * bool(config.taxonomy)]
+    inputs = [*reader.files, Path(config.taxonomy).expanduser()] if config.taxonomy else reader.files
     with command.claim(workdir, ".evolution", ("rounds", "taxonomy.toml"), inputs):
         _keep_origin(config, workdir)
         for _ in range(config.evolve.rounds):
-            done = _rounds(workdir)
-            last = (
-                _read_round(done[-1]) if done else (start, dict.fromkeys(_seeds(config, reader), first), {})
-            )
-            folder = workdir / f"rounds/{int(done[-1].name) + 1 if done else 1:03}"
+            if done := _rounds(workdir):
+                number, last = int(done[-1].name) + 1, _read_round(done[-1])
+            else:
+                number, last = 1, (start, dict.fromkeys(_seeds(config, reader), first), {})
+            folder = workdir / f"rounds/{number:03}"
             if _round(config, grower, folder, *last):
                 print("The taxonomy is stable.")
                 break

@@ -15,9 +15,9 @@ from pathlib import Path
 from experiments import cli, process
 from experiments.evaluate import compare, report
 from experiments.evaluate.benchmark import Benchmark
-from experiments.evaluate.config import EvaluateConfig
+from experiments.evaluate.config import EvaluateConfig, is_set
 from experiments.evaluate.harnesses import Harness
-from experiments.evaluate.subject import Subject, is_set, open_checkpoint, open_endpoint
+from experiments.evaluate.subject import Subject, open_checkpoint, open_endpoint
 from experiments.evaluate.tasks import Tasks
 from experiments.evaluate.travelbench import open_travelbench
 from experiments.services import open_services

@@ -8,15 +8,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from experiments.cascade.recipe import STAGES
 from experiments.evaluate import report
 from experiments.evaluate.report import Report
+from experiments.load import TRAINING_STAGES
 from stagent_jax import load_config
 from stagent_jax.errors import InputError
 from stagent_jax.evaluation.comparison import Drop, find_drops
 from stagent_jax.files.writing import write_json, write_whole
 from stagent_jax.training.stages import StageFolder, first_change
 from stagent_jax.training.workdir import read_config
+
+_RESERVED = ("llm", "model", "superseded", "trajectories", "checkpoints")
+"""Folders that mean something else in a workdir, so no column may be named after them."""
 
 
 class Column(NamedTuple):
@@ -29,9 +32,9 @@ def read_columns(sources: tuple[str, ...]) -> dict[str, Column]:
     columns: dict[str, Column] = {}
     for source in sources:
         for name, column in _columns_of(source).items():
-            label = base = re.sub(r"[^\w-]+", "_", name).strip("_") or "model"
-            while label in columns or label in ("llm", "model", "superseded", "trajectories", "checkpoints"):
-                label = base = f"{base}_{len(columns) + 1}"
+            label = re.sub(r"[^\w-]+", "_", name).strip("_") or "model"
+            while label in columns or label in _RESERVED:
+                label += f"_{len(columns) + 1}"
             columns[label] = column
     if len(columns) < 2:
         raise InputError(f"compare has only {sources[0]}. Add another, or give it as model.path.")
@@ -46,7 +49,7 @@ def _columns_of(source: str) -> dict[str, Column]:
     if stored.get("command") == "evaluate":
         return {name: Column(source, Report.read(folder))}
     if stored.get("command") == "cascade":
-        found = (StageFolder.read(folder / stage.name) for stage in STAGES if "model" in stage.writes)
+        found = (StageFolder.read(folder / stage) for stage in TRAINING_STAGES)
         stages = {
             each.path.name: Column(str(each.path)) for each in found if each and each.figures is not None
         }
@@ -107,10 +110,8 @@ class Comparison:
         labels, notes = list(self.reports), []
         rows = [["", *(f"{label}  " for label in labels)]]
         for name, drops in self.drops.items():
-            figures, flagged = (
-                [each.figures.get(name) for each in self.reports.values()],
-                {d.column for d in drops},
-            )
+            figures = [each.figures.get(name) for each in self.reports.values()]
+            flagged = {drop.column for drop in drops}
             cells = (report.number(name, figure.value) if figure else "-" for figure in figures)
             title = report.HEADLINES[name]
             rows.append([title, *(cell + (" !" if at in flagged else "  ") for at, cell in enumerate(cells))])

@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from experiments.schema import Config, ModelSource
+from experiments.schema import REPLY_FIELDS, Config, ModelSource
 from stagent_jax.evaluation.names import AS_NAMES
 from stagent_jax.evaluation.travelbench import TravelBenchConfig
 from stagent_jax.llm import EndpointConfig
@@ -97,3 +97,12 @@ class EvaluateConfig(Config):
         return (
             [each.strip() for each in given.split(",") if each.strip()] if isinstance(given, str) else given
         )
+
+
+def is_set(endpoint: EndpointConfig) -> bool:
+    return bool(endpoint.url or endpoint.model)
+
+
+def reply_fields(endpoint: EndpointConfig) -> dict[str, Any]:
+    """The settings that bear on its replies, and so on a score. Its address and its key do not."""
+    return endpoint.model_dump(mode="json", include=set(REPLY_FIELDS))

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from experiments.evaluate.benchmark import digest_of
-from experiments.evaluate.config import EvaluateConfig, InEvalscope
-from experiments.evaluate.subject import Subject, contents, is_set, reply_fields
+from experiments.evaluate.config import EvaluateConfig, InEvalscope, is_set, reply_fields
+from experiments.evaluate.subject import Subject, contents
 from stagent_jax.errors import InputError, RunError, describe
 from stagent_jax.evaluation.intervals import Figures, of_share
 from stagent_jax.files.digests import digest
@@ -69,10 +69,10 @@ class Harness:
                 await self._drive(self._job | reached, folder)
             if (found := _read_scores(scores)) is None:
                 raise RunError(f"{self.name} gave no scores. See {folder / 'harness.log'}.")
-        failed, count = found["unscored"]
-        if failed == 1 or failed > self._config.max_unscored:
+        share, count = found["unscored"]
+        if share == 1 or share > self._config.max_unscored:
             raise RunError(
-                f"{round(failed * count)} of {self.name}'s {count} questions met an error, which "
+                f"{round(share * count)} of {self.name}'s {count} questions met an error, which "
                 f"{folder / 'harness.log'} shows. Run again with this --workdir to retry them, or raise "
                 "max_unscored. If prompts were too long, raise agent.max_tokens."
             )

@@ -5,12 +5,11 @@ import contextlib
 import dataclasses
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from experiments import prepare
-from experiments.evaluate.config import EvaluateConfig
+from experiments.evaluate.config import EvaluateConfig, reply_fields
 from experiments.load import load
-from experiments.schema import REPLY_FIELDS
 from stagent_jax import serving
 from stagent_jax.agent import Agent, AgentConfig, ChatFormat, EndpointAgent, Toolbox
 from stagent_jax.agent.prompt import list_tools, opening
@@ -116,11 +115,3 @@ def contents(name: str) -> str:
     """The digest of a local file or folder. Any other name stands for itself."""
     path = Path(name).expanduser()
     return digest(path) if name and path.exists() else name
-
-
-def is_set(endpoint: EndpointConfig) -> bool:
-    return bool(endpoint.url or endpoint.model)
-
-
-def reply_fields(endpoint: EndpointConfig) -> dict[str, Any]:
-    return endpoint.model_dump(mode="json", include=set(REPLY_FIELDS))

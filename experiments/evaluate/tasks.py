@@ -4,8 +4,8 @@ from pathlib import Path
 
 from experiments import datasets
 from experiments.evaluate.benchmark import digest_of, play_through
-from experiments.evaluate.config import EvaluateConfig
-from experiments.evaluate.subject import Subject, contents, reply_fields
+from experiments.evaluate.config import EvaluateConfig, reply_fields
+from experiments.evaluate.subject import Subject, contents
 from experiments.services import Services
 from stagent_jax.errors import InputError
 from stagent_jax.evaluation import Group

@@ -9,8 +9,8 @@ from typing import Any
 from absl import logging
 
 from experiments.evaluate.benchmark import digest_of, play_through
-from experiments.evaluate.config import EvaluateConfig
-from experiments.evaluate.subject import Subject, is_set, reply_fields
+from experiments.evaluate.config import EvaluateConfig, is_set, reply_fields
+from experiments.evaluate.subject import Subject
 from experiments.schema import Config
 from stagent_jax.agent import Toolbox, ToolsConfig, endpoint_users
 from stagent_jax.agent.trajectory import Row, ToolUse

@@ -45,9 +45,8 @@ _STOPS = signal.SIGINT, signal.SIGTERM
 
 def main() -> None:
     overrides: dict[str, str] = {}
-    flags.FLAGS[
-        "config"
-    ].help = f"A config file with a get_sweep(), or one of {', '.join(packaged_sweeps())}."
+    packaged = ", ".join(packaged_sweeps())
+    flags.FLAGS["config"].help = f"A config file with a get_sweep(), or one of {packaged}."
     flags.FLAGS["workdir"].help = "A folder; by default a new one in runs/. A sweep that is there resumes."
     names = ["config", "workdir", "dry_run", "only", "parallel", "launcher", "eval_launcher", "ray", "target"]
     sift = functools.partial(cli.take_overrides, overrides=overrides)
@@ -58,7 +57,7 @@ def _sweep(overrides: dict[str, str]) -> None:
     jax.config.update("jax_platforms", "cpu")  # The accelerators are the trials'.
     if "://" in (name := cli.workdir_name()):
         raise InputError(f"--workdir={name} is a URL. A sweep needs a folder, which may be a mounted one.")
-    plan = _with_flags(make_plan(flags.FLAGS.config or "", overrides, Path(name).expanduser()))
+    plan = _apply_target_and_only(make_plan(flags.FLAGS.config or "", overrides, Path(name).expanduser()))
     launchers = [_words(_LAUNCHER), _words(_LAUNCHER if _EVAL_LAUNCHER.value is None else _EVAL_LAUNCHER)]
     if _DRY_RUN.value:
         for trial in plan.chosen:
@@ -94,7 +93,7 @@ async def _run_until_stopped(plan: Plan, launchers: list[list[str]]) -> Results:
     sys.exit(128 + received[0])
 
 
-def _with_flags(plan: Plan) -> Plan:
+def _apply_target_and_only(plan: Plan) -> Plan:
     if (target := _TARGET.value) is not None and not math.isfinite(target):
         raise InputError(f"--target is {target}. Give a finite number.")
     sweep = plan.sweep if target is None else plan.sweep.model_copy(update={"target": target})

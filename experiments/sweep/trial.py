@@ -55,9 +55,8 @@ class Trial:
         with self.log.open("rb") as file:
             file.seek(max(0, self.log.stat().st_size - _LOG_TAIL))
             lines = list(filter(str.strip, file.read().decode(errors="replace").splitlines()))
-        since_start = lines[
-            max((i + 1 for i, line in enumerate(lines) if line.startswith("$ ")), default=0) :
-        ]
+        start = max((i + 1 for i, line in enumerate(lines) if line.startswith("$ ")), default=0)
+        since_start = lines[start:]  # `launch` logs a line with $ before each command.
         told = [line.removeprefix("error: ") for line in since_start if line.startswith("error: ")]
         return (told or since_start or [f"exit status {exit_status}"])[-1]
 
