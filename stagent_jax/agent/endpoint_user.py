@@ -7,7 +7,7 @@ import numpy as np
 from stagent_jax.agent.trajectory import Message, Row, Trajectory
 from stagent_jax.agent.user import Script, Seed, User, Users
 from stagent_jax.llm import Endpoint
-from stagent_jax.llm.wire import quote
+from stagent_jax.llm.wire import prompt
 
 _FINISH = re.compile(r"[\[【]\s*finish\s+conversation\s*[\]】]", re.IGNORECASE)
 _INSTRUCTIONS = """\
@@ -38,10 +38,7 @@ def endpoint_users(endpoint: Endpoint) -> Users:
                 for message in episode.messages
                 if message["role"] in ("user", "assistant") and message["content"]
             ]
-            messages = [
-                {"role": "system", "content": _INSTRUCTIONS},
-                {"role": "user", "content": quote(person | {"conversation": visible})},
-            ]
+            messages = prompt(_INSTRUCTIONS, person | {"conversation": visible})
             return await endpoint.chat(messages, sample=np.ravel(seed).tolist(), parse=_next_message)
 
         return reply

@@ -14,7 +14,7 @@ _EXAMPLE = '{"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant
 
 
 def read_conversations(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
-    """The conversations of a JSONL, JSON, CSV or TSV file.
+    """The conversations of a JSONL, JSON, CSV, TSV or Parquet file.
 
     Each has its `messages` in one form (see `parse_message`), its `tools` as OpenAI schemas, and its
     `source` as `file:line`.
@@ -25,11 +25,11 @@ def read_conversations(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
     conversations = []
     for record in read_records(path, ["messages"]):
         with record.located():
-            conversations.append(parse_conversation(record))
+            conversations.append(_conversation(record))
     return conversations
 
 
-def parse_conversation(record: Record) -> dict[str, Any]:
+def _conversation(record: Record) -> dict[str, Any]:
     fields = record.fields({"messages", "tools", "functions"})
     if "messages" not in fields:
         raise InputError(f"no field is named `messages` in {list(fields)[:20]}. Write {_EXAMPLE}.")

@@ -8,7 +8,7 @@ from typing import Any
 
 from stagent_jax.agent.trajectory import Message, Row
 from stagent_jax.llm import Endpoint
-from stagent_jax.llm.wire import quote
+from stagent_jax.llm.wire import prompt
 
 type Combination = frozenset[str]
 
@@ -50,11 +50,8 @@ async def write_query(
         "examples": [row["query"] for row in examples],
         "situation": situation,
     }
-    messages = [
-        {"role": "system", "content": _INSTRUCTIONS},
-        {"role": "user", "content": quote(data)},
-    ]
-    return {"query": await endpoint.chat(messages, sample=sample, parse=_request), **situation}
+    query = await endpoint.chat(prompt(_INSTRUCTIONS, data), sample=sample, parse=_request)
+    return {"query": query, **situation}
 
 
 def _request(reply: Message) -> str:

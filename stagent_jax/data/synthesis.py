@@ -8,11 +8,10 @@ from stagent_jax.agent.trajectory import Message, Row, Trajectory
 from stagent_jax.data.messages import parse_message
 from stagent_jax.errors import InputError
 from stagent_jax.reward import Judge, Score
+from stagent_jax.reward.score import DIMENSIONS
 
 type Teacher = Callable[[Row, int], Awaitable[Trajectory]]
 """Plays a query's episode of the given number."""
-
-_MARKS = ("reasoning", "fidelity", "presentation")
 
 
 async def synthesize(
@@ -46,7 +45,7 @@ def _fault(episode: Trajectory, score: Score, pass_mark: float) -> str:
     if score.judge == "function":
         perfect = (score.reward or 0) >= pass_mark
     else:
-        marked = all(score.parts[name] >= pass_mark for name in _MARKS)
+        marked = all(score.parts[name] >= pass_mark for name in DIMENSIONS)
         perfect = marked and not score.parts["vetoed"] and (score.judge != "offline" or bool(score.success))
     if not perfect:
         return f"reward {score.reward:.2f}" + (f": {score.note}" if score.note else "")

@@ -89,6 +89,11 @@ def quote(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str).replace("<", r"\u003c")
 
 
+def prompt(instructions: str, data: Any) -> list[Message]:
+    """Others' text goes only in the second message, quoted, so that it cannot pass for instructions."""
+    return [{"role": "system", "content": instructions}, {"role": "user", "content": quote(data)}]
+
+
 def read_message(text: str) -> Message:
     """The assistant's message in a response. `ValueError` means that there is none."""
     try:

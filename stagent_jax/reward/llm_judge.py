@@ -13,11 +13,11 @@ from stagent_jax.agent.trajectory import Row, ToolUse, Trajectory
 from stagent_jax.errors import InputError
 from stagent_jax.files.text import read_lines
 from stagent_jax.llm import Endpoint, EndpointError
-from stagent_jax.llm.wire import quote
+from stagent_jax.llm.wire import prompt
 from stagent_jax.reward.config import RewardConfig, Scenario
 from stagent_jax.reward.rubric import apply_veto
-from stagent_jax.reward.score import Judge, Score
-from stagent_jax.reward.verdict import DIMENSIONS, FORM, Verdict, read_verdict
+from stagent_jax.reward.score import DIMENSIONS, Judge, Score
+from stagent_jax.reward.verdict import FORM, Verdict, read_verdict
 
 type SchemasFor = Callable[[Row], Sequence[dict[str, Any]]]
 
@@ -27,7 +27,7 @@ _SECTIONS = (*typing.get_args(Scenario.__value__), *DIMENSIONS, "unsupported")
 
 def llm_judge(config: RewardConfig, endpoint: Endpoint, schemas_for: SchemasFor | None) -> Judge:
     """Identical episodes share one judgement, so the judge's noise never ranks one above another."""
-    instructions = {"role": "system", "content": f"{read_rubric(config.rubric)}\n\n{FORM}"}
+    instructions = f"{read_rubric(config.rubric)}\n\n{FORM}"
 
     async def judge(row: Row, trajectory: Trajectory) -> Score:
         if not trajectory.answer.strip():
@@ -43,11 +43,9 @@ def llm_judge(config: RewardConfig, endpoint: Endpoint, schemas_for: SchemasFor 
             for step in steps
             for value in step.values()
         ]
+        parse = functools.partial(read_verdict, quoted=texts)
         try:
-            verdict = await endpoint.chat(
-                [instructions, {"role": "user", "content": quote(episode)}],
-                parse=functools.partial(read_verdict, quoted=texts),
-            )
+            verdict = await endpoint.chat(prompt(instructions, episode), parse=parse)
         except EndpointError as error:
             return Score(reward=None, note=str(error))
         return _score(config, verdict)

@@ -62,9 +62,9 @@ def _judge(config: RewardConfig, task: Task, facts: list[Fact], row: Row, trajec
     rivals = count_rivals(facts, offered, titles, Evidence.of(given + cues), rounding)
     pasted = is_pasted(answer, results)
 
-    unsupported = findings.unsupported + claims.unsupported_names(evidence) or [
-        name for fact in missing for name in fact.misspellings(claims, evidence)
-    ]
+    unsupported = findings.unsupported + claims.unsupported_names(evidence)
+    if not unsupported:  # A garbled name without a capital gets past the search for names.
+        unsupported = [name for fact in missing for name in fact.misspellings(claims, evidence)]
     if check.calls:  # The facts have to be looked up, so a lucky guess is unsupported too.
         unsupported += [fact.text for fact in stated if not (results and fact.is_supported(evidence))]
 

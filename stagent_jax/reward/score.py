@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable
 
 from stagent_jax.agent.trajectory import Row, Trajectory
 
+DIMENSIONS = ("reasoning", "fidelity", "presentation")
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Score:

@@ -10,8 +10,7 @@ from pydantic import Field
 
 from stagent_jax.agent.trajectory import Message
 from stagent_jax.reward.config import Scenario
-
-DIMENSIONS = ("reasoning", "fidelity", "presentation")
+from stagent_jax.reward.score import DIMENSIONS
 
 FORM = """\
 # The episode and your reply

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from stagent_jax import InputError, RunError
-from stagent_jax.evaluation.travelbench import score
+from stagent_jax.evaluation.travelbench.judging import score
 from tests.evaluation.support import (
     at,
     cast,

@@ -3,13 +3,12 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
 
 import pydantic
 import tqdm
 
 from stagent_jax.llm import Endpoint
-from stagent_jax.llm.wire import Message, quote
+from stagent_jax.llm.wire import Message
 
 
 async def call_each[T, R](
@@ -32,11 +31,6 @@ async def call_each[T, R](
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
     return [results[place] for place in range(len(items))]
-
-
-def prompt(instructions: str, data: Any) -> list[Message]:
-    """Users' text goes only in the second message, as JSON, so that it cannot pass for instructions."""
-    return [{"role": "system", "content": instructions}, {"role": "user", "content": quote(data)}]
 
 
 def read_reply[M: pydantic.BaseModel](reply: Message, form: type[M]) -> M:

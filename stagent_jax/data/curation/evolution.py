@@ -10,10 +10,10 @@ import pydantic
 from pydantic import Field, PositiveInt
 
 from stagent_jax.data.curation import rules
-from stagent_jax.data.curation.calls import call_each, prompt, read_reply
+from stagent_jax.data.curation.calls import call_each, read_reply
 from stagent_jax.data.curation.taxonomy import DEPTH, OTHER, Intent, Taxonomy, is_name
 from stagent_jax.llm import Endpoint
-from stagent_jax.llm.wire import Message, quote
+from stagent_jax.llm.wire import Message, prompt, quote
 from stagent_jax.settings import Settings
 
 type Tags = dict[str, str]

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from stagent_jax.agent.trajectory import Row
-from stagent_jax.data.curation.calls import call_each, prompt, read_reply
+from stagent_jax.data.curation.calls import call_each, read_reply
 from stagent_jax.data.curation.labels import Annotation
 from stagent_jax.data.curation.taxonomy import Taxonomy
 from stagent_jax.errors import RunError
 from stagent_jax.llm import Endpoint, EndpointError
-from stagent_jax.llm.wire import Message, quote
+from stagent_jax.llm.wire import Message, prompt, quote
 
 _SHOWN = ("query", "time", "position", "context", "tools")
 _EXAMPLES = 4
@@ -54,9 +54,7 @@ async def annotate(
         nonlocal failures
         shown = {field: row[field] for field in _SHOWN if field in row}
         try:
-            return (await endpoint.chat(prompt(instructions, shown), parse=parse)).fields(
-                taxonomy, maker, maker
-            )
+            annotation = await endpoint.chat(prompt(instructions, shown), parse=parse)
         except EndpointError as error:
             failures += 1
             if failures > max(_FEW_FAILURES, _FAILED_SHARE * len(rows)) or failures == len(rows):
@@ -65,5 +63,6 @@ async def annotate(
                     "the replies so far are kept."
                 ) from None
             return None
+        return annotation.fields(taxonomy, maker, maker)
 
     return await call_each(endpoint, label, rows)

@@ -15,7 +15,7 @@ from stagent_jax.agent.toolbox import was_lost
 from stagent_jax.agent.trajectory import Interrupted, Message, Row, Trajectory
 from stagent_jax.evaluation.travelbench import prompts
 from stagent_jax.llm import Endpoint, EndpointError
-from stagent_jax.llm.wire import quote
+from stagent_jax.llm.wire import prompt
 from stagent_jax.reward import Judge, Score
 from stagent_jax.reward.llm_judge import SchemasFor
 
@@ -87,8 +87,8 @@ def _visible(episode: Trajectory) -> list[dict[str, Any]]:
 async def _ask(
     endpoint: Endpoint, instructions: str, shown: dict[str, Any], names: Sequence[str], said: list[str]
 ) -> dict[str, Rating]:
-    messages = [{"role": "system", "content": instructions}, {"role": "user", "content": quote(shown)}]
-    return await endpoint.chat(messages, parse=functools.partial(_read_ratings, names=names, said=said))
+    parse = functools.partial(_read_ratings, names=names, said=said)
+    return await endpoint.chat(prompt(instructions, shown), parse=parse)
 
 
 def _read_ratings(reply: Message, names: Sequence[str], said: list[str]) -> dict[str, Rating]:
