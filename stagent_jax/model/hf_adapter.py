@@ -9,8 +9,8 @@ import numpy as np
 from flax import traverse_util
 
 from stagent_jax.model import hf_blocks
+from stagent_jax.model.hf_tensors import Header
 from stagent_jax.model.hf_weights import LAYER_NAMES
-from stagent_jax.model.hf_writing import Header
 from stagent_jax.model.lora import LoraConfig
 from stagent_jax.model.sharding import PyTree
 

@@ -1,4 +1,4 @@
-"""Reading parts of tensors from safetensors files, FP8 ones included."""
+"""The safetensors format, read and written a part at a time. FP8 tensors are scaled as they are read."""
 
 import dataclasses
 import json
@@ -6,14 +6,19 @@ import math
 import mmap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import safetensors
 
 from stagent_jax.errors import InputError
 
-DTYPES = {
+type Header = dict[str, jax.ShapeDtypeStruct]
+"""The tensors to write, by name, in the order in which their values come."""
+
+_DTYPES = {
     "F64": np.float64,
     "F32": np.float32,
     "F16": np.float16,
@@ -21,6 +26,7 @@ DTYPES = {
     "F8_E4M3": jnp.float8_e4m3fn,
     "F8_E5M2": jnp.float8_e5m2,
 }
+_TYPE_NAMES = {np.dtype(dtype): name for name, dtype in _DTYPES.items()}
 _SCALE_SUFFIX = "_scale_inv"
 _BAND_VALUES = 2**19
 """How much of a tensor is read at a time, which bounds the mapped pages and FP8's float32 copies."""
@@ -87,6 +93,28 @@ def open_tensors(files: Iterable[Path], fp8_block: tuple[int, int] | None) -> di
     return scaled | tensors
 
 
+def write_safetensors(header: Header, stream: Iterator[np.ndarray], path: Path) -> None:
+    """Writes arrays from `stream` until the header's tensors are full.
+
+    The safetensors library wants all of a file's tensors in memory at once.
+    """
+    entries: dict[str, Any] = {"__metadata__": {"format": "pt"}}
+    size = 0
+    for name, tensor in header.items():
+        offsets = [size, size := size + nbytes(tensor)]
+        entries[name] = {"dtype": _TYPE_NAMES[tensor.dtype], "shape": tensor.shape, "data_offsets": offsets}
+    text = json.dumps(entries, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)  # Aligns the data.
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        while size:
+            size -= file.write(next(stream).ravel().view(np.uint8).data)
+
+
+def nbytes(tensor: jax.ShapeDtypeStruct) -> int:
+    return tensor.size * tensor.dtype.itemsize
+
+
 def _scaled(name: str, tensor: Tensor, scales: Tensor | None, block: tuple[int, int] | None) -> Tensor:
     if scales is None or block is None:
         needed = name + _SCALE_SUFFIX if scales is None else "quantization_config in config.json"
@@ -116,11 +144,11 @@ def _map_file(path: Path) -> dict[str, Tensor]:
     header.pop("__metadata__", None)
     tensors = {}
     for name, entry in header.items():
-        if entry["dtype"] not in DTYPES:
+        if entry["dtype"] not in _DTYPES:
             raise InputError(
-                f"{name} in {path} has type {entry['dtype']}, but only {', '.join(DTYPES)} are supported. "
+                f"{name} in {path} has type {entry['dtype']}, but only {', '.join(_DTYPES)} are supported. "
                 "Use the unquantised checkpoint."
             )
-        values = data[slice(*entry["data_offsets"])].view(DTYPES[entry["dtype"]])
+        values = data[slice(*entry["data_offsets"])].view(_DTYPES[entry["dtype"]])
         tensors[name] = Tensor(values.reshape(entry["shape"]), file)
     return tensors

@@ -15,7 +15,7 @@ from stagent_jax.errors import InputError
 from stagent_jax.model import hf_blocks
 from stagent_jax.model.config import ModelConfig
 from stagent_jax.model.hf_blocks import Block
-from stagent_jax.model.hf_tensors import Tensor
+from stagent_jax.model.hf_tensors import Header, Tensor
 from stagent_jax.model.sharding import PyTree
 
 _EMBEDDING, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
@@ -76,7 +76,8 @@ def _stored(path: str, shape: tuple[int, ...]) -> _Stored:
             _OUTER_NAMES[path], (), shape, tuple(range(i, i + 1) for i in range(len(shape))), False
         )
     layer, _, name = path.partition("/")
-    template = f"model.layers.{layer.partition('_')[2] or '{}'}.{LAYER_NAMES[name]}.weight"
+    number = "{}" if layer == "layers" else layer.removeprefix("layers_")  # Stacked, or by itself.
+    template = f"model.layers.{number}.{LAYER_NAMES[name]}.weight"
     stack, shape = shape[: template.count("{}")], shape[template.count("{}") :]
     inputs = 2 if name == "attention/out" else 1  # Ours are [inputs, outputs]; theirs, [outputs, inputs].
     axes = tuple(filter(None, (range(inputs, len(shape)), range(inputs))))
@@ -99,7 +100,7 @@ def from_tensors(tensors: dict[str, Tensor], config: ModelConfig, like: PyTree) 
 
 def to_tensors(
     params: PyTree, dtype: np.dtype | None, make: Callable[[str, np.dtype], jax.Array] | None = None
-) -> tuple[dict[str, jax.ShapeDtypeStruct], Iterator[np.ndarray]]:
+) -> tuple[Header, Iterator[np.ndarray]]:
     """Each tensor's name, shape and type, and a lazy stream of their values in the same order.
 
     An array of the stream is a whole tensor, or the next few rows of one. If there is a `make`, it is
@@ -181,8 +182,8 @@ def _check(tensors: dict[str, Tensor], shapes: dict[str, tuple[int, ...]]) -> No
         raise InputError(
             f"The checkpoint has no {_HEAD}. If its head is tied, set tie_word_embeddings in config.json."
         )
-    if missing or unused:
-        faults = [f"lacks {_some(missing)}"] * bool(missing) + [f"has unused {_some(unused)}"] * bool(unused)
+    wrong = {"lacks": missing, "has unused": unused}
+    if faults := [f"{verb} {_some(names)}" for verb, names in wrong.items() if names]:
         raise InputError(
             f"The checkpoint {' and '.join(faults)}. Check that its weights and config.json belong together."
         )

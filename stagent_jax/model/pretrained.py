@@ -15,7 +15,7 @@ from jax.typing import DTypeLike
 from stagent_jax.errors import InputError
 from stagent_jax.model import adapters, hf_adapter, hf_config, hf_tensors, hf_weights, hf_writing, sharding
 from stagent_jax.model.config import ModelConfig
-from stagent_jax.model.hf_source import CONFIG, Source
+from stagent_jax.model.hf_source import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Source
 from stagent_jax.model.lora import Adapted
 from stagent_jax.model.params import abstract_params
 from stagent_jax.model.sharding import PyTree
@@ -95,21 +95,14 @@ def save_pretrained(
     merge = functools.partial(adapters.merged_weight, model, params) if isinstance(params, Adapted) else None
     params = params.base if isinstance(params, Adapted) else params
     _check_params(model, params)
-    json_files = hf_config.to_files(
-        model.config, (params["embedding"].dtype if dtype is None else dtype).name
-    )
-    hf_writing.on_first_process(lambda: hf_writing.check_destination(folder))
+    stored = params["embedding"].dtype if dtype is None else dtype
+    json_files = hf_config.to_files(model.config, stored.name)
     header, stream = hf_weights.to_tensors(params, dtype, merge)
 
-    def write() -> None:
-        with hf_writing.replacing(folder, CONFIG, hf_writing.EXPORT_FILES) as new:
-            if tokenizer is not None:
-                tokenizer.save_pretrained(new)
-            for name, contents in json_files.items():
-                hf_writing.write_json(new / name, contents)
-            hf_writing.write_weights(header, stream, new, max_shard_bytes)
+    def write_tensors(new: Path) -> None:
+        hf_writing.write_shards(header, stream, new, max_shard_bytes)
 
-    hf_writing.on_first_process(write, stream)
+    hf_writing.export(folder, json_files, tokenizer, stream, write_tensors)
 
 
 def save_adapter(
@@ -127,16 +120,11 @@ def save_adapter(
         raise InputError(f"The adapter would replace its own base, {folder}. Give another folder.")
     config = hf_adapter.to_config(model.lora, str(local) if local.is_dir() else base)
     header, stream = hf_adapter.to_tensors(params.adapters, _float_type("dtype", dtype))
-    hf_writing.on_first_process(lambda: hf_writing.check_destination(folder))
 
-    def write() -> None:
-        with hf_writing.replacing(folder, hf_writing.ADAPTER_CONFIG, hf_writing.EXPORT_FILES) as new:
-            if tokenizer is not None:
-                tokenizer.save_pretrained(new)
-            hf_writing.write_json(new / hf_writing.ADAPTER_CONFIG, config)
-            hf_writing.write_safetensors(header, stream, new / hf_writing.ADAPTER_WEIGHTS)
+    def write_tensors(new: Path) -> None:
+        hf_tensors.write_safetensors(header, stream, new / ADAPTER_WEIGHTS)
 
-    hf_writing.on_first_process(write, stream)
+    hf_writing.export(folder, {ADAPTER_CONFIG: config}, tokenizer, stream, write_tensors)
 
 
 def _float_type(argument: str, dtype: DTypeLike) -> np.dtype:
