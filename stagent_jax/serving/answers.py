@@ -46,7 +46,8 @@ class Choice[R: Request](abc.ABC):
             piece["logprobs"] = self._logprobs(range(start, self._sent - hidden))
         if ids:
             piece["token_ids"] = transcript.tokens[start:]
-            piece |= {} if start else {"prompt_token_ids": transcript.job.prompt}
+            if start == 0:
+                piece["prompt_token_ids"] = transcript.job.prompt
         return piece
 
     @abc.abstractmethod
@@ -139,13 +140,14 @@ class Answer:
 
     def chunks(self) -> list[Json]:
         """One for each choice that has grown. All open first, and in order, as clients expect."""
-        pieces, self._unsent = self._unsent + [each.take() for each in self._choices if each.has_news], []
+        pieces = self._unsent + [each.take() for each in self._choices if each.has_news]
+        self._unsent = []
         usage = {"usage": None} if self.request.stream_options.include_usage else {}
         return [self._head | {"choices": [piece]} | usage for piece in pieces]
 
     def last_chunks(self) -> list[Json]:
         usage = self._head | {"choices": [], "usage": self._usage()}
-        return self.chunks() + [usage] * self.request.stream_options.include_usage
+        return self.chunks() + ([usage] if self.request.stream_options.include_usage else [])
 
     def _usage(self) -> Json:
         read = sum(len(each.job.prompt) for each in self.transcripts[:: self.request.n])

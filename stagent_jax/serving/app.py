@@ -28,7 +28,7 @@ MAX_BODY_BYTES = 8 << 20
 _STREAM_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-cache")]
 
 
-def make_app(service: Service, *, api_key: str = "", max_body_bytes: int = MAX_BODY_BYTES) -> Starlette:
+def make_app(service: Service, *, api_key: str = "") -> Starlette:
     """An ASGI app, to run on the event loop of the service's engine."""
     card = {"id": service.name, "object": "model", "created": int(time.time()), "owned_by": "stagent-jax"}
     card["max_model_len"] = service.engine.capacity
@@ -41,7 +41,7 @@ def make_app(service: Service, *, api_key: str = "", max_body_bytes: int = MAX_B
         return JSONResponse(card if name else {"object": "list", "data": [card]})
 
     async def complete(kind: type[ChatRequest | TextRequest], request: Request) -> Response:
-        body = await _body(request, max_body_bytes)
+        body = await _body(request)
         return _Delivery(service, await asyncio.to_thread(lambda: service.plan(kind.read(body))))
 
     def route(path: str, method: str, handle: Callable[[Request], Awaitable[Response]]) -> Route:
@@ -95,7 +95,9 @@ class _Delivery(Response):
             finally:
                 left.cancel()
                 closing.cancel()
-            error = drawn.exception() if drawn.done() else _closing()
+            error = (
+                drawn.exception() if drawn.done() else ApiError("The server is shutting down.", status=503)
+            )
         if error and started:
             await emit(_as_api_error(error).body(), more=False)
         elif error:
@@ -115,19 +117,14 @@ def _check_key(request: Request, key: str) -> None:
         raise ApiError(message, status=401, code="invalid_api_key")
 
 
-async def _body(request: Request, most: int) -> bytes:
+async def _body(request: Request) -> bytes:
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        if max(len(body), int(request.headers.get("content-length", 0))) > most:
-            raise ApiError(
-                f"The body is over {most:,} bytes. Shorten it.", status=413, code="request_too_large"
-            )
+        if max(len(body), int(request.headers.get("content-length", 0))) > MAX_BODY_BYTES:
+            message = f"The body is over {MAX_BODY_BYTES:,} bytes. Shorten it."
+            raise ApiError(message, status=413, code="request_too_large")
     return bytes(body)
-
-
-def _closing() -> ApiError:
-    return ApiError("The server is shutting down.", status=503)
 
 
 def _as_api_error(error: BaseException) -> ApiError:

@@ -4,6 +4,8 @@ from typing import Any
 
 
 class ApiError(Exception):
+    """`param` names the field of the request that is at fault."""
+
     def __init__(
         self, message: str, param: str | None = None, *, status: int = 400, code: str | None = None
     ) -> None:

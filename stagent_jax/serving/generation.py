@@ -22,7 +22,10 @@ async def generate(engine: Engine, transcript: Transcript, on_progress: Callable
             return
         # A grammar's mask depends on the token before, so each takes a dispatch. Free text is spared that.
         matcher = job.grammar.deep_copy()
-        await (writer.speak(matcher) if job.may_speak else writer.reason())
+        if job.may_speak:
+            await writer.speak(matcher)
+        else:
+            await writer.reason()
         while not transcript.finish:
             await writer.draw(next_tokens(matcher), 1)
             matcher.consume_token(transcript.tokens[-1])

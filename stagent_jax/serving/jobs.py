@@ -44,6 +44,8 @@ class Job:
 
 @dataclasses.dataclass(frozen=True)
 class Planner:
+    """Makes a `Job` for each choice of a request."""
+
     chat: ChatFormat
     vocabulary: Vocabulary
     capacity: int
@@ -81,7 +83,9 @@ class Planner:
         limit = "max_completion_tokens" if request.max_completion_tokens else "max_tokens"
         job = self._job(request, prompt, "messages", limit, odds=request.logprobs)
         # A template may have no switch for thinking, and a model may call a tool that is not listed.
-        banned = [CALL] * declined + [THINK] * (request.thinking is False and chat.may_reason)
+        banned = [CALL] if declined else []
+        if request.thinking is False and chat.may_reason:
+            banned.append(THINK)
         job = dataclasses.replace(
             job,
             shaping=dataclasses.replace(job.shaping, allowed=self._without(banned)),
@@ -123,6 +127,7 @@ class Planner:
         return compile_grammar(self.vocabulary, functions, several=several, schema=schema)
 
     def _job(self, request: Request, prompt: list[int], param: str, limit: str, *, odds: bool) -> Job:
+        """`param` and `limit` name the request's fields for the prompt and for the most tokens."""
         room, wanted = self.capacity - len(prompt), getattr(request, limit)
         if room < 1:
             raise self._too_long(f"the prompt has {len(prompt)}. Shorten it", param)
