@@ -23,7 +23,7 @@ def import_ray(wanted_by: str, module: str = "ray") -> Any:
 
 def start_local_ray(cpus: int, wanted_by: str, module: str = "ray") -> Any:
     """Returns what `import_ray` does, for the caller to shut down."""
-    # Or it listens on the public address. Ray reads this on import.
+    # Without this, Ray listens on the public address. It is read on import.
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     ray = import_ray(wanted_by, module)
     # Even with the dashboard and usage statistics off, Ray's API server asks three clouds' metadata services

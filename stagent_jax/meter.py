@@ -33,16 +33,21 @@ def add(**amounts: float) -> None:
 
 def read() -> dict[str, float]:
     """Every total, with `seconds` for the clock."""
-    _change("seconds", 0)
     with _lock:
+        _catch_up()
         return {**_totals, "seconds": _updated}
 
 
 def _change(name: str, blocks: int) -> None:
-    global _updated
     with _lock:
-        now = time.monotonic()
-        for running in +_open:
-            _totals[running] += now - _updated
+        _catch_up()
         _open[name] += blocks
-        _updated = now
+
+
+def _catch_up() -> None:
+    """Adds the time since the last call to each name that has a block running."""
+    global _updated
+    now = time.monotonic()
+    for running in +_open:
+        _totals[running] += now - _updated
+    _updated = now

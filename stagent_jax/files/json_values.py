@@ -42,7 +42,8 @@ def stream_json(path: Path, lines: Iterator[str], on_fault: OnFault) -> Iterator
     window, in_array = _Window(lines), False
     while char := window.peek():
         line = window.line
-        if char == "]" if in_array else window.opens_array():
+        is_bracket = (char == "]") if in_array else window.opens_array()
+        if is_bracket:
             in_array = not in_array
             window.advance(window.start + 1)
             continue

@@ -43,23 +43,23 @@ def _files_of(name: str, field: str, outside: Path | None) -> list[Path]:
                 is_data.setdefault(file, bool(_DATA.search(file.name)))
         else:
             is_data[match] = True
-    allowed = [file for file in is_data if not (outside and file.resolve().is_relative_to(outside.resolve()))]
-    if any(is_data.values()) and not any(map(is_data.get, allowed)):
-        raise InputError(
-            f"{field}: the files of {name!r} are in {outside}, where the results go. Name each file, or "
-            "choose another --workdir."
-        )
     if not any(is_data.values()):
         raise InputError(
             f"{field}: {name!r} is no file, and no folder or pattern with a JSONL, JSON, CSV, TSV, "
             "Parquet or .txt file in it. Check the path."
+        )
+    allowed = [file for file in is_data if not (outside and file.resolve().is_relative_to(outside.resolve()))]
+    if not (files := [file for file in allowed if is_data[file]]):
+        raise InputError(
+            f"{field}: the files of {name!r} are in {outside}, where the results go. Name each file, or "
+            "choose another --workdir."
         )
     if others := [file for file in allowed if not is_data[file]]:
         logging.getLogger(__name__).warning(
             "%s: %d file(s) of no known kind are not read, such as %s. To read them, give a pattern.",
             *(field, len(others), others[0]),
         )
-    return [file for file in allowed if is_data[file]]
+    return files
 
 
 def _files_below(folder: Path) -> list[Path]:

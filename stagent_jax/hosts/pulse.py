@@ -25,6 +25,7 @@ WIND_UP_SECONDS = 15.0
 
 _BEAT_SECONDS, _IDLE_SECONDS, _KEYS = 0.25, 1.0, "stagent/pulse/"
 _running: list["_Pulse"] = []
+"""This process's pulse, while it is inside `together`."""
 
 
 class Ending(NamedTuple):
@@ -82,7 +83,7 @@ def exit_after(seconds: float, ending: Ending) -> Iterator[None]:
 
 
 class _Pulse:
-    """One thread posts and reads. Another judges, since the first hangs if the coordinator does."""
+    """One thread posts and reads. Another watches, since the first hangs if the coordinator does."""
 
     def __init__(self, deadline: float, stop: threading.Event) -> None:
         self._deadline, self._stop, self._index = deadline, stop, jax.process_index()
@@ -90,7 +91,7 @@ class _Pulse:
         self._posts: list[Any] = [{"ending": None}] * jax.process_count()
         self._ending: Ending | None = None  # The first that this host has met or heard of.
         self._closed, self._unwound = threading.Event(), threading.Event()
-        for work in (self._beat, self._judge):
+        for work in (self._beat, self._watch):
             threading.Thread(target=work, name="pulse", daemon=True).start()
 
     def propose(self, ending: Ending) -> None:
@@ -119,7 +120,7 @@ class _Pulse:
             if self._closed.wait(_BEAT_SECONDS):
                 return
 
-    def _judge(self) -> None:
+    def _watch(self) -> None:
         """An error counts once all have heard of it. Until then it may be a mere sign of a lost host."""
         posts, silence, before = list(self._posts), [0.0] * len(self._posts), time.monotonic()
         while not self._closed.wait(_BEAT_SECONDS):

@@ -91,7 +91,9 @@ def _split_shape(name: str, shape: Shape) -> tuple[Shape, Shape, Shape]:
     return shape[:start], shape[start:stop], shape[stop:]
 
 
-def _draw_each(draw: Callable[[str, jax.Array, Shape], jax.Array], like: PyTree, seed: Shape) -> PyTree:
+def _draw_each(
+    draw: Callable[[str, jax.Array, Shape], jax.Array], like: PyTree, seed: tuple[int, int]
+) -> PyTree:
     """Makes one array at a time, in its own type and on its own devices, so a tree may nearly fill them."""
 
     @functools.cache  # All layers share a program.

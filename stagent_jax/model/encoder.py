@@ -81,7 +81,8 @@ class SentenceEncoder:
             inputs, owners = self._lay_out(rows[start : start + self._rows], tokens)
             running.append((owners, self._encode(self._params, *jax.device_put(inputs, self._by_row))))
             # The devices work on one batch while the next is laid out.
-            while len(running) > (start + self._rows < len(rows)):
+            is_last = start + self._rows >= len(rows)
+            while len(running) > (0 if is_last else 1):
                 owners, pooled = running.popleft()
                 vectors[owners[owners >= 0]] = np.asarray(pooled)[owners >= 0]
         return vectors
@@ -90,12 +91,14 @@ class SentenceEncoder:
         """`_encode`'s inputs, and the index of the text in each slot of each row, or -1."""
         ids, positions, slots = np.zeros((3, self._rows, self._length), np.int32)
         owners = np.full((self._rows, _TEXTS_IN_A_ROW), -1)
-        slots -= 1
+        slots[:] = -1  # Padding belongs to no text.
         for row, texts in enumerate(rows):
             owners[row, : len(texts)], end = texts, 0
             for slot, text in enumerate(texts):
-                span = row, slice(end, end := end + len(tokens[text]))
-                ids[span], positions[span], slots[span] = tokens[text], range(len(tokens[text])), slot
+                length = len(tokens[text])
+                span = row, slice(end, end + length)
+                ids[span], positions[span], slots[span] = tokens[text], range(length), slot
+                end += length
         return (ids, positions, slots), owners
 
 

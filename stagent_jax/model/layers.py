@@ -36,6 +36,7 @@ class Layer(nn.Module):
 
     @nn.nowrap
     def adapter(self, name: str) -> Factors | None:
+        """The factors of the weight `name`, if `apply` was given any."""
         if not self.has_variable(COLLECTION, f"{name}_a"):
             return None
         factors: list[Array] = [self.get_variable(COLLECTION, f"{name}_{letter}") for letter in "ab"]
@@ -59,6 +60,7 @@ class Layer(nn.Module):
 
     @nn.nowrap
     def backends(self) -> kernels.Backends:
+        """The kernels for this device, and for one shard of these shapes."""
         config = self.config
         expert_shape = (config.width, config.mlp_width // sharding.shards(self.mesh, "mlp"))
         return kernels.choose_backends(

@@ -61,7 +61,8 @@ def _sizes(config: MeshConfig, devices: int) -> dict[str, int]:
     if len(free) > 1:
         raise InputError(f"mesh.{free[0]} and mesh.{free[1]} are both -1. Give one of them a size.")
     if free:
-        sizes[free[0]] = max(1, devices // -math.prod(sizes.values()))
+        fixed = math.prod(size for size in sizes.values() if size != -1)
+        sizes[free[0]] = max(1, devices // fixed)
     if math.prod(sizes.values()) != devices:
         shape = " × ".join(f"mesh.{axis}={size}" for axis, size in sizes.items())
         raise InputError(f"{shape} does not match the {devices} device(s). Make their product equal it.")

@@ -26,6 +26,8 @@ type Routes = Int[Array, "*layers batch length k"]
 
 
 class Experts(NamedTuple):
+    """The weights of one layer's experts; inside `shard_map`, those of one device."""
+
     gate: Float[Array, "experts width mlp"]
     up: Float[Array, "experts width mlp"]
     down: Float[Array, "experts mlp width"]
@@ -38,6 +40,7 @@ class Experts(NamedTuple):
 
 
 _AXES: dict[str, Any] = {"gate": "experts _ mlp", "up": "experts _ mlp", "down": "experts mlp _"}
+"""The logical axes that the experts run with. The width is whole, so what FSDP split is gathered first."""
 _ADAPTER_AXES: dict[str, tuple[Any, Any]] = {
     "gate": ("experts", "experts _ mlp"),
     "up": ("experts", "experts _ mlp"),

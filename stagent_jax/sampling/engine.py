@@ -60,7 +60,7 @@ class Session:
             raise ValueError(f"{len(tokens)} tokens and {max_tokens} more do not fit in {engine.capacity}")
         if not 0 <= min(tokens) <= max(tokens) < engine._vocab_size:
             raise ValueError(f"token ids must be from 0 to {engine._vocab_size - 1}")
-        if engine._loop is None or name not in engine._open or name in engine._replies:
+        if engine._task is None or name not in engine._open or name in engine._replies:
             raise RuntimeError("generate needs an open engine and an open session with no other request")
         if engine._failure:
             raise engine._failure
@@ -114,18 +114,20 @@ class Engine:
     ) -> None:
         self.capacity, self.stop_ids = capacity, model.config.stop_ids
         self._vocab_size = model.config.vocab_size
-        self._runner = Runner(
-            model, config or EngineConfig(), capacity, routes and model.config.num_experts > 0
-        )
-        self._runner.version, self._first, self._lockstep = version, (params, version, donate), lockstep
+        routes = routes and model.config.num_experts > 0
+        self._runner = Runner(model, config or EngineConfig(), capacity, routes)
+        self._runner.version = version
+        self._first_load = params, version, donate  # Made on entering, on the device thread.
+        self._lockstep = lockstep
         self._numbers, self._open = itertools.count(), set[Name]()
         self._replies: dict[Name, asyncio.Future[Completion]] = {}
         self._watchers: dict[Name, Watcher] = {}
         self._changes: dict[Name, Change] = {}  # Not yet told.
         self._held: dict[Name, Change] = {}  # Told by any host, and not yet scheduled.
         self._loads = collections.deque[tuple[PyTree, int, asyncio.Future[None]]]()
-        self._wake, self._closing, self._running = asyncio.Event(), False, False
-        self._loop: asyncio.Task | None = None
+        self._wake, self._closing = asyncio.Event(), False
+        self._busy = False  # Whether the last tick did anything, so that the next need not wait for news.
+        self._task: asyncio.Task | None = None
         self._failure: Exception | None = None
 
     @property
@@ -148,18 +150,18 @@ class Engine:
         return {"sessions": len(self._open), "pages": self._runner.pages_in_use}
 
     async def __aenter__(self) -> Self:
-        await hosts.on_device(self._runner.load, *self._first)
-        del self._first
-        self._loop = asyncio.create_task(self._serve())
+        await hosts.on_device(self._runner.load, *self._first_load)
+        del self._first_load
+        self._task = asyncio.create_task(self._serve())
         return self
 
     async def __aexit__(self, error: object, *_: object) -> None:
-        if self._loop:
+        if self._task:
             self._closing = True
             self._wake.set()
             if error:  # Other hosts may be nowhere near closing.
-                self._loop.cancel()
-            await asyncio.wait([self._loop])
+                self._task.cancel()
+            await asyncio.wait([self._task])
         self._fail(RuntimeError("The engine is closed."))
         self._runner.release()
 
@@ -168,7 +170,7 @@ class Engine:
 
         Episodes under way keep their KV and go on with the new weights. New ones share none of it.
         """
-        if self._failure or not self._loop:
+        if self._failure or not self._task:
             raise self._failure or RuntimeError("load needs an open engine")
         self._loads.append((params, version, done := asyncio.get_running_loop().create_future()))
         self._wake.set()
@@ -196,7 +198,7 @@ class Engine:
     async def _serve(self) -> None:
         try:
             while True:
-                if not self._running:
+                if not self._busy:
                     await hosts.wait_for_news(self._wake)
                 self._wake.clear()
                 waiting, empty = len(self._replies) == len(self._open), not self._open
@@ -220,10 +222,10 @@ class Engine:
             self._held |= news.changes
         if all(news.loading for news in everyone):
             self._runner.load(*self._loads[0][:2])
-            self._running = True
+            self._busy = True
             return True, {}  # At once, since the trainer is waiting.
         ended = self._run(all_waiting=all(news.waiting for news in everyone))
-        self._running = ended is not None
+        self._busy = ended is not None
         return False, {name: each for name, each in (ended or {}).items() if name not in self._held}
 
     def _run(self, *, all_waiting: bool) -> dict[Name, Completion] | None:
@@ -235,6 +237,7 @@ class Engine:
         return self._runner.run(insist=True)
 
     def _deliver(self, loaded: bool, ended: dict[Name, Completion]) -> None:
+        """Back on the event loop, passes what a tick did to those who wait for it."""
         if loaded and not (done := self._loads.popleft()[2]).done():
             done.set_result(None)
         for name, watch in self._watchers.items():

@@ -137,16 +137,16 @@ class Runner:
         spans = [[(each, each.cached, min(each.budget, steps)) for each in some] for some in sequences]
         rows, table = self._lay_out(spans, self._shapes.slots)
         token, position, budget = np.zeros((3, len(table)), np.int32)
-        heat, key = np.zeros(len(table), np.float32), np.zeros((len(table), 2), np.uint32)
+        temperature, key = np.zeros(len(table), np.float32), np.zeros((len(table), 2), np.uint32)
         shaped = {}
         for row, (sequence, start, count) in rows.items():
             assert sequence.request
             token[row], position[row], budget[row] = sequence.tokens[-1], start, count
-            heat[row], key[row] = sequence.request.temperature, sequence.request.key
+            temperature[row], key[row] = sequence.request.temperature, sequence.request.key
             if sequence.request.shaping:
                 shaped[row] = sequence.request.shaping
         shapings = Shapings.of(shaped, len(table), self._model.config.vocab_size) if shaped else None
-        at = self._place(Cursors(token, position, table, budget, heat, key, shapings))
+        at = self._place(Cursors(token, position, table, budget, temperature, key, shapings))
         self._cache, drawn = self._programs.decode(self._params, self._cache, at, steps=steps)
 
         drawn = jax.device_get(drawn)

@@ -18,7 +18,8 @@ class Scheduler:
         self.population = 0
         self._slots, self._steps = shapes.slots, config.decode_steps
         self._resident: set[Sequence] = set()
-        self._queue: list[tuple[int, Sequence]] = []  # A heap of the others, among them all with a request.
+        self._queue: list[tuple[int, Sequence]] = []
+        """A heap of those that wait for pages. Others stay in it until they come to the top."""
         self._queued: set[Sequence] = set()
         self._epoch = 0
 

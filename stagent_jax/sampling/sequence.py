@@ -38,13 +38,15 @@ class Sequence:
     """The last token has no KV: it is the input of the next decode step."""
 
     def __init__(self, name: tuple[int, int], rank: int, pool: PagePool) -> None:
-        self.name, self.rank = name, rank
+        self.name = name
+        self.rank = rank
         """Lower ranks are older, and come first."""
         self.request: Request | None = None
         self.completion = Completion()
         self.tokens = np.zeros(0, np.int32)
         self.pages: list[int] = []
         self.cached = 0
+        """How many of its first tokens have KV."""
         self.lost = 0
         """How far its KV went before an eviction."""
         self._pool = pool
@@ -113,6 +115,7 @@ class Sequence:
         self.completion.versions += [version] * len(tokens)
 
     def _missing(self, steps: int) -> list[bytes | None]:
+        """The name of each page that it lacks, or None for one whose tokens are not all known yet."""
         self._name_pages()
         count = -(-(len(self.tokens) - 1 + min(steps, self.budget)) // self._pool.size)
         named = self._digests[len(self.pages) + 1 :]
