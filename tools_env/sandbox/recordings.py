@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tools_env.errors import DataError
-from tools_env.tools import TOOLS
+from tools_env.tools import TRAVELBENCH_TOOLS
 from tools_env.tools.request import local_time
 from tools_env.world.corpus.terms import text_terms
 
@@ -29,10 +29,11 @@ class Recordings:
     """Reads every tool's file at once, and never writes. With no folder there are no results."""
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
-        named = {each.tool: Path(folder).expanduser() / f"{each.tool}_cache.json" for each in TOOLS if folder}
+        tools = [request.tool for request in TRAVELBENCH_TOOLS]
+        named = {tool: Path(folder).expanduser() / f"{tool}_cache.json" for tool in tools if folder}
         self.files = {tool: path for tool, path in named.items() if path.is_file()}
         if folder and not self.files:
-            raise DataError(f"{folder} has no file such as {TOOLS[0].tool}_cache.json. Give one that does.")
+            raise DataError(f"{folder} has no file such as {tools[0]}_cache.json. Give one that does.")
         self._results = {tool: _read(path) for tool, path in self.files.items()}
         self._index = functools.cache(lambda tool: _Index(list(self._results.get(tool, ()))))
 

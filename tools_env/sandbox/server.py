@@ -15,7 +15,7 @@ from fastmcp.server.middleware import Middleware
 from fastmcp.tools import Tool, ToolResult
 
 from tools_env.sandbox.recordings import Recordings
-from tools_env.tools import TOOLS, wire
+from tools_env.tools import TRAVELBENCH_TOOLS, wire
 from tools_env.tools.request import Request, Situation
 
 type Simulate = Callable[[list[dict[str, str]]], Awaitable[str]]
@@ -46,7 +46,7 @@ def create_sandbox(recordings: Recordings, simulate: Simulate | None = None, lif
     `lifespan` is FastMCP's, for whatever `simulate` must open on the server's event loop.
     """
     server = FastMCP("travelbench_sandbox", lifespan=lifespan, middleware=[_FailsAloud()])
-    for request in TOOLS:
+    for request in TRAVELBENCH_TOOLS:
         described = wire.describe(request)
         # What follows the first sentence describes our own results, which the recorded ones are not like.
         described["description"] = described["description"].partition(". ")[0].removesuffix(".") + "."

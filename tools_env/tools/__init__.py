@@ -1,4 +1,4 @@
-"""The tools, one to a file. To add one, subclass `Request` and list it here."""
+"""The tools, one to a file. To add one, subclass `Request` and list it in `TOOLS`: see docs/tools.md."""
 
 from tools_env.tools.compute_routes import ComputeRoutes
 from tools_env.tools.current_conditions import CurrentConditions
@@ -12,7 +12,7 @@ from tools_env.tools.search_ranking_list import SearchRankingList
 from tools_env.tools.search_trains import SearchTrains
 from tools_env.tools.web_search import WebSearch
 
-TOOLS: tuple[type[Request], ...] = (
+TRAVELBENCH_TOOLS: tuple[type[Request], ...] = (
     SearchPlaces,
     ComputeRoutes,
     SearchAlongRoute,
@@ -24,3 +24,7 @@ TOOLS: tuple[type[Request], ...] = (
     ForecastDays,
     WebSearch,
 )
+"""The benchmark's sandbox serves just these, so that a tool of yours does not change its scores."""
+
+TOOLS = TRAVELBENCH_TOOLS
+"""Those that `create_server` serves, and that tasks may use."""
