@@ -50,7 +50,7 @@ def create_server(
         countries: Those that the simulated roads between cities cover. The default is the map's.
         live: The live services that answer in place of this data. The default is none.
         now: The time of calls that have none in their `_meta`. The default is the real clock.
-        seed: Decides all that is simulated. The generated tasks' answers assume 0.
+        seed: Decides all that is simulated. Tasks hold only on the seed that they were drawn on.
         cache_size: How many results each tool keeps.
 
     Raises:

@@ -1,3 +1,4 @@
+import dataclasses
 import hashlib
 import itertools
 import json
@@ -215,3 +216,18 @@ async def test_fares_in_two_currencies_make_no_task():
         await FAMILIES["train_or_flight"].solve(
             Desk(timetable), **asked, origin="London", destination="Leeds"
         )
+
+
+def test_an_incomplete_family_is_refused_with_the_remedy(monkeypatch):
+    route = FAMILIES["route"]
+    monkeypatch.setitem(FAMILIES, "mine", dataclasses.replace(route, wordings={"en": route.wordings["en"]}))
+    assert generate_tasks("train", 1, families=["mine"], languages=["en"])[0]["family"] == "mine"
+    with pytest.raises(ValueError, match="mine needs `wordings` and an `answer` in zh"):
+        generate_tasks("train", 1, families=["mine"])
+
+    class Unlisted(TOOLS[0]):
+        tool = "unlisted"
+
+    monkeypatch.setitem(FAMILIES, "mine", dataclasses.replace(route, tools=(Unlisted,)))
+    with pytest.raises(ValueError, match="mine uses unlisted: list Unlisted in"):
+        generate_tasks("train", 1, families=["mine"])

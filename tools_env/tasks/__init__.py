@@ -37,13 +37,15 @@ def generate_tasks(
         world: The default is the embedded one. Another may have no task of some families.
 
     Raises:
-        ValueError: A name is unknown, or the families do not have `count` distinct tasks.
+        ValueError: A name is unknown, a family is incomplete, or there are not `count` distinct tasks.
     """
     _known("split", [split], SPLITS)
     families = _known("family", families or list(FAMILIES), FAMILIES)
     languages = _known("language", languages, LANGUAGES)
     if count < 0:
         raise ValueError(f"count must be 0 or more, not {count}")
+    for name in families:
+        _check_family(name, languages)
     tools = [request.tool for request in TOOLS if any(request in FAMILIES[name].tools for name in families)]
     seen: set[str] = set()
     streams = [
@@ -69,6 +71,17 @@ def _known[T: str](what: str, names: Sequence[T], valid: Collection[str]) -> lis
         if name not in valid:
             raise ValueError(f"{what} must be one of {', '.join(valid)}, not {name!r}")
     return list(dict.fromkeys(names))
+
+
+def _check_family(name: str, languages: Sequence[Language]) -> None:
+    """What a newly written family may lack, which would otherwise be a `KeyError` in the middle of a draw."""
+    family = FAMILIES[name]
+    for request in family.tools:
+        if request not in TOOLS:
+            raise ValueError(f"{name} uses {request.tool}: list {request.__name__} in tools_env.tools.TOOLS")
+    for language in languages:
+        if language not in family.wordings or language not in family.answer:
+            raise ValueError(f"{name} needs `wordings` and an `answer` in {language}, to be asked in it")
 
 
 def _in_turn[T](streams: Iterable[Iterator[T]]) -> Iterator[T]:

@@ -54,7 +54,7 @@ class Desk:
         self._call = call
 
     async def read(self, lookup: Lookup) -> Table:
-        """The fields of each line of the result."""
+        """The fields of each line of the result. A result without a second field is taken for a refusal."""
         return (await self.read_all([lookup]))[0]
 
     async def read_all(self, lookups: Sequence[Lookup]) -> list[Table]:

@@ -96,16 +96,24 @@ class Question(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Family:
+    """One kind of task. docs/tools.md has a short example, with a tool of its own."""
+
     wordings: Wordings
+    """The query's templates, which a `Draft`'s `given` fills."""
     draw: Callable[[Scene], Draft | None]
     """None if this draw makes no fair task."""
     solve: Callable[..., Awaitable[Answer]]
     """Takes a `Desk` and what is given. A `NoAnswerError` discards the draw."""
     answer: Mapping[Language, str]
+    """The teacher's reply, which the `Answer` fills."""
     tools: tuple[type[Request], ...]
+    """Those that `solve` calls."""
     intent: str
+    """A leaf of curation's taxonomy, by which the cascade breaks down its figures."""
     difficulty: int
+    """From -1 to 5, as docs/tasks.md defines it."""
     scenario: Literal["planning", "retrieval", "consultation"]
+    """Chooses the judge's weights."""
     question: Question | None = None
     ordered: bool = False
     """Whether the order of the picks is part of the answer."""
