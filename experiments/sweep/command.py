@@ -65,7 +65,8 @@ def _sweep(overrides: dict[str, str]) -> None:
         print(f"The configs of all {len(plan.trials)} trials are valid.")
         return
     results = asyncio.run(_run_until_stopped(plan, launchers))
-    print(f"\n{report.table(results)}\n\nresults.csv, summary.csv and report.html are in {plan.folder}.")
+    print(f"\n{report.table(results)}\n\nThe tables, the plot and report.html are in {plan.folder}.")
+    report.draw(plan, results)
     _warn_of_absent_metrics(plan, results)
     if failed := sum(each.status == "failed" for each in results.outcomes):
         raise RunError(

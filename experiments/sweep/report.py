@@ -1,4 +1,4 @@
-"""Writes a sweep's results: `results.csv`, `summary.csv`, `report.html` and the table that it prints."""
+"""Writes a sweep's results: `results.csv`, `summary.csv`, `report.html`, `curves.png` and the table that it prints."""
 
 import collections
 import csv
@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from experiments.summary import printable
+from experiments.sweep import plot
 from experiments.sweep.plan import Plan
 from experiments.sweep.results import Comparison, Outcome, Results, over_seeds
 from experiments.sweep.trial import as_text
+from stagent_jax.errors import disk_errors
 from stagent_jax.evaluation.intervals import Estimate
 from stagent_jax.files.writing import write_whole
 from stagent_jax.report.charts import Chart
@@ -36,6 +38,15 @@ def write(plan: Plan, results: Results) -> None:
         charts=_charts(plan, results),
         interval=_interval,
     )
+
+
+def draw(plan: Plan, results: Results) -> None:
+    path = plan.folder / "curves.png"
+    if charts := _charts(plan, results):
+        with disk_errors(plan.folder):
+            plot.draw(charts, path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def table(results: Results) -> str:

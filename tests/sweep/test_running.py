@@ -6,6 +6,7 @@ import json
 import shutil
 
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats
 
 from experiments.sweep import report
@@ -151,6 +152,19 @@ def test_a_cascades_stages_and_its_evaluation_become_columns(tmp_path):
         "0.2",
         "0.25",
     ]
+
+
+def test_the_picture_has_each_arms_means_and_its_name_as_text(tmp_path, monkeypatch):
+    names, saved = [r"$\nope{$", "_无"], []
+    plan = plan_of(tmp_path, f"grid({{'agent.prompt.system': {names}}}, seeds(2))")
+    results = run(plan, playing(lambda flags: [0.1, 0.2 + 0.2 * int(flags["seed"])]))
+    save = Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda figure, path: (saved.append(figure), save(figure, path)))
+
+    report.draw(plan, results)
+    assert (plan.folder / "curves.png").read_bytes().startswith(b"\x89PNG")
+    assert [text.get_text() for text in saved[0].legends[0].get_texts()] == names
+    assert list(saved[0].axes[0].lines[1].get_ydata()) == pytest.approx([0.1, 0.3])
 
 
 def test_text_stays_text_in_the_tables_and_on_the_page(tmp_path):
