@@ -1,4 +1,4 @@
-"""Writes a sweep's results: `results.csv`, `summary.csv`, `report.html`, `curves.png` and the table that it prints."""
+"""Writes a sweep's results: its tables, `report.html`, `curves.png`, and what it prints."""
 
 import collections
 import csv
