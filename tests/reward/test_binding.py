@@ -120,6 +120,7 @@ CASES = [
     (TRAINS, "G292 departs and arrives at 08:20 and {10:15/13:40}."),
     (TRAINS, "G85 costs €44. The cheapest is {€27/€25}."),
     (TRAINS, "Unlike G85, G292 costs {€34/€27}."),
+    (TRAINS, "Unlike G85 and G292 at {€44/€78}, buses are slow. That is the total."),
     (TRAINS, "G292 comes to {102/132} euros for all of you."),
     (TRAINS, "G292 is €34 each, €102 in all, which leaves {€98/€90} of your 200 euros."),
     (TRAINS, "G85 is {25/55} minutes faster than G292."),

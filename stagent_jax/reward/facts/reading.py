@@ -55,6 +55,8 @@ class Reading:
 
     def wording(self, at: int) -> str:
         """A clause shares the words of one that leads into it: "in all, 2 km and 25 min"."""
+        if not at:
+            return self.clauses[0].text
         clause, before = self.clauses[at], self.clauses[at - 1]
         is_lead_in = clause.opening != "sentence" and not (before.figures or before.mentions)
         return (
