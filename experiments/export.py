@@ -8,7 +8,7 @@ from pathlib import Path
 
 from absl import flags
 
-from experiments import cli, model_flags, process
+from experiments.common import cli, model_flags, process
 from stagent_jax.errors import InputError
 from stagent_jax.model.hf_writing import EXPORT_FILES, check_destination
 from stagent_jax.model.pretrained import save_adapter, save_pretrained

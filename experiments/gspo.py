@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from experiments import cli, prepare
-from experiments.run import Run, open_run
+from experiments.common import cli, prepare
+from experiments.common.run import Run, open_run
+from experiments.common.services import Services, open_services
 from experiments.schema import Config
-from experiments.services import Services, open_services
 from stagent_jax import losses
 from stagent_jax.data.stream import easy_to_hard, endless
 from stagent_jax.evaluation import Group, play_group, summarize

@@ -11,24 +11,21 @@ import pydantic
 from jax.sharding import Mesh
 
 from experiments import config as configs
-from experiments import prepare
+from experiments.cascade.config import TRAINING_STAGES
+from experiments.common import prepare
+from experiments.common.services import Services
 from experiments.schema import Config
-from experiments.services import Services
 from stagent_jax.agent import ChatFormat, Toolbox, load_tokenizer
 from stagent_jax.errors import InputError
 from stagent_jax.files.digests import digest
 from stagent_jax.model import Adapted, MeshConfig, ModelConfig, Transformer, make_mesh, sharding
 from stagent_jax.model.adapters import abstract_base, abstract_trained, init_base
-from stagent_jax.model.hf_source import CONFIG, read_json
-from stagent_jax.model.hf_writing import ADAPTER_CONFIG
+from stagent_jax.model.hf_source import ADAPTER_CONFIG, CONFIG, read_json
 from stagent_jax.model.pretrained import load_base, load_config
 from stagent_jax.model.sharding import PyTree
 from stagent_jax.reward import RewardConfig
-from stagent_jax.training import workdir
-from stagent_jax.training.snapshots import read_trained, saved_steps
-
-TRAINING_STAGES = ("seed_sft", "sft", "rl")
-"""The cascade's stages that leave a model, in their order."""
+from stagent_jax.storage import workdir
+from stagent_jax.storage.snapshots import read_trained, saved_steps
 
 
 @dataclasses.dataclass(frozen=True)

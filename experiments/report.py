@@ -8,11 +8,11 @@ from pathlib import Path
 import jax
 from absl import flags
 
-from experiments import cli
 from experiments.cascade import recipe
+from experiments.common import cli
 from stagent_jax.errors import InputError
-from stagent_jax.training import report, workdir
-from stagent_jax.training.logs import episodes_file
+from stagent_jax.storage import report, workdir
+from stagent_jax.storage.logs import episodes_file
 
 _STEPS = flags.DEFINE_list("steps", None, "The steps whose episodes to show. By default, evenly spaced ones.")
 

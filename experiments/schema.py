@@ -13,9 +13,9 @@ from stagent_jax.model import LoraConfig, MeshConfig, ModelConfig
 from stagent_jax.reward import RewardConfig
 from stagent_jax.sampling import EngineConfig
 from stagent_jax.settings import Settings
+from stagent_jax.storage.tracking import WandbConfig
+from stagent_jax.storage.workdir import RUBRIC_DIGEST
 from stagent_jax.training import BatchConfig, LossConfig, OptimizerConfig, RolloutConfig
-from stagent_jax.training.tracking import WandbConfig
-from stagent_jax.training.workdir import RUBRIC_DIGEST
 
 
 class ModelSource(Settings):
@@ -46,7 +46,7 @@ class ModelSource(Settings):
 
 class DataConfig(Settings):
     queries: str = ""
-    """RL and the cascade: a file of queries. By default, generated tasks on the embedded map."""
+    """RL and the cascade: a file of queries. By default, generated tasks on the travel server's map."""
     by_difficulty: bool = False
     """RL: each pass over the queries goes from easy to hard, by their `difficulty`."""
     conversations: str = ""

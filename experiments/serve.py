@@ -13,7 +13,7 @@ import sys
 
 from absl import flags, logging
 
-from experiments import cli, model_flags, process
+from experiments.common import cli, model_flags, process
 from experiments.load import Loaded
 from stagent_jax import serving
 from stagent_jax.agent.prompt import PromptConfig

@@ -35,10 +35,10 @@ from typing import Any
 
 from absl import flags
 
-from experiments import cli, process
 from experiments.bench import machine
 from experiments.bench.harness import Harness
 from experiments.bench.results import GIB, Result, table
+from experiments.common import cli, process
 from stagent_jax.errors import InputError, RunError, describe
 from stagent_jax.files.writing import write_json
 

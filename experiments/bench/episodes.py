@@ -14,10 +14,10 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from experiments import scripted
 from experiments.bench.harness import Harness
 from experiments.bench.results import Result, Target, rate
 from experiments.bench.synthetic import SEED
+from experiments.common import scripted
 from experiments.config import load_config
 from stagent_jax import RunError, load_pretrained
 from stagent_jax.agent import Agent, AgentConfig, ChatFormat, Toolbox, Trajectory, load_tokenizer

@@ -61,7 +61,7 @@ def _set_up(platform: str) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.95")
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL would report each trainer that is made.
 
-    from experiments import process  # Only now, since it imports JAX.
+    from experiments.common import process  # Only now, since it imports JAX.
 
     process.set_up()  # The peers get its allocator settings too.
 

@@ -16,7 +16,7 @@ from experiments.bench.results import GIB, Result, Target
 from experiments.config import load_config
 from stagent_jax import load_config as load_shapes
 from stagent_jax.errors import RunError
-from stagent_jax.training.logs import read_metrics
+from stagent_jax.storage.logs import read_metrics
 
 FULL: Fields = {
     "steps": 3,
@@ -59,8 +59,8 @@ async def measure(fields: Fields) -> tuple[list[Fields], int]:
     """The metrics of each step, and the peak of memory. The run saves a checkpoint, and exports nothing."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch("experiments.run.save_pretrained"),
-        mock.patch("experiments.summary.closing", return_value="The model is not exported."),
+        mock.patch("experiments.common.run.save_pretrained"),
+        mock.patch("experiments.common.summary.closing", return_value="The model is not exported."),
     ):
         await gspo.train(load_config("qwen3_30b_a3b_lora_gpu", fields), Path(folder))
         steps = read_metrics(Path(folder))

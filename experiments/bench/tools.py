@@ -16,7 +16,7 @@ from typing import Any
 
 from absl import flags
 
-from experiments import cli
+from experiments.common import cli
 from stagent_jax.agent import Toolbox, ToolsConfig
 from stagent_jax.errors import InputError
 from tools_env import DataError

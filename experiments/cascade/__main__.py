@@ -1,4 +1,4 @@
-from experiments import cli
 from experiments.cascade import recipe
+from experiments.common import cli
 
 cli.run(recipe.train)

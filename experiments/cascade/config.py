@@ -9,6 +9,8 @@ from stagent_jax.settings import Settings
 from stagent_jax.training import OptimizerConfig
 
 type StageName = Literal["pool", "seed_data", "seed_sft", "probe", "split", "sft_data", "sft", "rl"]
+TRAINING_STAGES = ("seed_sft", "sft", "rl")
+"""The stages that leave a model, in their order."""
 
 
 class SynthesisConfig(Settings):

@@ -4,8 +4,8 @@ import hashlib
 import random
 from pathlib import Path
 
-from experiments import datasets, prepare, scripted, task_world
 from experiments.cascade.stage import Cascade, Figures
+from experiments.common import datasets, prepare, scripted, task_world
 from experiments.schema import Config
 from stagent_jax.agent.trajectory import Row
 from stagent_jax.data import read_conversations, read_queries

@@ -8,9 +8,9 @@ from typing import Any
 
 from absl import logging
 
-from experiments import prepare
 from experiments.cascade import plot, pool, training
 from experiments.cascade.stage import Cascade, Figures
+from experiments.common import prepare
 from stagent_jax.agent.trajectory import Row
 from stagent_jax.data.curriculum import CurriculumConfig, Placement, place_queries
 from stagent_jax.data.journal import work_through
@@ -20,7 +20,7 @@ from stagent_jax.evaluation import play_group, summarize
 from stagent_jax.files.records import read_records
 from stagent_jax.files.writing import write_lines
 from stagent_jax.hosts import on_device
-from stagent_jax.training.workdir import home
+from stagent_jax.storage.workdir import home
 
 
 async def sample(cascade: Cascade, folder: Path) -> Figures:

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from experiments.cascade.stage import Cascade, Figures
-from experiments.services import ROLES
+from experiments.common.services import ROLES
 from stagent_jax.errors import InputError
-from stagent_jax.training import workdir
-from stagent_jax.training.logs import read_episodes, read_metrics
+from stagent_jax.storage import workdir
+from stagent_jax.storage.logs import read_episodes, read_metrics
 
 _SHOWN = {
     "reward": "eval/reward",

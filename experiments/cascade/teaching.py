@@ -10,9 +10,9 @@ from typing import Any
 
 from absl import logging
 
-from experiments import scripted, task_world
 from experiments.cascade import pool
 from experiments.cascade.stage import Cascade, Figures
+from experiments.common import scripted, task_world
 from stagent_jax.agent import EndpointAgent, Trajectory
 from stagent_jax.agent.trajectory import Message, Row
 from stagent_jax.data import long_tail, read_conversations

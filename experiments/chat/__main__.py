@@ -12,8 +12,8 @@ import sys
 
 from absl import flags
 
-from experiments import cli, model_flags, process
 from experiments.chat.conversation import HELP, Conversation
+from experiments.common import cli, model_flags, process
 from experiments.config import load_config
 from experiments.load import Loaded
 from experiments.schema import Config, ModelSource

@@ -5,7 +5,7 @@ import json
 import re
 import sys
 
-from experiments.summary import printable
+from experiments.common.summary import printable
 from stagent_jax.agent import Agent, Trajectory
 from stagent_jax.agent.episode import Turn, play
 from stagent_jax.agent.parsing import Reply, parse_reply

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from experiments import cli, process
+from experiments.common import cli, process
 from experiments.curate.config import CurateConfig
 from stagent_jax.agent import Toolbox
 from stagent_jax.data.curation.reading import Reader
 from stagent_jax.data.curation.taxonomy import Taxonomy
 from stagent_jax.errors import InputError
 from stagent_jax.files.listing import list_files
-from stagent_jax.training import workdir as workdirs
+from stagent_jax.storage import workdir as workdirs
 
 
 class DryRunEndedError(Exception):

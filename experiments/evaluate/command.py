@@ -12,18 +12,18 @@ import sys
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
-from experiments import cli, process
+from experiments.common import cli, process
+from experiments.common.services import open_services
 from experiments.evaluate import compare, report
 from experiments.evaluate.benchmark import Benchmark
-from experiments.evaluate.config import EvaluateConfig, is_set
+from experiments.evaluate.config import EvaluateConfig
 from experiments.evaluate.harnesses import Harness
 from experiments.evaluate.subject import Subject, open_checkpoint, open_endpoint
 from experiments.evaluate.tasks import Tasks
 from experiments.evaluate.travelbench import open_travelbench
-from experiments.services import open_services
 from stagent_jax.errors import InputError
-from stagent_jax.training import workdir
-from stagent_jax.training.stages import open_stage
+from stagent_jax.storage import workdir
+from stagent_jax.storage.stages import open_stage
 
 
 async def evaluate(config: EvaluateConfig, folder: Path) -> None:
@@ -34,7 +34,7 @@ async def evaluate(config: EvaluateConfig, folder: Path) -> None:
 
 
 async def _score_one(config: EvaluateConfig, folder: Path) -> report.Report:
-    if is_set(config.endpoint):
+    if config.endpoint.is_set:
         opening = open_endpoint(config.endpoint, folder / "llm")
     else:
         opening = open_checkpoint(config, config.model.path, config.model.step)
@@ -95,11 +95,11 @@ async def _benchmarks(config: EvaluateConfig, folder: Path) -> AsyncIterator[lis
 
 
 def _check(config: EvaluateConfig, folder: Path) -> None:
-    if config.compare and (is_set(config.endpoint) or config.model.step):
+    if config.compare and (config.endpoint.is_set or config.model.step):
         raise InputError(
             "compare takes neither endpoint nor model.step. Evaluate that first, and compare its workdir."
         )
-    if not (config.compare or is_set(config.endpoint) or config.model.path):
+    if not (config.compare or config.endpoint.is_set or config.model.path):
         raise InputError("There is nothing to score. Set model.path, or endpoint.url and endpoint.model.")
     if any(Path(source).expanduser().resolve() == folder.resolve() for source in config.compare):
         raise InputError(f"compare names --workdir, {folder}, whose results would be lost. Choose another.")

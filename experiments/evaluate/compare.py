@@ -8,15 +8,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from experiments.cascade.config import TRAINING_STAGES
 from experiments.evaluate import report
 from experiments.evaluate.report import Report
-from experiments.load import TRAINING_STAGES
 from stagent_jax import load_config
 from stagent_jax.errors import InputError
 from stagent_jax.evaluation.comparison import Drop, find_drops
 from stagent_jax.files.writing import write_json, write_whole
-from stagent_jax.training.stages import StageFolder, first_change
-from stagent_jax.training.workdir import read_config
+from stagent_jax.storage.stages import StageFolder, first_change
+from stagent_jax.storage.workdir import read_config
 
 _RESERVED = ("llm", "model", "superseded", "trajectories", "checkpoints")
 """Folders that mean something else in a workdir, so no column may be named after them."""

@@ -13,10 +13,9 @@ from pydantic import (
 )
 
 from experiments.schema import REPLY_FIELDS, Config, ModelSource
-from stagent_jax.evaluation.names import AS_NAMES
 from stagent_jax.evaluation.travelbench import TravelBenchConfig
 from stagent_jax.llm import EndpointConfig
-from stagent_jax.settings import Settings
+from stagent_jax.settings import AS_NAMES, Settings
 
 type InEvalscope = Literal["acebench", "ifeval", "mmlu_pro", "aime24", "aime25", "live_code_bench"]
 type Name = Literal[
@@ -97,10 +96,6 @@ class EvaluateConfig(Config):
         return (
             [each.strip() for each in given.split(",") if each.strip()] if isinstance(given, str) else given
         )
-
-
-def is_set(endpoint: EndpointConfig) -> bool:
-    return bool(endpoint.url or endpoint.model)
 
 
 def reply_fields(endpoint: EndpointConfig) -> dict[str, Any]:

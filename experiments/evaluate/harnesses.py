@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from experiments.evaluate.benchmark import digest_of
-from experiments.evaluate.config import EvaluateConfig, InEvalscope, is_set, reply_fields
+from experiments.evaluate.config import EvaluateConfig, InEvalscope, reply_fields
 from experiments.evaluate.subject import Subject, contents
 from stagent_jax.errors import InputError, RunError, describe
 from stagent_jax.evaluation.intervals import Figures, of_share
@@ -42,7 +42,7 @@ class Harness:
         self.name, self._config = name, config
         self._command = [_python(config, harness), str(_DRIVERS / f"run_{harness}.py")]
         self._environment = _environment(config)
-        self._judged = name in ("arena_hard", "acebench") and is_set(general.judge)
+        self._judged = name in ("arena_hard", "acebench") and general.judge.is_set
         _check_endpoints(config, self._judged)
 
         self._job = {"name": name, **general.model_dump(include={"limit", "max_tokens", "temperature"})}
@@ -191,7 +191,7 @@ def _python(config: EvaluateConfig, harness: str) -> str:
 
 
 def _check_endpoints(config: EvaluateConfig, judged: bool) -> None:
-    if not is_set(config.endpoint) and config.general.max_tokens >= config.agent.max_tokens:
+    if not config.endpoint.is_set and config.general.max_tokens >= config.agent.max_tokens:
         raise InputError(
             f"general.max_tokens is {config.general.max_tokens}, which leaves a prompt no room in "
             f"agent.max_tokens, {config.agent.max_tokens}. Lower the one or raise the other."

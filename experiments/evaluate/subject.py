@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from experiments import prepare
+from experiments.common import prepare
 from experiments.evaluate.config import EvaluateConfig, reply_fields
 from experiments.load import load
 from stagent_jax import serving

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from experiments import datasets
+from experiments.common import datasets
+from experiments.common.services import Services
 from experiments.evaluate.benchmark import digest_of, play_through
 from experiments.evaluate.config import EvaluateConfig, reply_fields
 from experiments.evaluate.subject import Subject, contents
-from experiments.services import Services
 from stagent_jax.errors import InputError
 from stagent_jax.evaluation import Group
 from stagent_jax.evaluation.heldout import Attempts, attempt, full_figures

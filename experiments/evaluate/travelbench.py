@@ -9,7 +9,7 @@ from typing import Any
 from absl import logging
 
 from experiments.evaluate.benchmark import digest_of, play_through
-from experiments.evaluate.config import EvaluateConfig, is_set, reply_fields
+from experiments.evaluate.config import EvaluateConfig, reply_fields
 from experiments.evaluate.subject import Subject
 from experiments.schema import Config
 from stagent_jax.agent import Toolbox, ToolsConfig, endpoint_users
@@ -82,14 +82,14 @@ async def open_travelbench(config: EvaluateConfig, cache: Path) -> AsyncIterator
     except DataError as error:
         raise InputError(f"travelbench.sandbox: {error}") from None
     judged = set(settings.subtasks) != {"unsolvable"}
-    if judged and not is_set(settings.judge):
+    if judged and not settings.judge.is_set:
         raise InputError(
             "TravelBench needs an LLM judge. Set travelbench.judge.url and travelbench.judge.model, or "
             "travelbench.subtasks=unsolvable."
         )
-    fields = {role: role if is_set(getattr(settings, role)) else "judge" for role in _ROLES}
+    fields = {role: role if getattr(settings, role).is_set else "judge" for role in _ROLES}
     roles = {role: getattr(settings, field) for role, field in fields.items()}
-    if settings.sandbox or is_set(settings.simulator):
+    if settings.sandbox or settings.simulator.is_set:
         simulator = roles["simulator"].model_copy(update={"cache": roles["simulator"].cache or str(cache)})
         tools = _sandbox(config, recordings, simulator if judged else None, fields["simulator"])
         answered_by: Any = {tool: digest(file) for tool, file in recordings.files.items()}

@@ -10,7 +10,7 @@ import signal
 import jax
 from absl import flags
 
-from experiments import cli
+from experiments.common import cli
 from experiments.fit import report, topology
 from experiments.fit.budget import measure
 from experiments.fit.plan import make_plan

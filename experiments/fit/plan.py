@@ -9,7 +9,8 @@ from typing import Any
 import jax
 from jax.typing import DTypeLike
 
-from experiments import gspo, prepare
+from experiments import gspo
+from experiments.common import prepare
 from experiments.schema import Config, ModelSource
 from stagent_jax.model import QWEN3_30B_A3B, ModelConfig, Transformer, sharding
 from stagent_jax.model.adapters import abstract_base, abstract_trained
@@ -19,7 +20,7 @@ from stagent_jax.model.pretrained import load_config
 from stagent_jax.model.sharding import PyTree
 from stagent_jax.sampling.config import Shapes
 from stagent_jax.sampling.programs import Chunks, Cursors, Programs
-from stagent_jax.training import checkpoints
+from stagent_jax.storage import checkpoints
 from stagent_jax.training.batching import Microbatch
 
 _KNOWN = {f"Qwen/Qwen3-30B-A3B-{kind}-2507": QWEN3_30B_A3B for kind in ("Thinking", "Instruct")}
@@ -112,7 +113,7 @@ def _sampling(config: Config, model: Transformer, base: PyTree) -> _Side:
     each = Shapes.of(engine, config.agent.max_tokens, model.mesh)
     programs = Programs(model, engine.fsdp, _records_routes(config, model))
     trained = abstract_trained(model)
-    copy = programs.adopt.eval_shape(trained)
+    copy = programs.copy_weights.eval_shape(trained)
     cache = jax.tree.map(
         lambda pages: pages.update(sharding=sharding.placement(model.mesh, HEAD_AXES)),
         programs.empty_cache.eval_shape(each.shards * each.pages, engine.page_size),
@@ -130,7 +131,9 @@ def _sampling(config: Config, model: Transformer, base: PyTree) -> _Side:
 
     held, steps = (on_base(base, copy), cache), {"steps": engine.decode_steps}
     return {"sampler copy": copy, "KV cache": cache}, [
-        Step("swap", programs.adopt, (trained,), makes=copy),  # The engine frees the former copy first.
+        Step(
+            "swap", programs.copy_weights, (trained,), makes=copy
+        ),  # The engine frees the former copy first.
         Step("prefill", programs.prefill, held, (chunks,), shapes=sizes(each.prefill_rows)),
         Step("decode", programs.decode, held, (cursors,), steps, shapes=sizes(each.slots)),
     ]

@@ -22,7 +22,7 @@ from pathlib import Path
 import jax
 from absl import flags, logging
 
-from experiments import cli
+from experiments.common import cli
 from experiments.sweep import report
 from experiments.sweep.launching import launch, spelled
 from experiments.sweep.on_ray import ray_launch

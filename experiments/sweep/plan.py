@@ -12,18 +12,18 @@ from typing import Any
 
 import pydantic
 
-from experiments import prepare
 from experiments.cascade import training
+from experiments.cascade.config import TRAINING_STAGES
 from experiments.cascade.stage import by_contents
+from experiments.common import prepare
 from experiments.config import load_config
 from experiments.evaluate.config import EvaluateConfig
-from experiments.load import TRAINING_STAGES
 from experiments.schema import FREE_ON_RESUME, Config
 from experiments.sweep.axes import Choice, Sweep
 from experiments.sweep.trial import Trial, as_text
 from stagent_jax.errors import InputError, describe
 from stagent_jax.plugins import load_object
-from stagent_jax.training import workdir
+from stagent_jax.storage import workdir
 
 _PACKAGED = Path(__file__).parents[2] / "configs"
 _EVALUATIONS_OWN = EvaluateConfig.model_fields.keys() - Config.model_fields.keys()

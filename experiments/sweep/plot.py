@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from experiments.summary import printable
+from experiments.common.summary import printable
 from stagent_jax.report.charts import Chart
 
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -31,8 +31,8 @@ def draw(charts: Sequence[Chart], path: Path) -> None:
             lap, colour = divmod(series["colour"], len(_COLOURS))
             points = [(*point, math.nan, math.nan)[:4] for point in series["points"]]  # Some have no band.
             step, mean, low, high = np.array(points).T
-            style = {"color": _COLOURS[colour], "linestyle": _DASHES[lap % len(_DASHES)]}
-            (lines[printable(series["name"])],) = axes.plot(step, mean, marker=".", **style)
+            (line,) = axes.plot(step, mean, _DASHES[lap % len(_DASHES)], marker=".", color=_COLOURS[colour])
+            lines[printable(series["name"])] = line
             axes.fill_between(step, low, high, color=_COLOURS[colour], alpha=0.12, linewidth=0)
     legend = figure.legend(lines.values(), lines, loc="outside lower center", ncols=columns, frameon=False)
     for text in legend.get_texts():

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from experiments.summary import printable
+from experiments.common.summary import printable
 from experiments.sweep import plot
 from experiments.sweep.plan import Plan
 from experiments.sweep.results import Comparison, Outcome, Results, over_seeds

@@ -4,12 +4,12 @@ import asyncio
 import time
 from collections.abc import Sequence
 
-from experiments.summary import printable
+from experiments.common.summary import printable
 from experiments.sweep import report, results
 from experiments.sweep.launching import Launch, launch
 from experiments.sweep.plan import Plan
 from experiments.sweep.trial import Trial
-from stagent_jax.training import workdir
+from stagent_jax.storage import workdir
 
 
 async def run_sweep(

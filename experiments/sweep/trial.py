@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from stagent_jax.files.writing import write_json
-from stagent_jax.training.stages import first_change
+from stagent_jax.storage.stages import first_change
 
 type Status = Literal["done", "failed", "unfinished"]
 

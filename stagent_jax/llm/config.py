@@ -63,6 +63,11 @@ class EndpointConfig(Settings, hide_input_in_errors=True):
     cache: str = ""
     """A folder for the replies and the record of spending, which runs may share. By default the workdir's."""
 
+    @property
+    def is_set(self) -> bool:
+        """Whether an endpoint is meant. One with only an address, or only a model, is refused when opened."""
+        return bool(self.url or self.model)
+
     @model_validator(mode="after")
     def _holds_no_key(self) -> Self:
         """Checked on the whole group, since the error for one field would show its value."""

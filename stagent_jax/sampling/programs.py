@@ -63,8 +63,8 @@ class Programs:
         self._model, self._routes = model.clone(scan=False, remat=False), routes
         cache, whole = sharding.placement(model.mesh, HEAD_AXES), sharding.placement(model.mesh)
         weights = sharding.param_shardings(abstract_trained(self._model), model.mesh, fsdp=fsdp)
-        # The trainer donates its buffers, so `adopt` copies them. `_take_over` consumes its argument.
-        self.adopt = jax.jit(
+        # The trainer donates its buffers, so `copy_weights` copies them. `_take_over` consumes its argument.
+        self.copy_weights = jax.jit(
             lambda params: jax.tree.map(jnp.copy, self._lay_out(params)), out_shardings=weights
         )
         self._take_over = jax.jit(self._lay_out, donate_argnames="params", out_shardings=weights)
@@ -77,7 +77,7 @@ class Programs:
     def take(self, params: PyTree, donate: bool) -> PyTree:
         """The weights that `prefill` and `decode` take. A frozen base stays the very arrays that it is."""
         base, trained = split(params)
-        return on_base(base, trained and (self._take_over if donate else self.adopt)(trained))
+        return on_base(base, trained and (self._take_over if donate else self.copy_weights)(trained))
 
     def _lay_out(self, params: PyTree) -> PyTree:
         return unstack_layers(cast_for_inference(self._model, params))

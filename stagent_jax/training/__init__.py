@@ -1,4 +1,4 @@
-"""The optimizer, the SFT and policy steps, the rollout schedule, and what a run stores."""
+"""The optimizer, the SFT and policy steps, and the schedule of rollouts that feeds them."""
 
 from stagent_jax.training.batching import BatchConfig, policy_minibatches, sft_minibatch
 from stagent_jax.training.objectives import LossConfig, policy_objective, sft_objective

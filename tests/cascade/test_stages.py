@@ -13,7 +13,7 @@ from experiments.cascade.stage import by_contents
 from experiments.schema import REPLY_FIELDS
 from stagent_jax import InputError, RunError
 from stagent_jax.llm import EndpointConfig
-from stagent_jax.training.stages import StageFolder
+from stagent_jax.storage.stages import StageFolder
 from tests.cascade.support import lines, reply, run, write_files
 from tests.llm.stand_in import Raw, stand_in, verdict
 from tests.support import compilations

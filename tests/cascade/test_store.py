@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from stagent_jax import InputError
-from stagent_jax.training.stage_store import shared
-from stagent_jax.training.stages import StageFolder, open_stage
+from stagent_jax.storage.stage_store import shared
+from stagent_jax.storage.stages import StageFolder, open_stage
 from tests.cascade.support import reply, run, write_files
 from tests.llm.stand_in import stand_in
 

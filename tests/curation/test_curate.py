@@ -8,13 +8,13 @@ from unittest import mock
 
 import pytest
 
-from experiments import datasets, prepare
 from experiments.bench.curation import coverage
 from experiments.bench.curation.corpus import ngram_set
 from experiments.cascade import pool
+from experiments.common import datasets, prepare
+from experiments.common.services import open_services
 from experiments.config import load_config
 from experiments.curate.command import DryRunEndedError
-from experiments.services import open_services
 from stagent_jax.data import read_queries
 from stagent_jax.data.curation.prototypes import Prototypes
 from stagent_jax.errors import InputError, RunError

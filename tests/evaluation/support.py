@@ -6,7 +6,7 @@ from experiments.config import load_config
 from experiments.evaluate.command import evaluate
 from experiments.evaluate.config import EvaluateConfig
 from stagent_jax.files.writing import write_lines
-from stagent_jax.training import workdir
+from stagent_jax.storage import workdir
 from tests.llm.stand_in import calling
 
 TIME = "2025-10-24 10:00"

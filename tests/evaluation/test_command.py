@@ -9,8 +9,8 @@ from experiments.evaluate.report import Report
 from stagent_jax import InputError, RunError
 from stagent_jax.evaluation.intervals import Estimate
 from stagent_jax.files.writing import write_json, write_lines
-from stagent_jax.training import workdir
-from stagent_jax.training.stages import StageFolder
+from stagent_jax.storage import workdir
+from stagent_jax.storage.stages import StageFolder
 from tests.evaluation.support import at, lines, run
 from tests.llm.stand_in import Raw, calling, stand_in
 from tests.preemption import object_store

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from experiments import cli, gspo, sft
+from experiments import gspo, sft
+from experiments.common import cli
 from experiments.config import fields, load_config, packaged_configs
 from stagent_jax import InputError
 from tests.support import compilations

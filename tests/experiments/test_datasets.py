@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from experiments import datasets, scripted
 from experiments.cascade import recipe
+from experiments.common import datasets, scripted
 from experiments.config import load_config
 from stagent_jax import InputError
 from stagent_jax.agent import Toolbox

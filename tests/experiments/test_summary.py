@@ -2,11 +2,11 @@ import contextlib
 
 import pytest
 
-from experiments import summary
+from experiments.common import summary
 from stagent_jax import RunError
 from stagent_jax.evaluation import evaluate
 from stagent_jax.reward import Score
-from stagent_jax.training.logs import Logs
+from stagent_jax.storage.logs import Logs
 from tests.support import group
 
 

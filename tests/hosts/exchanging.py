@@ -5,7 +5,7 @@ import sys
 import threading
 from pathlib import Path
 
-from experiments import process
+from experiments.common import process
 from stagent_jax import hosts
 
 

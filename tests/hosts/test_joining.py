@@ -6,7 +6,7 @@ from unittest import mock
 import jax
 import pytest
 
-from experiments import process
+from experiments.common import process
 from stagent_jax import InputError
 
 

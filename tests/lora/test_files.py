@@ -14,7 +14,7 @@ from experiments.config import load_config
 from stagent_jax import InputError, load_pretrained, save_pretrained
 from stagent_jax.model.adapters import abstract_base
 from stagent_jax.model.pretrained import load_base, save_adapter
-from stagent_jax.training import workdir
+from stagent_jax.storage import workdir
 from tests.lora.support import LORA, adapted, merge
 
 MESH = {"fsdp": 2, "expert": 2, "tensor": 2}

@@ -1,8 +1,9 @@
 import jax
 import pytest
 
-from experiments import gspo, prepare, stopping
-from stagent_jax.training import lease
+from experiments import gspo
+from experiments.common import prepare, stopping
+from stagent_jax.storage import lease
 from tests.preemption import object_store, support
 from tests.support import weights
 

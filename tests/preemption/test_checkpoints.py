@@ -10,8 +10,8 @@ import pytest
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from stagent_jax import InputError, RunError
+from stagent_jax.storage.checkpoints import Checkpoints
 from stagent_jax.training import TrainState
-from stagent_jax.training.checkpoints import Checkpoints
 from tests.preemption.support import damage, names
 
 

@@ -11,9 +11,9 @@ import fsspec
 import pytest
 
 from stagent_jax import InputError, RunError
-from stagent_jax.training import lease, mirror, workdir
-from stagent_jax.training.lease import Lease
-from stagent_jax.training.stages import StageFolder, open_stage
+from stagent_jax.storage import lease, mirror, workdir
+from stagent_jax.storage.lease import Lease
+from stagent_jax.storage.stages import StageFolder, open_stage
 from tests.cascade.support import reply, run, write_files
 from tests.llm.stand_in import stand_in
 from tests.preemption.object_store import ObjectStore

@@ -11,9 +11,11 @@ import jax
 import pytest
 from orbax.checkpoint import CompositeCheckpointHandler
 
-from experiments import gspo, run, stopping
+from experiments import gspo
+from experiments.common import run, stopping
 from stagent_jax import InputError, RunError
-from stagent_jax.training import Trainer, workdir
+from stagent_jax.storage import workdir
+from stagent_jax.training import Trainer
 from tests.preemption.object_store import ObjectStore
 from tests.preemption.support import damage, logged_steps, names, rows, train, trained_queries, weights
 

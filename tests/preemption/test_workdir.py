@@ -3,7 +3,7 @@
 import pytest
 
 from stagent_jax import InputError
-from stagent_jax.training import workdir
+from stagent_jax.storage import workdir
 
 CONFIG = {"command": "gspo", "seed": 0}
 

@@ -11,8 +11,8 @@ from stagent_jax.agent.tokenizer import train_tokenizer
 from stagent_jax.agent.trajectory import ToolUse
 from stagent_jax.evaluation import Group, summarize
 from stagent_jax.reward import Score
-from stagent_jax.training import workdir
-from stagent_jax.training.logs import Logs
+from stagent_jax.storage import workdir
+from stagent_jax.storage.logs import Logs
 from stagent_jax.training.speed import speed_figures
 
 OPTIMISING = {"loss": 0.1, "clip_fraction": 0.2, "entropy": 0.3, "kl": 0.4, "logprob_gap": 1e-5}

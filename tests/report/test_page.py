@@ -6,8 +6,8 @@ import re
 
 import pytest
 
-from stagent_jax.training.report import Report
-from stagent_jax.training.stages import StageFolder
+from stagent_jax.storage.report import Report
+from stagent_jax.storage.stages import StageFolder
 from tests.browser import chromium, opened
 from tests.report.support import episode, group, groups_in, log_step, start, tokenizer
 

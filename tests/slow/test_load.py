@@ -11,7 +11,7 @@ from experiments.config import load_config
 from experiments.load import load
 from stagent_jax import InputError, load_pretrained
 from stagent_jax.model.lora import variables
-from stagent_jax.training import snapshots, workdir
+from stagent_jax.storage import snapshots, workdir
 from tests.preemption import support
 
 TOKENS = np.arange(8)[None]

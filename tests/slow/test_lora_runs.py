@@ -11,14 +11,14 @@ import safetensors.numpy
 
 import stagent_jax
 from experiments import gspo, sft
+from experiments.common.run import Run
 from experiments.config import load_config
-from experiments.run import Run
 from stagent_jax.model import Transformer, init_params
 from stagent_jax.model.adapters import init_base
 from stagent_jax.sampling.runner import Runner
+from stagent_jax.storage.checkpoints import Checkpoints
+from stagent_jax.storage.logs import read_metrics
 from stagent_jax.training import Trainer
-from stagent_jax.training.checkpoints import Checkpoints
-from stagent_jax.training.logs import read_metrics
 from tests.support import TINY_GQA
 
 PLUGINS = Path(__file__).parents[1] / "experiments/plugins.py"

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from stagent_jax.training import workdir
-from stagent_jax.training.tracking import WandbConfig, tracking
+from stagent_jax.storage import workdir
+from stagent_jax.storage.tracking import WandbConfig, tracking
 from tests.report.support import start
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from experiments.sweep.plan import make_plan
 from experiments.sweep.running import run_sweep
 from stagent_jax.files.writing import write_lines
-from stagent_jax.training import workdir
+from stagent_jax.storage import workdir
 
 
 def plan_of(folder, sweep, **overrides):

@@ -6,7 +6,7 @@ from experiments.config import load_config
 from experiments.sweep import grid, named, seeds, zipped
 from experiments.sweep.plan import make_plan, packaged_sweeps
 from stagent_jax import InputError
-from stagent_jax.training import workdir
+from stagent_jax.storage import workdir
 from tests.sweep.support import flags_of, plan_of
 
 VETOES = "grid({'reward.veto': ['hard', 'none']}, seeds(2))"

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 from absl import flags
 
-from experiments import cli
 from experiments.bench.results import Result, Target, table
+from experiments.common import cli
 from stagent_jax.data import read_queries
 from stagent_jax.data.curation import kcenter
 from stagent_jax.data.curation.shards import Shards

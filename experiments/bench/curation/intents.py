@@ -11,8 +11,8 @@ import numpy as np
 import scipy.stats
 from absl import flags
 
-from experiments import cli, process
 from experiments.bench.results import Result, Target, table
+from experiments.common import cli, process
 from experiments.curate.command import tool_schemas
 from experiments.curate.config import CurateConfig
 from stagent_jax.agent.trajectory import Row

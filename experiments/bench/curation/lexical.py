@@ -9,10 +9,10 @@ from typing import Any
 
 from absl import flags
 
-from experiments import cli
 from experiments.bench.curation import corpus, sides
 from experiments.bench.harness import Harness
 from experiments.bench.results import Result, Target, table
+from experiments.common import cli
 from experiments.curate.config import CurateConfig
 
 _ROWS = flags.DEFINE_integer("rows", 1_000_000, "Queries in the shorter log.", lower_bound=1000)

@@ -11,10 +11,10 @@ import itertools
 import pydantic
 from absl import flags
 
-from experiments import cli, process
 from experiments.bench.veto.answers import build_answers, teach
 from experiments.bench.veto.report import mistakes, report
 from experiments.bench.veto.scenes import SCENES
+from experiments.common import cli, process
 from stagent_jax.errors import InputError, RunError
 from stagent_jax.llm import Endpoint, EndpointConfig
 from stagent_jax.reward import RewardConfig, make_judge

@@ -53,7 +53,7 @@ class Annotator:
 
     @property
     def has_llm(self) -> bool:
-        return bool(self.llm.url or self.llm.model)
+        return self.llm.is_set
 
     def check(self, *, rules_decide: bool) -> None:
         """Refuses a wrong endpoint, and a taxonomy by which the rules would make every query a negative."""

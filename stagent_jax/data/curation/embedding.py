@@ -42,7 +42,7 @@ class Embedder:
 
     @property
     def is_remote(self) -> bool:
-        return bool(self.config.endpoint.url or self.config.endpoint.model)
+        return self.config.endpoint.is_set
 
     @property
     def identity(self) -> Any:

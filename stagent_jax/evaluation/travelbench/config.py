@@ -4,9 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from stagent_jax.evaluation.names import AS_NAMES
 from stagent_jax.llm import EndpointConfig
-from stagent_jax.settings import Settings
+from stagent_jax.settings import AS_NAMES, Settings
 
 type Subtask = Literal["single_turn", "multi_turn", "unsolvable"]
 

@@ -8,12 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from experiments.prepare import Inputs
+from experiments.common.prepare import Inputs
 from stagent_jax.model.adapters import abstract_trained
 from stagent_jax.model.params import abstract_params
 from stagent_jax.sampling.config import Shapes
-from stagent_jax.training import report, workdir
-from stagent_jax.training.logs import Logs, read_episodes
+from stagent_jax.storage import report, workdir
+from stagent_jax.storage.logs import Logs, read_episodes
 
 _FIGURES = {"reward": "eval/reward", "greedy success": "eval/greedy_success", "vetoed": "eval/vetoed"}
 
@@ -51,7 +51,8 @@ def closing(logs: Logs, export: str | os.PathLike[str]) -> str:
         before = next(row for row in evaluations if _rows(logs, row["step"]) == _rows(logs, after["step"]))
         if episodes:
             best = max(episodes, key=lambda episode: (episode["reward"] or 0, len(episode["tool_uses"])))
-            lines += ["", f"The best held-out episode, with reward {best['reward']}:", *_dialogue(best)]
+            reward = best["reward"] and round(best["reward"], 3)
+            lines += ["", f"The best held-out episode, with reward {reward}:", *_dialogue(best)]
         title, steps = f"{len(episodes)} held-out queries", [f"step {row['step']}" for row in (before, after)]
         lines += ["", f"{title:24}{steps[0]:>10}{steps[1]:>10}"]
         for label, name in _FIGURES.items():

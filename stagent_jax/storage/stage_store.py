@@ -12,7 +12,7 @@ from typing import Any
 import filelock
 
 from stagent_jax.errors import InputError, describe
-from stagent_jax.training.stages import StageFolder
+from stagent_jax.storage.stages import StageFolder
 
 
 @contextlib.asynccontextmanager

@@ -14,9 +14,9 @@ from absl import logging
 
 from stagent_jax.errors import describe
 from stagent_jax.report.run import CascadeView, write_run_page
-from stagent_jax.training import workdir
-from stagent_jax.training.follower import Follower
-from stagent_jax.training.stages import StageFolder
+from stagent_jax.storage import workdir
+from stagent_jax.storage.follower import Follower
+from stagent_jax.storage.stages import StageFolder
 
 FILE = "report.html"
 REFRESH_SECONDS = 20.0

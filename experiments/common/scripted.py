@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Sequence
 
-from experiments import task_world
+from experiments.common import task_world
 from experiments.schema import Config
 from stagent_jax.agent import Toolbox, Trajectory
 from stagent_jax.agent.prompt import opening

@@ -12,7 +12,7 @@ import jax
 
 from stagent_jax import hosts
 from stagent_jax.errors import InputError, RunError, describe, disk_errors
-from stagent_jax.training import workdir
+from stagent_jax.storage import workdir
 
 _SIGHT_SECONDS, _POLL_SECONDS = 10.0, 0.1
 

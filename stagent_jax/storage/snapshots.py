@@ -9,7 +9,7 @@ import orbax.checkpoint as ocp
 from stagent_jax.errors import InputError, check_format, describe
 from stagent_jax.model.hf_source import read_json
 from stagent_jax.model.sharding import PyTree
-from stagent_jax.training.checkpoints import FORMAT
+from stagent_jax.storage.checkpoints import FORMAT
 
 
 def saved_steps(folder: Path) -> list[int]:

@@ -12,9 +12,9 @@ from typing import Any
 import jax.numpy as jnp
 from absl import logging
 
-from experiments import datasets
+from experiments.common import datasets
+from experiments.common.services import Services
 from experiments.schema import Config
-from experiments.services import Services
 from stagent_jax.agent import Agent, ChatFormat, load_tokenizer
 from stagent_jax.agent.prompt import PromptConfig, list_tools, opening
 from stagent_jax.agent.tokenizer import train_tokenizer
@@ -29,7 +29,7 @@ from stagent_jax.model.sharding import PyTree, check_mesh
 from stagent_jax.reward import Judge
 from stagent_jax.sampling import Engine
 from stagent_jax.sampling.config import Shapes
-from stagent_jax.training import workdir
+from stagent_jax.storage import workdir
 from stagent_jax.training.batching import Example
 
 

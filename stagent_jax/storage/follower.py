@@ -15,8 +15,8 @@ from stagent_jax.errors import InputError
 from stagent_jax.report import episodes
 from stagent_jax.report.curves import Curve
 from stagent_jax.report.run import RunView
-from stagent_jax.training import workdir
-from stagent_jax.training.logs import episodes_file, is_evaluation, parse_row
+from stagent_jax.storage import workdir
+from stagent_jax.storage.logs import episodes_file, is_evaluation, parse_row
 
 MOST_STEPS, STEP_CHARACTERS = 32, 128_000
 """How many training steps a report samples, beside the first and the last, and how much it takes of each."""

@@ -18,12 +18,12 @@ import jax
 from absl import app, flags, logging
 
 from experiments import config as configs
-from experiments import process, stopping
+from experiments.common import process, stopping
 from experiments.schema import Config, defaults
 from stagent_jax import hosts
 from stagent_jax.errors import InputError, RunError, describe
 from stagent_jax.settings import Settings
-from stagent_jax.training import workdir
+from stagent_jax.storage import workdir
 
 _CONFIG = flags.DEFINE_string("config", None, "A config file, or the name of a packaged one.")
 _WORKDIR = flags.DEFINE_string("workdir", None, "A folder or gs:// URL; by default a new folder in runs/.")
@@ -81,8 +81,12 @@ def with_flags(
     """Calls a command that has no config, once absl has read these flags from what `sift` leaves."""
 
     def main(arguments: list[str]) -> None:
-        shared = (name for name in ("config", "workdir", *_FLAG_VALUES) if name not in names)
-        if wrong := arguments or [f"--{name}" for name in shared if flags.FLAGS[name].present]:
+        by_module = flags.FLAGS.flags_by_module_dict()  # absl accepts those of every module imported.
+        ours = (
+            flag for module in by_module if module.startswith("experiments.") for flag in by_module[module]
+        )
+        unused = [f"--{flag.name}" for flag in ours if flag.present and flag.name not in names]
+        if wrong := arguments or unused:
             raise InputError(f"{wrong[0]} is not a flag. There are: --{', --'.join(names)}.")
         command()
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from absl import logging
 
-from experiments import scripted, task_world
+from experiments.common import scripted, task_world
 from experiments.schema import Config
 from stagent_jax.agent import Toolbox
 from stagent_jax.agent.trajectory import Row

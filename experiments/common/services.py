@@ -55,7 +55,7 @@ async def open_services(config: Config, workdir: Path, *, teacher: bool = False)
     async with contextlib.AsyncExitStack() as stack:
 
         async def connect(settings: EndpointConfig, field: str) -> Endpoint | None:
-            if not (settings.url or settings.model):
+            if not settings.is_set:
                 return None
             if "://" in settings.cache:
                 raise InputError(f"{field}.cache is a URL. Give a local folder, or leave it in the workdir.")

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from stagent_jax.errors import InputError, check_format
 from stagent_jax.files.writing import write_json
-from stagent_jax.training.workdir import FORMAT, differences, home, move, upload
+from stagent_jax.storage.workdir import FORMAT, differences, home, move, upload
 
 _RECORD = "stage.json"
 

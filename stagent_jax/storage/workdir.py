@@ -19,7 +19,7 @@ from etils import epath
 
 from stagent_jax.errors import InputError, RunError, check_format, describe, disk_errors
 from stagent_jax.files.writing import write_json
-from stagent_jax.training.mirror import Mirror
+from stagent_jax.storage.mirror import Mirror
 
 FORMAT = 1
 """The version of the workdir's layout and files, stored in `config.json`."""

@@ -16,8 +16,8 @@ from pydantic import field_validator
 from stagent_jax.errors import InputError, describe
 from stagent_jax.files.writing import write_whole
 from stagent_jax.settings import Settings
-from stagent_jax.training import workdir
-from stagent_jax.training.logs import Logs
+from stagent_jax.storage import workdir
+from stagent_jax.storage.logs import Logs
 
 
 class WandbConfig(Settings):

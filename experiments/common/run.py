@@ -14,10 +14,10 @@ import jax
 import tqdm.auto
 from absl import logging
 
-from experiments import stopping, summary
-from experiments.prepare import Inputs
+from experiments.common import stopping, summary
+from experiments.common.prepare import Inputs
+from experiments.common.services import of_all_hosts
 from experiments.schema import FREE_ON_RESUME, Config
-from experiments.services import of_all_hosts
 from stagent_jax import hosts, meter, save_pretrained
 from stagent_jax.agent import Agent
 from stagent_jax.errors import InputError, RunError
@@ -27,13 +27,14 @@ from stagent_jax.model.hf_writing import check_destination
 from stagent_jax.model.lora import on_base
 from stagent_jax.model.pretrained import save_adapter
 from stagent_jax.model.sharding import PyTree
-from stagent_jax.training import Trainer, TrainState, workdir
-from stagent_jax.training.checkpoints import Checkpoints
-from stagent_jax.training.logs import Logs, UnwrittenLogs
-from stagent_jax.training.report import Report
+from stagent_jax.storage import workdir
+from stagent_jax.storage.checkpoints import Checkpoints
+from stagent_jax.storage.logs import Logs, UnwrittenLogs
+from stagent_jax.storage.report import Report
+from stagent_jax.storage.tracking import tracking
+from stagent_jax.storage.visitors import claim_together
+from stagent_jax.training import Trainer, TrainState
 from stagent_jax.training.speed import peak_flops, speed_figures
-from stagent_jax.training.tracking import tracking
-from stagent_jax.training.visitors import claim_together
 
 _MAX_STUCK_STEPS, _FLAT_STEPS, _MOSTLY_FLAT, _MUCH_RECOMPUTED = 5, 10, 0.8, 0.05
 

@@ -20,7 +20,7 @@ import fsspec
 from absl import logging
 
 from stagent_jax.errors import InputError, RunError, describe
-from stagent_jax.training.lease import Lease, LeaseLostError
+from stagent_jax.storage.lease import Lease, LeaseLostError
 
 UPLOAD_SECONDS = 15.0
 
