@@ -27,7 +27,7 @@ _FILE_FIELDS = (
     *("model.path", "model.tokenizer", "data.queries", "data.eval_queries"),
     *("reward.rubric", "cascade.mix.negatives", "cascade.mix.general"),
 )
-_FUNCTION_FIELDS = ("reward.function", "loss.kind")
+FUNCTION_FIELDS = ("reward.function", "loss.kind")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,12 +63,10 @@ class Cascade:
 def by_contents(config: Config) -> dict[str, Any]:
     """The config with files' digests for their names, so that a file may move and an edit is noticed."""
     values = config.model_dump(mode="json")
-    for field in (*_FILE_FIELDS, *_FUNCTION_FIELDS):
+    for field in (*_FILE_FIELDS, *FUNCTION_FIELDS):
         *groups, last = field.split(".")
         group = functools.reduce(dict.__getitem__, groups, values)
-        file, _, function = (
-            group[last].rpartition(":") if field in _FUNCTION_FIELDS else (group[last], "", "")
-        )
+        file, _, function = group[last].rpartition(":") if field in FUNCTION_FIELDS else (group[last], "", "")
         if file and (path := Path(file).expanduser()).exists():
             group[last] = digest(path) + function
     try:

@@ -65,8 +65,9 @@ def _sweep(overrides: dict[str, str]) -> None:
         print(f"The configs of all {len(plan.trials)} trials are valid.")
         return
     results = asyncio.run(_run_until_stopped(plan, launchers))
-    print(f"\n{report.table(results)}\n\nThe tables, the plot and report.html are in {plan.folder}.")
-    report.draw(plan, results)
+    print(f"\n{report.table(results)}\n")
+    plot = ", curves.png" if report.draw(plan, results) else ""
+    print(f"results.csv, summary.csv{plot} and report.html are in {plan.folder}.")
     _warn_of_absent_metrics(plan, results)
     if failed := sum(each.status == "failed" for each in results.outcomes):
         raise RunError(

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import pydantic
+from absl import logging
 
 from experiments.cascade import training
 from experiments.cascade.config import TRAINING_STAGES
-from experiments.cascade.stage import by_contents
+from experiments.cascade.stage import FUNCTION_FIELDS, by_contents
 from experiments.common import prepare
 from experiments.config import load_config
 from experiments.evaluate.config import EvaluateConfig
@@ -24,6 +25,7 @@ from experiments.sweep.trial import Trial, as_text
 from stagent_jax.errors import InputError, describe
 from stagent_jax.plugins import load_object
 from stagent_jax.storage import workdir
+from stagent_jax.training import policy_objective
 
 _PACKAGED = Path(__file__).parents[2] / "configs"
 _EVALUATIONS_OWN = EvaluateConfig.model_fields.keys() - Config.model_fields.keys()
@@ -70,6 +72,9 @@ def make_plan(name: str, overrides: Mapping[str, Any], folder: Path) -> Plan:
             raise InputError(f"The trials {twin.name} and {trial.name} have the same config. Remove one.")
         if trials.setdefault(trial.name, trial).identity != trial.identity:
             raise InputError(f"Two different trials are called {trial.name}. Give one of them another name.")
+    if sweep.command == "gspo":  # A cascade notices such an edit, and trains again.
+        for trial in trials.values():
+            _warn_of_edits(trial)
     return Plan(sweep, folder, list(trials.values()))
 
 
@@ -142,8 +147,21 @@ def _check(command: str, config: Config, folder: Path) -> None:
         return
     if command == "gspo":
         prepare.check_minibatches(config)
+        policy_objective(config.loss)
     free = [field for field in FREE_ON_RESUME[command] if field not in _FIXED_IN_A_TRIAL]
     workdir.check_config(folder, {"command": command, **config.model_dump(mode="json")}, free)
+
+
+def _warn_of_edits(trial: Trial) -> None:
+    """A run knows a user's function only by name. This is no refusal, since the edit may be beside it."""
+    former, error = trial.last_run() or ({}, "")
+    for field, _, _ in workdir.differences(former.get("config", {}), trial.identity["config"]):
+        if field in FUNCTION_FIELDS and not error:
+            logging.warning(
+                "The file of %s has changed since %s finished, and its steps will not be trained again. "
+                "If the function has changed, remove %s.",
+                *(field, trial.name, trial.folder),
+            )
 
 
 def _model_of(sweep: Sweep, config: Config, folder: Path) -> str:

@@ -40,13 +40,15 @@ def write(plan: Plan, results: Results) -> None:
     )
 
 
-def draw(plan: Plan, results: Results) -> None:
+def draw(plan: Plan, results: Results) -> bool:
+    """Whether there was a curve to draw."""
     path = plan.folder / "curves.png"
     if charts := _charts(plan, results):
         with disk_errors(plan.folder):
             plot.draw(charts, path)
     else:
         path.unlink(missing_ok=True)
+    return bool(charts)
 
 
 def table(results: Results) -> str:

@@ -33,13 +33,17 @@ class Trial:
 
     def outcome(self) -> tuple[Status, str]:
         """How it last ended, and the cause of a failure."""
+        if (last := self.last_run()) and not first_change(last[0], self.identity):
+            return "failed" if last[1] else "done", last[1]
+        return "unfinished", ""
+
+    def last_run(self) -> tuple[dict[str, Any], str] | None:
+        """The identity that it last ended with, and the cause if it failed."""
         try:
             record = json.loads((self.folder / _RECORD).read_bytes())
-            if not first_change(record["identity"], self.identity):
-                return "failed" if record["error"] else "done", str(record["error"])
+            return dict(record["identity"]), str(record["error"] or "")
         except (OSError, ValueError, TypeError, KeyError):
-            pass  # Its commands resume, so running them again repeats no work.
-        return "unfinished", ""
+            return None  # Its commands resume, so running them again repeats no work.
 
     def begin(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)

@@ -54,6 +54,7 @@ def test_a_trials_command_gives_the_config_that_was_checked_and_its_folder_is_it
         ("grid({'steps': [1, 2, 0]})", {}, "trial steps=0.*steps = 0 is wrong"),
         ("grid({'reward.vetoo': ['hard']})", {}, "Did you mean reward.veto"),
         ("grid({'batch.minibatches': [2, 99]})", {}, "more than rollout.queries"),
+        ("grid({'loss.kind': ['gspo', 'absent.py:mine']})", {}, "importing absent.py failed"),
         ("grid({'data.queries': ['absent.jsonl']})", {}, "no such file"),
         ("grid({'reward.veto': 'hard'})", {}, "reward.veto needs a list"),
         ("grid({'seed': [object()]})", {}, "Give numbers, text"),
@@ -98,6 +99,21 @@ def test_a_trial_is_done_only_until_the_map_of_its_tasks_changes(tmp_path):
     places.write_text("name,lat,lon\nHome,60.17,24.94")
     (later,) = plan_of(tmp_path, "seeds(1)", **{"tools.servers": servers}).trials
     assert (trial.outcome()[0], later.outcome()[0]) == ("done", "unfinished")
+
+
+@pytest.mark.parametrize(("status", "warned"), [(0, True), (1, False)])
+def test_an_edit_to_a_finished_trials_function_gets_a_warning(tmp_path, caplog, status, warned):
+    (file := tmp_path / "mine.py").write_text("def reward(row, trajectory): return 0")
+    own = {"reward.function": f"{file}:reward"}
+    (trial,) = plan_of(tmp_path, "seeds(1)", **own).trials
+    trial.begin()
+    trial.log.touch()
+    trial.end(status)
+    plan_of(tmp_path, "seeds(1)", **own)
+    assert not caplog.text
+    file.write_text("def reward(row, trajectory): return 1")
+    plan_of(tmp_path, "seeds(1)", **own)
+    assert ("reward.function has changed since seed=0 finished" in caplog.text) == warned
 
 
 def test_an_evaluation_takes_its_own_fields_and_each_arms_last_model(tmp_path):

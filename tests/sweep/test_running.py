@@ -161,10 +161,18 @@ def test_the_picture_has_each_arms_means_and_its_name_as_text(tmp_path, monkeypa
     save = Figure.savefig
     monkeypatch.setattr(Figure, "savefig", lambda figure, path: (saved.append(figure), save(figure, path)))
 
-    report.draw(plan, results)
+    assert report.draw(plan, results)
     assert (plan.folder / "curves.png").read_bytes().startswith(b"\x89PNG")
     assert [text.get_text() for text in saved[0].legends[0].get_texts()] == names
     assert list(saved[0].axes[0].lines[1].get_ydata()) == pytest.approx([0.1, 0.3])
+
+
+def test_a_sweep_with_no_finished_trial_has_no_picture(tmp_path):
+    plan = plan_of(tmp_path, "seeds(1)")
+    results = run(plan, playing(lambda flags: "It broke."))
+    (plan.folder / "curves.png").touch()
+    assert not report.draw(plan, results)
+    assert not (plan.folder / "curves.png").exists()
 
 
 def test_text_stays_text_in_the_tables_and_on_the_page(tmp_path):
