@@ -6,7 +6,6 @@ import functools
 import hashlib
 import json
 from collections.abc import AsyncIterator, Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
@@ -20,7 +19,7 @@ from stagent_jax.agent.prompt import PromptConfig, list_tools, opening
 from stagent_jax.agent.tokenizer import train_tokenizer
 from stagent_jax.agent.trajectory import Row
 from stagent_jax.errors import InputError
-from stagent_jax.files.digests import digest
+from stagent_jax.files.digests import contents
 from stagent_jax.model import Adapted, ModelConfig, Transformer, init_params, make_mesh
 from stagent_jax.model.adapters import init_adapters, init_base
 from stagent_jax.model.params import cast_for_inference
@@ -84,12 +83,12 @@ class Inputs:
 
     def digests(self) -> dict[str, str]:
         """Tell whether a resumed run has the same training data, first weights, rubric and evaluation."""
-        config, rubric = self.config, _contents(self.config.reward.rubric)
+        config, rubric = self.config, contents(self.config.reward.rubric)
         judged_by = config.model_dump(mode="json", include={"agent", "reward", "user"})
         evaluation = [judged_by, rubric, config.eval.samples, config.rollout.temperature, *self.held_out]
         return {
             workdir.DATA_DIGEST: _digest(self.train),
-            workdir.MODEL_DIGEST: _contents(config.model.path),
+            workdir.MODEL_DIGEST: contents(config.model.path),
             workdir.RUBRIC_DIGEST: rubric,
             workdir.EVAL_DIGEST: _digest(evaluation),
         }
@@ -172,17 +171,11 @@ def _fitting(config: Config, examples: Sequence[Example], sources: list[str]) ->
     return fitting
 
 
-def _contents(name: str) -> str:
-    """The digest of a local file or folder. A hub id stands for itself."""
-    path = Path(name).expanduser()
-    return digest(path) if name and path.exists() else name
-
-
 def _digest(items: Iterable[Any]) -> str:
-    contents = hashlib.sha256()
+    running = hashlib.sha256()
     for item in items:
-        contents.update(json.dumps(item, sort_keys=True).encode())
-    return contents.hexdigest()[:16]
+        running.update(json.dumps(item, sort_keys=True).encode())
+    return running.hexdigest()[:16]
 
 
 def _check_shown(prompt: PromptConfig, rows: list[Row]) -> None:

@@ -17,7 +17,7 @@ from stagent_jax.agent.trajectory import Row
 from stagent_jax.agent.user import Users
 from stagent_jax.errors import InputError
 from stagent_jax.evaluation.groups import Player
-from stagent_jax.files.digests import digest
+from stagent_jax.files.digests import contents
 from stagent_jax.hosts import on_device
 from stagent_jax.llm import Endpoint, EndpointConfig
 from stagent_jax.sampling import Engine
@@ -109,9 +109,3 @@ async def open_checkpoint(
 async def open_endpoint(config: EndpointConfig, cache: Path) -> AsyncIterator[Subject]:
     async with Endpoint(config, "endpoint", cache) as endpoint:
         yield _Remote(config.model, repr(reply_fields(config)), config.concurrency, endpoint)
-
-
-def contents(name: str) -> str:
-    """The digest of a local file or folder. Any other name stands for itself."""
-    path = Path(name).expanduser()
-    return digest(path) if name and path.exists() else name

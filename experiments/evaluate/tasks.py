@@ -6,11 +6,12 @@ from experiments.common import datasets
 from experiments.common.services import Services
 from experiments.evaluate.benchmark import digest_of, play_through
 from experiments.evaluate.config import EvaluateConfig, reply_fields
-from experiments.evaluate.subject import Subject, contents
+from experiments.evaluate.subject import Subject
 from stagent_jax.errors import InputError
 from stagent_jax.evaluation import Group
 from stagent_jax.evaluation.heldout import Attempts, attempt, full_figures
 from stagent_jax.evaluation.intervals import Figures
+from stagent_jax.files.digests import contents
 
 
 class Tasks:

@@ -131,9 +131,8 @@ def _sampling(config: Config, model: Transformer, base: PyTree) -> _Side:
 
     held, steps = (on_base(base, copy), cache), {"steps": engine.decode_steps}
     return {"sampler copy": copy, "KV cache": cache}, [
-        Step(
-            "swap", programs.copy_weights, (trained,), makes=copy
-        ),  # The engine frees the former copy first.
+        # The engine frees the former copy first.
+        Step("swap", programs.copy_weights, (trained,), makes=copy),
         Step("prefill", programs.prefill, held, (chunks,), shapes=sizes(each.prefill_rows)),
         Step("decode", programs.decode, held, (cursors,), steps, shapes=sizes(each.slots)),
     ]

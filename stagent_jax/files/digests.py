@@ -14,6 +14,12 @@ def digest(path: Path) -> str:
     return hashlib.sha256(repr([(file.name, _of_file(file)) for file in files]).encode()).hexdigest()[:16]
 
 
+def contents(name: str) -> str:
+    """The digest of a local file or folder. Any other name, such as a hub id, stands for itself."""
+    path = Path(name).expanduser()
+    return digest(path) if name and path.exists() else name
+
+
 def _of_file(path: Path) -> str:
     """Weights are only sampled: they run to many gigabytes, and training changes them throughout."""
     size = path.stat().st_size

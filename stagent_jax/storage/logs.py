@@ -34,9 +34,8 @@ class Logs:
         self._rewrite()
         self._trajectories.mkdir(exist_ok=True)
         for path in self._trajectories.iterdir():
-            if (name := re.fullmatch(r"(?:train|eval|greedy)-(\d+)\.jsonl", path.name)) and int(
-                name[1]
-            ) >= first_new:
+            name = re.fullmatch(r"(?:train|eval|greedy)-(\d+)\.jsonl", path.name)
+            if name and int(name[1]) >= first_new:
                 path.unlink()
 
     def write_metrics(self, step: int, figures: dict[str, float]) -> None:
