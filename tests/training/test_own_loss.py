@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from experiments import gspo
+from stagent_jax import losses
 from stagent_jax.errors import InputError
 from stagent_jax.model.transformer import Scored
 from stagent_jax.training import BatchConfig, LossConfig, policy_minibatches, policy_objective
+from stagent_jax.training.objectives import POLICY_LOSSES
 from tests.support import group
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "training.md").read_text("utf-8")
@@ -53,6 +56,24 @@ def test_only_our_losses_may_skip_episodes_with_no_advantage():
     assert LossConfig(kind="grpo").skips_flat
     for fields in ({"kind": "mine.py:mine"}, {"kl": 0.1}, {"balance": 0.1}):
         assert not LossConfig(**fields).skips_flat
+
+
+@pytest.mark.parametrize("loss", POLICY_LOSSES.values())
+def test_our_losses_are_proportional_to_the_advantages_as_skipping_needs(loss):
+    old, mask = np.full((2, 3), -1.0), np.ones((2, 3), bool)
+    logprobs, value = old + np.array([[0.1], [0.5]]), jax.jit(lambda *arrays: loss(*arrays)[0])
+    once, thrice = (value(logprobs, old, np.array([1.0, -2.0]) * scale, mask) for scale in (1, 3))
+    assert once != 0
+    assert_allclose(thrice, 3 * once, rtol=1e-5)
+
+
+def test_the_manuals_advantages_are_not_divided_and_leave_flat_groups_and_unscored_episodes_at_0():
+    (line,) = re.findall(r"```python\n(advantages = .*)\n```", MANUAL)
+    rewards = np.array([[0, 1, np.nan, 0.5], [0.1, 0.2, 0.1, 0.2]], np.float32)
+    names = {"np": np, "rewards": rewards, "advantages": np.asarray(losses.group_advantages(rewards, 0.3))}
+    assert {"rewards", "advantages"} <= set(gspo.learn.__code__.co_varnames)
+    exec(line, names)
+    assert_allclose(names["advantages"], [[-0.5, 0.5, 0, 0], [0, 0, 0, 0]])
 
 
 @pytest.mark.parametrize(
