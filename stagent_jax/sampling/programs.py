@@ -77,7 +77,15 @@ class Programs:
     def take(self, params: PyTree, donate: bool) -> PyTree:
         """The weights that `prefill` and `decode` take. A frozen base stays the very arrays that it is."""
         base, trained = split(params)
-        return on_base(base, trained and (self._take_over if donate else self.copy_weights)(trained))
+        if not trained:
+            return on_base(base, trained)
+        if donate and "layers" not in trained:
+            return on_base(base, self._take_over(trained))
+        copy = self.copy_weights(trained)
+        if donate:  # No layer can reuse a stack's buffer, so donating one would not free it.
+            for leaf in jax.tree.leaves(trained):
+                leaf.delete()
+        return on_base(base, copy)
 
     def _lay_out(self, params: PyTree) -> PyTree:
         return unstack_layers(cast_for_inference(self._model, params))

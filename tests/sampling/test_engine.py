@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 from stagent_jax import InputError, RunError
 from stagent_jax.model import Transformer
+from stagent_jax.model.params import unstack_layers
 from stagent_jax.sampling import Engine, EngineConfig
 from tests.support import TINY_GQA, compilations, on_mesh, weights
 
@@ -260,3 +261,15 @@ async def test_weights_that_give_no_distribution_stop_the_engine():
     async with engine_for(params=jax.tree.map(lambda leaf: leaf * np.nan, weights())) as engine:
         with pytest.raises(RunError, match="not finite"):
             await generate(engine, [5], 4)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("stacked", [True, False])
+async def test_donated_weights_are_freed_and_give_the_same_reply(stacked):
+    params, replies = jax.device_put(weights() if stacked else unstack_layers(weights())), []
+    for engine in (engine_for(), engine_for(params=params, donate=True)):
+        async with engine:
+            with engine.session(seed=0, temperature=1.0) as session:
+                replies.append(await session.generate(prompt(5), max_tokens=4))
+    assert replies[0].tokens == replies[1].tokens
+    assert all(leaf.is_deleted() for leaf in jax.tree.leaves(params))
