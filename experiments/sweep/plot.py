@@ -34,7 +34,7 @@ def draw(charts: Sequence[Chart], path: Path) -> None:
             (line,) = axes.plot(step, mean, _DASHES[lap % len(_DASHES)], marker=".", color=_COLOURS[colour])
             lines[printable(series["name"])] = line
             axes.fill_between(step, low, high, color=_COLOURS[colour], alpha=0.12, linewidth=0)
-    legend = figure.legend(lines.values(), lines, loc="outside lower center", ncols=columns, frameon=False)
+    legend = figure.legend(lines.values(), lines, loc="outside lower center", ncols=_COLUMNS, frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
     with warnings.catch_warnings(action="ignore"):  # Of each letter that the font lacks.
