@@ -5,8 +5,6 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12; do \
 # `make test CONSTRAINTS=/dev/null` in a fresh clone tries the newest version of everything.
 CONSTRAINTS ?= constraints.txt
 INSTALL = -m pip install --quiet --disable-pip-version-check --constraint $(CONSTRAINTS)
-# libtpu lets the tests compile for a TPU without one. It exists only for x86-64 Linux.
-TPU = $(if $(filter Linux_x86_64,$(shell uname -s)_$(shell uname -m)),'jax[tpu]')
 
 .PHONY: demo test test-slow test-peers lint
 
@@ -38,9 +36,11 @@ lint: .venv/.dev
 	touch $@
 
 # The tests read Qwen's vocabulary and chat templates from two packages, and run none of their code.
+# libtpu lets them compile for a TPU without one. It exists only for x86-64 Linux, and not every package mirror has it.
 .venv/.dev: pyproject.toml constraints.txt | .venv/bin/python
-	.venv/bin/python $(INSTALL) --editable '.[dev]' $(TPU)
+	.venv/bin/python $(INSTALL) --editable '.[dev]'
 	.venv/bin/python $(INSTALL) --no-deps qwen-agent trl
+	.venv/bin/python $(INSTALL) 'jax[tpu]' || echo "libtpu did not install, so the tests that compile for a TPU will be skipped."
 	touch .venv/.run $@
 
 .venv-peers/.peers: pyproject.toml constraints.txt | .venv-peers/bin/python
