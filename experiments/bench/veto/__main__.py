@@ -32,7 +32,7 @@ _MODEL = flags.DEFINE_string("model", "", "The model's name on that server.")
 _KEY_ENV = flags.DEFINE_string("key_env", "", "The environment variable that holds its key.")
 _CONCURRENCY = flags.DEFINE_integer("concurrency", 16, "The most requests in flight.", lower_bound=1)
 _RUBRIC = flags.DEFINE_string("rubric", "", "Your own rubric for the LLM judge.")
-_CACHE = flags.DEFINE_string("cache", "runs/veto", "Keeps the LLM's replies, so that none is paid for twice.")
+_CACHE = flags.DEFINE_string("cache", "runs/judge", "Keeps the LLM's replies, so none is paid for twice.")
 
 
 async def measure(config: RewardConfig) -> None:
