@@ -17,6 +17,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from stagent_jax.errors import RunError
@@ -77,6 +78,9 @@ def median_seconds(work: Callable[[], object], repeats: int) -> float:
 
 
 def peak_resident_bytes() -> int:
+    """Of this process alone. On Linux, `ru_maxrss` starts from the peak of the process that started it."""
+    if sys.platform == "linux":
+        return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 

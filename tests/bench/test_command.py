@@ -4,7 +4,7 @@ import pytest
 from absl.testing import flagsaver
 
 from experiments.bench import __main__ as bench
-from experiments.bench import decode, experts, machine, train
+from experiments.bench import decode, experts, harness, machine, train
 from experiments.bench.results import Result, Target, table
 from stagent_jax import InputError, RunError
 
@@ -98,3 +98,9 @@ def test_a_failure_or_a_missing_peer_costs_no_other_result(command, monkeypatch,
     assert list(report["failed"]) == ["decode"]
     assert "for want of no-such-peer. Run: pip install" in printed
     assert f"jax {report['machine']['versions']['jax']}" in printed and "| Work " in printed
+
+
+def test_the_peak_memory_of_a_side_leaves_out_that_of_the_command():
+    ballast = b"x" * 600_000_000
+    side = harness.Harness().ours(harness.peak_resident_bytes)
+    assert 10_000_000 < side < len(ballast) < harness.peak_resident_bytes()

@@ -18,6 +18,7 @@ import pytest
 import safetensors
 import safetensors.numpy
 
+from experiments.bench.harness import peak_resident_bytes
 from stagent_jax import load_pretrained, save_pretrained
 from stagent_jax.model import QWEN3_30B_A3B as REAL
 from stagent_jax.model import MeshConfig, make_mesh
@@ -176,8 +177,8 @@ def test_loading_and_export_take_under_a_gigabyte_beyond_the_parameters(
 
 
 def peak_gb():
-    """The most that was ever resident, mapped files included. ru_maxrss would count the parent's too."""
-    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
+    """The most that was ever resident, mapped files included."""
+    return peak_resident_bytes() / 1e9
 
 
 def measure(source, export, layout, dtype):
