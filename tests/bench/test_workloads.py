@@ -1,4 +1,5 @@
 import statistics
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -7,7 +8,7 @@ import pytest
 from fastmcp import FastMCP
 
 from experiments.bench import floors, generation, loop, synthetic, train
-from experiments.bench.curation import intents
+from experiments.bench.curation import intents, lexical
 from stagent_jax.agent import ToolsConfig, Trajectory
 from stagent_jax.model import Transformer
 from stagent_jax.model.params import abstract_params
@@ -96,3 +97,10 @@ async def test_a_cached_call_waits_too():
         uses = [await tools.call("echo", {"text": "a"}, {"id": 0}) for _ in range(2)]
         assert tools.take_figures()["cache_hit_rate"] == 0.5
     assert len(waited) == 2 and all(use.ok for use in uses)
+
+
+def test_the_lexical_benchmark_measures_our_side_without_its_peer(in_process, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "datasketch", None)
+    rate = lexical.measure(1000, 1000)[1]
+    assert rate.ours > 0 and rate.peer is None
+    assert "pip install datasketch" in capsys.readouterr().out

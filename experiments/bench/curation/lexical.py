@@ -3,6 +3,7 @@
 python -m experiments.bench.curation.lexical [--rows=1000000] [--peer_rows=N]
 """
 
+import importlib.util
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,9 @@ _TARGET_ROWS = 1_000_000
 
 def measure(rows: int, peer_rows: int) -> list[Result]:
     """Each figure comes from a process of its own, and from one core."""
-    harness = Harness()
+    harness = Harness(peers=importlib.util.find_spec("datasketch") is not None)
+    if not harness.peers:
+        print("The peer is not measured, for want of datasketch. Run: pip install datasketch")
 
     def goal(*target: Any) -> Target | None:
         return Target(*target) if rows == _TARGET_ROWS else None
@@ -32,7 +35,7 @@ def measure(rows: int, peer_rows: int) -> list[Result]:
     with tempfile.TemporaryDirectory() as folder:
         paths, planted = harness.ours(corpus.write, Path(folder), rows, _CONFIG.shard_rows)
         short = harness.ours(sides.ours, paths, planted)
-        peer = harness.ours(sides.plain_loop, paths, peer_rows)
+        peer = harness.ours(sides.plain_loop, paths, peer_rows) if harness.peers else None
     with tempfile.TemporaryDirectory() as folder:
         paths, planted = harness.ours(corpus.write, Path(folder), 10 * rows, _CONFIG.shard_rows)
         long = harness.ours(sides.ours, paths, planted)
