@@ -12,18 +12,19 @@ from pathlib import Path
 
 import numpy as np
 
-from experiments.common import cli, prepare
-from experiments.common.run import Run, open_run
-from experiments.common.services import Services, open_services
+from experiments.common import cli
 from experiments.schema import Config
 from stagent_jax import losses
 from stagent_jax.data.stream import easy_to_hard, endless
-from stagent_jax.evaluation import Group, play_group, summarize
 from stagent_jax.hosts import on_device
 from stagent_jax.model import Transformer
 from stagent_jax.model.sharding import PyTree
-from stagent_jax.training import Rollouts, Trainer, policy_minibatches, policy_objective
-from stagent_jax.training.rollouts import staleness
+from stagent_jax.rollout import Group, play_group, summarize
+from stagent_jax.rollout.schedule import Rollouts, staleness
+from stagent_jax.runs import prepare
+from stagent_jax.runs.run import Run, open_run
+from stagent_jax.runs.services import Services, open_services
+from stagent_jax.training import Trainer, policy_minibatches, policy_objective
 
 
 async def train(config: Config, workdir: Path) -> None:

@@ -12,8 +12,6 @@ from jax.sharding import Mesh
 
 from experiments import config as configs
 from experiments.cascade.config import TRAINING_STAGES
-from experiments.common import prepare
-from experiments.common.services import Services
 from experiments.schema import Config
 from stagent_jax.agent import ChatFormat, Toolbox, load_tokenizer
 from stagent_jax.errors import InputError
@@ -24,6 +22,8 @@ from stagent_jax.model.hf_source import ADAPTER_CONFIG, CONFIG, read_json
 from stagent_jax.model.pretrained import load_base, load_config
 from stagent_jax.model.sharding import PyTree
 from stagent_jax.reward import RewardConfig
+from stagent_jax.runs import prepare
+from stagent_jax.runs.services import Services
 from stagent_jax.storage import workdir
 from stagent_jax.storage.snapshots import read_trained, saved_steps
 

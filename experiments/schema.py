@@ -7,15 +7,16 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model
 
 from experiments.cascade.config import CascadeConfig
 from stagent_jax.agent import AgentConfig, ToolsConfig
-from stagent_jax.evaluation import EvalConfig
 from stagent_jax.llm import EndpointConfig
 from stagent_jax.model import LoraConfig, MeshConfig, ModelConfig
 from stagent_jax.reward import RewardConfig
+from stagent_jax.rollout import EvalConfig
+from stagent_jax.rollout.schedule import RolloutConfig
 from stagent_jax.sampling import EngineConfig
 from stagent_jax.settings import Settings
 from stagent_jax.storage.tracking import WandbConfig
 from stagent_jax.storage.workdir import RUBRIC_DIGEST
-from stagent_jax.training import BatchConfig, LossConfig, OptimizerConfig, RolloutConfig
+from stagent_jax.training import BatchConfig, LossConfig, OptimizerConfig
 
 
 class ModelSource(Settings):

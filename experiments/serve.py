@@ -16,7 +16,7 @@ from absl import flags, logging
 from experiments.common import cli, model_flags, process
 from experiments.load import Loaded
 from stagent_jax import serving
-from stagent_jax.agent.prompt import PromptConfig
+from stagent_jax.envs.prompt import PromptConfig
 from stagent_jax.errors import InputError
 
 _KEY_VARIABLE = "STAGENT_API_KEY"

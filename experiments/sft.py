@@ -5,12 +5,13 @@ python -m experiments.sft --config=demo_seed [--workdir=DIR] [--config.FIELD=VAL
 
 from pathlib import Path
 
-from experiments.common import cli, prepare
-from experiments.common.run import open_run
-from experiments.common.services import Services, open_services
+from experiments.common import cli
 from experiments.schema import Config
 from stagent_jax.data.stream import endless
 from stagent_jax.hosts import on_device
+from stagent_jax.runs import prepare
+from stagent_jax.runs.run import open_run
+from stagent_jax.runs.services import Services, open_services
 from stagent_jax.training import Trainer, sft_minibatch, sft_objective
 
 

@@ -59,8 +59,8 @@ async def measure(fields: Fields) -> tuple[list[Fields], int]:
     """The metrics of each step, and the peak of memory. The run saves a checkpoint, and exports nothing."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch("experiments.common.run.save_pretrained"),
-        mock.patch("experiments.common.summary.closing", return_value="The model is not exported."),
+        mock.patch("stagent_jax.runs.run.save_pretrained"),
+        mock.patch("stagent_jax.runs.summary.closing", return_value="The model is not exported."),
     ):
         await gspo.train(load_config("qwen3_30b_a3b_lora_gpu", fields), Path(folder))
         steps = read_metrics(Path(folder))

@@ -5,12 +5,13 @@ import random
 from pathlib import Path
 
 from experiments.cascade.stage import Cascade, Figures
-from experiments.common import datasets, prepare, scripted, task_world
+from experiments.common import scripted, task_world
 from experiments.schema import Config
-from stagent_jax.agent.trajectory import Row
 from stagent_jax.data import read_conversations, read_queries
 from stagent_jax.errors import InputError
 from stagent_jax.files.writing import write_lines
+from stagent_jax.runs import datasets, prepare
+from stagent_jax.trajectory import Row
 from tools_env.tasks.renaming import as_negative
 
 _FEW_TASKS = 64

@@ -10,17 +10,17 @@ from absl import logging
 
 from experiments.cascade import plot, pool, training
 from experiments.cascade.stage import Cascade, Figures
-from experiments.common import prepare
-from stagent_jax.agent.trajectory import Row
 from stagent_jax.data.curriculum import CurriculumConfig, Placement, place_queries
 from stagent_jax.data.journal import work_through
 from stagent_jax.data.mixing import count_for
 from stagent_jax.errors import InputError, RunError
-from stagent_jax.evaluation import play_group, summarize
 from stagent_jax.files.records import read_records
 from stagent_jax.files.writing import write_lines
 from stagent_jax.hosts import on_device
+from stagent_jax.rollout import play_group, summarize
+from stagent_jax.runs import prepare
 from stagent_jax.storage.workdir import home
+from stagent_jax.trajectory import Row
 
 
 async def sample(cascade: Cascade, folder: Path) -> Figures:

@@ -9,15 +9,15 @@ from pathlib import Path
 
 from experiments.cascade import pool, probe, report, teaching, training
 from experiments.cascade.stage import Cascade, Figures, Stage
-from experiments.common import stopping
-from experiments.common.services import open_services
 from experiments.schema import REPLY_FIELDS, Config
 from stagent_jax import hosts
 from stagent_jax.files.writing import write_json
+from stagent_jax.runs import stopping
+from stagent_jax.runs.services import open_services
 from stagent_jax.storage import workdir
+from stagent_jax.storage.multihost import claim_together
 from stagent_jax.storage.report import Report
 from stagent_jax.storage.stages import StageFolder
-from stagent_jax.storage.visitors import claim_together
 
 
 def _endpoint(name: str) -> tuple[str, ...]:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from experiments.cascade.stage import Cascade, Figures
-from experiments.common.services import ROLES
 from stagent_jax.errors import InputError
+from stagent_jax.runs.services import ROLES
 from stagent_jax.storage import workdir
 from stagent_jax.storage.logs import read_episodes, read_metrics
 

@@ -9,17 +9,18 @@ from typing import Any
 
 from absl import logging
 
-from experiments.common import datasets, task_world
-from experiments.common.services import Services, of_all_hosts
+from experiments.common import task_world
 from experiments.schema import Config
 from stagent_jax import hosts
-from stagent_jax.agent.trajectory import Row
 from stagent_jax.data import read_queries
 from stagent_jax.errors import InputError, RunError, describe
 from stagent_jax.files.digests import digest
+from stagent_jax.runs import datasets
+from stagent_jax.runs.services import Services, of_all_hosts
+from stagent_jax.storage.multihost import fetched
 from stagent_jax.storage.stage_store import shared
 from stagent_jax.storage.stages import StageFolder, first_change, open_stage
-from stagent_jax.storage.visitors import fetched
+from stagent_jax.trajectory import Row
 
 type Figures = dict[str, Any]
 

@@ -8,10 +8,10 @@ from experiments import gspo, sft
 from experiments.cascade import report
 from experiments.cascade.config import CascadeConfig, SftStage
 from experiments.cascade.stage import Cascade, Figures
-from experiments.common import prepare
 from experiments.schema import Config, DataConfig, ExportConfig
 from stagent_jax import hosts
 from stagent_jax.errors import InputError
+from stagent_jax.runs import prepare
 from stagent_jax.settings import Settings
 from stagent_jax.storage import workdir
 from stagent_jax.training import LossConfig, policy_objective

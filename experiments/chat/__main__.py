@@ -18,8 +18,8 @@ from experiments.config import load_config
 from experiments.load import Loaded
 from experiments.schema import Config, ModelSource
 from stagent_jax.agent import Agent, Toolbox
-from stagent_jax.agent.trajectory import Row
 from stagent_jax.errors import InputError
+from stagent_jax.trajectory import Row
 from tools_env.tasks import generate_tasks
 
 _TOOLS = flags.DEFINE_list("tools", None, "The tools on offer; by default those of the run's tasks, or all.")

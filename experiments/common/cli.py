@@ -18,10 +18,11 @@ import jax
 from absl import app, flags, logging
 
 from experiments import config as configs
-from experiments.common import process, stopping
+from experiments.common import process
 from experiments.schema import Config, defaults
 from stagent_jax import hosts
 from stagent_jax.errors import InputError, RunError, describe
+from stagent_jax.runs import stopping
 from stagent_jax.settings import Settings
 from stagent_jax.storage import workdir
 

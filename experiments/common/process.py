@@ -12,7 +12,7 @@ import jax
 import platformdirs
 
 from stagent_jax.errors import InputError, describe
-from stagent_jax.hosts import pulse
+from stagent_jax.hosts import heartbeat
 
 _MOST_CACHED_BYTES = 4 << 30
 _TPU_FILES = "accel*", "vfio/[0-9]*"
@@ -44,13 +44,13 @@ def join(coordinator: str | None, count: int | None, index: int | None, deadline
     if (count == 1 and not index) or not (named or _may_be_in_pod()):
         return
     where = _named_hosts(coordinator, count, index) if named else {}
-    late = pulse.Ending(
+    late = heartbeat.Ending(
         f"error: The hosts did not all join within {deadline:g} s (--host_deadline). Start the same command "
         f"on each{f', with its own --host_index, and let it reach {coordinator}' if named else ''}."
     )
     jax.config.update("jax_enable_preemption_service", False)  # It would take over SIGTERM.
-    patience = math.ceil(2 * (deadline + pulse.WIND_UP_SECONDS))  # JAX's own limits end in an abort.
-    with pulse.exit_after(deadline + (index == 0), late):  # So does outliving the coordinator.
+    patience = math.ceil(2 * (deadline + heartbeat.WIND_UP_SECONDS))  # JAX's own limits end in an abort.
+    with heartbeat.exit_after(deadline + (index == 0), late):  # So does outliving the coordinator.
         jax.distributed.initialize(
             **where, initialization_timeout=patience, heartbeat_timeout_seconds=patience
         )

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from experiments.common import task_world
 from experiments.schema import Config
 from stagent_jax.agent import Toolbox, Trajectory
-from stagent_jax.agent.prompt import opening
-from stagent_jax.agent.trajectory import Row
 from stagent_jax.data.long_tail import Combination
+from stagent_jax.envs.prompt import opening
 from stagent_jax.errors import InputError
+from stagent_jax.trajectory import Row
 from tools_env import teacher
 from tools_env.tasks import generate_tasks
 from tools_env.tasks.drawing import draw_tasks

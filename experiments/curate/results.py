@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from experiments.curate.config import CurateConfig
-from stagent_jax.agent.trajectory import Row
 from stagent_jax.data.curation.annotation import rows_of
 from stagent_jax.data.curation.selection import Drops
 from stagent_jax.data.curation.shards import Shards
 from stagent_jax.data.curation.taxonomy import Taxonomy
 from stagent_jax.files.writing import write_json, write_lines
 from stagent_jax.report import write_page
+from stagent_jax.trajectory import Row
 
 _SETS = {
     "curated": "data.queries",

@@ -10,11 +10,11 @@ from absl import logging
 
 from experiments.evaluate.config import EvaluateConfig
 from experiments.evaluate.subject import Subject
-from stagent_jax.agent.trajectory import Row
 from stagent_jax.data.journal import work_through
 from stagent_jax.errors import RunError
-from stagent_jax.evaluation import Group
-from stagent_jax.evaluation.intervals import Figures
+from stagent_jax.rollout import Group
+from stagent_jax.rollout.intervals import Figures
+from stagent_jax.trajectory import Row
 
 
 class Benchmark(Protocol):

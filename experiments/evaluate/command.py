@@ -13,7 +13,6 @@ from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 from experiments.common import cli, process
-from experiments.common.services import open_services
 from experiments.evaluate import compare, report
 from experiments.evaluate.benchmark import Benchmark
 from experiments.evaluate.config import EvaluateConfig
@@ -22,6 +21,7 @@ from experiments.evaluate.subject import Subject, open_checkpoint, open_endpoint
 from experiments.evaluate.tasks import Tasks
 from experiments.evaluate.travelbench import open_travelbench
 from stagent_jax.errors import InputError
+from stagent_jax.runs.services import open_services
 from stagent_jax.storage import workdir
 from stagent_jax.storage.stages import open_stage
 

@@ -13,9 +13,9 @@ from pydantic import (
 )
 
 from experiments.schema import REPLY_FIELDS, Config, ModelSource
-from stagent_jax.evaluation.travelbench import TravelBenchConfig
 from stagent_jax.llm import EndpointConfig
 from stagent_jax.settings import AS_NAMES, Settings
+from tools_env.travelbench import TravelBenchConfig
 
 type InEvalscope = Literal["acebench", "ifeval", "mmlu_pro", "aime24", "aime25", "live_code_bench"]
 type Name = Literal[

@@ -15,9 +15,9 @@ from experiments.evaluate.benchmark import digest_of
 from experiments.evaluate.config import EvaluateConfig, InEvalscope, reply_fields
 from experiments.evaluate.subject import Subject
 from stagent_jax.errors import InputError, RunError, describe
-from stagent_jax.evaluation.intervals import Figures, of_share
 from stagent_jax.files.digests import contents, digest
 from stagent_jax.llm import config as endpoints
+from stagent_jax.rollout.intervals import Figures, of_share
 from stagent_jax.settings import Settings
 
 _DRIVERS = Path(__file__).with_name("drivers")

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from stagent_jax.errors import InputError, check_format
-from stagent_jax.evaluation.intervals import Estimate, Figures
 from stagent_jax.files.writing import write_json
+from stagent_jax.rollout.intervals import Estimate, Figures
 
 FORMAT = 1
 RESULTS, REPORT = "results.json", "report.json"

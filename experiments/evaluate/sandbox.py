@@ -10,9 +10,9 @@ from typing import Any
 import platformdirs
 from fastmcp import FastMCP
 
-from stagent_jax.agent.trajectory import Message
 from stagent_jax.errors import RunError
 from stagent_jax.llm import Endpoint, EndpointConfig, EndpointError
+from stagent_jax.trajectory import Message
 from tools_env.sandbox import Recordings, SimulationError, create_sandbox
 
 

@@ -7,20 +7,20 @@ from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from experiments.common import prepare
 from experiments.evaluate.config import EvaluateConfig, reply_fields
 from experiments.load import load
 from stagent_jax import serving
 from stagent_jax.agent import Agent, AgentConfig, ChatFormat, EndpointAgent, Toolbox
-from stagent_jax.agent.prompt import list_tools, opening
-from stagent_jax.agent.trajectory import Row
-from stagent_jax.agent.user import Users
+from stagent_jax.envs.prompt import list_tools, opening
+from stagent_jax.envs.users import Users
 from stagent_jax.errors import InputError
-from stagent_jax.evaluation.groups import Player
 from stagent_jax.files.digests import contents
 from stagent_jax.hosts import on_device
 from stagent_jax.llm import Endpoint, EndpointConfig
+from stagent_jax.rollout.groups import Player
+from stagent_jax.runs import prepare
 from stagent_jax.sampling import Engine
+from stagent_jax.trajectory import Row
 
 _PATIENCE = 3600.0  # Seconds for a reply. To ask our own engine again would not make it faster.
 

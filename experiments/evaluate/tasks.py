@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from experiments.common import datasets
-from experiments.common.services import Services
 from experiments.evaluate.benchmark import digest_of, play_through
 from experiments.evaluate.config import EvaluateConfig, reply_fields
 from experiments.evaluate.subject import Subject
 from stagent_jax.errors import InputError
-from stagent_jax.evaluation import Group
-from stagent_jax.evaluation.heldout import Attempts, attempt, full_figures
-from stagent_jax.evaluation.intervals import Figures
 from stagent_jax.files.digests import contents
+from stagent_jax.rollout import Group
+from stagent_jax.rollout.heldout import Attempts, attempt, full_figures
+from stagent_jax.rollout.intervals import Figures
+from stagent_jax.runs import datasets
+from stagent_jax.runs.services import Services
 
 
 class Tasks:

@@ -13,15 +13,15 @@ from experiments.evaluate.config import EvaluateConfig, reply_fields
 from experiments.evaluate.subject import Subject
 from experiments.schema import Config
 from stagent_jax.agent import Toolbox, ToolsConfig, endpoint_users
-from stagent_jax.agent.trajectory import Row, ToolUse
-from stagent_jax.agent.user import Users, scripted_user
+from stagent_jax.envs.users import Users, scripted_user
 from stagent_jax.errors import InputError
-from stagent_jax.evaluation import Group, play_group, travelbench
-from stagent_jax.evaluation.intervals import Figures
 from stagent_jax.files.digests import digest
 from stagent_jax.llm import Endpoint, EndpointConfig
 from stagent_jax.reward import Judge
-from tools_env import DataError
+from stagent_jax.rollout import Group, play_group
+from stagent_jax.rollout.intervals import Figures
+from stagent_jax.trajectory import Row, ToolUse
+from tools_env import DataError, travelbench
 from tools_env.sandbox import Recordings
 
 _ROLES = ("judge", "meta_judge", "user", "simulator")

@@ -10,7 +10,6 @@ import jax
 from jax.typing import DTypeLike
 
 from experiments import gspo
-from experiments.common import prepare
 from experiments.schema import Config, ModelSource
 from stagent_jax.model import QWEN3_30B_A3B, ModelConfig, Transformer, sharding
 from stagent_jax.model.adapters import abstract_base, abstract_trained
@@ -18,6 +17,7 @@ from stagent_jax.model.attention import HEAD_AXES
 from stagent_jax.model.lora import Adapted, on_base
 from stagent_jax.model.pretrained import load_config
 from stagent_jax.model.sharding import PyTree
+from stagent_jax.runs import prepare
 from stagent_jax.sampling.config import Shapes
 from stagent_jax.sampling.programs import Chunks, Cursors, Programs
 from stagent_jax.storage import checkpoints

@@ -16,7 +16,6 @@ from absl import logging
 from experiments.cascade import training
 from experiments.cascade.config import TRAINING_STAGES
 from experiments.cascade.stage import FUNCTION_FIELDS, by_contents
-from experiments.common import prepare
 from experiments.config import load_config
 from experiments.evaluate.config import EvaluateConfig
 from experiments.schema import FREE_ON_RESUME, Config
@@ -24,6 +23,7 @@ from experiments.sweep.axes import Choice, Sweep
 from experiments.sweep.trial import Trial, as_text
 from stagent_jax.errors import InputError, describe
 from stagent_jax.plugins import load_object
+from stagent_jax.runs import prepare
 from stagent_jax.storage import workdir
 from stagent_jax.training import policy_objective
 

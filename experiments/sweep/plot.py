@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from experiments.common.summary import printable
 from stagent_jax.report.charts import Chart
+from stagent_jax.runs.summary import printable
 
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 """Okabe and Ito's, for colour-blind readers. Further arms take them again, with other dashes."""

@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from experiments.common.summary import printable
 from experiments.sweep import plot
 from experiments.sweep.plan import Plan
 from experiments.sweep.results import Comparison, Outcome, Results, over_seeds
 from experiments.sweep.trial import as_text
 from stagent_jax.errors import disk_errors
-from stagent_jax.evaluation.intervals import Estimate
 from stagent_jax.files.writing import write_whole
 from stagent_jax.report.charts import Chart
 from stagent_jax.report.curves import rounded
 from stagent_jax.report.page import TEMPLATES, figure, write_page
+from stagent_jax.rollout.intervals import Estimate
+from stagent_jax.runs.summary import printable
 
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 

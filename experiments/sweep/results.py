@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from experiments.sweep.plan import Plan
 from experiments.sweep.trial import Status, Trial, as_text
 from stagent_jax.errors import InputError, describe
-from stagent_jax.evaluation.intervals import Estimate, estimate
 from stagent_jax.report.curves import Curve
+from stagent_jax.rollout.intervals import Estimate, estimate
 from stagent_jax.storage.logs import is_evaluation, read_metrics
 
 TO_TARGET = "episodes_to_target"

@@ -4,11 +4,11 @@ import asyncio
 import time
 from collections.abc import Sequence
 
-from experiments.common.summary import printable
 from experiments.sweep import report, results
 from experiments.sweep.launching import Launch, launch
 from experiments.sweep.plan import Plan
 from experiments.sweep.trial import Trial
+from stagent_jax.runs.summary import printable
 from stagent_jax.storage import workdir
 
 

@@ -4,10 +4,10 @@ from stagent_jax.agent.chat import ChatFormat
 from stagent_jax.agent.endpoint_agent import EndpointAgent
 from stagent_jax.agent.endpoint_user import endpoint_users
 from stagent_jax.agent.episode import Agent, AgentConfig
-from stagent_jax.agent.servers import ToolsConfig
 from stagent_jax.agent.tokenizer import load_tokenizer
-from stagent_jax.agent.toolbox import Toolbox
-from stagent_jax.agent.trajectory import ToolUse, Trajectory
+from stagent_jax.envs.servers import ToolsConfig
+from stagent_jax.envs.toolbox import Toolbox
+from stagent_jax.trajectory import ToolUse, Trajectory
 
 __all__ = [
     "Agent",

@@ -10,8 +10,8 @@ from typing import Any, Self
 import tokenizers
 
 from stagent_jax.agent import parsing
-from stagent_jax.agent.trajectory import Message
 from stagent_jax.errors import InputError
+from stagent_jax.trajectory import Message
 
 type Schemas = Sequence[dict[str, Any]]
 

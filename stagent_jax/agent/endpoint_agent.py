@@ -7,11 +7,11 @@ import numpy as np
 
 from stagent_jax.agent.episode import AgentConfig, Turn, play
 from stagent_jax.agent.parsing import Call, Reply
-from stagent_jax.agent.prompt import opening
-from stagent_jax.agent.toolbox import Toolbox
-from stagent_jax.agent.trajectory import Message, Row, Trajectory
-from stagent_jax.agent.user import Seed, Users, scripted_user
+from stagent_jax.envs.prompt import opening
+from stagent_jax.envs.toolbox import Toolbox
+from stagent_jax.envs.users import Seed, Users, scripted_user
 from stagent_jax.llm import Endpoint, EndpointError
+from stagent_jax.trajectory import Message, Row, Trajectory
 
 _FULL = re.compile(r"HTTP 4\d\d.*(context.(length|window|size)|prompt is too long)", re.IGNORECASE)
 

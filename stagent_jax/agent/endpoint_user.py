@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 
-from stagent_jax.agent.trajectory import Message, Row, Trajectory
-from stagent_jax.agent.user import Script, Seed, User, Users
+from stagent_jax.envs.users import Script, Seed, User, Users
 from stagent_jax.llm import Endpoint
 from stagent_jax.llm.wire import prompt
+from stagent_jax.trajectory import Message, Row, Trajectory
 
 _FINISH = re.compile(r"[\[【]\s*finish\s+conversation\s*[\]】]", re.IGNORECASE)
 _INSTRUCTIONS = """\

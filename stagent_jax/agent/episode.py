@@ -9,13 +9,13 @@ from pydantic import PositiveInt
 from stagent_jax import meter
 from stagent_jax.agent.chat import ChatFormat
 from stagent_jax.agent.parsing import Call, Reply
-from stagent_jax.agent.prompt import PromptConfig, list_tools, opening
-from stagent_jax.agent.toolbox import Toolbox, failed_use
-from stagent_jax.agent.trajectory import Interrupted, Message, Row, ToolUse, Trajectory
-from stagent_jax.agent.user import Seed, User, Users, scripted_user
+from stagent_jax.envs.prompt import PromptConfig, list_tools, opening
+from stagent_jax.envs.toolbox import Toolbox, failed_use
+from stagent_jax.envs.users import Seed, User, Users, scripted_user
 from stagent_jax.llm import EndpointError
 from stagent_jax.sampling import Engine
 from stagent_jax.settings import Settings
+from stagent_jax.trajectory import Interrupted, Message, Row, ToolUse, Trajectory
 
 
 class AgentConfig(Settings):

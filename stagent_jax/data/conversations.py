@@ -4,11 +4,11 @@ import os
 import reprlib
 from typing import Any
 
-from stagent_jax.agent.trajectory import Message
 from stagent_jax.data.messages import parse_message
 from stagent_jax.errors import InputError
 from stagent_jax.files.json_values import parse_json
 from stagent_jax.files.records import Record, read_records
+from stagent_jax.trajectory import Message
 
 _EXAMPLE = '{"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]}'
 

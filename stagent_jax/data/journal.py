@@ -13,9 +13,9 @@ import jax
 import tqdm.auto
 
 from stagent_jax import hosts
-from stagent_jax.agent.trajectory import Row
 from stagent_jax.errors import RunError
 from stagent_jax.files.writing import json_line, write_lines
+from stagent_jax.trajectory import Row
 
 type Record = dict[str, Any]
 type _Work = Callable[[Row], Awaitable[Record]]

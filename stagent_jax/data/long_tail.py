@@ -6,9 +6,9 @@ import random
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from stagent_jax.agent.trajectory import Message, Row
 from stagent_jax.llm import Endpoint
 from stagent_jax.llm.wire import prompt
+from stagent_jax.trajectory import Message, Row
 
 type Combination = frozenset[str]
 

@@ -5,9 +5,9 @@ import re
 import reprlib
 from typing import Any
 
-from stagent_jax.agent.trajectory import Message
 from stagent_jax.errors import InputError
 from stagent_jax.files.json_values import parse_json
+from stagent_jax.trajectory import Message
 
 _ROLES = {
     "system": "system",

@@ -12,11 +12,11 @@ from typing import Any
 
 import pydantic
 
-from stagent_jax.agent.trajectory import Row
-from stagent_jax.agent.user import Script
+from stagent_jax.envs.users import Script
 from stagent_jax.errors import InputError
 from stagent_jax.files.json_values import parse_json
 from stagent_jax.files.records import Record, read_records
+from stagent_jax.trajectory import Row
 
 QUERY_COLUMNS = ("query", "text")
 

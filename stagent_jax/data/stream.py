@@ -8,7 +8,7 @@ from typing import Any
 
 import grain
 
-from stagent_jax.agent.trajectory import Row
+from stagent_jax.trajectory import Row
 
 _MOST_HELD_OUT = 1000
 

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
-from stagent_jax.agent.trajectory import Message, Row, Trajectory
 from stagent_jax.data.messages import parse_message
 from stagent_jax.errors import InputError
 from stagent_jax.reward import Judge, Score
 from stagent_jax.reward.score import DIMENSIONS
+from stagent_jax.trajectory import Message, Row, Trajectory
 
 type Teacher = Callable[[Row, int], Awaitable[Trajectory]]
 """Plays a query's episode of the given number."""

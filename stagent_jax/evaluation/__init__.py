@@ -1,6 +1,1 @@
-"""Playing and judging episodes, and the figures that sum them up."""
-
-from stagent_jax.evaluation.groups import Group, play_group, summarize
-from stagent_jax.evaluation.heldout import EvalConfig, evaluate
-
-__all__ = ["EvalConfig", "Group", "evaluate", "play_group", "summarize"]
+"""Scores a checkpoint or an endpoint on benchmarks, and compares several."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from stagent_jax.evaluation.intervals import Estimate
+from stagent_jax.rollout.intervals import Estimate
 
 
 class Drop(NamedTuple):

@@ -64,3 +64,7 @@ class RewardConfig(Settings):
     Each one lowers fidelity in any case."""
     rounding: float = Field(default=0.1, ge=0, le=1)
     """The largest relative error that rounding a figure may introduce."""
+
+    def after_veto(self, reward: float) -> float:
+        """What is left of the reward of an answer that states something unsupported."""
+        return {"hard": 0.0, "soft": max(0.0, reward - self.soft_penalty), "none": reward}[self.veto]

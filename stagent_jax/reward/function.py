@@ -12,10 +12,10 @@ from typing import Any, SupportsFloat
 
 from absl import logging
 
-from stagent_jax.agent.trajectory import Row, Trajectory
 from stagent_jax.errors import InputError, describe
 from stagent_jax.plugins import load_object
 from stagent_jax.reward.score import Score
+from stagent_jax.trajectory import Row, Trajectory
 
 type RewardFunction = Callable[[Row, Trajectory], Any]
 

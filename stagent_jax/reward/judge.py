@@ -7,15 +7,15 @@ from collections.abc import Iterable
 
 import pydantic
 
-from stagent_jax.agent.trajectory import Interrupted, Row, Trajectory
 from stagent_jax.errors import InputError
 from stagent_jax.llm import Endpoint
-from stagent_jax.reward.check import Task
 from stagent_jax.reward.config import RewardConfig
 from stagent_jax.reward.function import call_function, load_function
 from stagent_jax.reward.llm_judge import SchemasFor, llm_judge
-from stagent_jax.reward.rubric import judge_offline
 from stagent_jax.reward.score import Judge, Score
+from stagent_jax.trajectory import Interrupted, Row, Trajectory
+from tools_env.judge.check import Task
+from tools_env.judge.offline import judge_offline
 
 _CHECK_EXAMPLE = '{"calls": [{"tool": "search", "arguments": {"query": ["cafe"]}}], "facts": ["850 m"]}'
 

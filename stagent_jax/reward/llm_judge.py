@@ -9,15 +9,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from stagent_jax.agent.trajectory import Row, ToolUse, Trajectory
 from stagent_jax.errors import InputError
 from stagent_jax.files.text import read_lines
 from stagent_jax.llm import Endpoint, EndpointError
 from stagent_jax.llm.wire import prompt
 from stagent_jax.reward.config import RewardConfig, Scenario
-from stagent_jax.reward.rubric import apply_veto
 from stagent_jax.reward.score import DIMENSIONS, Judge, Score
 from stagent_jax.reward.verdict import FORM, Verdict, read_verdict
+from stagent_jax.trajectory import Row, ToolUse, Trajectory
 
 type SchemasFor = Callable[[Row], Sequence[dict[str, Any]]]
 
@@ -95,7 +94,7 @@ def _score(config: RewardConfig, verdict: Verdict) -> Score:
     notes = [f"scenario: {verdict.scenario}"]
     notes += [f"{name}: {getattr(verdict, name).reason}" for name in DIMENSIONS]
     if verdict.unsupported:
-        reward = apply_veto(config, reward)
+        reward = config.after_veto(reward)
         notes.insert(0, f"unsupported: {', '.join(verdict.unsupported)}")
     parts = verdict.marks | {"vetoed": float(bool(verdict.unsupported))}
     return Score(reward=reward, parts=parts, note="; ".join(notes))

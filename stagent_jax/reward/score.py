@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Awaitable, Callable
 
-from stagent_jax.agent.trajectory import Row, Trajectory
+from stagent_jax.trajectory import Row, Trajectory
 
 DIMENSIONS = ("reasoning", "fidelity", "presentation")
 

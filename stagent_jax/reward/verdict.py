@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import pydantic
 from pydantic import Field
 
-from stagent_jax.agent.trajectory import Message
 from stagent_jax.reward.config import Scenario
 from stagent_jax.reward.score import DIMENSIONS
+from stagent_jax.trajectory import Message
 
 FORM = """\
 # The episode and your reply

@@ -10,7 +10,7 @@ from llguidance import LLMatcher
 
 from stagent_jax.agent import ChatFormat
 from stagent_jax.agent.parsing import CALL, THINK
-from stagent_jax.agent.prompt import PromptConfig, list_tools
+from stagent_jax.envs.prompt import PromptConfig, list_tools
 from stagent_jax.sampling import Shaping
 from stagent_jax.serving.errors import ApiError
 from stagent_jax.serving.grammar import compile_grammar

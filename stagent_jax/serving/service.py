@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 
 from stagent_jax.agent import ChatFormat
-from stagent_jax.agent.prompt import PromptConfig
+from stagent_jax.envs.prompt import PromptConfig
 from stagent_jax.sampling import Engine
 from stagent_jax.serving.answers import Answer
 from stagent_jax.serving.errors import ApiError

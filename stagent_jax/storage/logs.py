@@ -13,8 +13,8 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.record_writer import RecordWriter
 
 from stagent_jax.errors import InputError
-from stagent_jax.evaluation import Group
 from stagent_jax.files.writing import json_line, write_lines
+from stagent_jax.rollout import Group
 
 
 class Logs:

@@ -3,15 +3,12 @@
 from stagent_jax.training.batching import BatchConfig, policy_minibatches, sft_minibatch
 from stagent_jax.training.objectives import LossConfig, policy_objective, sft_objective
 from stagent_jax.training.optimizer import OptimizerConfig
-from stagent_jax.training.rollouts import RolloutConfig, Rollouts
 from stagent_jax.training.trainer import Trainer, TrainState
 
 __all__ = [
     "BatchConfig",
     "LossConfig",
     "OptimizerConfig",
-    "RolloutConfig",
-    "Rollouts",
     "TrainState",
     "Trainer",
     "policy_minibatches",

@@ -12,8 +12,8 @@ import numpy as np
 from jax.sharding import Mesh
 from pydantic import PositiveInt
 
-from stagent_jax.evaluation import Group
 from stagent_jax.model import sharding
+from stagent_jax.rollout import Group
 from stagent_jax.settings import Settings
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from stagent_jax.agent import Agent, AgentConfig, Toolbox, ToolsConfig
-from stagent_jax.agent.user import scripted_user
+from stagent_jax.envs.users import scripted_user
 from tests.agent.scripted import END, ScriptedEngine, call
 
 pytestmark = pytest.mark.anyio

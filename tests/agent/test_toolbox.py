@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from stagent_jax import InputError, RunError
-from stagent_jax.agent import Toolbox, ToolsConfig, connection
+from stagent_jax.agent import Toolbox, ToolsConfig
+from stagent_jax.envs import connection
 
 pytestmark = pytest.mark.anyio
 

@@ -11,13 +11,13 @@ import pytest
 from experiments.bench.curation import coverage
 from experiments.bench.curation.corpus import ngram_set
 from experiments.cascade import pool
-from experiments.common import datasets, prepare
-from experiments.common.services import open_services
 from experiments.config import load_config
 from experiments.curate.command import DryRunEndedError
 from stagent_jax.data import read_queries
 from stagent_jax.data.curation.prototypes import Prototypes
 from stagent_jax.errors import InputError, RunError
+from stagent_jax.runs import datasets, prepare
+from stagent_jax.runs.services import open_services
 from tests.cascade import support as cascade
 from tests.curation.support import curate, embeddings, queries, write_log
 from tests.llm.stand_in import Raw, stand_in

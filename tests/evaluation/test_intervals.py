@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from stagent_jax.evaluation.comparison import find_drops
-from stagent_jax.evaluation.intervals import Estimate, estimate, mean_of, of_share
+from stagent_jax.rollout.intervals import Estimate, estimate, mean_of, of_share
 
 
 def test_repeating_each_querys_episode_does_not_narrow_the_interval():

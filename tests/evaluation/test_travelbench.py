@@ -3,7 +3,6 @@ import json
 import pytest
 
 from stagent_jax import InputError, RunError
-from stagent_jax.evaluation.travelbench.judging import score
 from tests.evaluation.support import (
     at,
     cast,
@@ -19,6 +18,7 @@ from tests.evaluation.support import (
 )
 from tests.llm.stand_in import Raw, calling, stand_in
 from tests.tools_env.support import public
+from tools_env.travelbench.judging import score
 
 pytestmark = pytest.mark.anyio
 

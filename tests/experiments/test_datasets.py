@@ -3,10 +3,11 @@ import json
 import pytest
 
 from experiments.cascade import recipe
-from experiments.common import datasets, scripted
+from experiments.common import scripted
 from experiments.config import load_config
 from stagent_jax import InputError
 from stagent_jax.agent import Toolbox
+from stagent_jax.runs import datasets
 from tests.tools_env.maps import write_map
 
 pytestmark = pytest.mark.anyio

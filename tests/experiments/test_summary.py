@@ -2,10 +2,10 @@ import contextlib
 
 import pytest
 
-from experiments.common import summary
 from stagent_jax import RunError
-from stagent_jax.evaluation import evaluate
 from stagent_jax.reward import Score
+from stagent_jax.rollout import evaluate
+from stagent_jax.runs import summary
 from stagent_jax.storage.logs import Logs
 from tests.support import group
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from experiments import gspo, sft
-from experiments.common.run import Run
 from experiments.config import load_config
 from stagent_jax import InputError, RunError
+from stagent_jax.runs.run import Run
 from stagent_jax.storage import workdir
 from stagent_jax.training import Trainer
 from tests.support import TINY_GQA, compilations

@@ -11,10 +11,9 @@ import pytest
 from stagent_jax import losses
 from stagent_jax.agent import Trajectory
 from stagent_jax.errors import RunError
-from stagent_jax.evaluation.groups import play_group
 from stagent_jax.reward import RewardConfig, make_judge
-from stagent_jax.training import RolloutConfig
-from stagent_jax.training.rollouts import Rollouts
+from stagent_jax.rollout.groups import play_group
+from stagent_jax.rollout.schedule import RolloutConfig, Rollouts
 from tests.llm.stand_in import DROP, HANG, Raw, verdict
 from tests.llm.support import served
 

@@ -2,7 +2,7 @@ import jax
 import pytest
 
 from experiments import gspo
-from experiments.common import prepare, stopping
+from stagent_jax.runs import prepare, stopping
 from stagent_jax.storage import lease
 from tests.preemption import object_store, support
 from tests.support import weights

@@ -12,8 +12,8 @@ import pytest
 from orbax.checkpoint import CompositeCheckpointHandler
 
 from experiments import gspo
-from experiments.common import run, stopping
 from stagent_jax import InputError, RunError
+from stagent_jax.runs import run, stopping
 from stagent_jax.storage import workdir
 from stagent_jax.training import Trainer
 from tests.preemption.object_store import ObjectStore

@@ -1,6 +1,6 @@
 import pytest
 
-from stagent_jax.agent.trajectory import ToolUse, Trajectory
+from stagent_jax.trajectory import ToolUse, Trajectory
 
 
 @pytest.fixture(scope="session")

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from stagent_jax.agent.trajectory import ToolUse
 from stagent_jax.reward import RewardConfig, make_judge
+from stagent_jax.trajectory import ToolUse
 
 pytestmark = pytest.mark.anyio
 

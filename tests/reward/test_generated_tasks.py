@@ -10,9 +10,9 @@ import fastmcp
 import pytest
 
 import tools_env
-from stagent_jax.agent.trajectory import ToolUse, Trajectory
-from stagent_jax.agent.user import scripted_user
+from stagent_jax.envs.users import scripted_user
 from stagent_jax.reward import RewardConfig, make_judge
+from stagent_jax.trajectory import ToolUse, Trajectory
 from tools_env.tasks.drawing import draw_tasks, given_of
 from tools_env.tasks.families import FAMILIES
 from tools_env.tasks.words import language_of

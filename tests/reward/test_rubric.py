@@ -3,9 +3,9 @@ import dataclasses
 import pydantic
 import pytest
 
-from stagent_jax.agent.trajectory import ToolUse
 from stagent_jax.errors import InputError
 from stagent_jax.reward import RewardConfig, make_judge
+from stagent_jax.trajectory import ToolUse
 
 pytestmark = pytest.mark.anyio
 

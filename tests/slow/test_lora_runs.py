@@ -11,10 +11,10 @@ import safetensors.numpy
 
 import stagent_jax
 from experiments import gspo, sft
-from experiments.common.run import Run
 from experiments.config import load_config
 from stagent_jax.model import Transformer, init_params
 from stagent_jax.model.adapters import init_base
+from stagent_jax.runs.run import Run
 from stagent_jax.sampling.runner import Runner
 from stagent_jax.storage.checkpoints import Checkpoints
 from stagent_jax.storage.logs import read_metrics

@@ -4,8 +4,7 @@ import json
 import pytest
 
 from stagent_jax import RunError
-from stagent_jax.training import RolloutConfig, Rollouts
-from stagent_jax.training.rollouts import staleness
+from stagent_jax.rollout.schedule import RolloutConfig, Rollouts, staleness
 from tests.support import group
 
 pytestmark = pytest.mark.anyio

@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from stagent_jax import losses
 from stagent_jax.agent import Trajectory
-from stagent_jax.evaluation import Group
 from stagent_jax.model import Transformer
 from stagent_jax.reward import Score
+from stagent_jax.rollout import Group
 from stagent_jax.sampling import Engine, EngineConfig
 from stagent_jax.training import (
     BatchConfig,

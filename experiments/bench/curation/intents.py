@@ -15,7 +15,6 @@ from experiments.bench.results import Result, Target, table
 from experiments.common import cli, process
 from experiments.curate.command import tool_schemas
 from experiments.curate.config import CurateConfig
-from stagent_jax.agent.trajectory import Row
 from stagent_jax.data import read_queries
 from stagent_jax.data.curation import prototypes
 from stagent_jax.data.curation.annotation import label_offline
@@ -23,6 +22,7 @@ from stagent_jax.data.curation.embedding import Embedder
 from stagent_jax.data.curation.taxonomy import Taxonomy
 from stagent_jax.errors import InputError
 from stagent_jax.files.listing import list_files
+from stagent_jax.trajectory import Row
 
 _INPUT = flags.DEFINE_string("input", "", "A file, folder or pattern, of rows with `primary_intent`.")
 

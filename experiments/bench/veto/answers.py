@@ -14,8 +14,8 @@ import fastmcp
 import tools_env
 from experiments.bench.veto.scenes import SCENES, Scene, Slot
 from experiments.bench.veto.spelling import GERUNDS, spellings
-from stagent_jax.agent.trajectory import Row, ToolUse, Trajectory
 from stagent_jax.errors import InputError
+from stagent_jax.trajectory import Row, ToolUse, Trajectory
 from tools_env.tasks.words import LANGUAGES, language_of
 from tools_env.teacher import solve
 

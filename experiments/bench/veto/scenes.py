@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from stagent_jax.agent.trajectory import Row, ToolUse
+from stagent_jax.trajectory import Row, ToolUse
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from stagent_jax.agent.trajectory import Row
 from stagent_jax.data.curation import llm_annotator, rules
 from stagent_jax.data.curation.labels import label_table
 from stagent_jax.data.curation.prototypes import Prototypes
@@ -20,6 +19,7 @@ from stagent_jax.data.curation.stages import Stage
 from stagent_jax.data.curation.taxonomy import Taxonomy
 from stagent_jax.errors import InputError
 from stagent_jax.llm import Endpoint, EndpointConfig
+from stagent_jax.trajectory import Row
 
 
 def rows_of(table: pa.Table) -> list[Row]:

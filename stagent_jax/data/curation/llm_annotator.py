@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from stagent_jax.agent.trajectory import Row
 from stagent_jax.data.curation.calls import call_each, read_reply
 from stagent_jax.data.curation.labels import Annotation
 from stagent_jax.data.curation.taxonomy import Taxonomy
 from stagent_jax.errors import RunError
 from stagent_jax.llm import Endpoint, EndpointError
 from stagent_jax.llm.wire import Message, prompt, quote
+from stagent_jax.trajectory import Row
 
 _SHOWN = ("query", "time", "position", "context", "tools")
 _EXAMPLES = 4

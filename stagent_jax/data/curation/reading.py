@@ -12,7 +12,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from stagent_jax.agent.trajectory import Row
 from stagent_jax.data.curation.labels import LABEL_FIELDS
 from stagent_jax.data.curation.masking import mask
 from stagent_jax.data.curation.shards import Shards, save
@@ -21,6 +20,7 @@ from stagent_jax.data.queries import QUERY_COLUMNS, parse_query
 from stagent_jax.errors import InputError
 from stagent_jax.files.faults import OnFault
 from stagent_jax.files.records import NoRecordsError, Record, read_records
+from stagent_jax.trajectory import Row
 
 LONGEST_QUERY = 10_000
 

@@ -5,9 +5,9 @@ import functools
 import re
 from collections.abc import Sequence
 
-from stagent_jax.agent.trajectory import Row
 from stagent_jax.data.curation.labels import Annotation, Constraints, Needs
 from stagent_jax.data.curation.taxonomy import Intent
+from stagent_jax.trajectory import Row
 
 _NUMBER = r"(?:\d+(?:[.,]\d+)?|\b(?:an?|one|two|three|four|five|six|seven|eight|nine|ten)\b)"
 _ZH_NUMBER = r"(?:\d+(?:\.\d+)?|[一二两三四五六七八九十百千万半几]{1,6})"

@@ -1,0 +1,1 @@
+"""Environments: the `Env` interface, and the one that ships, with MCP tools and a judge."""

@@ -1,0 +1,34 @@
+"""What the model is told with a query: the system prompt, the query's context and the tools."""
+
+from typing import Any, Literal
+
+from stagent_jax.settings import Settings
+from stagent_jax.trajectory import Message, Row
+
+
+class PromptConfig(Settings):
+    system: str = "You are a helpful assistant. State only facts that the user or a tool has given you."
+    """The system prompt, or empty for none."""
+    tools: Literal["schemas", "names"] = "schemas"
+    """How tools are listed: with full schemas, or by name alone for a small model that has learnt them."""
+    show: tuple[str, ...] = ("time", "position", "context")
+    """The fields of a query's row that the model sees above the query."""
+
+
+def opening(config: PromptConfig, row: Row) -> list[Message]:
+    """An episode's first messages. The row's facts are the user's, so all episodes share the system turn."""
+    facts = [f"{field.capitalize()}: {row[field]}" for field in config.show if row.get(field)]
+    system = [{"role": "system", "content": config.system}] if config.system else []
+    return [*system, {"role": "user", "content": "\n".join([*facts, row["query"]])}]
+
+
+def list_tools(
+    config: PromptConfig, messages: list[Message], tools: list[dict[str, Any]]
+) -> tuple[list[Message], list[dict[str, Any]]]:
+    """Leaves schemas to the chat template, or puts the tools' names in the system message instead."""
+    if config.tools == "schemas" or not tools:
+        return messages, tools
+    names = "Tools: " + ", ".join(tool["function"]["name"] for tool in tools)
+    if messages[0]["role"] == "system":
+        return [{"role": "system", "content": f"{messages[0]['content']}\n{names}"}, *messages[1:]], []
+    return [{"role": "system", "content": names}, *messages], []

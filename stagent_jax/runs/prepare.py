@@ -1,0 +1,242 @@
+"""Reads and checks all that a run needs, before anything compiles or is written."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import json
+from collections.abc import AsyncIterator, Iterable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from absl import logging
+
+from stagent_jax.runs import datasets
+from stagent_jax.runs.services import Services
+from experiments.schema import Config
+from stagent_jax.agent import Agent, ChatFormat, load_tokenizer
+from stagent_jax.envs.prompt import PromptConfig, list_tools, opening
+from stagent_jax.agent.tokenizer import train_tokenizer
+from stagent_jax.trajectory import Row
+from stagent_jax.errors import InputError
+from stagent_jax.files.digests import contents
+from stagent_jax.model import Adapted, ModelConfig, Transformer, init_params, make_mesh
+from stagent_jax.model.adapters import init_adapters, init_base
+from stagent_jax.model.params import cast_for_inference
+from stagent_jax.model.pretrained import load_base, load_config, load_pretrained
+from stagent_jax.model.sharding import PyTree, check_mesh
+from stagent_jax.reward import Judge
+from stagent_jax.sampling import Engine
+from stagent_jax.sampling.config import Shapes
+from stagent_jax.storage import workdir
+from stagent_jax.training.batching import Example
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    command: str
+    config: Config
+    model: Transformer
+    chat: ChatFormat
+    services: Services
+    judge: Judge
+    train: Sequence[Any]
+    """Query rows for RL; (tokens, mask) pairs for SFT."""
+    held_out: list[Row]
+
+    @functools.cached_property
+    def base(self) -> PyTree:
+        """The frozen weights under LoRA, else None. The first use makes them, on the device thread."""
+        model, path, fsdp = self.model, self.config.model.path, self.config.engine.fsdp
+        if not model.lora.rank:
+            return None
+        return load_base(path, model, fsdp=fsdp) if path else init_base(model, self.config.seed, fsdp=fsdp)
+
+    def first_params(self) -> PyTree:
+        """The float32 weights, or adapters, that training starts from."""
+        model, path = self.model, self.config.model.path
+        if model.lora.rank:
+            return init_adapters(model, self.config.seed)
+        if not path:
+            return init_params(model, self.config.seed)
+        return load_pretrained(path, model.dtype, param_dtype="float32", mesh=model.mesh, scan=model.scan)[1]
+
+    def reference_params(self) -> PyTree:
+        """The starting policy, in no more memory than computing with it needs."""
+        if self.model.lora.rank:
+            return Adapted(self.base, {})
+        return cast_for_inference(self.model, self.first_params())
+
+    @contextlib.asynccontextmanager
+    async def agent(self, params: PyTree, version: int = 0) -> AsyncIterator[Agent]:
+        config, services = self.config, self.services
+        async with Engine(
+            self.model,
+            params,
+            config.engine,
+            capacity=config.agent.max_tokens,
+            version=version,
+            lockstep=config.rollout.staleness == 0,
+            routes=self.command == "gspo" and config.rollout.routes != "ignore",
+        ) as engine:
+            yield Agent(engine, self.chat, services.tools, config.agent, services.users)
+
+    def digests(self) -> dict[str, str]:
+        """Tell whether a resumed run has the same training data, first weights, rubric and evaluation."""
+        config, rubric = self.config, contents(self.config.reward.rubric)
+        judged_by = config.model_dump(mode="json", include={"agent", "reward", "user"})
+        evaluation = [judged_by, rubric, config.eval.samples, config.rollout.temperature, *self.held_out]
+        return {
+            workdir.DATA_DIGEST: _digest(self.train),
+            workdir.MODEL_DIGEST: contents(config.model.path),
+            workdir.RUBRIC_DIGEST: rubric,
+            workdir.EVAL_DIGEST: _digest(evaluation),
+        }
+
+
+def for_rl(config: Config, services: Services, queries: tuple[list[Row], list[Row]] | None = None) -> Inputs:
+    """`queries` are the training and held-out ones, by default the config's."""
+    check_minibatches(config)
+    model = _model(config)
+    train, held_out = queries or datasets.queries(config)
+    judge = check_queries(config, services, train, held_out)
+    chat = _chat(config, model.config, None)
+    _check_room(config, services, chat, train)
+    return Inputs("gspo", config, fit_vocabulary(model, chat), chat, services, judge, train, held_out)
+
+
+async def for_sft(config: Config, services: Services) -> Inputs:
+    model = _model(config)
+    conversations = await datasets.conversations(config, services.tools)
+    held_out = datasets.eval_queries(config)
+    datasets.check_tools(held_out, services.tools, "data.eval_queries")
+    judge = services.judge_for(config.reward, held_out)
+    listed = [list_tools(config.agent.prompt, each["messages"], each["tools"]) for each in conversations]
+    chat = _chat(config, model.config, listed)
+    examples = [chat.example(*conversation) for conversation in listed]
+    fitting = _fitting(config, examples, [conversation["source"] for conversation in conversations])
+    return Inputs("sft", config, fit_vocabulary(model, chat), chat, services, judge, fitting, held_out)
+
+
+def check_minibatches(config: Config) -> None:
+    if config.batch.minibatches > config.rollout.queries:
+        raise InputError(
+            f"batch.minibatches ({config.batch.minibatches}) is more than rollout.queries "
+            f"({config.rollout.queries}), and each needs a whole group. Lower it."
+        )
+
+
+def check_model(config: Config, services: Services, train: list[Row]) -> None:
+    model = _model(config)
+    fit_vocabulary(model, chat := _chat(config, model.config, []))
+    if config.model.tokenizer or config.model.path:  # Otherwise the tokenizer is yet to be trained.
+        _check_room(config, services, chat, train)
+
+
+def check_queries(config: Config, services: Services, train: list[Row], held_out: list[Row]) -> Judge:
+    """Returns their judge."""
+    datasets.check_tools(train + held_out, services.tools, "data.queries")
+    _check_shown(config.agent.prompt, train)
+    if config.data.by_difficulty and not any("difficulty" in row for row in train):
+        raise InputError("data.by_difficulty is on, and no query has a `difficulty`. Turn it off.")
+    return services.judge_for(config.reward, train + held_out)
+
+
+def _check_room(config: Config, services: Services, chat: ChatFormat, rows: list[Row]) -> None:
+    shortest = min(rows, key=lambda row: len(row["query"]))
+    prompt, schemas = config.agent.prompt, services.tools.schemas_for(shortest)
+    length = len(chat.prompt(*list_tools(prompt, opening(prompt, shortest), schemas)))
+    if length >= config.agent.max_tokens:
+        raise InputError(
+            f"Even the shortest query's prompt has {length} tokens, and agent.max_tokens is "
+            f"{config.agent.max_tokens}. Raise it, or set agent.prompt.tools=names."
+        )
+
+
+def _fitting(config: Config, examples: Sequence[Example], sources: list[str]) -> list[Example]:
+    most = config.agent.max_tokens
+    fitting = [example for example in examples if len(example[0]) <= most]
+    for (tokens, mask), source in zip(examples, sources, strict=True):
+        if not any(mask):
+            raise InputError(f"{source}: the chat template leaves no reply to train on.")
+        if len(tokens) > most and not (config.data.skip_long and fitting):
+            raise InputError(
+                f"{source}: the conversation has {len(tokens)} tokens, and agent.max_tokens is {most}. "
+                f"Raise it{', or set data.skip_long to leave out all such' if fitting else ''}."
+            )
+    if skipped := len(examples) - len(fitting):
+        logging.warning(
+            "%d of %d conversations exceed agent.max_tokens, and are left out.", skipped, len(examples)
+        )
+    return fitting
+
+
+def _digest(items: Iterable[Any]) -> str:
+    running = hashlib.sha256()
+    for item in items:
+        running.update(json.dumps(item, sort_keys=True).encode())
+    return running.hexdigest()[:16]
+
+
+def _check_shown(prompt: PromptConfig, rows: list[Row]) -> None:
+    fields = {field for row in rows for field in row}
+    if absent := set(prompt.show) - set(PromptConfig().show) - fields:
+        raise InputError(
+            f"agent.prompt.show names {min(absent)}, which no query has. "
+            f"They have: {', '.join(sorted(fields))}."
+        )
+
+
+def _model(config: Config) -> Transformer:
+    source = config.model
+    if config.export.format == "adapter" and not source.lora.rank:
+        raise InputError(
+            "export.format is adapter, and there is none. Set model.lora.rank, or export merged."
+        )
+    shapes = source.architecture if source.architecture and not source.path else load_config(source.path)
+    return model_on(config, shapes)
+
+
+def model_on(config: Config, shapes: ModelConfig, devices: Sequence[Any] | None = None) -> Transformer:
+    """The config's model on its mesh of `devices`, by default the attached ones."""
+    source, mesh = config.model, make_mesh(config.mesh, devices)
+    check_mesh(shapes, mesh)
+    if config.agent.max_tokens > shapes.max_positions:
+        raise InputError(
+            f"agent.max_tokens is {config.agent.max_tokens}, and the model has only {shapes.max_positions} "
+            "positions. Lower it."
+        )
+    Shapes.of(config.engine, config.agent.max_tokens, mesh)  # Refuses a cache that is too small.
+    return Transformer(
+        shapes,
+        jnp.dtype(source.dtype),
+        mesh,
+        lora=source.lora,
+        scan=source.scan and not source.lora.rank,  # The sampler shares the base, and needs it unstacked.
+        loop=source.scan and source.remat and source.lora.rank > 0,
+        remat=source.remat,
+        remat_keeps=source.remat_keeps,
+    )
+
+
+def _chat(config: Config, shapes: ModelConfig, conversations: Iterable[tuple] | None) -> ChatFormat:
+    if path := config.model.tokenizer or config.model.path:
+        tokenizer = load_tokenizer(path)
+    elif conversations is not None:
+        bytewise = ChatFormat(train_tokenizer([], shapes.vocab_size))
+        tokenizer = train_tokenizer((bytewise.render(*each) for each in conversations), shapes.vocab_size)
+    else:
+        raise InputError("RL from random weights needs a tokenizer. Set model.tokenizer or model.path.")
+    return ChatFormat(tokenizer, thinking=config.agent.thinking)
+
+
+def fit_vocabulary(model: Transformer, chat: ChatFormat) -> Transformer:
+    """Makes the model stop where the chat format does, and never draw an id that the tokenizer lacks."""
+    size, shapes = len(chat.tokenizer), model.config
+    if size > shapes.vocab_size:
+        raise InputError(
+            f"The tokenizer has {size} tokens and the model {shapes.vocab_size}. "
+            "Set model.tokenizer to the model's own."
+        )
+    stop_ids = tuple(dict.fromkeys((*shapes.stop_ids, chat.end_id)))
+    return model.clone(config=shapes.model_copy(update={"stop_ids": stop_ids}), valid_vocab=size)

@@ -1,0 +1,81 @@
+"""What a training command prints when it starts and when it ends."""
+
+import json
+import os
+import textwrap
+from typing import Any
+
+import jax
+import numpy as np
+
+from stagent_jax.runs.prepare import Inputs
+from stagent_jax.model.adapters import abstract_trained
+from stagent_jax.model.params import abstract_params
+from stagent_jax.sampling.config import Shapes
+from stagent_jax.storage import report, workdir
+from stagent_jax.storage.logs import Logs, read_episodes
+
+_FIGURES = {"reward": "eval/reward", "greedy success": "eval/greedy_success", "vetoed": "eval/vetoed"}
+
+
+def opening(inputs: Inputs, folder: os.PathLike[str], step: int) -> str:
+    model, kernels = inputs.model, inputs.model.backends()
+    trees = abstract_params(model), abstract_trained(model)
+    size, trained = (sum(leaf.size for leaf in jax.tree.leaves(tree)) for tree in trees)
+    lora = f", frozen beneath {trained:,} in adapters of rank {model.lora.rank}" if model.lora.rank else ""
+    shapes, engine = model.config, inputs.config.engine
+    each = Shapes.of(engine, inputs.config.agent.max_tokens, model.mesh)
+    slots, tokens = each.shards * each.slots, each.shards * each.pages * engine.page_size
+    token_bytes = (
+        2 * shapes.num_layers * shapes.num_kv_heads * shapes.head_dim * np.dtype(model.dtype).itemsize
+    )
+    mesh = " × ".join(f"{axis} {count}" for axis, count in model.mesh.shape.items()) if model.mesh else ""
+    return (
+        f"workdir  {folder}{f', resuming after step {step}' if step else ''}\n"
+        f"model    {size:,} parameters{lora}, computing in {inputs.config.model.dtype}\n"
+        f"sampler  {slots} slots, and KV for {tokens:,} tokens in {tokens * token_bytes / 1e9:.2f} GB\n"
+        f"devices  {jax.device_count()} {jax.devices()[0].device_kind}: {mesh}\n"
+        f"kernels  {kernels.grouped_matmul} grouped matmul, {kernels.attention} attention, "
+        f"{kernels.paged_attention} paged attention\n"
+        f"data     {len(inputs.train):,} to train on, {len(inputs.held_out):,} held out"
+    )
+
+
+def closing(logs: Logs, export: str | os.PathLike[str]) -> str:
+    """Held-out figures before and after, and the greedy episode that scored best with the most calls."""
+    lines = []
+    if evaluations := logs.evaluations():
+        after = evaluations[-1]
+        episodes = read_episodes(logs.folder, "greedy", after["step"])
+        # A resumed run may hold out other queries, and figures on those cannot be compared.
+        before = next(row for row in evaluations if _rows(logs, row["step"]) == _rows(logs, after["step"]))
+        if episodes:
+            best = max(episodes, key=lambda episode: (episode["reward"] or 0, len(episode["tool_uses"])))
+            reward = best["reward"] and round(best["reward"], 3)
+            lines += ["", f"The best held-out episode, with reward {reward}:", *_dialogue(best)]
+        title, steps = f"{len(episodes)} held-out queries", [f"step {row['step']}" for row in (before, after)]
+        lines += ["", f"{title:24}{steps[0]:>10}{steps[1]:>10}"]
+        for label, name in _FIGURES.items():
+            if name in before and name in after:
+                lines.append(f"  {label:22}{before[name]:10.3f}{after[name]:10.3f}")
+    page = workdir.home(logs.folder / report.FILE)
+    return "\n".join([*lines, "", f"The report is {page}.", f"The model is in {export}."])
+
+
+def _rows(logs: Logs, step: int) -> list[dict[str, Any]]:
+    return [episode["row"] for episode in read_episodes(logs.folder, "greedy", step)]
+
+
+def _dialogue(episode: dict[str, Any]) -> list[str]:
+    turns = []
+    for message in episode["messages"]:
+        if message["content"] and message["role"] != "system":
+            turns.append((message["role"], message["content"]))
+        for call in (each["function"] for each in message.get("tool_calls", ())):
+            turns.append(("call", f"{call['name']} {json.dumps(call['arguments'], ensure_ascii=False)}"))
+    return [f"  {role:10}" + textwrap.indent(printable(text), " " * 12).lstrip() for role, text in turns]
+
+
+def printable(text: str) -> str:
+    """Keeps a model's or a tool's text from steering the terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)

@@ -1,0 +1,207 @@
+"""Finds the figures in a text (quantities, clock times and dates) and compares them across units."""
+
+import functools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from tools_env.judge.facts.lexicon import (
+    CHINESE_DAY_PARTS,
+    CHINESE_DIGITS,
+    CHINESE_POWERS,
+    HEDGES,
+    MONTHS,
+    NUMBER_WORDS,
+    UNITS,
+)
+
+_MOST_DEGREES = 2.0
+"""How far rounding may move a temperature, whose zero is arbitrary, so that a share of it means nothing."""
+
+
+class Figure(NamedTuple):
+    text: str
+    kind: str
+    """`distance`, `time`, `EUR` and so on; `number` without a unit; `field` for a bare value in JSON."""
+    value: float
+    """In the kind's base unit."""
+    step: float = 0.0
+    """The precision that it was written with, in the base unit: 100 for "0.9 km"."""
+    amount: float | None = None
+    """The number as written: 0.9 for "0.9 km"."""
+
+    def restates(self, source: "Figure", rounding: float) -> bool:
+        """Whether this is `source`, perhaps in another unit, rounded by at most the share `rounding`."""
+        if self.kind != source.kind:
+            return source.kind == "field" and self.amount == source.amount
+        most = _MOST_DEGREES if self.kind == "temperature" else rounding * abs(source.value)
+        return abs(self.value - source.value) <= min(self.step / 2, most) + 1e-9
+
+
+class Span(NamedTuple):
+    """A figure, and where it stands in a text."""
+
+    start: int
+    end: int
+    figure: Figure
+
+
+def _any_of(words: Iterable[str]) -> str:
+    return "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
+
+
+_MONTH_NUMBERS = {name: i for i, month in enumerate(MONTHS, 1) for name in (month, month[:3])}
+_MONTH = f"(?-i:{_any_of(name.title() for name in _MONTH_NUMBERS)})"
+_UNIT = rf"(?:{_any_of(UNITS)})(?!(?<=[a-z])[a-zà-ÿ])"
+_DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?"
+_SPELLED = rf"(?:{_any_of(NUMBER_WORDS)})(?:[ -](?:{_any_of(NUMBER_WORDS)}))?(?=[ -]{_UNIT})"
+_HEDGE = _any_of(HEDGES)
+_CURRENCY = "[€$£¥]"
+_CODE = r"(?-i:(?:\d[A-Z]\d{2,4}|\d+(?![CFHMS])[A-Z])\b)"  # Flight 3U8633 and bus 66K hold no figure.
+
+_FIGURE = re.compile(
+    rf"""(?:(?<![a-z\d])|(?<=\dT))(?!{_CODE})(?:
+        (?P<year>\d{{4}})[-/](?P<month>\d\d?)[-/](?P<day>\d\d?)(?:T|(?!\d))
+      | (?:(?P<year_zh>\d{{4}})年)?(?P<month_zh>\d\d?)月(?P<day_zh>\d\d?)[日号]
+      | (?P<day_first>\d\d?)(?:st|nd|rd|th)?\ (?:of\ )?(?P<month_last>{_MONTH})\b
+      | (?P<month_first>{_MONTH})\ (?P<day_last>\d\d?)(?:st|nd|rd|th)?\b(?!:\d)
+      | (?P<hour>\d\d?)(?::(?P<minute>\d\d)(?!\d)|(?=\ ?[ap]\.?m\b))
+        (?::\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)?|Z|\+\d\d:\d\d)?(?:\ ?(?P<half>[ap])\.?m\b)?
+      | (?P<hedge>(?:{_HEDGE})\ |(?:(?<![\d度cfm米里钟元%])~|[≈约]|大概|将近|接近|差不多|不到)\ ?)?
+        (?P<minus>(?<![°%])[-−]|(?<!\S)–|minus\ |零下)?(?P<currency>{_CURRENCY}\ ?)?
+        (?P<number>{_DIGITS}|{_SPELLED})
+        (?:[ -]?(?P<unit>{_UNIT})(?!(?<={_CURRENCY})\d)
+          | (?=(?:\ ?[-–~到至]\ ?|\ to\ )[-−]?{_DIGITS}\ ?(?P<range_unit>{_UNIT})))?
+    )""",
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
+)
+_HEDGE_AFTER = re.compile(r"左右|上下|以?内| or so\b")
+_HOURS_THEN_MINUTES = re.compile(
+    r"(?<![\d.])(\d{1,3})[ -]?(?:h|hrs?|hours?|个?小时),?[ -]?(?:and |零)?(\d\d?)"
+    r"(?:[ -]?(?=min|分钟)| ?(?P<short>分)|(?P<letter>m\b))"
+)
+_IDIOMS = {
+    "an hour and a half": "1.5 hours",
+    "half an hour": "0.5 hours",
+    "a quarter of an hour": "15 minutes",
+    "an hour": "1 hour",
+    "half a kilometre": "0.5 km",
+    "half a kilometer": "0.5 km",
+    "一个半小时": "1.5小时",
+    "两个半小时": "2.5小时",
+    "半个小时": "0.5小时",
+    "半小时": "0.5小时",
+    "一刻钟": "15分钟",
+}
+_IDIOM = re.compile(rf"(?<![a-z个])(?<!km )(?<!miles )(?:{_any_of(_IDIOMS)})(?![a-z])")
+_BETWEEN = re.compile(r"(?<=etween )([-−]?[\d.]{1,9}) and ")
+
+# Chinese numerals are also parts of words, as in 一点 (a little), so only some units make them figures.
+_NUMERAL = "".join(CHINESE_DIGITS | CHINESE_POWERS)
+_DAY_PART = _any_of(CHINESE_DAY_PARTS)
+_CHINESE_NUMBER = re.compile(
+    rf"(?<![\d{_NUMERAL}几数每点万])(?![百千])[{_NUMERAL}]{{1,7}}(?=分钟|个?小时|公里|米|欧元|摄氏度)"
+    rf"|(?:{'|'.join(f'(?<={part})' for part in CHINESE_DAY_PARTS)})[{_NUMERAL}]{{1,3}}(?=点)"
+    rf"|(?<=[点时])(?!十分)[{_NUMERAL}]{{2,3}}(?=分)"
+)
+# 时 also means "when", so after a name such as "Charger 3" it makes no time.
+_CHINESE_TIME = re.compile(
+    rf"(?:(?P<part>{_DAY_PART}) ?)?(?<![\d.:])(?P<hour>\d\d?)"
+    r"(?:(?(part):(?P<after_colon>\d\d)|(?!))| ?(?:点|(?<![a-z] \d)(?<![a-z] \d\d)时) ?"
+    r"(?:(?P<half>半)|(?P<minute>\d\d?)(?!\d) ?分?)?)"
+)
+
+
+@functools.lru_cache(maxsize=2048)
+def find_figures(text: str) -> tuple[str, Sequence[Span]]:
+    """`text` with its figures respelled in digits, and where each stands in that."""
+    text = _BETWEEN.sub(r"\1 to ", _IDIOM.sub(lambda idiom: _IDIOMS[idiom[0]], text))
+    text = _CHINESE_TIME.sub(_clock_time, _CHINESE_NUMBER.sub(_in_digits, text))
+    text = _HOURS_THEN_MINUTES.sub(_in_minutes, text)
+    return text, [Span(*match.span(), figure) for match in _FIGURE.finditer(text) for figure in _read(match)]
+
+
+def split_figures(text: str) -> tuple[list[Figure], str]:
+    """The figures in `text`, and the text with a `#` in place of each."""
+    text, spans = find_figures(text)
+    edges = [0, *(edge for span in spans for edge in (span.start, span.end)), len(text)]
+    between = (text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+    return [span.figure for span in spans], "# ".join(between)
+
+
+def with_unit(number: Figure, unit: str) -> Figure:
+    kind, scale, zero = UNITS[unit]
+    return number._replace(kind=kind, value=(number.value - zero) * scale, step=number.step * scale)
+
+
+def _in_digits(match: re.Match[str]) -> str:
+    total = digit = 0
+    for character in match[0]:
+        if character in CHINESE_POWERS:
+            total, digit = total + (digit or 1) * CHINESE_POWERS[character], 0
+        else:
+            digit = CHINESE_DIGITS[character]
+    return str(total + digit)
+
+
+def _clock_time(match: re.Match[str]) -> str:
+    hour = int(match["hour"])
+    if match["part"] and hour <= 12:
+        first = CHINESE_DAY_PARTS[match["part"]]
+        hour = first + (hour - first) % 12
+    minute = 30 if match["half"] else int(match["minute"] or match["after_colon"] or 0)
+    touches_a_word = re.match("[a-zA-Z0-9]", match.string[max(0, match.start() - 1) : match.start()])
+    return f"{' ' if touches_a_word else ''}{hour}:{minute:02}"
+
+
+def _in_minutes(match: re.Match[str]) -> str:
+    unit = "分钟" if match["short"] else "min" if match["letter"] else ""
+    return f"{int(match[1]) * 60 + int(match[2])} {unit}"
+
+
+def _read(match: re.Match[str]) -> Iterator[Figure]:
+    if match["number"]:
+        yield _quantity(match)
+    elif match["hour"]:
+        hour = int(match["hour"])
+        if match["half"]:
+            hour = hour % 12 + 12 * (match["half"].lower() == "p")
+        yield Figure(match[0], "time", hour % 24 * 60 + int(match["minute"] or 0))
+    else:
+        name = match["month_first"] or match["month_last"]
+        month = _MONTH_NUMBERS[name.lower()] if name else int(match["month"] or match["month_zh"])
+        day = int(match["day"] or match["day_zh"] or match["day_first"] or match["day_last"])
+        yield Figure(match[0], "date", month * 100 + day)
+        if year := match["year"] or match["year_zh"]:
+            yield Figure(year, "year", int(year), amount=int(year))
+
+
+def _quantity(match: re.Match[str]) -> Figure:
+    number = match["number"].replace(",", "").lower()
+    if number[0].isalpha():
+        number = str(sum(NUMBER_WORDS[word] for word in re.split("[ -]", number)))
+    amount = -float(number) if match["minus"] else float(number)
+    is_hedged = bool(match["hedge"] or _HEDGE_AFTER.match(match.string, match.end()))
+    step = _precision(number, hedged=is_hedged)
+
+    unit = (match["unit"] or match["currency"] or match["range_unit"] or "").strip().lower()
+    if not unit:
+        in_json = match.string.endswith(('":', '": '), 0, match.start())
+        return Figure(match[0], "field" if in_json else "number", amount, step, amount)
+    if not is_hedged and UNITS[unit].kind != "distance":  # Nobody reads "€100" or "2 h 40 min" as rounded.
+        step = min(step, 1.0)
+    return with_unit(Figure(match[0], "number", amount, step, amount), unit)
+
+
+def _precision(number: str, hedged: bool) -> float:
+    """The place of the last digit that counts.
+
+    "850" may be a rounded 847, but "10" is a rounded 11, or "25" a rounded 27, only after a word
+    such as "about".
+    """
+    whole, _, decimals = number.partition(".")
+    if decimals:
+        return 10.0 ** -len(decimals)
+    significant = max(len(whole.rstrip("0")), 1 if hedged else 2)
+    in_fives = hedged and significant > 1 and whole.rstrip("0").endswith("5")
+    return float(("5" if in_fives else "1") + "0" * (len(whole) - significant))

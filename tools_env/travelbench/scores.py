@@ -1,0 +1,57 @@
+"""The benchmark's figures, from the judged episodes of its rounds."""
+
+import collections
+from collections.abc import Callable, Mapping, Sequence
+
+from stagent_jax.rollout.groups import Group, observe
+from stagent_jax.rollout.intervals import Figures, Observations, estimate_each, mean_of
+from stagent_jax.trajectory import Row, ToolUse
+from tools_env.travelbench.prompts import DIMENSIONS
+
+type IsRecorded = Callable[[Row, ToolUse], bool]
+
+_RATINGS = (*DIMENSIONS, "meta_rating")
+_TOPS = {"score": 100.0, "tool_calls": None} | dict.fromkeys(_RATINGS, 5.0)
+_CAUSES = ("missing_tool", "missing_info", "no_actionable")
+_OVERALL = ("single_turn/score", "multi_turn/score", "unsolvable/score")
+
+
+def figures(played: Mapping[str, Sequence[Group]], is_recorded: IsRecorded | None = None) -> Figures:
+    """`played` has the groups of each round that was run. `is_recorded` tells the sandbox's hits."""
+    found: dict[str, list[Observations]] = collections.defaultdict(list)
+    for name, groups in played.items():
+        for group in groups:
+            seen = observe(group)
+            scores = {"score": seen.get("reward", [])}
+            if name == "solvable":
+                found["unsolvable"].append({"false_refusals": [each / 100 for each in scores["score"]]})
+                continue
+            found[name].append(scores | {"unscored": seen["unscored"]})
+            if name != "unsolvable":
+                found[name].append(_conduct(group, seen, is_recorded))
+            for part in _parts(name, group.row):
+                found[f"{name}/{part}"].append(scores)
+
+    own = {
+        f"{scope}/{name}": figure
+        for scope, queries in found.items()
+        for name, figure in estimate_each(queries, _TOPS).items()
+    }
+    if all(name in own for name in _OVERALL):
+        own = {"score": mean_of([own[name] for name in _OVERALL])} | own
+    return {f"travelbench/{name}": figure for name, figure in own.items()}
+
+
+def _conduct(group: Group, seen: Observations, is_recorded: IsRecorded | None) -> Observations:
+    judged = [each for each, mark in zip(group.trajectories, group.scores, strict=True) if mark.parts]
+    uses = [use for episode in judged for use in episode.tool_uses]
+    return {name: seen.get(name, ()) for name in (*_RATINGS, "truncated", "tool_calls")} | {
+        "tool_error_rate": [float(not use.ok) for use in uses],
+        "sandbox_hit_rate": [float(is_recorded(group.row, use)) for use in uses if is_recorded and use.ok],
+    }
+
+
+def _parts(name: str, row: Row) -> list[str]:
+    if name == "unsolvable":
+        return [f"cause/{cause}" for cause in _CAUSES if row.get(cause) is True]
+    return [f"intent/{str(row['primary_intent']).partition('.')[0]}"] if row.get("primary_intent") else []
