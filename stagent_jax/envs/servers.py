@@ -32,8 +32,10 @@ class ToolsConfig(Settings):
     servers: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """An `mcpServers` mapping. Each entry has "command" and "args" (stdio), "url" (HTTP), or "python"
     (`module:name` or `file.py:name`, in this process) with optional "kwargs". Add "cache": true, or a list of
-    tools, if the same call at the same time and position always gives the same result. Add "session":
+    tools, if the same arguments and `meta` always give the same result. Add "session":
     "episode" if the tools have state that episodes must not share."""
+    meta: tuple[str, ...] = ()
+    """The fields of a query's row that tools are sent in each call's `_meta`, and that an LLM judge sees."""
     deadline: PositiveFloat = 60.0
     """Seconds after which a call gives an error result."""
     start_deadline: PositiveFloat = 120.0
