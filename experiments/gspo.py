@@ -60,7 +60,7 @@ async def run_with(config: Config, services: Services, workdir: Path) -> None:
             await agent.engine.load(run.params, version=step)
 
             figures |= summarize(rollouts.played) | rollouts.figures()
-            run.logs.write_episodes("train", step, rollouts.played)
+            run.logs.write_episodes("train", step, [group.records() for group in rollouts.played])
             await run.finish_step(figures | {"staleness": staleness(groups, step - 1)}, rollouts.position())
 
 

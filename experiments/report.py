@@ -10,8 +10,9 @@ from absl import flags
 
 from experiments.cascade import recipe
 from experiments.common import cli
+from stagent_jax import report
 from stagent_jax.errors import InputError
-from stagent_jax.storage import report, workdir
+from stagent_jax.storage import workdir
 from stagent_jax.storage.logs import episodes_file
 
 _STEPS = flags.DEFINE_list("steps", None, "The steps whose episodes to show. By default, evenly spaced ones.")

@@ -12,11 +12,11 @@ from experiments.cascade.stage import Cascade, Figures, Stage
 from experiments.schema import REPLY_FIELDS, Config
 from stagent_jax import hosts
 from stagent_jax.files.writing import write_json
+from stagent_jax.report import Report
 from stagent_jax.runs import stopping
 from stagent_jax.runs.services import open_services
 from stagent_jax.storage import workdir
 from stagent_jax.storage.multihost import claim_together
-from stagent_jax.storage.report import Report
 from stagent_jax.storage.stages import StageFolder
 
 
@@ -152,4 +152,4 @@ def _trained(cascade: Cascade) -> dict[str, Figures]:
     """The figures of the finished stages that train, up to the first stage that is out of date."""
     current = itertools.takewhile(lambda stage: not stage.is_outdated(cascade), STAGES)
     found = (StageFolder.read(cascade.folder / stage.name) for stage in current if "model" in stage.writes)
-    return {each.path.name: each.figures for each in found if each and each.figures is not None}
+    return {each.path.name: each.metrics for each in found if each and each.metrics is not None}

@@ -118,7 +118,7 @@ class Stage:
         if change := first_change(found.extent, extent):
             remark = remark or f"{change} has changed"
         done = (
-            not change and found.figures is not None and all((found.path / n).exists() for n in self.writes)
+            not change and found.metrics is not None and all((found.path / n).exists() for n in self.writes)
         )
         print(f"== {self.name}{': done already' * done}{f' ({remark})' if remark else ''}", flush=True)
         folder, started = StageFolder(found.path, inputs, extent), time.monotonic()
@@ -132,7 +132,7 @@ class Stage:
         except InputError:
             found.write()  # A change that is refused leaves a finished stage finished.
             raise
-        folder.figures = figures | {"seconds": time.monotonic() - started}
+        folder.metrics = figures | {"seconds": time.monotonic() - started}
         folder.write()
 
     def is_outdated(self, cascade: Cascade) -> bool:
@@ -159,6 +159,6 @@ class Stage:
         if not is_file:
             return functools.reduce(dict.__getitem__, name.split("."), cascade.values)
         earlier = StageFolder.read(cascade.folder / maker)
-        if not (earlier and earlier.figures is not None and (cascade.folder / name).exists()):
+        if not (earlier and earlier.metrics is not None and (cascade.folder / name).exists()):
             raise InputError(f"{self.name} needs {cascade.folder / name}. Run the stage {maker} first.")
         return digest(cascade.folder / name)

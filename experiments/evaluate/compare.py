@@ -51,7 +51,7 @@ def _columns_of(source: str) -> dict[str, Column]:
     if stored.get("command") == "cascade":
         found = (StageFolder.read(folder / stage) for stage in TRAINING_STAGES)
         stages = {
-            each.path.name: Column(str(each.path)) for each in found if each and each.figures is not None
+            each.path.name: Column(str(each.path)) for each in found if each and each.metrics is not None
         }
         if not stages:
             raise InputError(

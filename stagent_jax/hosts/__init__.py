@@ -3,7 +3,7 @@
 from stagent_jax.hosts.exchange import gather
 from stagent_jax.hosts.heartbeat import Ending, end, together
 from stagent_jax.hosts.roles import check_alike, from_first, is_first, merge, own_part, share
-from stagent_jax.hosts.thread import is_waiting_for_others, on_device, wait_for_news
+from stagent_jax.hosts.thread import is_waiting_for_others, on_device, wait_for_event
 
 __all__ = [
     "Ending",
@@ -18,5 +18,5 @@ __all__ = [
     "own_part",
     "share",
     "together",
-    "wait_for_news",
+    "wait_for_event",
 ]

@@ -13,7 +13,7 @@ from typing import Any
 
 import jax
 
-from stagent_jax.hosts.lanes import Lanes
+from stagent_jax.hosts.queues import Lanes
 
 _NEWS_SECONDS = 0.01
 _THREAD = concurrent.futures.ThreadPoolExecutor(max_workers=1, thread_name_prefix="device")
@@ -21,7 +21,7 @@ _THREAD = concurrent.futures.ThreadPoolExecutor(max_workers=1, thread_name_prefi
 lanes = functools.cache(Lanes)
 
 
-async def on_device[T](function: Callable[..., T], *args: Any, lane: str = "main") -> T:
+async def on_device[T](function: Callable[..., T], *args: Any, queue: str = "main") -> T:
     """Calls `function` on the device thread, after all that was queued before it on its lane.
 
     Every host must make the same calls on a lane, in the same order. So a task that runs beside the main one
@@ -29,7 +29,7 @@ async def on_device[T](function: Callable[..., T], *args: Any, lane: str = "main
     """
     work = functools.partial(function, *args)
     alone = jax.process_count() == 1
-    return await asyncio.wrap_future(_THREAD.submit(work) if alone else lanes().submit(lane, work))
+    return await asyncio.wrap_future(_THREAD.submit(work) if alone else lanes().submit(queue, work))
 
 
 def is_waiting_for_others() -> bool:
@@ -37,7 +37,7 @@ def is_waiting_for_others() -> bool:
     return jax.process_count() == 1 or lanes().has_job("main")
 
 
-async def wait_for_news(event: asyncio.Event) -> None:
+async def wait_for_event(event: asyncio.Event) -> None:
     """Waits for `event`, but on several hosts only briefly, since another may have news."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(None if jax.process_count() == 1 else _NEWS_SECONDS):

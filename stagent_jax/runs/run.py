@@ -14,26 +14,25 @@ import jax
 import tqdm.auto
 from absl import logging
 
-from stagent_jax.runs import stopping
-from stagent_jax.runs import summary
-from stagent_jax.runs.prepare import Inputs
-from stagent_jax.runs.services import of_all_hosts
 from experiments.schema import FREE_ON_RESUME, Config
 from stagent_jax import hosts, meter, save_pretrained
 from stagent_jax.agent import Agent
 from stagent_jax.errors import InputError, RunError
-from stagent_jax.rollout import evaluate
 from stagent_jax.hosts import on_device
 from stagent_jax.model.hf_writing import check_destination
 from stagent_jax.model.lora import on_base
 from stagent_jax.model.pretrained import save_adapter
 from stagent_jax.model.sharding import PyTree
+from stagent_jax.report import Report
+from stagent_jax.rollout import evaluate
+from stagent_jax.runs import stopping, summary
+from stagent_jax.runs.prepare import Inputs
+from stagent_jax.runs.services import of_all_hosts
 from stagent_jax.storage import workdir
 from stagent_jax.storage.checkpoints import Checkpoints
 from stagent_jax.storage.logs import Logs, UnwrittenLogs
-from stagent_jax.storage.report import Report
-from stagent_jax.storage.tracking import tracking
 from stagent_jax.storage.multihost import claim_together
+from stagent_jax.storage.tracking import tracking
 from stagent_jax.training import Trainer, TrainState
 from stagent_jax.training.speed import peak_flops, speed_figures
 
@@ -140,8 +139,8 @@ class Run:
                 samples=config.eval.samples,
                 temperature=config.rollout.temperature,
             )
-        self.logs.write_episodes("eval", self.step, sampled)
-        self.logs.write_episodes("greedy", self.step, greedy)
+        self.logs.write_episodes("eval", self.step, [group.records() for group in sampled])
+        self.logs.write_episodes("greedy", self.step, [group.records() for group in greedy])
         await asyncio.to_thread(workdir.upload, self.logs.folder)  # A resumed run takes the row to mean done.
         self.logs.write_metrics(self.step, figures)
 
@@ -150,7 +149,7 @@ class Run:
         if step == 0:
             return "no step was finished"
         if step > self._checkpoints.latest:
-            step = await on_device(self._save, lane="stopping")
+            step = await on_device(self._save, queue="stopping")
         return f"step {step} is saved" if step else ""
 
     def _save(self) -> int:

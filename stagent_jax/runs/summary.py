@@ -8,11 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from stagent_jax.runs.prepare import Inputs
+from stagent_jax import report
 from stagent_jax.model.adapters import abstract_trained
 from stagent_jax.model.params import abstract_params
+from stagent_jax.runs.prepare import Inputs
 from stagent_jax.sampling.config import Shapes
-from stagent_jax.storage import report, workdir
+from stagent_jax.storage import workdir
 from stagent_jax.storage.logs import Logs, read_episodes
 
 _FIGURES = {"reward": "eval/reward", "greedy success": "eval/greedy_success", "vetoed": "eval/vetoed"}

@@ -199,12 +199,12 @@ class Engine:
         try:
             while True:
                 if not self._busy:
-                    await hosts.wait_for_news(self._wake)
+                    await hosts.wait_for_event(self._wake)
                 self._wake.clear()
                 waiting, empty = len(self._replies) == len(self._open), not self._open
                 news = _News(self._changes, waiting, empty, bool(self._loads), self._closing)
                 self._changes = {}
-                if (outcome := await hosts.on_device(self._tick, news, lane="sampling")) is None:
+                if (outcome := await hosts.on_device(self._tick, news, queue="sampling")) is None:
                     return
                 self._deliver(*outcome)
                 await asyncio.sleep(0)  # Episodes that need no waiting ask again before the next tick.

@@ -21,7 +21,6 @@ from etils import epath
 
 from stagent_jax import hosts
 from stagent_jax.errors import InputError, RunError, check_format, describe
-from stagent_jax.training.trainer import TrainState
 
 FORMAT = 1
 """The version in a checkpoint's `seal`. The first releases wrote no seal."""
@@ -65,7 +64,7 @@ class Checkpoints:
         """The last step that is saved, or is being saved; 0 if there is none."""
         return max(self._steps, default=0)
 
-    def save(self, step: int, state: TrainState, position: dict[str, Any]) -> None:
+    def save(self, step: int, state: Any, position: dict[str, Any]) -> None:
         """Returns once the arrays are on the host, after which `state` may be donated."""
         items = ocp.args.Composite(
             state=ocp.args.StandardSave(state),
@@ -84,7 +83,7 @@ class Checkpoints:
         if (saving := self._saving) and saving.done():
             saving.result()
 
-    def restore(self, like: TrainState) -> tuple[TrainState, dict[str, Any]]:
+    def restore[State](self, like: State) -> tuple[State, dict[str, Any]]:
         """The last checkpoint that is whole, sharded as `like` is, whichever mesh saved it.
 
         A later one is set aside only if it shows damage twice, and an earlier one then loads.
@@ -122,7 +121,7 @@ class Checkpoints:
                 with self._reporting(f"Step {old} could not be removed"):
                     _remove(self._folder / str(old))
 
-    def _read(self, path: epath.Path, like: TrainState) -> tuple[TrainState, dict[str, Any]] | str:
+    def _read[State](self, path: epath.Path, like: State) -> tuple[State, dict[str, Any]] | str:
         """The checkpoint, or what any host finds damaged in it."""
         items = ocp.args.Composite(state=ocp.args.StandardRestore(like), position=ocp.args.JsonRestore())
         damage = ""
@@ -190,13 +189,13 @@ def _lone_reader() -> ocp.Checkpointer:
     return ocp.Checkpointer(ocp.CompositeCheckpointHandler(), multiprocessing_options=alone)
 
 
-def _seal(state: TrainState, position: dict[str, Any]) -> dict[str, int]:
+def _seal(state: Any, position: dict[str, Any]) -> dict[str, int]:
     place = zlib.crc32(json.dumps(position, sort_keys=True).encode())
     return {"format": FORMAT, "state": int(checksum(state)), "position": place}
 
 
 @jax.jit
-def checksum(state: TrainState) -> jax.Array:
+def checksum(state: Any) -> jax.Array:
     """Orbax checks no array's bytes. A sum of integers is the same in any order, and so on any mesh."""
     words = (leaf.view(f"uint{8 * leaf.dtype.itemsize}") for leaf in jax.tree.leaves(state))
     return jnp.stack([each.sum(dtype=jnp.uint32) for each in words]).sum()

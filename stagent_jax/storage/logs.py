@@ -14,7 +14,6 @@ from tensorboardX.record_writer import RecordWriter
 
 from stagent_jax.errors import InputError
 from stagent_jax.files.writing import json_line, write_lines
-from stagent_jax.rollout import Group
 
 
 class Logs:
@@ -38,8 +37,8 @@ class Logs:
             if name and int(name[1]) >= first_new:
                 path.unlink()
 
-    def write_metrics(self, step: int, figures: dict[str, float]) -> None:
-        row = {name: value if math.isfinite(value) else None for name, value in figures.items()}
+    def write_metrics(self, step: int, metrics: dict[str, float]) -> None:
+        row = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
         self.rows.append({"step": step, **row})
         with self._metrics.open("a", encoding="utf-8") as file:
             file.write(json_line(self.rows[-1]))
@@ -58,12 +57,10 @@ class Logs:
         self.close()
         self._rewrite()
 
-    def write_episodes(self, kind: str, step: int, groups: Iterable[Group]) -> None:
-        """Stores the `train`, `eval` or `greedy` episodes of a step."""
+    def write_episodes(self, kind: str, step: int, groups: Iterable[Iterable[dict[str, Any]]]) -> None:
+        """Stores the `train`, `eval` or `greedy` episodes of a step, given as the records of each group."""
         records = (
-            {"step": step, "group": index, **record}
-            for index, group in enumerate(groups)
-            for record in group.records()
+            {"step": step, "group": index, **record} for index, group in enumerate(groups) for record in group
         )
         write_lines(episodes_file(self.folder, kind, step), records)
 
@@ -90,10 +87,10 @@ class UnwrittenLogs(Logs):
     def __init__(self, folder: Path, rows: list[dict[str, Any]]) -> None:
         self.folder, self.rows = folder, rows
 
-    def write_metrics(self, step: int, figures: dict[str, float]) -> None:
-        self.rows.append({"step": step, **figures})
+    def write_metrics(self, step: int, metrics: dict[str, float]) -> None:
+        self.rows.append({"step": step, **metrics})
 
-    def write_episodes(self, kind: str, step: int, groups: Iterable[Group]) -> None:
+    def write_episodes(self, kind: str, step: int, groups: Iterable[Iterable[dict[str, Any]]]) -> None:
         pass
 
     def close(self) -> None:

@@ -1,14 +1,14 @@
 """Reads the weights in a run's checkpoints from outside the run: it takes no lock, and changes nothing."""
 
 import contextlib
+import json
 from pathlib import Path
+from typing import Any
 
 import jax
 import orbax.checkpoint as ocp
 
 from stagent_jax.errors import InputError, check_format, describe
-from stagent_jax.model.hf_source import read_json
-from stagent_jax.model.sharding import PyTree
 from stagent_jax.storage.checkpoints import FORMAT
 
 
@@ -17,7 +17,7 @@ def saved_steps(folder: Path) -> list[int]:
     return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
 
 
-def read_trained(folder: Path, like: PyTree, step: int | None = None) -> tuple[PyTree, int]:
+def read_trained(folder: Path, like: Any, step: int | None = None) -> tuple[Any, int]:
     """What a run has trained, typed and placed as `like` is, and its step: by default the latest.
 
     The optimizer's state is not read, so the checksum that covers it is not checked.
@@ -40,9 +40,9 @@ def read_trained(folder: Path, like: PyTree, step: int | None = None) -> tuple[P
             ) from error
 
 
-def _read(path: Path, like: PyTree) -> PyTree:
+def _read(path: Path, like: Any) -> Any:
     if (seal := path / "seal/metadata").exists():
-        check_format(path, int(read_json(seal)["format"]), FORMAT)
+        check_format(path, int(json.loads(seal.read_bytes())["format"]), FORMAT)
     alone = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
     wanted = {"params": jax.tree.map(lambda leaf: leaf.update(sharding=leaf.sharding or alone), like)}
     how = ocp.checkpoint_utils.construct_restore_args(wanted)

@@ -30,7 +30,7 @@ async def shared(
     family.mkdir(exist_ok=True)
     async with filelock.AsyncFileLock(family / ".lock", run_in_executor=False):
         relatives = [] if found.path.exists() else sorted(family.glob("[!.]*"))
-        if found.figures is None and (source := entry if entry.exists() else next(iter(relatives), None)):
+        if found.metrics is None and (source := entry if entry.exists() else next(iter(relatives), None)):
             _copy(source, found.path)
             found = StageFolder.read(found.path) or found
         yield found

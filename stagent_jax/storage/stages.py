@@ -22,7 +22,7 @@ class StageFolder:
     """What the results follow from. With other inputs the stage starts afresh."""
     extent: dict[str, Any]
     """How far the work goes. With another extent the stage goes on in place."""
-    figures: dict[str, Any] | None = None
+    metrics: dict[str, Any] | None = None
     """None until the stage has finished."""
 
     @classmethod
@@ -41,7 +41,7 @@ class StageFolder:
 
     def write(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
-        record = {"inputs": self.inputs, "extent": self.extent, "figures": self.figures}
+        record = {"inputs": self.inputs, "extent": self.extent, "figures": self.metrics}
         upload(self.path)  # In a store too, the record follows the files that it vouches for.
         write_json(self.path / _RECORD, {"format": FORMAT, **record})
         upload(self.path)

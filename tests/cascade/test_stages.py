@@ -42,7 +42,7 @@ def test_the_seed_set_has_perfect_episodes_the_long_tail_negatives_and_general_d
     assert len(written) == 2 and written < asked and not {"Sum 3", "Sum 11"} & asked  # Wrong, and held out.
     first = conversations[0]
     assert (first["teacher"], first["messages"][1]["reasoning_content"]) == ("teacher", "Add.")
-    figures = StageFolder.read(tmp_path / "run/seed_data").figures
+    figures = StageFolder.read(tmp_path / "run/seed_data").metrics
     assert figures["rejected"] == 2 and figures["teacher/cost"] == pytest.approx(figures["teacher/calls"])
 
 
@@ -96,7 +96,7 @@ def test_an_outage_leaves_a_stage_unfinished_and_running_again_makes_up_for_it(t
             run(tmp_path, url, "pool", "seed_data", **changes)
         away.clear()
         run(tmp_path, url, "pool", "seed_data", **changes)
-    assert StageFolder.read(tmp_path / "run/seed_data").figures["failed_queries"] == 0
+    assert StageFolder.read(tmp_path / "run/seed_data").metrics["failed_queries"] == 0
     assert len(lines(tmp_path / "run/seed_data/domain.jsonl")) == 24
 
 
@@ -225,7 +225,7 @@ async def test_the_offline_cascade_mixes_in_verified_negatives_and_keeps_other_c
         configs.load_config("cascade_demo", small | {"cascade.stages": ["pool", "seed_data"]}), tmp_path
     )
 
-    assert StageFolder.read(tmp_path / "seed_data").figures["rejected"] == 0
+    assert StageFolder.read(tmp_path / "seed_data").metrics["rejected"] == 0
     answers = {each["messages"][-1]["content"][:16] for each in lines(tmp_path / "seed_data/negatives.jsonl")}
     assert answers >= {"I could not look", "Sorry, I cannot ", "Where are you go"}
     assert len(lines(tmp_path / "seed_data/long_tail_episodes.jsonl")) == 6

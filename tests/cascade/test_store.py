@@ -37,14 +37,14 @@ def test_those_that_need_a_stage_at_once_make_it_once_and_a_failure_is_not_share
         extent = {"steps": steps}
         own, _ = open_stage(tmp_path / name / "rl", {"seed": 0}, extent)
         async with shared(str(tmp_path / "store"), own, extent, adaptable=False) as stage:
-            if stage.figures is None:
+            if stage.metrics is None:
                 made.append(name)
                 stage.write()
                 await asyncio.sleep(0.1)
                 if made == ["failing"]:
                     raise RuntimeError
                 StageFolder(stage.path, stage.inputs, extent, {"by": name}).write()
-        return StageFolder.read(own.path).figures["by"]
+        return StageFolder.read(own.path).metrics["by"]
 
     async def all_of_them():
         with pytest.raises(RuntimeError):

@@ -13,7 +13,7 @@ from tests.support import group
 def test_before_and_after_are_figures_on_the_same_queries(tmp_path):
     with contextlib.closing(Logs(tmp_path, 0)) as logs:
         for step, query in [(0, "easy"), (5, "hard"), (9, "hard")]:
-            logs.write_episodes("greedy", step, [group([1.0], query=query)])
+            logs.write_episodes("greedy", step, [group([1.0], query=query).records()])
             logs.write_metrics(step, {"eval/reward": step / 10})
         assert "step 5 step 9 reward 0.500 0.900" in " ".join(summary.closing(logs, "model").split())
 

@@ -99,7 +99,7 @@ def test_a_move_that_an_outage_cuts_short_is_finished_by_the_next_run(bucket, mo
 
     with workdir.claim(folder):
         assert not objects(bucket / "run/stage")
-        assert open_stage(folder / "stage", {"seed": 0}, {})[0].figures == {}
+        assert open_stage(folder / "stage", {"seed": 0}, {})[0].metrics == {}
         assert [(folder / f"stage/{name}.jsonl").read_text() for name in "abc"] == list("abc")
     assert len(objects(bucket / "run/stage")) == 5 and not objects(bucket / "run/superseded")
 

@@ -55,7 +55,7 @@ def start(folder, step=0):
 def log_step(logs, step, groups):
     speed = speed_figures({}, {"seconds": 4.0, "sampling": 2.0, "training": 1.0, "decoded": 9}, 1.0)
     count = sum(len(each.scores) for each in groups)
-    logs.write_episodes("train", step, groups)
+    logs.write_episodes("train", step, [each.records() for each in groups])
     logs.write_metrics(
         step, summarize(groups) | OPTIMISING | speed | {"episodes": count, "busiest_expert": 2}
     )

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from stagent_jax.storage.report import Report
+from stagent_jax.report import Report
 from stagent_jax.storage.stages import StageFolder
 from tests.browser import chromium, opened
 from tests.report.support import episode, group, groups_in, log_step, start, tokenizer
@@ -38,7 +38,7 @@ def report(tmp_path_factory):
     with start(folder) as logs:
         log_step(logs, 1, [group(marked_up, marked_up)])
         log_step(logs, 2, [trip])
-        logs.write_episodes("eval", 2, [group(episode("Held out?", reward=0.75))])
+        logs.write_episodes("eval", 2, [group(episode("Held out?", reward=0.75)).records()])
         logs.write_metrics(2, {"eval/reward": 0.75, f"eval/{MARKUP}": 1.0, "eval/lost": math.nan})
     Report(folder, tokenizer=tokenizer()).write()
     return folder / "report.html"

@@ -7,10 +7,10 @@ import pytest
 
 from experiments.report import rebuild
 from stagent_jax import InputError
-from stagent_jax.report import episodes
+from stagent_jax.report import Report, episodes, report
+from stagent_jax.report import reader as follower
 from stagent_jax.report.curves import Curve
-from stagent_jax.storage import follower, report, workdir
-from stagent_jax.storage.report import Report
+from stagent_jax.storage import workdir
 from tests.preemption.conftest import bucket  # noqa: F401
 from tests.report.support import episode, group, groups_in, log_step, start, tokenizer
 

@@ -13,9 +13,9 @@ import tokenizers
 from absl import logging
 
 from stagent_jax.errors import describe
+from stagent_jax.report.reader import Follower
 from stagent_jax.report.run import CascadeView, write_run_page
 from stagent_jax.storage import workdir
-from stagent_jax.storage.follower import Follower
 from stagent_jax.storage.stages import StageFolder
 
 FILE = "report.html"
@@ -38,8 +38,9 @@ class Report:
         *,
         steps: Collection[int] = (),
         tokenizer: tokenizers.Tokenizer | None = None,
+        view: Path | None = None,
     ) -> None:
-        self._folder, self._stages = folder, stages
+        self._folder, self._stages, self._view = folder, stages, view
         folders = [folder / stage for stage in stages] or [folder]
         self._followers = {each: Follower(each, steps, tokenizer) for each in folders}
 
@@ -89,7 +90,7 @@ class Report:
         begun = [StageFolder.read(path) for path in paths if (path / "stage.json").exists()]
         trained, picture = self._folder / "stages.json", self._folder / "split/regions.png"
         return CascadeView(
-            stages={stage.path.name: stage.figures for stage in begun if stage},
+            stages={stage.path.name: stage.metrics for stage in begun if stage},
             trained=json.loads(trained.read_bytes()) if trained.exists() else {},
             regions=base64.b64encode(picture.read_bytes()).decode() if picture.exists() else "",
         )
