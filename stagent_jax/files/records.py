@@ -14,7 +14,7 @@ from stagent_jax.errors import InputError
 from stagent_jax.files.faults import OnFault, stop
 from stagent_jax.files.json_values import stream_json
 from stagent_jax.files.parquet import is_parquet, stream_parquet
-from stagent_jax.files.tables import HEADER_SEARCH, find_header, stream_table
+from stagent_jax.files.tables import HEADER_SEARCH, find_header, infer_header, stream_table
 from stagent_jax.files.text import MAX_RECORD, damage, read_lines
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -65,22 +65,24 @@ class Record:
 
 
 def read_records(
-    path: str | os.PathLike[str], columns: Sequence[str], on_fault: OnFault = stop
+    path: str | os.PathLike[str], columns: Sequence[str] = (), on_fault: OnFault = stop
 ) -> Iterator[Record]:
     """Streams the records of a file, which must have at least one.
 
     Args:
         path: A file, gzipped or not. Its first lines decide the format where its name does not.
-        columns: A table's header is the first line with one of these names.
+        columns: A table's header is the first line with one of these names. With none, it is the first
+            full row, and is refused where that is ambiguous.
         on_fault: Is told of each record that cannot be parsed. A fault of the whole file is always raised.
     """
+    wanted = f"`{columns[0]}` in each record" if columns else "one or more records"
     if not os.fspath(path):
-        raise InputError(f"No file is named. Give the path of a file with `{columns[0]}` in each record.")
+        raise InputError(f"No file is named. Give the path of a file with {wanted}.")
     file = Path(path).expanduser()
     with contextlib.closing(read_lines(file, checked=on_fault is stop)) as lines:
         records = _records(file, lines, columns, on_fault)
         if not (first := next(records, None)):
-            raise NoRecordsError(f"{file} has no records. Give a file with `{columns[0]}` in each record.")
+            raise NoRecordsError(f"{file} has no records. Give a file with {wanted}.")
         yield first
         yield from records
 
@@ -96,12 +98,15 @@ def _records(path: Path, lines: Iterator[str], columns: Sequence[str], on_fault:
 
     lines = _whole_lines(path, lines, on_fault)
     named_as_table = name.endswith(_TABLE_SUFFIXES)
-    header = find_header(head if named_as_table else _possible_headers(head), columns)
+    if columns:
+        header = find_header(head if named_as_table else _possible_headers(head), columns)
+    else:
+        header = infer_header(path, head) if named_as_table or _looks_like_table(head) else None
     if header and (named_as_table or len(header.names) > 1):
         rows = stream_table(path, lines, header, on_fault)
         return (Record(path, line, row, in_table=True) for line, row in rows)
     first = next((line.strip() for line in head if line.strip()), "")
-    if first and not header and (named_as_table or any("\t" in line.strip() for line in head)):
+    if columns and first and not header and (named_as_table or any("\t" in line.strip() for line in head)):
         raise InputError(
             f"{path}:1: no header names a column {' or '.join(f'`{column}`' for column in columns)}; "
             f"the file begins {first[:80]!r}. Add a header, or rename the column."
@@ -115,6 +120,11 @@ def _looks_like_json(name: str, head: Sequence[str]) -> bool:
     lines = [line for line in head if line.strip()]
     objects = 0 if name.endswith(_TABLE_SUFFIXES) else sum(bool(_JSON_START.match(line)) for line in lines)
     return bool(_JSON_START.match("".join(head))) or 0 < len(lines) <= 2 * objects
+
+
+def _looks_like_table(head: Sequence[str]) -> bool:
+    """Whether a line near the top has tabs, or is bare names over a row of cells."""
+    return any(_possible_headers(["", *[line for line in head if line.strip()][:5]]))
 
 
 def _possible_headers(head: Sequence[str]) -> list[str]:

@@ -1,10 +1,12 @@
 """CSV and TSV as spreadsheets save them: any usual separator, a title above the header, empty rows."""
 
 import collections
+import contextlib
 import csv
 import itertools
 import re
 import reprlib
+import statistics
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +19,9 @@ HEADER_SEARCH = 50
 """The header is looked for in this many lines."""
 
 _SEPARATORS = ",\t;|"
-_FIGURE = re.compile(r"\d[\d.:/T -]*")
+_NUMBER = re.compile(r"\d[\d.:/T -]*")
+_NAME = re.compile(r"[^\W\d][\w./()%#-]*( [\w./()%#-]+){0,2}(?<!\.)")
+_SEPARATOR_HINT = re.compile(r'"?sep=.?"?\s*')  # Excel's.
 
 
 class Header(NamedTuple):
@@ -28,7 +32,7 @@ class Header(NamedTuple):
 
 def find_header(lines: Sequence[str], columns: Collection[str]) -> Header | None:
     """The first line that has one of `columns` as a cell, in any case, and is not a row of another table."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD + 1))
+    _allow_long_cells()
     for number, line in enumerate(lines, 1):
         headers = [Header(number, separator, _names(line, separator)) for separator in _SEPARATORS]
         if found := [header for header in headers if any(name.lower() in columns for name in header.names)]:
@@ -36,6 +40,48 @@ def find_header(lines: Sequence[str], columns: Collection[str]) -> Header | None
             if not _is_data(header, lines, columns):
                 return header
     return None
+
+
+def infer_header(path: Path, lines: Sequence[str]) -> Header | None:
+    """The first full row of a table whose column names are not known, or None if `lines` have no row.
+
+    The separator is the one that gives the most rows of the header's width. With none, there is one column.
+
+    Raises:
+        InputError: Another row or separator would do as well, or the row looks like data.
+    """
+    _allow_long_cells()
+    lines = ["" if _SEPARATOR_HINT.fullmatch(line) else line for line in lines]
+    usual = "\t" if ".tsv" in path.name.lower() else ","
+    tables = {separator: _split(lines, separator) for separator in sorted(_SEPARATORS)}
+    scores: dict[str, tuple[int, Header]] = {}
+    for separator, rows in tables.items():
+        if full := _first_full_row(rows):
+            alike = [row for row in rows if row.line >= full.line and len(row.names) == len(full.names)]
+            scores[separator] = len(alike), full
+    top = max((score for score, _ in scores.values()), default=0)
+    best = [full for score, full in scores.values() if score == top] or tables[usual][:1]
+    if not best:
+        return None
+    header = best[0]
+    if len(best) > 1 and header.separator != "\t":  # Text seldom contains a tab.
+        raise InputError(
+            f"{path}:{best[0].line}: the separator could be {best[0].separator!r} or {best[1].separator!r}. "
+            "Put double quotes around the cells that contain the other one."
+        )
+    if numbers := [name for name in header.names if _NUMBER.fullmatch(name)]:
+        raise InputError(
+            f"{path}:{header.line}: the first full row has the number {numbers[0]!r}, so it may not be a "
+            "header. Begin the file with a row of column names that are not numbers."
+        )
+    if rival := _rival_header(header, tables[header.separator], lines):
+        first, second = sorted([header.line, rival.line])
+        raise InputError(
+            f"{path}:{first}: the header could be this line or line {second}. Begin the file with the "
+            f"header, name every column, leave no empty row below it, and put double quotes around text that "
+            f"contains {header.separator!r}."
+        )
+    return header
 
 
 def stream_table(
@@ -63,15 +109,69 @@ def stream_table(
             yield line, {name: cell for name, cell in pairs if name}
 
 
+def _allow_long_cells() -> None:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD + 1))
+
+
+def _split(lines: Sequence[str], separator: str) -> list[Header]:
+    """Each row that is not empty, as the header that it would be."""
+    reader, rows, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), [], 1
+    with contextlib.suppress(csv.Error):  # A cell that is too long. `stream_table` reports it.
+        for cells in reader:
+            if any(names := [cell.strip() for cell in cells]):
+                rows.append(Header(line, separator, names))
+            line = reader.line_num + 1
+    return rows
+
+
+def _first_full_row(rows: Sequence[Header]) -> Header | None:
+    """The first row with a cell in every column in use, if this separator splits most rows below it too."""
+    if not (widths := [len(row.names) for row in rows if len(row.names) > 1]):
+        return None
+    usual = [row.names for row in rows if len(row.names) == statistics.mode(widths)]
+    used = {index for names in usual for index, name in enumerate(names) if name}
+    needed = used - {0} or used  # A data frame's index has no name.
+    for row in rows:
+        if len(row.names) > max(needed) and all(row.names[index] for index in needed):
+            below = [len(other.names) > 1 for other in rows if other.line > row.line]
+            is_table = 2 * sum(below) > len(below) if below else row is rows[0]
+            return row if is_table and len(row.names) > 1 else None
+    return None
+
+
+def _rival_header(header: Header, rows: Sequence[Header], lines: Sequence[str]) -> Header | None:
+    """Another row that could be the header: one that was skipped as a title, or the one below a title."""
+
+    def has_names(row: Header) -> bool:
+        return all(_NAME.fullmatch(name) for name in row.names if name)
+
+    def is_prose(row: Header) -> bool:
+        return f"{row.separator} " in lines[row.line - 1]
+
+    at = rows.index(header)
+    above, below = rows[:at], rows[at + 1 : at + 3]
+    for row in above:
+        if len(row.names) == 1:  # It may head a single column, of text that contains the separator.
+            if is_prose(header) or not has_names(header):
+                return row
+        elif sum(map(bool, row.names)) > 1 and has_names(row) and not is_prose(row):
+            return row
+    if len(below) == 2 and has_names(below[0]):
+        stands_apart = below[0].line > header.line + 1 and below[1].line == below[0].line + 1
+        if stands_apart or (is_prose(header) and not is_prose(below[0])):
+            return below[0]
+    return None
+
+
 def _is_data(header: Header, lines: Sequence[str], columns: Collection[str]) -> bool:
-    """As `1,text,Hello` is under `id,type,question`: it has a figure, or other rows have its word."""
+    """As `1,text,Hello` is under `id,type,question`: it has a number, or other rows have its word."""
     rows = [_names(line, header.separator) for line in lines]
     alike = [row for row in rows if len(row) == len(header.names) and row != header.names]
     if len(header.names) < 2 or not any(row in alike and all(row[1:]) for row in rows[: header.line]):
         return False
-    place = next(place for place, name in enumerate(header.names) if name.lower() in columns)
-    recurs = any(row[place] == header.names[place] for row in alike)
-    return recurs or any(map(_FIGURE.fullmatch, header.names))
+    index = next(index for index, name in enumerate(header.names) if name.lower() in columns)
+    recurs = any(row[index] == header.names[index] for row in alike)
+    return recurs or any(map(_NUMBER.fullmatch, header.names))
 
 
 def _names(line: str, separator: str) -> list[str]:

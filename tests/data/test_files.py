@@ -60,6 +60,54 @@ def test_every_layout_gives_the_same_rows(write, name, text):
     assert read_queries(write(name, text)) == ROWS
 
 
+PUZZLES = [{"puzzle": "Add 2, 3; then halve.", "secret": "2.5"}, {"puzzle": "Two\nlines, a|b", "secret": ""}]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        *[("p.csv", table(PUZZLES, separator)) for separator in ",;\t|"],
+        ("p.tsv", table(PUZZLES, "\t")),
+        ("p.txt", "Export\n" + table(PUZZLES)),
+        ("p.csv", "sep=;\n" + table(PUZZLES, ";")),
+        ("p.csv", "Puzzles\nMade in June\nBy us\n\n" + table(PUZZLES) + ",\n\n"),
+        ("p.csv", "Puzzles,\n,\n" + table(PUZZLES)),
+        ("p.csv", "Puzzles, June\n" + table(PUZZLES, ";")),
+        ("p.csv", table(PUZZLES).replace("secret\n", "secret\n\n")),
+        ("p.csv", table([row | {"": ""} for row in PUZZLES])),
+        ("p.csv", table([{"": i} | row for i, row in enumerate(PUZZLES)])),
+        ("p.json", json.dumps(PUZZLES)),
+    ],
+)
+def test_without_known_columns_the_header_is_the_first_full_row(write, name, text):
+    assert [record.value for record in read_records(write(name, text))] == PUZZLES
+
+
+@pytest.mark.parametrize("cells", [["7", "8"], ["a"], ["a, b", "c, d"], ["a", "b; c"], ["a|b", "c", "d"]])
+def test_a_table_may_have_one_unknown_column(write, cells):
+    rows = [{"secret": cell} for cell in cells]
+    assert [record.value for record in read_records(write("p.csv", table(rows)))] == rows
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", " has no records. Give a file with one or more records"),
+        ("a,b\n", " has no records"),
+        ("apple,3\npear,4\n", ":1: the first full row has the number '3'"),
+        ("item;price,eur\npear;2,5\n", ":1: the separator could be ',' or ';'"),
+        ("Puzzles, June\nword,clue\ncat,pet\n", ":1: the header could be this line or line 2"),
+        ("Puzzles\n\nword\ncat\ndog\n", ":1: the header could be this line or line 3"),
+        ("word,clue,\ncat,pet,easy\ndog,pet,hard\n", ":1: the header could be this line or line 2"),
+        ("clue\nsmall; furry\nbig; grey\n", ":1: the header could be this line or line 2"),
+        ("word,clue\ncat,pet\ndog,big,loud\nox,farm\n", ":3: the cell 'loud' has no column"),
+    ],
+)
+def test_an_ambiguous_header_is_refused(write, text, message):
+    with pytest.raises(InputError, match="p.csv" + message):
+        list(read_records(write("p.csv", text)))
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030"])
 @pytest.mark.parametrize("newline", ["\r\n", "\r"])
 @pytest.mark.parametrize(("suffix", "pack"), [("", bytes), (".gz", gzip.compress)])
