@@ -91,13 +91,13 @@ class _Watched(Services):
         if event.endswith("backend_compile_duration"):
             self.compilations.append(duration_secs)
 
-    def take_figures(self) -> dict[str, float]:
+    def take_metrics(self) -> dict[str, float]:
         own = {
             "resident_bytes": psutil.Process().memory_info().rss,
             "compile_seconds": sum(self.compilations),
         }
         self.compilations.clear()
-        return super().take_figures() | own
+        return super().take_metrics() | own
 
 
 async def train(fields: Fields, tools: Delays | None = None, judge: Delays | None = None) -> Record:

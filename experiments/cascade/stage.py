@@ -145,7 +145,7 @@ class Stage:
         return self.on_devices and any(await hosts.share(due))
 
     async def _work(self, cascade: Cascade) -> Figures:
-        cascade.services.take_figures()
+        cascade.services.take_metrics()
         async with fetched(cascade.folder / name for name in (*self.reads, *self.extent) if "/" in name):
             figures = await self.work(cascade, cascade.folder / self.name)
         spent = cascade.services.take_endpoint_figures()

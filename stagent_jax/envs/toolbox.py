@@ -86,7 +86,7 @@ class Toolbox:
             return failed_use(name, arguments, text)
         return ToolUse(name=name, arguments=arguments, result=text, ok=True)
 
-    def take_figures(self) -> dict[str, float]:
+    def take_metrics(self) -> dict[str, float]:
         """The cache's hit rates, and the number of calls lost, since this was last called."""
         counts, used = self._counts, [name for name in self.schemas if self._counts[name, "calls"]]
         calls, hits, lost = (

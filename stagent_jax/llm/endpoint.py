@@ -129,7 +129,7 @@ class Endpoint:
         body = self.config.extra_body | {"model": self.config.model, "input": list(texts)}
         return await self._ask(wire.EMBEDDINGS, body, None, parse)
 
-    def take_figures(self) -> dict[str, float]:
+    def take_metrics(self) -> dict[str, float]:
         """The counts since this was last called. `calls` are requests sent, `retries` among them."""
         figures, self._figures = self._figures, dict.fromkeys(_FIGURES, 0)
         return figures

@@ -110,7 +110,7 @@ class Run:
         """Logs a step, then saves, stops or evaluates if it is time to."""
         self.step += 1
         skipped = sum(bool(row.get("skipped")) for row in (*self.logs.rows, figures))
-        figures |= await of_all_hosts(self._inputs.services.take_figures()) | {"skipped_steps": skipped}
+        figures |= await of_all_hosts(self._inputs.services.take_metrics()) | {"skipped_steps": skipped}
         self.logs.write_metrics(self.step, figures | speed_figures(self._started, meter.read(), self._peak))
         self._warn_if_flat()
         self._warn_if_cramped()

@@ -35,9 +35,9 @@ class Services:
     def judge_for(self, config: RewardConfig, rows: list[Row]) -> Judge:
         return make_judge(config, rows, self.judge, schemas_for=self.tools.schemas_for)
 
-    def take_figures(self) -> dict[str, float]:
+    def take_metrics(self) -> dict[str, float]:
         """The tools' and the endpoints' figures since they were last taken."""
-        return self.tools.take_figures() | self.take_endpoint_figures()
+        return self.tools.take_metrics() | self.take_endpoint_figures()
 
     def take_endpoint_figures(self) -> dict[str, float]:
         """Counts of calls, tokens and cost, named as in `judge/cost`."""
@@ -45,7 +45,7 @@ class Services:
             f"{role}/{name}": value
             for role in ROLES
             if (endpoint := getattr(self, role))
-            for name, value in endpoint.take_figures().items()
+            for name, value in endpoint.take_metrics().items()
         }
 
 

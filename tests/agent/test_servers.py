@@ -79,7 +79,7 @@ async def test_a_server_killed_under_256_episodes_costs_only_the_calls_in_it(res
         unlucky = (results(tools, call("crowd", size=192), call("echo", text=f"a{n}")) for n in range(192))
         lucky = (results(tools, call("shout", text=f"b{n}")) for n in range(64))
         episodes = await asyncio.gather(*unlucky, *lucky)
-        assert tools.take_figures()["lost_calls"] == 192
+        assert tools.take_metrics()["lost_calls"] == 192
     assert all(episode[0].startswith("Error: the tool server failed") for episode in episodes[:192])
     assert [episode[-1] for episode in episodes] == [f"a{n}" for n in range(192)] + [
         f"B{n}" for n in range(64)
@@ -90,7 +90,7 @@ async def test_calls_wait_for_an_http_server_to_come_back(results, http):
     async with Toolbox(ToolsConfig(servers={"remote": http.entry})) as tools:
         episodes = (results(tools, call("crowd", size=256), call("echo", text=f"a{n}")) for n in range(256))
         _, *episodes = await asyncio.gather(http.restart_when_it_ends(), *episodes)
-        assert tools.take_figures()["lost_calls"] == 256
+        assert tools.take_metrics()["lost_calls"] == 256
     assert [episode[1] for episode in episodes] == [f"a{n}" for n in range(256)]
 
 

@@ -69,14 +69,14 @@ async def test_each_listed_tool_has_a_bounded_cache_of_its_own():
         assert [await result("count"), await result("count"), await result("fresh", max_age=999)] == list(
             "453"
         )
-        assert tools.take_figures() == {
+        assert tools.take_metrics() == {
             "lost_calls": 0,
             "cache_hit_rate": 4 / 13,
             "cache_hit_rate/echo": 2 / 6,
             "cache_hit_rate/count": 0,
             "cache_hit_rate/fresh": 2 / 5,
         }
-        assert tools.take_figures() == {"lost_calls": 0}
+        assert tools.take_metrics() == {"lost_calls": 0}
 
 
 async def test_a_hit_in_the_servers_own_cache_counts_too():
@@ -85,7 +85,7 @@ async def test_a_hit_in_the_servers_own_cache_counts_too():
             await tools.call(
                 "map_search_places", {"query": query}, {"time": "2026-06-01", "position": "60.17,24.94"}
             )
-        assert tools.take_figures()["cache_hit_rate"] == 0.5
+        assert tools.take_metrics()["cache_hit_rate"] == 0.5
 
 
 async def test_a_server_that_exits_costs_only_the_call_in_flight():

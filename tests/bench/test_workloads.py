@@ -95,7 +95,7 @@ async def test_a_cached_call_waits_too():
     config = ToolsConfig(servers={"echo": {"python": f"{__name__}:echo_server", "cache": True}})
     async with loop.SlowToolbox(config, Noted()) as tools:
         uses = [await tools.call("echo", {"text": "a"}, {"id": 0}) for _ in range(2)]
-        assert tools.take_figures()["cache_hit_rate"] == 0.5
+        assert tools.take_metrics()["cache_hit_rate"] == 0.5
     assert len(waited) == 2 and all(use.ok for use in uses)
 
 

@@ -30,7 +30,7 @@ async def test_a_call_finds_its_recording_by_its_arguments_and_time(tmp_path):
         assert (await sandbox.call(SEARCH, arguments, ROW)).result == "三家店"
         later = await sandbox.call(SEARCH, arguments, ROW | {"time": "2025-10-24T11:00:00"})
         assert (later.result, later.ok) == ("no results", True)
-        assert len(sandbox.schemas) == 10 and sandbox.take_figures()["cache_hit_rate"] == 0.5
+        assert len(sandbox.schemas) == 10 and sandbox.take_metrics()["cache_hit_rate"] == 0.5
 
 
 async def test_a_miss_is_simulated_once_from_the_eight_nearest_calls(tmp_path):

@@ -37,7 +37,7 @@ async def test_a_passing_fault_is_retried(tmp_path, fault):
     deadline = 0.5 if fault == "hang" else 60
     async with served(in_turn(PASSING_FAULTS[fault], "Hi"), tmp_path, deadline=deadline) as (endpoint, _):
         assert (await endpoint.chat(ask()))["content"] == "Hi"
-    figures = endpoint.take_figures()
+    figures = endpoint.take_metrics()
     assert figures["retries"] == figures["calls"] - 1 >= 1 and figures["failures"] == 0
 
 
@@ -51,7 +51,7 @@ async def test_retries_are_bounded_and_a_failure_is_not_remembered(tmp_path):
     async with served(in_turn(*[Raw(500, "oops")] * 3, "Hi"), tmp_path, retries=2) as (endpoint, requests):
         with pytest.raises(EndpointError, match=r"teacher failed 3 times.*HTTP 500: oops"):
             await endpoint.chat(ask())
-        assert len(requests) == 3 and endpoint.take_figures()["failures"] == 1
+        assert len(requests) == 3 and endpoint.take_metrics()["failures"] == 1
         assert (await endpoint.chat(ask()))["content"] == "Hi"
 
 

@@ -77,4 +77,4 @@ async def test_reasoning_tokens_that_are_only_in_the_total_are_counted(tmp_path)
         _,
     ):
         await endpoint.chat(ask())
-    assert endpoint.take_figures()["output_tokens"] == 50
+    assert endpoint.take_metrics()["output_tokens"] == 50

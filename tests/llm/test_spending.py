@@ -40,8 +40,8 @@ async def test_a_reply_is_paid_for_once_across_restarts(tmp_path):
     async with served(in_turn("1", "2"), tmp_path, **PRICES) as (endpoint, _):
         assert [await endpoint.chat(ask(), sample=[n % 2], parse=number) for n in range(3)] == [1, 2, 1]
     spent = {"input_tokens": 200, "output_tokens": 20, "cost": 0.4}
-    assert endpoint.take_figures() == {"calls": 2, "cache_hits": 1, "retries": 0, "failures": 0, **spent}
-    assert not any(endpoint.take_figures().values())
+    assert endpoint.take_metrics() == {"calls": 2, "cache_hits": 1, "retries": 0, "failures": 0, **spent}
+    assert not any(endpoint.take_metrics().values())
     async with served(lambda _: "3", tmp_path, concurrency=2) as (endpoint, requests):
         assert await endpoint.chat(ask(), sample=(1,), parse=number) == 2
     assert not requests
@@ -58,7 +58,7 @@ async def test_a_malformed_reply_is_billed_but_never_served_as_good(tmp_path):
     async with served(in_turn("one", "two", "3"), tmp_path) as (endpoint, requests):
         assert (await endpoint.chat(ask()))["content"] == "one"
         assert [await endpoint.chat(ask(), parse=number) for _ in range(2)] == [3, 3]
-    assert len(requests) == 3 and endpoint.take_figures()["input_tokens"] == 300
+    assert len(requests) == 3 and endpoint.take_metrics()["input_tokens"] == 300
 
 
 async def test_identical_requests_in_flight_share_a_call_but_not_an_object(tmp_path):
