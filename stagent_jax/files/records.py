@@ -15,10 +15,9 @@ from stagent_jax.files.faults import OnFault, stop
 from stagent_jax.files.json_values import stream_json
 from stagent_jax.files.parquet import is_parquet, stream_parquet
 from stagent_jax.files.tables import HEADER_SEARCH, find_header, infer_header, stream_table
-from stagent_jax.files.text import MAX_RECORD, damage, read_lines
+from stagent_jax.files.text import MAX_RECORD, TABLE_SUFFIXES, damage, read_lines
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-_TABLE_SUFFIXES = (".csv", ".tsv")
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[{"\]])')
 _BARE_NAMES = re.compile(r'"?\w+"?((?P<separator>[,;|])"?\w+"?)+', re.ASCII)
 
@@ -97,7 +96,7 @@ def _records(path: Path, lines: Iterator[str], columns: Sequence[str], on_fault:
         return (Record(path, line, value) for line, value in stream_json(path, lines, on_fault))
 
     lines = _whole_lines(path, lines, on_fault)
-    named_as_table = name.endswith(_TABLE_SUFFIXES)
+    named_as_table = name.endswith(TABLE_SUFFIXES)
     if columns:
         header = find_header(head if named_as_table else _possible_headers(head), columns)
     else:
@@ -118,7 +117,7 @@ def _records(path: Path, lines: Iterator[str], columns: Sequence[str], on_fault:
 def _looks_like_json(name: str, head: Sequence[str]) -> bool:
     """A log of JSON lines may open with a banner, or with half a record."""
     lines = [line for line in head if line.strip()]
-    objects = 0 if name.endswith(_TABLE_SUFFIXES) else sum(bool(_JSON_START.match(line)) for line in lines)
+    objects = 0 if name.endswith(TABLE_SUFFIXES) else sum(bool(_JSON_START.match(line)) for line in lines)
     return bool(_JSON_START.match("".join(head))) or 0 < len(lines) <= 2 * objects
 
 

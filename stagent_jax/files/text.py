@@ -1,12 +1,16 @@
 """Streams a file's text, whatever its compression, encoding and line ends."""
 
-import codecs
+import collections
 import gzip
 import io
+import itertools
+import logging
 import re
 import zlib
 from collections.abc import Generator
 from pathlib import Path
+
+import chardet
 
 from stagent_jax.errors import InputError
 
@@ -14,16 +18,13 @@ MAX_RECORD = 2**24
 """The most characters in one line, table row or JSON record."""
 
 PARQUET = b"PAR1"
+TABLE_SUFFIXES = (".csv", ".tsv")
 
 _SAMPLE = 2**16
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32",  # Before UTF-16's, which it begins with.
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    "\ufeff".encode("gb18030"): "gb18030",
-}
+_SAMPLED_LINES = 32
+_NON_ASCII_LINE = re.compile(rb'([\x80-\xfd][^\r\n"]{0,255})[^\r\n]*')
+_NUL_RUN = re.compile(rb"(?<=[^\0]{4})\0\0+")  # As a crash leaves in a log. It would pass for UTF-16.
+_GB18030_BOM = "\ufeff".encode("gb18030")  # The one byte order mark that chardet does not know.
 _BINARY_FORMATS = {
     PARQUET: "a Parquet file with no rows, or a damaged one",
     b"PK\x03\x04": "a spreadsheet or a zip archive",
@@ -31,7 +32,6 @@ _BINARY_FORMATS = {
 }
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _NOT_TEXT = "the text is not UTF-8, UTF-16 or GB18030. Save the file as UTF-8."
-_COMMON_CHINESE = re.compile(rb"[\xa1-\xa3\xb0-\xd7][\xa1-\xfe]")
 
 
 def read_lines(path: Path, *, checked: bool = True) -> Generator[str]:
@@ -72,30 +72,38 @@ def open_bytes(path: Path) -> gzip.GzipFile | io.BufferedReader:
 
 
 def _detect_encoding(path: Path, stream: io.BufferedIOBase) -> str:
+    """chardet's verdict on the first text that is not ASCII.
+
+    One bad byte rules an encoding out for chardet, so it is also shown single lines, which together count as
+    much as the whole sample. Otherwise one damaged line would turn a UTF-8 log into Windows-1252.
+    """
     sample = stream.read(_SAMPLE)
     for magic, name in _BINARY_FORMATS.items():
         if sample.startswith(magic):
             raise InputError(f"{path} is {name}. Export it as JSONL or CSV.")
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if sample.startswith(mark):
-            return encoding
-    even_zeros, odd_zeros = sample[::2].count(0), sample[1::2].count(0)
-    if abs(even_zeros - odd_zeros) > 1 + len(sample) / 50:
-        return "utf-16-be" if even_zeros > odd_zeros else "utf-16-le"
+    if sample.startswith(_GB18030_BOM):
+        return "gb18030"
+    blocks = itertools.chain([sample], iter(lambda: stream.read(_SAMPLE), b""))
+    sample = next((block for block in blocks if not block.isascii()), sample) + next(blocks, b"")
+    lines = [line[1] for line in _NON_ASCII_LINE.finditer(sample) if b"\0" not in line[0]][:_SAMPLED_LINES]
+    sample = _NUL_RUN.sub(lambda run: b" " * len(run[0]), sample)
 
-    while sample and sample.isascii():  # ASCII reads the same in both of the remaining encodings.
-        sample = stream.read(_SAMPLE)
-    return "gb18030" if _is_gb18030(sample + stream.read(_SAMPLE)) else "utf-8"
-
-
-def _is_gb18030(sample: bytes) -> bool:
-    """Whether `sample` is mostly not UTF-8, and mostly everyday Chinese when read as GB18030.
-
-    Decoding without error proves little: "Hämeentie" in Windows-1252 is valid GB18030 too.
-    """
-    as_utf8 = [char for char in sample.decode("utf-8", "replace") if not char.isascii()]
-    if as_utf8.count("\ufffd") * 4 <= len(as_utf8):
-        return False
-    as_gb = [char for char in sample.decode("gb18030", "replace") if not char.isascii()]
-    common = sum(bool(_COMMON_CHINESE.fullmatch(char.encode("gb18030"))) for char in as_gb)
-    return common * 2 > len(as_gb)
+    scores = collections.defaultdict[str, float](float)
+    for piece, weight in [(sample, len(lines) or 1), *((line, 1) for line in lines)]:
+        for guess in chardet.detect_all(
+            piece, ignore_threshold=True, encoding_era=chardet.EncodingEra.MODERN_WEB, compat_names=False
+        ):
+            scores[guess["encoding"] or "ascii"] += weight * guess["confidence"]
+    scores["gb18030"] *= 3  # A few Chinese characters are as likely in Korean or Japanese encodings.
+    scores["ascii"] = 0
+    encoding = max(scores, key=scores.__getitem__)
+    if not scores[encoding]:
+        return "utf-8"
+    if encoding.startswith(("utf", "gb18030")):
+        return encoding
+    if not path.name.lower().removesuffix(".gz").endswith(TABLE_SUFFIXES):
+        return "utf-8"  # Only spreadsheets save in a code page. Elsewhere such bytes are damage.
+    logging.getLogger(__name__).warning(
+        "%s is read as %s. If that is wrong, save it as UTF-8.", path, encoding
+    )
+    return encoding
