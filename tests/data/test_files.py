@@ -278,14 +278,14 @@ def test_parquets_types_become_json(write):
     columns = {
         "Text": [b"a", b"b"],
         "time": pa.array([1_780_306_200_000_000_001, None], pa.timestamp("ns")),
-        "position": [{"lat": 60.5, "lon": 25.0}, None],
+        "size": [{"x": 60.5, "y": 25.0}, None],
         "seen": [{"on": datetime.date(2026, 6, 1)}, {"fare": decimal.Decimal("2.5")}],
         "score": [float("nan"), 1.0],
         "__index_level_0__": [7, 8],
     }
     first, second = read_queries(write("q.parquet", parquet(pa.table(columns))))
     assert first == {
-        **{"id": "line-1", "query": "a", "time": "2026-06-01T09:30:00", "position": "60.5,25.0"},
+        **{"id": "line-1", "query": "a", "time": "2026-06-01T09:30:00", "size": {"x": 60.5, "y": 25.0}},
         **{"seen": {"on": "2026-06-01"}, "score": None},
     }
     assert second == {"id": "line-2", "query": "b", "seen": {"fare": 2.5}, "score": 1.0}
