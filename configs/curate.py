@@ -2,7 +2,7 @@
 
     python -m experiments.curate --config=curate --config.input=queries.jsonl
 
-The first run downloads the embedding model (480 MB). docs/curation.md has the stages and their figures.
+The first run downloads the embedding model (480 MB). docs/curation.md has the stages and their measurements.
 """
 
 import ml_collections

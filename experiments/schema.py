@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model
 from experiments.cascade.config import CascadeConfig
 from stagent_jax.agent import AgentConfig, ToolsConfig
 from stagent_jax.llm import EndpointConfig
+from stagent_jax.llm.config import REPLY_FIELDS
 from stagent_jax.model import LoraConfig, MeshConfig, ModelConfig
 from stagent_jax.reward import RewardConfig
 from stagent_jax.rollout import EvalConfig
@@ -116,9 +117,6 @@ class Config(Settings):
     wandb: WandbConfig = WandbConfig()
     cascade: CascadeConfig = CascadeConfig()
 
-
-REPLY_FIELDS = ("model", "temperature", "max_tokens", "extra_body", "resend_reasoning")
-"""The fields of an endpoint that change its replies. Its address, limits and prices do not."""
 
 _ALWAYS_FREE = (
     *("steps", "checkpoint_every", "keep_checkpoints", "mesh", "tools", "engine", "eval", "export"),

@@ -22,12 +22,13 @@ def import_ray(wanted_by: str, module: str = "ray") -> Any:
 
 
 def start_local_ray(cpus: int, wanted_by: str, module: str = "ray") -> Any:
-    """Returns what `import_ray` does, for the caller to shut down."""
+    """Starts Ray on loopback, and returns the module `ray` for the caller to shut down."""
     # Without this, Ray listens on the public address. It is read on import.
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     ray = import_ray(wanted_by, module)
     # Even with the dashboard and usage statistics off, Ray's API server asks three clouds' metadata services
-    # where it is. Nothing here needs that server. A TPU would be asked about too, so none is declared.
+    # where it is. Nothing here needs that server, and Ray has no public switch for it, so it is patched out.
+    # A TPU would be asked about too, so none is declared.
     with mock.patch("ray._private.node.Node.start_api_server"):
         ray.init(
             "local",

@@ -1,1 +1,1 @@
-"""Query curation: the command, its config and its report, and the command that grows a taxonomy."""
+"""The commands that curate queries and grow a taxonomy, with travel as the default domain."""

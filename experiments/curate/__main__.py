@@ -3,7 +3,8 @@
 python -m experiments.curate --config=curate --config.input=FILE [--workdir=DIR] [--config.FIELD=VALUE ...]
 """
 
-from experiments.curate import command, funnel
+from experiments.curate import command
+from stagent_jax.data.curation import curate
 
 if __name__ == "__main__":
-    command.run(funnel.curate, __doc__)
+    command.run(curate, __doc__)

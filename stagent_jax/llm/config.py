@@ -22,6 +22,9 @@ from stagent_jax.settings import Settings
 SHORTEST_KEY = 8
 """Anything shorter is a placeholder such as EMPTY, which ordinary text may hold too."""
 
+REPLY_FIELDS = ("model", "temperature", "max_tokens", "extra_body", "resend_reasoning")
+"""The fields of an endpoint that change its replies. Its address, limits and prices do not."""
+
 _RESERVED = ("model", "messages", "tools", "stream", "n")
 
 

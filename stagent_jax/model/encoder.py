@@ -103,7 +103,7 @@ class SentenceEncoder:
 
 
 def _pack(lengths: Sequence[int], room: int) -> Iterator[list[int]]:
-    """Fills each row with the longest texts that still fit."""
+    """Packs texts into rows, each filled with the longest that still fit, and yields their indices."""
     waiting: list[list[int]] = [[] for _ in range(room + 1)]
     for index, length in enumerate(lengths):
         waiting[length].append(index)
@@ -148,7 +148,7 @@ def _encode(
 
 
 def read_config(source: Source) -> dict[str, Any]:
-    """Refuses a model that this encoder would compute wrongly, without fetching its weights."""
+    """Reads the config without fetching weights, and refuses a model that this would compute wrongly."""
     config = read_json(source.require(CONFIG))
     remedy = "Give a BERT model with mean pooling, or serve this one behind an embeddings endpoint."
     for field, value in _ARCHITECTURE.items():

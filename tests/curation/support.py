@@ -8,8 +8,8 @@ import safetensors.numpy
 import tokenizers
 
 from experiments.config import load_config
-from experiments.curate import funnel
 from experiments.curate.config import CurateConfig
+from stagent_jax.data import curation
 from tests.llm.stand_in import Raw
 
 TAXONOMY = """
@@ -76,7 +76,7 @@ def write_log(folder, rows):
 
 def curate(folder, url, workdir="run", **changes):
     """The rows of each set, and the funnel."""
-    funnel.curate(config_for(folder, url, **changes), folder / workdir)
+    curation.curate(config_for(folder, url, **changes), folder / workdir)
     found = {
         file.stem: list(map(json.loads, file.read_bytes().splitlines()))
         for file in (folder / workdir).glob("*.jsonl")

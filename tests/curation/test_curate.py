@@ -12,8 +12,8 @@ from experiments.bench.curation import coverage
 from experiments.bench.curation.corpus import ngram_set
 from experiments.cascade import pool
 from experiments.config import load_config
-from experiments.curate.command import DryRunEndedError
 from stagent_jax.data import read_queries
+from stagent_jax.data.curation import DryRunEndedError
 from stagent_jax.data.curation.prototypes import Prototypes
 from stagent_jax.errors import InputError, RunError
 from stagent_jax.runs import datasets, prepare

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from experiments.curate.evolve import evolve
+from stagent_jax.data.curation import evolve
 from stagent_jax.data.curation.taxonomy import Taxonomy
 from stagent_jax.errors import InputError, RunError
 from tests.curation.support import config_for, curate, embeddings, queries, write_log

@@ -3,14 +3,15 @@ import collections
 import numpy as np
 import pytest
 
-from stagent_jax.data.curation import prototypes, rules
+from stagent_jax.data.curation import labels, prototypes
 from stagent_jax.data.curation.masking import mask
 from stagent_jax.data.curation.taxonomy import OTHER, Taxonomy
 from stagent_jax.errors import InputError
 from tests.curation.support import TAXONOMY
+from tools_env import curation
 from tools_env.tasks.families import FAMILIES
 
-TRAVEL = Taxonomy.read()
+TRAVEL = Taxonomy.read(curation.TRAVEL.taxonomy)
 TOOLS = ["map_search_places", "map_compute_routes", "map_search_ranking_list", "weather_forecast_days"]
 
 
@@ -162,7 +163,7 @@ def test_wording_alone_finds_the_intent_and_a_second_one():
 
 
 def graded(query, intent, tools=TOOLS, **row):
-    return rules.annotate({"query": query, **row}, TRAVEL.leaves[intent], None, tools)
+    return labels.grade({"query": query, **row}, TRAVEL.leaves[intent], None, tools, curation.TRAVEL)
 
 
 @pytest.mark.parametrize(
@@ -174,15 +175,20 @@ def graded(query, intent, tools=TOOLS, **row):
     ],
 )
 def test_constraints_are_quoted_from_the_query(query, expected):
-    assert list(vars(graded(query, "constrained_poi_search").constraints).values()) == expected
+    found = graded(query, "constrained_poi_search").constraints
+    assert list(map(found.get, ("range", "time", "transport", "budget"))) == expected
 
 
 def test_difficulty_depends_on_the_tools_at_hand_and_on_what_the_row_gives():
     assert graded("Book a table", "booking_and_reservation").needs == "missing_tool"
     assert graded("Book a table", "booking_and_reservation", [*TOOLS, "book_table"]).difficulty == 1
     assert (
-        rules.annotate(
-            {"query": "Rain?", "tools": TOOLS[:1]}, TRAVEL.leaves["realtime_weather"], None, TOOLS
+        labels.grade(
+            {"query": "Rain?", "tools": TOOLS[:1]},
+            TRAVEL.leaves["realtime_weather"],
+            None,
+            TOOLS,
+            curation.TRAVEL,
         ).difficulty
         == -1
     )

@@ -53,7 +53,7 @@ def log(tmp_path_factory):
 def test_lsh_finds_planted_pairs_in_both_languages_and_drops_nothing_else(tmp_path, log, threshold):
     (texts, planted), config = log, lexical.LexicalConfig(threshold=threshold)
     twin, whole = (
-        lexical.find_twins(
+        lexical.find_duplicates(
             Stage.open(tmp_path / str(size), None), shards_of(tmp_path, size, query=texts), config
         ).column("twin")
         for size in (1500, 4000)
@@ -62,7 +62,7 @@ def test_lsh_finds_planted_pairs_in_both_languages_and_drops_nothing_else(tmp_pa
     for row in np.flatnonzero(twin >= 0):
         assert twin[row] < row
         assert corpus.similarity(texts[row], texts[twin[row]], 3) >= threshold
-    survivor = lexical.survivors_of(twin)
+    survivor = lexical.representatives(twin)
     assert (twin[survivor] < 0).all()
     assert len({texts[row] for row in survivor}) == len(set(survivor))
     for english in (True, False):
@@ -74,13 +74,13 @@ def test_lsh_finds_planted_pairs_in_both_languages_and_drops_nothing_else(tmp_pa
         assert np.mean([survivor[a] == survivor[b] for a, b in pairs]) >= 0.95
 
 
-def test_semantic_twins_are_those_of_a_plain_greedy_loop(monkeypatch):
+def test_semantic_duplicates_are_those_of_a_plain_greedy_loop(monkeypatch):
     monkeypatch.setattr(semantic, "_BLOCK", 64)
     vectors, kept = points(400, width=5), []
     for row, vector in enumerate(vectors):
         if (vectors[kept] @ vector < 0.9).all():
             kept.append(row)
-    twin, similarity = semantic.twins(vectors, semantic.SemanticConfig(threshold=0.9))
+    twin, similarity = semantic.greedy_duplicates(vectors, semantic.SemanticConfig(threshold=0.9))
     assert np.flatnonzero(twin < 0).tolist() == kept
     assert set(twin[twin >= 0]) <= set(kept)
     np.testing.assert_allclose(similarity[twin >= 0], (vectors * vectors[twin]).sum(1)[twin >= 0], atol=1e-5)
@@ -89,7 +89,7 @@ def test_semantic_twins_are_those_of_a_plain_greedy_loop(monkeypatch):
 def test_the_approximate_index_finds_nearly_all_paraphrases():
     first = points(2048, width=32)
     vectors = np.concatenate([first, unit(first + np.random.default_rng(1).normal(0, 0.04, first.shape))])
-    twin, _ = semantic.twins(vectors, semantic.SemanticConfig(exact_up_to=100))
+    twin, _ = semantic.greedy_duplicates(vectors, semantic.SemanticConfig(exact_up_to=100))
     assert (twin[:2048] < 0).all()
     assert np.mean(twin[2048:] == np.arange(2048)) > 0.95
 
@@ -102,7 +102,9 @@ def test_queries_meet_only_within_their_pair_of_intents(tmp_path):
         intent=[0, 1, 0, 1, 0, 2],
         second=[-1, -1, 1, 0, -1, 0],
     )
-    found = semantic.find_twins(Stage.open(tmp_path / "stage", None), rows, rows, semantic.SemanticConfig())
+    found = semantic.find_duplicates(
+        Stage.open(tmp_path / "stage", None), rows, rows, semantic.SemanticConfig()
+    )
     assert dict(zip(found.column("row"), found.column("twin"), strict=True)) == {4: 0, 3: 2}
 
 
@@ -125,7 +127,7 @@ def test_k_center_fills_its_size_from_equal_points():
     assert len(cover.centres) == 4
 
 
-def test_selection_gives_each_intent_its_share_and_resumes_midway(tmp_path, monkeypatch):
+def test_selection_gives_each_intent_its_quota_and_resumes_midway(tmp_path, monkeypatch):
     monkeypatch.setattr(kcenter, "_SHORTLIST", 8)
     monkeypatch.setattr(selection, "_SAVE_SECONDS", -1)
     vectors, intents, passes, add = points(300), np.zeros(300, int), [], kcenter.Cover.add
@@ -141,7 +143,7 @@ def test_selection_gives_each_intent_its_share_and_resumes_midway(tmp_path, monk
 
         monkeypatch.setattr(kcenter.Cover, "add", counted)
         stage = Stage.open(tmp_path / name, None)
-        return selection.spread(stage, rows, intents, 0.2, "pool", np.arange(300), 50)[0]
+        return selection.select_diverse(stage, rows, intents, 0.2, "pool", np.arange(300), 50)[0]
 
     whole = spread("whole", None)
     with pytest.raises(KeyboardInterrupt):

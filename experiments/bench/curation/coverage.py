@@ -20,11 +20,11 @@ from stagent_jax.errors import InputError
 
 _CURATED = flags.DEFINE_string("curated", "", "The workdir of an offline run of experiments.curate.")
 
-_SAMPLES, _RARE_SHARE = 10, 0.01
+_SAMPLES, _RARE_FRACTION = 10, 0.01
 
 
 def measure(workdir: Path) -> list[Result]:
-    """The samples are drawn from the queries that need tools and that the lexical stage left."""
+    """Compares the pool with samples of the queries that need tools and that the lexical stage left."""
     distinct, labels = (
         Shards(sorted(workdir.glob(f"shards/{each}-*"))) for each in ("embedding/vectors", "labels/labels")
     )
@@ -34,9 +34,9 @@ def measure(workdir: Path) -> list[Result]:
     pool = np.flatnonzero([query in curated for query in stored["query"]])
     samples = [np.random.default_rng(seed).choice(len(rows), len(pool), False) for seed in range(_SAMPLES)]
 
-    def compared(work: str, unit: str, figures: Sequence[float], target: Target) -> Result:
-        note = f"the samples range from {min(figures[1:]):.4g} to {max(figures[1:]):.4g}"
-        return Result(work, unit, figures[0], float(np.mean(figures[1:])), "random", target=target, note=note)
+    def compared(work: str, unit: str, values: Sequence[float], target: Target) -> Result:
+        note = f"the samples range from {min(values[1:]):.4g} to {max(values[1:]):.4g}"
+        return Result(work, unit, values[0], float(np.mean(values[1:])), "random", target=target, note=note)
 
     radii = [1 - float(kcenter.closest(vectors, vectors[some])[1].min()) for some in (pool, *samples)]
     work = f"Covering radius, {len(pool):,} of {len(rows):,}"
@@ -44,9 +44,9 @@ def measure(workdir: Path) -> list[Result]:
     given = [json.loads(fields).get("source_intent") for fields in stored["fields"]]
     for whose, intents in (("our", labels.column("intent")[rows].tolist()), ("the input's own", given)):
         counts = collections.Counter(str(each) for each in intents if each is not None)
-        if rare := [intent for intent, count in counts.items() if count < _RARE_SHARE * len(rows)]:
+        if rare := [intent for intent, count in counts.items() if count < _RARE_FRACTION * len(rows)]:
             is_rare = np.isin(list(map(str, intents)), rare)
-            work = f"Of {len(rare)} intents under {_RARE_SHARE:.0%}, by {whose} labels"
+            work = f"Of {len(rare)} intents under {_RARE_FRACTION:.0%}, by {whose} labels"
             held = [is_rare[some].sum() for some in (pool, *samples)]
             results.append(compared(work, "queries", held, Target("ratio", ">=", 1)))
     return results

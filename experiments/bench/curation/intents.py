@@ -13,26 +13,27 @@ from absl import flags
 
 from experiments.bench.results import Result, Target, table
 from experiments.common import cli, process
-from experiments.curate.command import tool_schemas
 from experiments.curate.config import CurateConfig
 from stagent_jax.data import read_queries
 from stagent_jax.data.curation import prototypes
-from stagent_jax.data.curation.annotation import label_offline
+from stagent_jax.data.curation.annotation import Annotator
 from stagent_jax.data.curation.embedding import Embedder
+from stagent_jax.data.curation.job import tool_schemas
 from stagent_jax.data.curation.taxonomy import Taxonomy
 from stagent_jax.errors import InputError
 from stagent_jax.files.listing import list_files
 from stagent_jax.trajectory import Row
+from tools_env.curation import TRAVEL
 
 _INPUT = flags.DEFINE_string("input", "", "A file, folder or pattern, of rows with `primary_intent`.")
 
 
 def measure(rows: list[Row], config: CurateConfig) -> list[Result]:
-    taxonomy, embedder = Taxonomy.read(config.taxonomy), Embedder(config.embedding, Path())
+    taxonomy, embedder = Taxonomy.read(config.taxonomy or TRAVEL.taxonomy), Embedder(config.embedding, Path())
     nearest = prototypes.Prototypes.fit(taxonomy, embedder(prototypes.examples(taxonomy)))
-    tools = [schema["function"]["name"] for schema in tool_schemas(config)]
+    annotator = Annotator(taxonomy, config.domain, tool_schemas(config), config.annotator, Path())
     shown: list[Row] = [{field: row[field] for field in ("query", "context") if field in row} for row in rows]
-    labels = label_offline(shown, embedder([row["query"] for row in rows]), nearest, taxonomy, tools)
+    labels = annotator.by_rules(shown, embedder([row["query"] for row in rows]), nearest)
 
     theirs = [re.findall(r"\w+", str(row["primary_intent"])) for row in rows]
     ours = [label["intent_path"].split("/") for label in labels]
@@ -46,7 +47,7 @@ def measure(rows: list[Row], config: CurateConfig) -> list[Result]:
 
 
 def difficulty_against_calls(rows: list[Row], labels: list[Row]) -> list[Result]:
-    """Nothing if too few rows say how many calls they take."""
+    """The rank correlation of difficulty with calls, unless too few rows say how many they take."""
     graded = [
         (label["difficulty"], row["avg_tool_calls"])
         for row, label in zip(rows, labels, strict=True)

@@ -24,7 +24,7 @@ _TARGET_ROWS = 1_000_000
 
 
 def measure(rows: int, peer_rows: int) -> list[Result]:
-    """Each figure comes from a process of its own, and from one core."""
+    """Measures each side in a process of its own, on one core."""
     harness = Harness(peers=importlib.util.find_spec("datasketch") is not None)
     if not harness.peers:
         print("The peer is not measured, for want of datasketch. Run: pip install datasketch")
@@ -46,14 +46,14 @@ def measure(rows: int, peer_rows: int) -> list[Result]:
         Result(one, "queries/s", rows / short["seconds"], peer, against, target=goal("ratio", ">=", 5)),
         Result(ten, "s", long["seconds"], short["seconds"], one, target=goal("ratio", "<=", 13)),
     ]
-    for work, figures, gigabytes in ((one, short, 2), (ten, long, 8)):
+    for work, metrics, gigabytes in ((one, short, 2), (ten, long, 8)):
         note = (
-            f"of {figures['pairs']:,} planted pairs, at or above the threshold and not identical. It dropped "
-            f"{figures['dropped']:,} rows; in a sample, {figures['wrong']:.3%} were below the threshold."
+            f"of {metrics['pairs']:,} planted pairs, at or above the threshold and not identical. It dropped "
+            f"{metrics['dropped']:,} rows; in a sample, {metrics['wrong']:.3%} were below the threshold."
         )
-        results.append(Result(work, "GB", figures["gigabytes"], target=goal("ours", "<=", gigabytes)))
+        results.append(Result(work, "GB", metrics["gigabytes"], target=goal("ours", "<=", gigabytes)))
         results.append(
-            Result(work, "% found", 100 * figures["found"], target=goal("ours", ">=", 95), note=note)
+            Result(work, "% found", 100 * metrics["found"], target=goal("ours", ">=", 95), note=note)
         )
     return results
 

@@ -19,20 +19,20 @@ _PAIRS_CHECKED = 50_000
 
 def ours(paths: list[Path], planted: np.ndarray) -> dict[str, Any]:
     rows, start = Shards(paths), time.perf_counter()
-    twins = lexical.find_twins(Stage.open(paths[0].parent / "lexical", None), rows, _CONFIG)
-    survivors = lexical.survivors_of(twin := twins.column("twin"))
-    figures = {"seconds": time.perf_counter() - start, "gigabytes": peak_resident_bytes() / 1e9}
+    twins = lexical.find_duplicates(Stage.open(paths[0].parent / "lexical", None), rows, _CONFIG)
+    survivors = lexical.representatives(twin := twins.column("twin"))
+    metrics = {"seconds": time.perf_counter() - start, "gigabytes": peak_resident_bytes() / 1e9}
 
     dropped = np.flatnonzero(twin >= 0)
     wrong = 1 - _above_threshold(rows, _sample(np.stack([dropped, twin[dropped]], axis=1))).mean()
     planted = _sample(planted)
     similar = planted[_above_threshold(rows, planted, unequal=True)]
     merged = survivors[similar[:, 0]] == survivors[similar[:, 1]]
-    return figures | {"found": merged.mean(), "pairs": len(similar), "wrong": wrong, "dropped": len(dropped)}
+    return metrics | {"found": merged.mean(), "pairs": len(similar), "wrong": wrong, "dropped": len(dropped)}
 
 
 def plain_loop(paths: list[Path], most: int) -> float:
-    """Queries a second. It keeps one `MinHash` to copy, hashes n-grams in a batch, and verifies nothing."""
+    """datasketch's queries a second. It copies one `MinHash`, hashes in a batch, and verifies nothing."""
     import datasketch
 
     texts = list(

@@ -14,13 +14,13 @@ from stagent_jax.llm.wire import Message
 async def call_each[T, R](
     endpoint: Endpoint, call: Callable[[T], Awaitable[R]], items: Sequence[T]
 ) -> list[R]:
-    """Only a few calls exist at a time, however many items there are. The first error ends them all."""
+    """Maps `call` over the items, with a bounded number in flight. The first error cancels the rest."""
     results: dict[int, R] = {}
     waiting = enumerate(items)
 
     async def work() -> None:
-        for place, item in waiting:
-            results[place] = await call(item)
+        for index, item in waiting:
+            results[index] = await call(item)
             bar.update()
 
     with tqdm.tqdm(desc=endpoint.name, total=len(items), leave=False, disable=None) as bar:
@@ -30,19 +30,19 @@ async def call_each[T, R](
                     workers.create_task(work())
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
-    return [results[place] for place in range(len(items))]
+    return [results[index] for index in range(len(items))]
 
 
 def read_reply[M: pydantic.BaseModel](reply: Message, form: type[M]) -> M:
-    """The last JSON object in it, which may follow prose or stand in a code fence. Nothing is clamped."""
+    """Validates the last JSON object in a reply, which may follow prose or stand in a code fence."""
     if reply.get("cut"):
         raise ValueError("it ran out of tokens (annotator.max_tokens)")
-    text, position, found = reply["content"], 0, None
-    while (start := text.find("{", position)) >= 0:
+    text, offset, found = reply["content"], 0, None
+    while (start := text.find("{", offset)) >= 0:
         try:
-            found, position = json.JSONDecoder(strict=False).raw_decode(text, start)
+            found, offset = json.JSONDecoder(strict=False).raw_decode(text, start)
         except (ValueError, RecursionError):
-            position = start + 1
+            offset = start + 1
     try:
         return form.model_validate(found)
     except pydantic.ValidationError as error:

@@ -46,7 +46,7 @@ class Embedder:
 
     @property
     def identity(self) -> Any:
-        """What its vectors depend on."""
+        """The model's identity, for a stage's key."""
         if self.is_remote:
             return [self.config.endpoint.model, self.config.endpoint.extra_body]
         folder = Path(self.config.model).expanduser()
@@ -64,7 +64,7 @@ class Embedder:
         return math.ceil(texts / self.config.batch) if self.is_remote else 0
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
-        """In half precision, which moves a cosine by about 1e-4 and halves the disk."""
+        """Embeds the texts in half precision, which moves a cosine by about 1e-4 and halves the disk."""
         if self.is_remote:
             return asyncio.run(self._ask(texts))
         return _encoder(self.config.model, self.identity)(texts).astype(np.float16)
@@ -90,7 +90,7 @@ class Embedder:
 
 
 def embed_distinct(stage: Stage, rows: Shards, twins: Shards, embedder: Embedder) -> Shards:
-    """The rows without a twin, each with its `vector`."""
+    """The rows that repeat no earlier one, each with its `vector`."""
     shards = [shard for shard, table in enumerate(twins.tables()) if to_numpy(table["twin"]).min() < 0]
     return stage.each("vectors", len(shards), functools.partial(_embed, rows, twins, shards, embedder))
 

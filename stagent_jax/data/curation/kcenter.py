@@ -32,16 +32,16 @@ class Cover(NamedTuple):
 
 
 def closest(vectors: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each unit vector, the place of the nearest among `others`, and their cosine."""
+    """For each unit vector, the index of the nearest among `others`, and their cosine."""
     columns = others.astype(np.float32).T
-    places, cosines = np.empty(len(vectors), int), np.empty(len(vectors), np.float32)
+    indices, cosines = np.empty(len(vectors), int), np.empty(len(vectors), np.float32)
     step = max(1, _NUMBERS_AT_ONCE // max(columns.shape))
     for start in range(0, len(vectors), step):
         block = slice(start, start + step)
         products = vectors[block].astype(np.float32) @ columns
-        places[block] = products.argmax(axis=1)
-        cosines[block] = products[np.arange(len(products)), places[block]]
-    return places, cosines
+        indices[block] = products.argmax(axis=1)
+        cosines[block] = products[np.arange(len(products)), indices[block]]
+    return indices, cosines
 
 
 def grow(cover: Cover, vectors: np.ndarray, size: int) -> Iterator[int]:
@@ -69,7 +69,7 @@ def grow(cover: Cover, vectors: np.ndarray, size: int) -> Iterator[int]:
 
 
 def choose(vectors: np.ndarray, size: int) -> np.ndarray:
-    """The places of up to `size` centres, the first point among them."""
+    """The indices of up to `size` centres, the first point among them."""
     cover = Cover.empty(len(vectors))
     cover.add(vectors, [0])
     for _ in grow(cover, vectors, size):

@@ -1,6 +1,7 @@
-"""What an annotator says of a query, whichever annotator it is."""
+"""A query's label, and the rules that grade a query from its wording with no model."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -8,7 +9,9 @@ import pyarrow as pa
 import pydantic
 from pydantic import Field
 
-from stagent_jax.data.curation.taxonomy import Taxonomy
+from stagent_jax.data.curation.domain import Domain, find_all
+from stagent_jax.data.curation.taxonomy import Intent, Taxonomy, matching_tools
+from stagent_jax.trajectory import Row
 
 type Needs = Literal["tools", "no_tool", "missing_tool", "missing_information"]
 
@@ -17,24 +20,17 @@ LABEL_FIELDS = (
     *("difficulty", "difficulty_parts", "needs", "labelled_by"),
 )
 
+_SECOND_SENTENCE = re.compile(r"(?:\w{3}[.;?!]\s|[；。？！])\s*\w")
 _TABLE = pa.schema(
     {"intent": pa.int16(), "second": pa.int16(), "difficulty": pa.int8(), "fields": pa.large_string()}
 )
 
 
-class Constraints(pydantic.BaseModel):
-    """Each in the query's own words."""
-
-    range: str | None = None
-    time: str | None = None
-    transport: str | None = None
-    budget: str | None = None
-
-
 class Annotation(pydantic.BaseModel):
     intent: str
     second_intent: str | None = None
-    constraints: Constraints = Constraints()
+    constraints: dict[str, Any] = {}
+    """The query's own words for each kind of constraint that it has."""
     needs: Needs
     tool_selection: int = Field(ge=0, le=5)
     chain_depth: int = Field(ge=0, le=5)
@@ -47,19 +43,19 @@ class Annotation(pydantic.BaseModel):
 
     @property
     def difficulty(self) -> int:
-        """Halfway between the hardest dimension and their mean, since one hard thing makes a query hard."""
+        """-1 if it cannot be done, 0 if it needs no tool, else halfway from the parts' mean to their max."""
         if self.needs != "tools":
             return 0 if self.needs == "no_tool" else -1
-        marks = self.parts.values()
-        return max(1, int((max(marks) + sum(marks) / len(marks)) / 2 + 0.5))
+        scores = self.parts.values()
+        return max(1, int((max(scores) + sum(scores) / len(scores)) / 2 + 0.5))
 
     def fields(self, taxonomy: Taxonomy, intent_by: str, rest_by: str) -> dict[str, Any]:
-        """As they stand in an output row."""
+        """The label's fields in an output row."""
         return {
             "intent": self.intent,
             "intent_path": "/".join(taxonomy.labels[self.intent].path),
             "second_intent": self.second_intent,
-            "constraints": {kind: words for kind, words in vars(self.constraints).items() if words},
+            "constraints": self.constraints,
             "difficulty": self.difficulty,
             "difficulty_parts": self.parts,
             "needs": self.needs,
@@ -68,12 +64,50 @@ class Annotation(pydantic.BaseModel):
 
 
 def label_table(labels: Sequence[dict[str, Any]], taxonomy: Taxonomy) -> pa.Table:
-    """`Annotation.fields` as JSON, and what the funnel sorts by. Intents are places in `taxonomy.labels`."""
-    places = {name: place for place, name in enumerate(taxonomy.labels)}
+    """A table of `Annotation.fields` as JSON, with the intents as indices into `taxonomy.labels`."""
+    indices = {name: index for index, name in enumerate(taxonomy.labels)}
     columns = {
-        "intent": [places[label["intent"]] for label in labels],
-        "second": [places.get(label["second_intent"], -1) for label in labels],
+        "intent": [indices[label["intent"]] for label in labels],
+        "second": [indices.get(label["second_intent"], -1) for label in labels],
         "difficulty": [label["difficulty"] for label in labels],
         "fields": [json.dumps(label, ensure_ascii=False) for label in labels],
     }
     return pa.table(columns, _TABLE)
+
+
+def has_several_requests(query: str, domain: Domain) -> bool:
+    return bool(_SECOND_SENTENCE.search(query) or find_all(domain.further_step, query))
+
+
+def grade(
+    row: Row, intent: Intent, second: Intent | None, tools: Sequence[str], domain: Domain
+) -> Annotation:
+    """Grades a row whose intents are known. Its own `tools`, if it has any, narrow those given."""
+    query, own = row["query"], row.get("tools")
+    offered = tuple(tool for tool in tools if own is None or tool in own)
+    found = {
+        kind: matches for kind, pattern in domain.constraints.items() if (matches := find_all(pattern, query))
+    }
+    conditions = sum(map(len, found.values())) + len(find_all(domain.condition, query))
+    steps = len(intent.tools) + len(find_all(domain.further_step, query))
+    further = [step for step in (second.tools if second else ()) if step not in intent.tools]
+    choices = [matching_tools(step, offered) for step in {*intent.tools, *further}]
+
+    needs: Needs
+    if not intent.tools:
+        needs = "missing_tool" if find_all(domain.action, query) else "no_tool"
+    elif not all(matching_tools(step, offered) for step in intent.tools):
+        needs = "missing_tool"
+    elif not row.get("context") and find_all(domain.missing_information, query):
+        needs = "missing_information"
+    else:
+        needs = "tools"
+    return Annotation(
+        intent=intent.name,
+        second_intent=second.name if second else None,
+        constraints={kind: ", ".join(dict.fromkeys(words)) for kind, words in found.items()},
+        needs=needs,
+        tool_selection=min(5, sum(map(bool, choices)) + any(len(names) > 2 for names in choices)),
+        chain_depth=min(5, steps) if intent.tools else 0,
+        constraint_complexity=min(5, conditions),
+    )

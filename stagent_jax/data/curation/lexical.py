@@ -19,7 +19,7 @@ from stagent_jax.settings import Settings
 
 PERMUTATIONS = 128
 
-_CHANCE_AT_THRESHOLD = 0.98  # That a pair shares a band.
+_RECALL_AT_THRESHOLD = 0.98  # The probability that such a pair shares a band.
 _CHECKS_PER_ROW = 4
 _BLOCK = 1024  # Rows whose signatures fit the processor's cache.
 _MULTIPLIERS = np.random.PCG64(0).random_raw((PERMUTATIONS, 1)) | np.uint64(1)
@@ -33,7 +33,7 @@ class LexicalConfig(Settings):
     """Characters in an n-gram. Case, spaces and punctuation do not count."""
 
 
-def find_twins(stage: Stage, rows: Shards, config: LexicalConfig) -> Shards:
+def find_duplicates(stage: Stage, rows: Shards, config: LexicalConfig) -> Shards:
     """For each row, an earlier one that it repeats (`twin`, or -1), and their `similarity`."""
     shards, bands = len(rows.paths), PERMUTATIONS // band_width(config.threshold)
     sketches = stage.each("sketches", shards, functools.partial(_sketch, rows, config))
@@ -44,8 +44,8 @@ def find_twins(stage: Stage, rows: Shards, config: LexicalConfig) -> Shards:
     )
 
 
-def survivors_of(twin: np.ndarray) -> np.ndarray:
-    """For each row, the one that stands for it: the first in its chain of twins."""
+def representatives(twin: np.ndarray) -> np.ndarray:
+    """For each row, the row that is kept for it: the first in its chain of duplicates."""
     first = np.where(twin < 0, np.arange(len(twin)), twin)
     while not np.array_equal(further := first[first], first):
         first = further
@@ -55,7 +55,7 @@ def survivors_of(twin: np.ndarray) -> np.ndarray:
 def band_width(threshold: float) -> int:
     """The widest band, and so the fewest false proposals, that still finds a pair at the threshold."""
     widths = range(1, PERMUTATIONS + 1)
-    return max(r for r in widths if 1 - (1 - threshold**r) ** (PERMUTATIONS // r) >= _CHANCE_AT_THRESHOLD)
+    return max(r for r in widths if 1 - (1 - threshold**r) ** (PERMUTATIONS // r) >= _RECALL_AT_THRESHOLD)
 
 
 def signatures(texts: pa.Array, n: int) -> np.ndarray:
@@ -67,14 +67,14 @@ def signatures(texts: pa.Array, n: int) -> np.ndarray:
     starts, multipliers = np.cumsum(counts) - counts, _MULTIPLIERS.astype(np.uint32)
     least = np.full((PERMUTATIONS, len(texts)), _LOW_HALF, np.uint32)
     permuted = np.empty_like(least)
-    for position in range(counts.max()):
-        np.multiply(multipliers, hashes[starts + np.minimum(position, counts - 1)], out=permuted)
+    for offset in range(counts.max()):
+        np.multiply(multipliers, hashes[starts + np.minimum(offset, counts - 1)], out=permuted)
         np.minimum(least, permuted, out=least)
     return least
 
 
 def _sketch(rows: Shards, config: LexicalConfig, shard: int) -> pa.Table:
-    """Of each signature, a key for each band, one for the whole, and one bit of each permutation."""
+    """Sketches a shard: a key for each band, one for the whole signature, and a bit of each permutation."""
     texts = ngrams.normalise(rows.table(shard)["query"]).combine_chunks()
     width = band_width(config.threshold)
     bands = PERMUTATIONS // width
@@ -93,10 +93,10 @@ def _sketch(rows: Shards, config: LexicalConfig, shard: int) -> pa.Table:
 
 
 def _copies(sketches: Shards, _only: int) -> pa.Table:
-    """Most of a real log is exact repeats. Each is paired with its first, and kept out of the bands."""
-    _, first, place = np.unique(sketches.column("whole"), return_index=True, return_inverse=True)
-    later = np.flatnonzero(first[place] != np.arange(len(place)))
-    return pa.table({"pair": later << 32 | first[place[later]], "distance": np.zeros(len(later), np.uint8)})
+    """Pairs each exact repeat with its first copy, to keep most of a real log out of the bands."""
+    _, first, index = np.unique(sketches.column("whole"), return_index=True, return_inverse=True)
+    later = np.flatnonzero(first[index] != np.arange(len(index)))
+    return pa.table({"pair": later << 32 | first[index[later]], "distance": np.zeros(len(later), np.uint8)})
 
 
 def _propose(sketches: Shards, copies: Shards, config: LexicalConfig, band: int) -> pa.Table:
@@ -106,25 +106,25 @@ def _propose(sketches: Shards, copies: Shards, config: LexicalConfig, band: int)
     entries.sort()
     rows = entries & _LOW_HALF
     opens = np.concatenate([[True], entries[1:] >> 32 != entries[:-1] >> 32])
-    places = np.flatnonzero(~opens)
-    firsts = np.flatnonzero(opens)[np.cumsum(opens)[places] - 1]
+    indices = np.flatnonzero(~opens)
+    firsts = np.flatnonzero(opens)[np.cumsum(opens)[indices] - 1]
 
     bits = sketches.column("bits").take(rows, axis=0)
     differing = (1 - config.threshold) / 2  # Unequal minima agree in a bit half of the time.
     most = PERMUTATIONS * differing + 3 * np.sqrt(PERMUTATIONS * differing * (1 - differing))
     pairs, distances = [], []
-    for earlier in (firsts, places - 1):
-        counts = np.bitwise_count(bits.take(places, axis=0) ^ bits.take(earlier, axis=0))
+    for earlier in (firsts, indices - 1):
+        counts = np.bitwise_count(bits.take(indices, axis=0) ^ bits.take(earlier, axis=0))
         distance = counts[:, 0] + counts[:, 1]
         near = distance <= most
-        pairs.append(rows[places[near]] << 32 | rows[earlier[near]])
+        pairs.append(rows[indices[near]] << 32 | rows[earlier[near]])
         distances.append(distance[near])
     pair, first = np.unique(np.concatenate(pairs), return_index=True)
     return pa.table({"pair": pair, "distance": np.concatenate(distances)[first]})
 
 
 def _check(sketches: Shards, proposals: Shards, config: LexicalConfig, shard: int) -> pa.Table:
-    """Tries each row's most promising partners in turn."""
+    """Checks each row's most promising pairs by their exact Jaccard similarity."""
     start, stop = sketches.starts[shard : shard + 2]
     parts = []
     for table in proposals.tables():

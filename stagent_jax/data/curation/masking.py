@@ -1,4 +1,4 @@
-"""Hides phone numbers and e-mail addresses, but not prices, dates, times, flight numbers or coordinates."""
+"""Masks phone numbers and e-mail addresses, but not prices, dates, times, codes or decimals."""
 
 import re
 from collections.abc import Callable
@@ -20,7 +20,7 @@ _EMAIL = re.compile(
 )
 
 _CHINA = r"(?:\(?(?:\+|00)?86\)?[ -]?)?"
-_SURE_SHAPES = (  # These count even where they touch letters or other figures.
+_SURE_SHAPES = (  # These count even where they touch letters or other digits.
     rf"{_CHINA}1[3-9]\d{{9}}",  # A Chinese mobile.
     r"(?:\+?1[ .-]?)?(?:\(\d{3}\) ?|(?!\d00-\d00-\d\d00)[2-9]\d\d[.-])\d{3}[.-]\d{4}",  # North American.
     r"(?<![A-Za-z-])0[1-9]\d{1,3}[/-]\d{7,8}(?:[/-]\d{3,8})?",  # An area code, a line, and maybe another.
@@ -51,10 +51,10 @@ _AFTER_CUE = re.compile(rf"(?:{_CUE})[^\d\n$€£¥￥₩]{{0,20}}?(?P<number>\d
 _SEVEN_DIGITS = re.compile(r"\d(?:\D{0,3}\d){6}")
 _PHONE_FIELD = re.compile(r"(?i)(?:phone|mobile|\btel)[ _]?(?:number|no)?$|电话|手机号")
 
-_OTHER_FIGURE = re.compile(
+_OTHER_NUMBER = re.compile(
     r"(?:\+\d{4} )?20\d\d-\d\d?-|\d\d[ .-]\d\d[ .-](?:19|20)\d\d\b"  # A date.
     r"|20[23]\d(?:0[1-9]|1[0-2])[0-3]\d$"  # One without gaps.
-    r"|\+?\d{1,3}\.\d+$"  # A coordinate.
+    r"|\+?\d{1,3}\.\d+$"  # A decimal.
     r"|[1-9]\d*00(?:[ .-]+\d+00)+$|[1-9]\d{0,4}0{5,}$"  # Round sums.
 )
 _CLOCK = re.compile(r"(?:[01]\d|2[0-3])[0-5]\d")
@@ -79,7 +79,7 @@ def mask(value: Any) -> Any:
 
 
 def _mask_field(name: str, value: Any) -> Any:
-    """A field's name tells what its shape cannot, even of one that is stored as a number."""
+    """Masks a field, wholly if its name says that it is a phone number, even one stored as a number."""
     named = _PHONE_FIELD.search(name) and isinstance(value, str | int | float)
     return "[phone]" if named and _SEVEN_DIGITS.search(str(value)) else mask(value)
 
@@ -100,5 +100,5 @@ def _is_long(text: str) -> bool:
 
 def _is_phone(text: str) -> bool:
     groups = re.split("[ -]+", text)
-    is_timetable = text[0] == "0" and all(map(_CLOCK.fullmatch, groups)) and groups == sorted(groups)
-    return not (is_timetable or _OTHER_FIGURE.match(text))
+    is_schedule = text[0] == "0" and all(map(_CLOCK.fullmatch, groups)) and groups == sorted(groups)
+    return not (is_schedule or _OTHER_NUMBER.match(text))

@@ -10,7 +10,7 @@ _PAIRS_AT_ONCE = 4096
 
 
 def normalise(texts: pa.Array) -> pa.Array:
-    """In lower case and NFKC, with only letters and digits, unless that would leave nothing."""
+    """The texts in lower case and NFKC, with only letters and digits, unless that would leave nothing."""
     folded = pc.utf8_lower(pc.utf8_normalize(texts, "NFKC"))
     bare = pc.replace_substring_regex(folded, r"[^\p{L}\p{N}\p{M}]+", "")
     return pc.if_else(pc.equal(bare, ""), folded, bare)
@@ -38,12 +38,12 @@ def owners(counts: np.ndarray) -> np.ndarray:
 def sets(texts: pa.Array, n: int, bits: int) -> scipy.sparse.csr_array:
     """Which n-grams each text has, as a row of 2**bits booleans."""
     hashes, counts = hashed(texts, n)
-    places = owners(counts), hashes.astype(np.int64) >> 32 - bits
-    return scipy.sparse.csr_array((np.ones(len(hashes), bool), places), (len(texts), 2**bits))
+    indices = owners(counts), hashes.astype(np.int64) >> 32 - bits
+    return scipy.sparse.csr_array((np.ones(len(hashes), bool), indices), (len(texts), 2**bits))
 
 
 def jaccard(left: pa.Array, right: pa.Array, n: int) -> np.ndarray:
-    """For each pair of texts, the share of their distinct n-grams that both have."""
+    """For each pair of texts, the fraction of their distinct n-grams that both have."""
     similarities = [np.zeros(0)]
     for start in range(0, len(left), _PAIRS_AT_ONCE):
         sides = [hashed(texts[start : start + _PAIRS_AT_ONCE], n) for texts in (left, right)]
@@ -60,12 +60,12 @@ def closest(texts: pa.Array, others: pa.Array, n: int) -> tuple[np.ndarray, np.n
     used, columns = np.unique(has.indices, return_inverse=True)
     has = scipy.sparse.csr_array((has.data.astype(np.int32), columns, has.indptr), (has.shape[0], len(used)))
     sizes, theirs = has.sum(axis=1), has[len(texts) :].T.tocsr()
-    places, similarities = np.zeros(len(texts), int), np.zeros(len(texts))
+    indices, similarities = np.zeros(len(texts), int), np.zeros(len(texts))
     for row in range(len(texts)):
         shared = (has[[row]] @ theirs).toarray()[0]
         each = shared / (sizes[row] + sizes[len(texts) :] - shared)
-        places[row], similarities[row] = each.argmax(), each.max()
-    return places, similarities
+        indices[row], similarities[row] = each.argmax(), each.max()
+    return indices, similarities
 
 
 def _distinct(ascending: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Runs the stages' tasks on Ray Data. They read and write the workdir, so only their numbers travel."""
+"""Runs the stages' tasks on Ray Data. They read and write the workdir, so only their numbers are sent."""
 
 import contextlib
 import functools
@@ -73,7 +73,7 @@ def _on_ray(task: Callable[[int], None], numbers: Sequence[int], **reserved: Any
 
 
 def _run(task: Callable[[int], None], row: dict[str, Any]) -> dict[str, str]:
-    """An error that is the user's to mend comes back as its message, which Ray would bury in tracebacks."""
+    """Runs a task, and returns a user's error as its message, which Ray would bury in tracebacks."""
     try:
         with disk_errors("the workdir"):
             task(int(row["item"]))

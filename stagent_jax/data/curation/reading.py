@@ -12,6 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from stagent_jax.data.curation.domain import Domain, load_domain
 from stagent_jax.data.curation.labels import LABEL_FIELDS
 from stagent_jax.data.curation.masking import mask
 from stagent_jax.data.curation.shards import Shards, save
@@ -24,9 +25,7 @@ from stagent_jax.trajectory import Row
 
 LONGEST_QUERY = 10_000
 
-_FEW_BAD_ROWS, _ENOUGH_TO_JUDGE = 10, 10_000
-_NEVER_MASKED = ("time", "position", "epoch_time")
-_EPOCH = re.compile(r"1[0-9]{9}([0-9]{3})?(\.[0-9]+)?")  # In seconds or milliseconds, from 2001 to 2033.
+_FEW_BAD_ROWS, _CHECK_EVERY = 10, 10_000
 _CUT_QUOTE = re.compile(r"""(['"])[^'"]*\.\.\.[^'"]*\1""")  # The mask would not know half an address.
 _ROWS = pa.schema(
     {"query": pa.string(), "source": pa.string(), "fields": pa.large_string(), "masked": pa.bool_()}
@@ -38,9 +37,11 @@ _SET_ASIDE = pa.schema({"file": pa.string(), "line": pa.int64(), "cause": pa.str
 class Reader:
     files: Sequence[Path]
     column: str
-    """The one that holds the query. If empty, `query` or `text`."""
+    """The column that holds the query. If empty, `query` or `text`."""
     max_bad_share: float
     shard_rows: int
+    domain: str
+    """The reference that `load_domain` takes."""
 
     def read(self, stage: Stage) -> tuple[Shards, Shards]:
         """The good rows, in the order of the files, and the file, line and cause of each bad one."""
@@ -48,22 +49,23 @@ class Reader:
         rows = Shards(sorted(stage.folder.glob("rows-*.arrow")))
         if len(set_aside):  # Each of many small files may have passed with its few.
             [first] = set_aside.take([0], _SET_ASIDE.names).to_pylist()
-            self._judge(first["file"], first, len(rows), len(set_aside))
+            self._check_bad_rows(first["file"], first, len(rows), len(set_aside))
         return rows, set_aside
 
     def rows(self, number: int, faults: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         """One file's good rows, as they are stored. Its bad ones are added to `faults`."""
         path, name, good = self.files[number], self.names[number], 0
+        domain = load_domain(self.domain)
 
         def set_aside(_path: Path, line: int, cause: str) -> None:
             faults.append({"file": name, "line": line, "cause": mask(_CUT_QUOTE.sub("'...'", cause))})
-            if len(faults) % _ENOUGH_TO_JUDGE == 0:
-                self._judge(path, faults[0], good, len(faults))
+            if len(faults) % _CHECK_EVERY == 0:
+                self._check_bad_rows(path, faults[0], good, len(faults))
 
         try:
-            for line, row in self._parsed(path, set_aside):
+            for line, row in self._parsed(path, domain, set_aside):
                 safe = {
-                    field: value if field in _NEVER_MASKED else mask(value) for field, value in row.items()
+                    field: value if field in domain.unmasked else mask(value) for field, value in row.items()
                 }
                 masked, query = safe != row, safe.pop("query")
                 if safe.get("id") != row.get("id"):  # It would name no row. Its file and line will.
@@ -79,11 +81,11 @@ class Reader:
             if not faults and len(self.files) == 1:  # Among many, one may be from a quiet day.
                 raise
         if faults:
-            self._judge(path, faults[0], good, len(faults))
+            self._check_bad_rows(path, faults[0], good, len(faults))
 
     @functools.cached_property
     def names(self) -> list[str]:
-        """As short as tells the files apart."""
+        """The files' paths, relative to their common folder."""
         paths = [file.absolute() for file in self.files]
         common = os.path.commonpath([path.parent for path in paths])
         return [os.fsencode(path.relative_to(common)).decode(errors="replace") for path in paths]
@@ -94,11 +96,11 @@ class Reader:
             save(folder / f"rows-{number:06}-{part:06}.arrow", pa.Table.from_pylist(rows, _ROWS))
         return pa.Table.from_pylist(faults, _SET_ASIDE)
 
-    def _parsed(self, path: Path, on_fault: OnFault) -> Iterator[tuple[int, Row]]:
+    def _parsed(self, path: Path, domain: Domain, on_fault: OnFault) -> Iterator[tuple[int, Row]]:
         column = self.column.strip().lower()
         for record in read_records(path, [column] if column else QUERY_COLUMNS, on_fault):
             try:
-                row = parse_query(_renamed(record, column))
+                row = parse_query(_renamed(record, column, domain), domain.fields)
                 if len(row["query"]) > LONGEST_QUERY:
                     raise InputError(f"the query is over {LONGEST_QUERY:,} characters. Shorten it.")
             except InputError as error:
@@ -106,7 +108,7 @@ class Reader:
             else:
                 yield record.line, row
 
-    def _judge(self, file: Path | str, first: dict[str, Any], good: int, bad: int) -> None:
+    def _check_bad_rows(self, file: Path | str, first: dict[str, Any], good: int, bad: int) -> None:
         """Stops the run if too many rows are bad, and shows the `first`."""
         if good and bad <= max(_FEW_BAD_ROWS, self.max_bad_share * (good + bad)):
             return
@@ -122,13 +124,12 @@ class Reader:
         )
 
 
-def _renamed(record: Record, column: str) -> Record:
-    """Calls `column` `query`, and keeps a field that curation would overwrite as `source_NAME`."""
+def _renamed(record: Record, column: str, domain: Domain) -> Record:
+    """Renames `column` to `query`, and keeps a field that curation would overwrite as `source_NAME`."""
     if not isinstance(record.value, dict):
         return record
-    fields = record.fields((*LABEL_FIELDS, "time", *((column, "query") if column else ())))
-    if "epoch_time" not in fields and _EPOCH.fullmatch(str(fields.get("time"))):  # It names no local time.
-        fields["epoch_time"] = fields.pop("time")
+    known = (*LABEL_FIELDS, *domain.fields, *((column, "query") if column else ()))
+    fields = domain.preprocess(record.fields(known))
     if column and column not in fields:
         raise InputError(f"no field is named `{column}` in {list(fields)[:20]}. Rename one.")
     query = {"query": fields.pop(column)} if column else {}

@@ -27,13 +27,13 @@ class Drops(NamedTuple):
         return Drops(*map(np.concatenate, zip(self, other, strict=True)))
 
 
-def draw_held_out(rows: np.ndarray, share: float, seed: int) -> np.ndarray:
-    """At random, so that it is like the queries that users make, where the pool leans to the unusual ones."""
-    count = min(int(share * len(rows)), MOST_HELD_OUT)
+def sample_held_out(rows: np.ndarray, fraction: float, seed: int) -> np.ndarray:
+    """Samples rows uniformly, so that they are like users' queries. The pool leans to the unusual ones."""
+    count = min(int(fraction * len(rows)), MOST_HELD_OUT)
     return np.sort(np.random.default_rng(seed).choice(rows, count, replace=False))
 
 
-def spread(
+def select_diverse(
     stage: Stage,
     distinct: Shards,
     intents: np.ndarray,
@@ -42,10 +42,10 @@ def spread(
     rows: np.ndarray,
     size: int,
 ) -> tuple[np.ndarray, Drops]:
-    """Up to `size` of these ascending rows, by K-center greedy.
+    """Selects up to `size` of these ascending rows, by K-center greedy.
 
-    Distance alone favours no intent for being rare. So the share `balance` of the places is first divided
-    equally among the intents, and each fills its own, as far as it can, by the same rule.
+    Distance alone favours no intent for being rare. So the fraction `balance` of `size` is first divided
+    equally among the intents, and each fills its quota, as far as it can, by the same rule.
     """
     if len(rows) <= size or not size:
         left = rows[size:]

@@ -22,13 +22,13 @@ class SemanticConfig(Settings):
     """An intent pair with more queries than this is searched approximately, by an inverted file."""
 
 
-def find_twins(stage: Stage, vectors: Shards, labels: Shards, config: SemanticConfig) -> Shards:
+def find_duplicates(stage: Stage, vectors: Shards, labels: Shards, config: SemanticConfig) -> Shards:
     """Each dropped `row` of `vectors`, with the kept `twin` that it repeats and their `similarity`."""
     groups = stage.each("groups", 1, functools.partial(_groups, labels))
     return stage.each("twins", len(groups), functools.partial(_of_group, vectors, groups, config))
 
 
-def twins(vectors: np.ndarray, config: SemanticConfig) -> tuple[np.ndarray, np.ndarray]:
+def greedy_duplicates(vectors: np.ndarray, config: SemanticConfig) -> tuple[np.ndarray, np.ndarray]:
     """For each unit vector in turn, a kept one that is close to it or else -1, and their cosine."""
     twin, similarity = np.full(len(vectors), -1), np.zeros(len(vectors), np.float32)
     kept = _index(vectors, config)
@@ -68,6 +68,6 @@ def _groups(labels: Shards, _: int) -> pa.Table:
 
 def _of_group(vectors: Shards, groups: Shards, config: SemanticConfig, group: int) -> pa.Table:
     rows = groups.table(0)["rows"][group].values.to_numpy()
-    twin, similarity = twins(vectors.spill("vector", rows), config)
+    twin, similarity = greedy_duplicates(vectors.spill("vector", rows), config)
     dropped = twin >= 0
     return pa.table({"row": rows[dropped], "twin": rows[twin[dropped]], "similarity": similarity[dropped]})

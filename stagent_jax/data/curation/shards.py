@@ -34,7 +34,7 @@ def to_numpy(column: pa.ChunkedArray) -> np.ndarray:
 
 
 class Shards:
-    """Rows are numbered from 0 through all the files. It holds only their paths, so it is cheap to send."""
+    """Arrow files read as one table, indexed from 0. It holds only their paths, so it is cheap to send."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self.paths = list(paths)
@@ -57,10 +57,10 @@ class Shards:
         return np.concatenate([np.array(to_numpy(table[name])) for table in self.tables()])
 
     def take(self, rows: Sequence[int] | np.ndarray, columns: Sequence[str]) -> pa.Table:
-        """In the order given."""
-        distinct, places = np.unique(np.asarray(rows, np.int64), return_inverse=True)
+        """The rows at these indices, in the order given."""
+        distinct, indices = np.unique(np.asarray(rows, np.int64), return_inverse=True)
         parts = list(self._parts(distinct, columns)) or [self.table(0).select(columns).slice(0, 0)]
-        return pa.concat_tables(parts).take(places)
+        return pa.concat_tables(parts).take(indices)
 
     def spill(self, name: str, rows: np.ndarray) -> np.ndarray:
         """A matrix column at these ascending rows, in a nameless file that the system can page out."""

@@ -16,7 +16,7 @@ from stagent_jax.data.curation.shards import Shards, save
 from stagent_jax.files.writing import write_whole
 
 type Runner = Callable[[Callable[[int], None], Sequence[int]], Iterable[object]]
-"""Calls a picklable task with each number, in any order and place, and yields once for each that ends."""
+"""Calls a picklable task with each number, in any order, on any host, and yields once for each that ends."""
 
 _VERSION = 2  # Raise it when a stage would now write something else from the same inputs.
 

@@ -1,6 +1,7 @@
 """The tree of intents, and the TOML file that a person edits it in."""
 
 import dataclasses
+import fnmatch
 import functools
 import re
 import tomllib
@@ -14,7 +15,6 @@ from stagent_jax.errors import InputError
 from stagent_jax.files.text import read_lines
 from stagent_jax.files.writing import write_whole
 
-PACKAGED = Path(__file__).with_name("taxonomy.toml")
 OTHER = "other"
 DEPTH = 3
 
@@ -41,17 +41,19 @@ class Taxonomy:
     """Every node, each after its parent."""
 
     @classmethod
-    def read(cls, path: str | Path = "") -> Self:
-        """The packaged one by default."""
-        file = Path(path).expanduser() if path else PACKAGED
-        text = "".join(read_lines(file))
+    def read(cls, path: str | Path) -> Self:
+        file = Path(path).expanduser()
+        try:
+            text = "".join(read_lines(file))
+        except InputError as error:
+            raise InputError(f"taxonomy: {error}") from None
         try:
             taxonomy = cls(tuple(_intents(tomllib.loads(text), ())))
             taxonomy.check()
         except tomllib.TOMLDecodeError as error:
-            raise InputError(f"{file} is not valid TOML: {error}. Correct it.") from None
+            raise InputError(f"taxonomy: {file} is not valid TOML: {error}. Correct it.") from None
         except InputError as error:
-            raise InputError(f"{file}: {error} {PACKAGED} shows the form.") from None
+            raise InputError(f"taxonomy: {file}: {error} docs/curation.md shows the form.") from None
         return taxonomy
 
     def write(self, path: Path) -> None:
@@ -100,6 +102,13 @@ class Taxonomy:
             | ({"examples": intent.examples[:examples]} if intent.examples else {})
             for name, intent in self.labels.items()
         ]
+
+
+@functools.lru_cache(4096)
+def matching_tools(step: str, tools: tuple[str, ...]) -> list[str]:
+    """The tools that can take one step of an intent's chain."""
+    patterns = [pattern.strip().lower() for pattern in step.split("|")]
+    return [tool for tool in tools if any(fnmatch.fnmatchcase(tool.lower(), each) for each in patterns)]
 
 
 def is_name(name: str) -> bool:

@@ -1,18 +1,17 @@
-"""Reads a query's constraints and difficulty from its wording, in English and Chinese, with no model."""
+"""Travel as a domain for curation: its taxonomy, its row fields, and rules in English and Chinese."""
 
-import fnmatch
-import functools
 import re
-from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
-from stagent_jax.data.curation.labels import Annotation, Constraints, Needs
-from stagent_jax.data.curation.taxonomy import Intent
-from stagent_jax.trajectory import Row
+from stagent_jax.data.curation import Domain
+from tools_env.rows import FIELDS
 
 _NUMBER = r"(?:\d+(?:[.,]\d+)?|\b(?:an?|one|two|three|four|five|six|seven|eight|nine|ten)\b)"
 _ZH_NUMBER = r"(?:\d+(?:\.\d+)?|[一二两三四五六七八九十百千万半几]{1,6})"
 _DAY = "(?:mon|tues|wednes|thurs|fri|satur|sun)day"
 _MONTH = "january|february|march|april|june|july|august|september|october|november|december"
+_EPOCH = re.compile(r"1[0-9]{9}([0-9]{3})?(\.[0-9]+)?")  # In seconds or milliseconds, from 2001 to 2033.
 
 
 def _any(*patterns: str) -> re.Pattern[str]:
@@ -56,8 +55,7 @@ _FURTHER_STEP = _any(
     r"[?？](?=[^?？]+[?？])",
     "然后|之后|接着|再(?:去|到|找|帮|给)|最后|途[经径]|经过|顺便|另外|并且?|以及|还要|分别|往返|对比|否则|、",
 )
-_SENTENCE = re.compile(r"(?:\w{3}[.;?!]\s|[；。？！])\s*\w")
-_DANGLING = _any(
+_MISSING_INFORMATION = _any(
     # Past the first clause, such a word may point at a place that the query has named.
     r"^[^,.?!]*\b(?:(?:get|go|going|drive|walk|trip|over) there|th(?:at|is) (?:place|hotel|restaurant))\b",
     r"\bmy (?:home|house|office|work|flight|booking)\b",
@@ -70,41 +68,22 @@ _ACTION = _any(
 )
 
 
-def has_several_requests(query: str) -> bool:
-    return bool(_SENTENCE.search(query) or _FURTHER_STEP.search(query))
+def _rename_epoch_time(fields: dict[str, Any]) -> dict[str, Any]:
+    """Carries a Unix `time` as `epoch_time`, since it names no local time."""
+    if "epoch_time" not in fields and _EPOCH.fullmatch(str(fields.get("time"))):
+        fields["epoch_time"] = fields.pop("time")
+    return fields
 
 
-def annotate(row: Row, intent: Intent, second: Intent | None, tools: Sequence[str]) -> Annotation:
-    """Grades a row whose intents are known. Its own `tools`, if it has any, narrow those given."""
-    query, own = row["query"], row.get("tools")
-    offered = tuple(tool for tool in tools if own is None or tool in own)
-    found = {kind: matches for kind, pattern in _CONSTRAINTS.items() if (matches := pattern.findall(query))}
-    conditions = sum(map(len, found.values())) + len(_CONDITION.findall(query))
-    further = [step for step in (second.tools if second else ()) if step not in intent.tools]
-    choices = [matching(step, offered) for step in {*intent.tools, *further}]
-
-    needs: Needs
-    if not intent.tools:
-        needs = "missing_tool" if _ACTION.search(query) else "no_tool"
-    elif not all(matching(step, offered) for step in intent.tools):
-        needs = "missing_tool"
-    elif not row.get("context") and _DANGLING.search(query):
-        needs = "missing_information"
-    else:
-        needs = "tools"
-    return Annotation(
-        intent=intent.name,
-        second_intent=second.name if second else None,
-        constraints=Constraints(**{kind: ", ".join(dict.fromkeys(words)) for kind, words in found.items()}),
-        needs=needs,
-        tool_selection=min(5, sum(map(bool, choices)) + any(len(names) > 2 for names in choices)),
-        chain_depth=min(5, len(intent.tools) + len(_FURTHER_STEP.findall(query))) if intent.tools else 0,
-        constraint_complexity=min(5, conditions),
-    )
-
-
-@functools.lru_cache(4096)
-def matching(step: str, tools: tuple[str, ...]) -> list[str]:
-    """The tools that can take one step of an intent's chain."""
-    patterns = [pattern.strip().lower() for pattern in step.split("|")]
-    return [tool for tool in tools if any(fnmatch.fnmatchcase(tool.lower(), each) for each in patterns)]
+TRAVEL = Domain(
+    taxonomy=Path(__file__).with_name("taxonomy.toml"),
+    fields=FIELDS,
+    preprocess=_rename_epoch_time,
+    unmasked=(*FIELDS, "epoch_time"),
+    constraints=_CONSTRAINTS,
+    condition=_CONDITION,
+    further_step=_FURTHER_STEP,
+    missing_information=_MISSING_INFORMATION,
+    action=_ACTION,
+    hint="The tools know the present time and the user's position.",
+)

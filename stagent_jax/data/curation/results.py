@@ -10,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from experiments.curate.config import CurateConfig
 from stagent_jax.data.curation.annotation import rows_of
+from stagent_jax.data.curation.config import CurationConfig
 from stagent_jax.data.curation.selection import Drops
 from stagent_jax.data.curation.shards import Shards
 from stagent_jax.data.curation.taxonomy import Taxonomy
@@ -34,7 +34,7 @@ _HERE = Path(__file__).parent
 
 @dataclasses.dataclass(frozen=True)
 class Step:
-    """One stage of the funnel."""
+    """The counts of one stage of the funnel, and examples of what it dropped."""
 
     name: str
     given: int
@@ -44,14 +44,14 @@ class Step:
 
     @classmethod
     def of(cls, name: str, given: int, drops: Drops, rows: Shards) -> Self:
-        """Its examples run from the closest call to the clearest, to show if a threshold is right."""
+        """Prints and returns the counts. The examples rise in similarity, to show if a threshold is right."""
         dropped, examples = len(drops.row), []
         distinct_values = np.unique(drops.similarity, return_index=True)[1]
-        for place in distinct_values[_evenly(len(distinct_values))]:
-            pair = [row for row in (drops.row[place], drops.twin[place]) if row >= 0]
+        for index in distinct_values[_evenly(len(distinct_values))]:
+            pair = [row for row in (drops.row[index], drops.twin[index]) if row >= 0]
             shown = [_shortened(row) for row in rows.take(pair, ["query", "source"]).to_pylist()]
             near = (
-                {"near": shown[1], "similarity": round(float(drops.similarity[place]), 3)}
+                {"near": shown[1], "similarity": round(float(drops.similarity[index]), 3)}
                 if shown[1:]
                 else {}
             )
@@ -67,19 +67,19 @@ class Selection:
     masked: int
     steps: Sequence[Step]
     labels: Shards
-    """Of the rows that the lexical stage left."""
+    """The labels of the rows that the lexical stage left."""
     copies: np.ndarray
     """How many rows of the input each of those stands for."""
     rows: pa.Table
-    """Those chosen."""
+    """The rows chosen for any of the three sets."""
     final_labels: Sequence[str]
     held_out: np.ndarray
-    """Whether each is."""
+    """Whether each of `rows` is held out."""
     radius: float
 
 
-def write(workdir: Path, config: CurateConfig, taxonomy: Taxonomy, selection: Selection) -> None:
-    """`funnel.json` goes last, so a workdir that has one is complete."""
+def write(workdir: Path, config: CurationConfig, taxonomy: Taxonomy, selection: Selection) -> None:
+    """Writes all the outputs. `funnel.json` goes last, so a workdir that has one is complete."""
     (workdir / "funnel.json").unlink(missing_ok=True)
     sets = _sets(selection)
     for name, rows in sets.items():
@@ -105,8 +105,8 @@ def write(workdir: Path, config: CurateConfig, taxonomy: Taxonomy, selection: Se
     for name, rows in sets.items():
         use = f"--config.{_SETS[name]}={workdir / name}.jsonl" if rows else f"{name}.jsonl is empty"
         print(f"  {len(rows):9,} {name:10} {use}")
-    makers = ", ".join(f"{count:,} by {maker}" for maker, count in funnel["labelled_by"].items())
-    print(f"Intents were given: {makers}.")
+    labellers = ", ".join(f"{count:,} by {labeller}" for labeller, count in funnel["labelled_by"].items())
+    print(f"Intents were given: {labellers}.")
     if not sets["curated"]:
         print("No query can be done with the tools. Each row of negatives.jsonl says why in `needs`.")
 
@@ -114,14 +114,14 @@ def write(workdir: Path, config: CurateConfig, taxonomy: Taxonomy, selection: Se
 def _sets(selection: Selection) -> dict[str, list[Row]]:
     sets: dict[str, list[Row]] = {name: [] for name in _SETS}
     sources, taken = selection.rows["source"].to_pylist(), set[str]()
-    for place, row in enumerate(rows_of(selection.rows)):
-        row |= json.loads(selection.final_labels[place])
-        name = row.pop("id", sources[place])
+    for index, row in enumerate(rows_of(selection.rows)):
+        row |= json.loads(selection.final_labels[index])
+        name = row.pop("id", sources[index])
         while name in taken:  # Files may each number their own rows.
-            name = f"{name}#{place}"
+            name = f"{name}#{index}"
         taken.add(name)
         kind = (
-            "held_out" if selection.held_out[place] else "curated" if row["difficulty"] > 0 else "negatives"
+            "held_out" if selection.held_out[index] else "curated" if row["difficulty"] > 0 else "negatives"
         )
         sets[kind].append({"id": name, **row})
     return sets
@@ -139,14 +139,14 @@ def _funnel(taxonomy: Taxonomy, selection: Selection, sets: dict[str, list[Row]]
     faults = selection.set_aside.take(_evenly(bad), ["file", "line", "cause"]).to_pylist()
     examples = [{"source": f"{fault['file']}:{fault['line']}", "cause": fault["cause"]} for fault in faults]
     steps = [Step("read", good + bad, good, bad, examples), *selection.steps]
-    makers = (row["labelled_by"]["intent"] for rows in sets.values() for row in rows)
+    labellers = (row["labelled_by"]["intent"] for rows in sets.values() for row in rows)
     return {
         "files": list(selection.files),
         "masked": selection.masked,
         "stages": list(map(dataclasses.asdict, steps)),
         "sets": {name: len(rows) for name, rows in sets.items()},
         "covering_radius": round(selection.radius, 4),
-        "labelled_by": dict(collections.Counter(makers)),
+        "labelled_by": dict(collections.Counter(labellers)),
         "intents": distribution("intent", taxonomy.labels, 0),
         "difficulties": distribution("difficulty", _DIFFICULTIES, _DIFFICULTIES[0]),
     }

@@ -1,4 +1,4 @@
-"""The stages of curation, from the cheapest to the dearest. Each is made again only if its inputs change."""
+"""Runs the stages of curation, cheapest first. Each is run again only if its inputs change."""
 
 import dataclasses
 import functools
@@ -9,40 +9,47 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from experiments.curate import command, results
-from experiments.curate.config import CurateConfig
-from experiments.curate.results import Selection, Step
-from experiments.schema import REPLY_FIELDS
-from stagent_jax.data.curation import lexical, prototypes, selection, semantic
+from stagent_jax.data.curation import job, lexical, prototypes, results, selection, semantic
 from stagent_jax.data.curation.annotation import Annotator, rows_of
+from stagent_jax.data.curation.config import CurationConfig
+from stagent_jax.data.curation.domain import Domain, load_domain
 from stagent_jax.data.curation.embedding import Embedder, embed_distinct, embed_texts
 from stagent_jax.data.curation.ray_runner import Runners, open_runners
 from stagent_jax.data.curation.reading import Reader
+from stagent_jax.data.curation.results import Selection, Step
 from stagent_jax.data.curation.selection import Drops
 from stagent_jax.data.curation.shards import Shards
 from stagent_jax.data.curation.stages import Runner, Stage, in_this_process
+from stagent_jax.data.curation.taxonomy import Taxonomy
+from stagent_jax.errors import InputError
 from stagent_jax.files.digests import digest
+from stagent_jax.llm.config import REPLY_FIELDS
 
 
-def curate(config: CurateConfig, workdir: Path) -> None:
-    reader, cache = command.reader(config, workdir), (workdir / "llm").absolute()
+def curate(config: CurationConfig, workdir: str | Path) -> None:
+    """Writes the pool, the negatives, the held-out set and a report to a local workdir. It resumes."""
+    workdir, domain = job.local_workdir(workdir), load_domain(config.domain)
+    reader, cache = job.open_reader(config, workdir), (workdir / "llm").absolute()
+    if not (file := config.taxonomy or domain.taxonomy):
+        raise InputError("The config needs taxonomy. Give a TOML file of intents; `evolve` grows one.")
     embedder = Embedder(config.embedding, cache)
     annotator = Annotator(
-        command.taxonomy(config.taxonomy), command.tool_schemas(config), config.annotator, cache
+        Taxonomy.read(file), config.domain, job.tool_schemas(config), config.annotator, cache
     )
     embedder.check()
     annotator.check(rules_decide=config.llm_labels == "selected")
     with (
         open_runners(config.ray) as runners,
-        command.claim(workdir, ".curation", (*results.FILES, "shards"), reader.files),
+        job.claim(workdir, ".curation", (*results.FILES, "shards"), reader.files),
     ):
-        chosen = Funnel(config, workdir / "shards", runners, embedder, annotator).run(reader)
+        chosen = _Funnel(config, domain, workdir / "shards", runners, embedder, annotator).run(reader)
         results.write(workdir, config, annotator.taxonomy, chosen)
 
 
 @dataclasses.dataclass(frozen=True)
-class Funnel:
-    config: CurateConfig
+class _Funnel:
+    config: CurationConfig
+    domain: Domain
     folder: Path
     runners: Runners
     embedder: Embedder
@@ -56,14 +63,14 @@ class Funnel:
         print(f"Read {len(rows):,} rows from {len(files):,} file(s), and set {len(set_aside):,} aside.")
 
         stage = self._stage("lexical", stage, config.lexical.model_dump())
-        twins = lexical.find_twins(stage, rows, config.lexical)
+        twins = lexical.find_duplicates(stage, rows, config.lexical)
         twin = twins.column("twin")
         repeats = np.flatnonzero(twin >= 0)
         drops = Drops(repeats, twin[repeats], twins.column("similarity")[repeats])
         steps = [Step.of("lexical", len(rows), drops, rows)]
-        copies = np.bincount(lexical.survivors_of(twin), minlength=len(twin))[twin < 0]
+        copies = np.bincount(lexical.representatives(twin), minlength=len(twin))[twin < 0]
 
-        # From here on, a row is known by its place among the distinct ones.
+        # From here on, a row is known by its index among the distinct ones.
         stage, distinct, examples = self._embed(stage, rows, twins)
         stage = self._stage("labels", stage, repr(annotator.taxonomy), annotator.tools)
         labels = annotator.offline(stage, distinct, examples)
@@ -71,16 +78,16 @@ class Funnel:
             stage, labels = self._ask_llm(stage, distinct, labels, np.arange(len(distinct)))
 
         stage = self._stage("semantic", stage, config.semantic.model_dump())
-        found = semantic.find_twins(stage, distinct, labels, config.semantic)
+        found = semantic.find_duplicates(stage, distinct, labels, config.semantic)
         drops = Drops(*map(found.column, Drops._fields))
         steps.append(Step.of("semantic", len(distinct), drops, distinct))
         varied = np.delete(np.arange(len(distinct)), drops.row)
 
         settings = config.model_dump(include={"target", "balance", "negative_share", "held_out", "seed"})
         stage = self._stage("geometric", stage, settings)
-        held_out = selection.draw_held_out(varied, config.held_out, config.seed)
+        held_out = selection.sample_held_out(varied, config.held_out, config.seed)
         rest = np.setdiff1d(varied, held_out, assume_unique=True)
-        trained, drops, radius = self._spread(stage, distinct, labels, rest)
+        trained, drops, radius = self._select(stage, distinct, labels, rest)
         steps.append(Step.of("geometric", len(varied), drops, distinct))
 
         leaks = selection.leaks(distinct, held_out, trained, config.lexical, config.semantic.threshold)
@@ -113,10 +120,10 @@ class Funnel:
         sizes = [size for table in twins.tables() if (size := int((table["twin"].to_numpy() < 0).sum()))]
         left = [sizes[shard] for shard in stage.missing("vectors", len(sizes))]
         left += [len(texts)] * len(examples.missing("vectors", 1))
-        command.announce(self.config, sum(map(embedder.requests, left)), "embedding.endpoint")
+        job.announce(self.config, sum(map(embedder.requests, left)), "embedding.endpoint")
         return stage, embed_distinct(stage, rows, twins, embedder), embed_texts(examples, texts, embedder)
 
-    def _spread(
+    def _select(
         self, stage: Stage, distinct: Shards, labels: Shards, rows: np.ndarray
     ) -> tuple[np.ndarray, Drops, float]:
         """The rows to train on, the others, and the pool's covering radius.
@@ -124,16 +131,16 @@ class Funnel:
         The negatives are chosen apart: many are off the topic, so they would be the farthest of all.
         """
         config, intents = self.config, labels.column("intent")
-        spread = functools.partial(selection.spread, stage, distinct, intents, config.balance)
+        select = functools.partial(selection.select_diverse, stage, distinct, intents, config.balance)
         doable = labels.column("difficulty")[rows] > 0
-        pool, drops = spread("pool", rows[doable], config.target)
-        negatives, more = spread("negatives", rows[~doable], math.ceil(config.negative_share * config.target))
+        pool, drops = select("pool", rows[doable], config.target)
+        negatives, more = select("negatives", rows[~doable], math.ceil(config.negative_share * config.target))
         return np.union1d(pool, negatives), drops.join(more), 1 - float(drops.similarity.min(initial=1))
 
     def _ask_llm(
         self, after: Stage, distinct: Shards, offline: Shards, rows: np.ndarray
     ) -> tuple[Stage, Shards]:
-        """Labels for these rows, in order."""
+        """The LLM's labels for these rows, in order."""
         annotator, size = self.annotator, self.config.shard_rows
         settings = annotator.llm.model_dump(include=set(REPLY_FIELDS))
         stage = self._stage("llm", after, settings, annotator.schemas, runner=in_this_process)
@@ -145,8 +152,9 @@ class Funnel:
             return annotator.by_llm(users, offline.take(parts[part], ["fields"])["fields"].to_pylist())
 
         calls = sum(len(parts[part]) for part in stage.missing("labels", len(parts)))
-        command.announce(self.config, calls, f"the annotator, {annotator.llm.model}")
+        job.announce(self.config, calls, f"the annotator, {annotator.llm.model}")
         return stage, stage.each("labels", len(parts), label)
 
     def _stage(self, name: str, after: Stage | None, *settings: Any, runner: Runner | None = None) -> Stage:
-        return Stage.open(self.folder / name, [after and after.key, *settings], runner or self.runners.tables)
+        depends_on = [after and after.key, *settings, *self.domain.fingerprint(name)]
+        return Stage.open(self.folder / name, depends_on, runner or self.runners.tables)

@@ -1,0 +1,89 @@
+"""What curation knows of one domain's queries: their own fields, and patterns that grade their wording."""
+
+import dataclasses
+import hashlib
+import inspect
+import json
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from stagent_jax.data.queries import Fields
+from stagent_jax.errors import InputError
+from stagent_jax.plugins import load_object
+
+type Pattern = str | re.Pattern[str]
+
+_NEVER = "(?!)"
+_STAGE_INPUTS = {
+    "read": ("fields", "preprocess", "unmasked"),
+    "labels": ("constraints", "condition", "further_step", "missing_information", "action"),
+    "llm": ("hint",),  # It follows the other two, so its key holds theirs.
+}
+_IMPLIED = ("6951de07676ba28a", "773e358d95aa017a", "f56a9f506e1751ab")
+"""The fingerprints of the one domain that the first release had. Its stored keys leave them out."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Domain:
+    """All of it is optional. A pattern given as text ignores case."""
+
+    taxonomy: str | Path = ""
+    """The TOML file of intents that `curate` uses where the config names none."""
+    fields: Fields = dataclasses.field(default_factory=dict)
+    """Row fields, by lower-case name, that an LLM annotator sees. Each has a function that normalises its
+    value, or raises `InputError` to have the row set aside."""
+    preprocess: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    """Rewrites a record's fields before they are checked."""
+    unmasked: tuple[str, ...] = ()
+    """Fields whose values may look like phone numbers, and must be kept."""
+    constraints: Mapping[str, Pattern] = dataclasses.field(default_factory=dict)
+    """The kinds of constraint that a label quotes from its query, each with the pattern that finds it."""
+    condition: Pattern = _NEVER
+    """Other conditions. Each match, as each constraint, adds one to `constraint_complexity`."""
+    further_step: Pattern = _NEVER
+    """Words such as "then". Each match adds one to `chain_depth`, and allows a second intent."""
+    missing_information: Pattern = _NEVER
+    """A reference that cannot be resolved in a row without `context`."""
+    action: Pattern = _NEVER
+    """A request to do something. Under an intent that has no tools, it is graded `missing_tool`."""
+    hint: str = ""
+    """Tells an LLM annotator what the tools know without asking the user."""
+
+    def __post_init__(self) -> None:
+        """Refuses a wrong pattern before any stage has run."""
+        others = self.condition, self.further_step, self.missing_information, self.action
+        for pattern in (*self.constraints.values(), *others):
+            find_all(pattern, "")
+
+    def fingerprint(self, stage: str) -> list[str]:
+        """What a stage's key gains from this domain: a digest of the fields that the stage reads."""
+        if stage not in _STAGE_INPUTS:
+            return []
+        values = [getattr(self, name) for name in _STAGE_INPUTS[stage]]
+        digest = hashlib.sha256(json.dumps(values, default=_described).encode()).hexdigest()[:16]
+        return [] if digest in _IMPLIED else [digest]
+
+
+def load_domain(reference: str) -> Domain:
+    """The `Domain` that a config names. Tasks carry the name, since a user's functions may not pickle."""
+    domain = load_object(reference, "domain") if reference else Domain()
+    if not isinstance(domain, Domain):
+        raise InputError(
+            f"domain {reference!r} is a {type(domain).__name__}. Name a stagent_jax.data.curation.Domain."
+        )
+    return domain
+
+
+def find_all(pattern: Pattern, text: str) -> list[str]:
+    """The whole text of each match, whatever groups the pattern has."""
+    compiled = re.compile(pattern, re.IGNORECASE) if isinstance(pattern, str) else pattern
+    return [match[0] for match in compiled.finditer(text)]
+
+
+def _described(value: Any) -> Any:
+    """A JSON value that changes when a pattern, or the source of a function, does."""
+    if isinstance(value, re.Pattern):
+        return [value.pattern, value.flags]
+    return inspect.getsource(value) if inspect.isfunction(value) else repr(value)
