@@ -9,6 +9,6 @@ from stagent_jax.envs.servers import ToolsConfig
 
 class CurateConfig(CurationConfig):
     domain: str = Field(
-        "tools_env.curation:TRAVEL", description=CurationConfig.model_fields["domain"].description
+        default="tools_env.curation:TRAVEL", description=CurationConfig.model_fields["domain"].description
     )
     tools: ToolsConfig = Config.model_fields["tools"].default
