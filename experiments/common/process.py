@@ -20,7 +20,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
 def set_up() -> None:
-    """Call it before JAX first touches a device."""
+    """Sets up the environment, the compilation cache and malloc. Call it before JAX touches a device."""
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # Such as that PyTorch is absent.
     os.environ.setdefault("FASTMCP_CHECK_FOR_UPDATES", "off")
     os.environ.setdefault("GCSFS_NO_TELEMETRY", "1")
@@ -34,7 +34,7 @@ def set_up() -> None:
 
 
 def join(coordinator: str | None, count: int | None, index: int | None, deadline: float) -> None:
-    """Meets the run's other hosts, if it has any. Call it before JAX first touches a device.
+    """Connects to the run's other hosts, if it has any. Call it before JAX first touches a device.
 
     A TPU pod needs only `deadline`. A `count` of 1 keeps any host to itself.
     """
@@ -44,6 +44,8 @@ def join(coordinator: str | None, count: int | None, index: int | None, deadline
     if (count == 1 and not index) or not (named or _may_be_in_pod()):
         return
     where = _named_hosts(coordinator, count, index) if named else {}
+    if coordinator:
+        os.environ["JAX_COORDINATOR_ADDRESS"] = coordinator  # The heartbeat's relay listens there too.
     late = heartbeat.Ending(
         f"error: The hosts did not all join within {deadline:g} s (--host_deadline). Start the same command "
         f"on each{f', with its own --host_index, and let it reach {coordinator}' if named else ''}."
@@ -84,7 +86,7 @@ def _named_hosts(coordinator: str | None, count: int | None, index: int | None) 
 
 
 def _may_be_in_pod() -> bool:
-    """GKE lists a pod's hosts in the environment. On a TPU VM, only the metadata server knows them."""
+    """Whether a TPU pod may have other hosts. GKE lists them; on a TPU VM only the metadata server knows."""
     if not _has_device(*_TPU_FILES) or "tpu" not in (jax.config.jax_platforms or "tpu"):
         return False
     if os.environ.get("TPU_PROCESS_BOUNDS") == "1,1,1":  # The user keeps this process to its own chips.
@@ -110,7 +112,9 @@ def _has_device(*patterns: str) -> bool:
 
 
 def _keep_freed_memory() -> None:
-    """XLA's CPU back end allocates each call's scratch space anew. By default glibc would give it back to
-    the kernel, and every step would fault it in again."""
+    """Stops glibc from returning freed memory to the kernel.
+
+    XLA's CPU back end allocates each call's scratch space anew, and every step would fault it in again.
+    """
     for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 1 << 30)):
         ctypes.CDLL(None).mallopt(option, value)

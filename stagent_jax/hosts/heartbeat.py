@@ -1,13 +1,12 @@
 """Ends every host when one fails or is lost, with one message, and never hangs on the way.
 
 A collective waits for ever for a host that will not come, and a long compilation looks just the same. So
-hosts do not watch each other through the devices, but by threads that post to the coordinator's store.
+hosts do not watch each other through the devices, but by threads that post heartbeats to a `Relay`.
 """
 
 import asyncio
 import contextlib
 import itertools
-import json
 import os
 import sys
 import threading
@@ -16,16 +15,16 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, NamedTuple, NoReturn
 
 import jax
-from jax._src.distributed import global_state  # The store has no public name.
 
-from stagent_jax.hosts.thread import lanes, on_device
+from stagent_jax.hosts.device_thread import on_device, queues
+from stagent_jax.hosts.relay import Relay
 
 WIND_UP_SECONDS = 15.0
 """How long a host that must end is given to close its files."""
 
-_BEAT_SECONDS, _IDLE_SECONDS, _KEYS = 0.25, 1.0, "stagent/pulse/"
-_running: list["_Pulse"] = []
-"""This process's pulse, while it is inside `together`."""
+_BEAT_SECONDS, _IDLE_SECONDS = 0.25, 1.0
+_running: list["_Heartbeat"] = []
+"""This process's heartbeat, while it is inside `together`."""
 
 
 class Ending(NamedTuple):
@@ -39,7 +38,7 @@ class Ending(NamedTuple):
 async def together(
     deadline: float, stop: threading.Event, explain: Callable[[BaseException], Ending]
 ) -> AsyncIterator[None]:
-    """Goes around the whole of a command. On several hosts, a block that fails on any ends all the processes.
+    """Wraps a whole command, so that if it fails on any host, every host's process ends.
 
     Args:
         deadline: A host that is not heard from for so many seconds is lost.
@@ -49,14 +48,16 @@ async def together(
     if not jax.distributed.is_initialized() or jax.process_count() == 1:  # Alone, it touches no device.
         yield
         return
-    _running.append(pulse := _Pulse(deadline, stop))
-    lanes().idle_seconds = _IDLE_SECONDS
+    with exit_after(deadline, _silent("A host", deadline)):
+        relay = await on_device(Relay)
+    _running.append(heartbeat := _Heartbeat(relay, deadline, stop))
+    queues().idle_seconds = _IDLE_SECONDS
     try:
         yield
-        await on_device(setattr, lanes(), "idle_seconds", None)  # The last job, so all have finished.
+        await on_device(setattr, queues(), "idle_seconds", None)  # The last job, so all have finished.
     except BaseException as error:
-        pulse.propose(explain(error))
-        pulse.wait_for_exit()
+        heartbeat.propose(explain(error))
+        heartbeat.wait_for_exit()
     _running.pop().close()
     with exit_after(deadline, Ending("", 0)):
         jax.distributed.shutdown()
@@ -82,17 +83,17 @@ def exit_after(seconds: float, ending: Ending) -> Iterator[None]:
         timer.cancel()
 
 
-class _Pulse:
-    """One thread posts and reads. Another watches, since the first hangs if the coordinator does."""
+class _Heartbeat:
+    """Posts this host's status from one thread. Another watches, since the first hangs if the relay does."""
 
-    def __init__(self, deadline: float, stop: threading.Event) -> None:
-        self._deadline, self._stop, self._index = deadline, stop, jax.process_index()
+    def __init__(self, relay: Relay, deadline: float, stop: threading.Event) -> None:
+        self._relay, self._deadline, self._stop = relay, deadline, stop
         self._task: Any = asyncio.current_task()
-        self._posts: list[Any] = [{"ending": None}] * jax.process_count()
+        self._statuses: list[dict[str, Any]] = [{}] * jax.process_count()
         self._ending: Ending | None = None  # The first that this host has met or heard of.
         self._closed, self._unwound = threading.Event(), threading.Event()
         for work in (self._beat, self._watch):
-            threading.Thread(target=work, name="pulse", daemon=True).start()
+            threading.Thread(target=work, name="heartbeat", daemon=True).start()
 
     def propose(self, ending: Ending) -> None:
         self._ending = self._ending or ending
@@ -106,46 +107,41 @@ class _Pulse:
         self._closed.set()
 
     def _beat(self) -> None:
-        store: Any = global_state.client
-        for beat in itertools.count():
-            own = {"beat": beat, "stop": self._stop.is_set(), "ending": self._ending}
-            with contextlib.suppress(jax.errors.JaxRuntimeError):  # If that lasts, it shows as silence.
-                store.key_value_set(f"{_KEYS}{self._index}", json.dumps(own), allow_overwrite=True)
-                for key, text in store.key_value_dir_get(_KEYS):
-                    post = self._posts[int(key.removeprefix(_KEYS))] = json.loads(text)
-                    if post["stop"]:
+        with contextlib.suppress(OSError, ValueError):  # A lost relay shows as its host's silence.
+            for beat in itertools.count():
+                own = {"beat": beat, "stop": self._stop.is_set(), "ending": self._ending}
+                self._statuses = self._relay.exchange(own)
+                for status in filter(None, self._statuses):
+                    if status["stop"]:
                         self._stop.set()
-                    if post["ending"]:
-                        self.propose(Ending(*post["ending"]))
-            if self._closed.wait(_BEAT_SECONDS):
-                return
+                    if status["ending"]:
+                        self.propose(Ending(*status["ending"]))
+                if self._closed.wait(_BEAT_SECONDS):
+                    return
 
     def _watch(self) -> None:
-        """An error counts once all have heard of it. Until then it may be a mere sign of a lost host."""
-        posts, silence, before = list(self._posts), [0.0] * len(self._posts), time.monotonic()
+        """Ends this host once all have heard of an error, or one has been silent for too long.
+
+        An error that not all have heard of may be a mere sign of a lost host.
+        """
+        latest, silence, before = self._statuses, [0.0] * len(self._statuses), time.monotonic()
         while not self._closed.wait(_BEAT_SECONDS):
             # A pause of this process itself is not held against the others.
             passed, before = min(time.monotonic() - before, 4 * _BEAT_SECONDS), time.monotonic()
-            former, posts = posts, list(self._posts)
-            silence = [each + passed if former[i] == posts[i] else 0 for i, each in enumerate(silence)]
-            if all(post["ending"] for post in posts):
-                self._wind_up(Ending(*posts[0]["ending"]))
+            former, latest = latest, self._statuses
+            silence = [each + passed if former[i] == latest[i] else 0 for i, each in enumerate(silence)]
+            if all(status.get("ending") for status in latest):
+                self._wind_up(Ending(*latest[0]["ending"]))
             if max(silence) > self._deadline:
-                self._wind_up(self._loss(silence))
-
-    def _loss(self, silence: list[float]) -> Ending:
-        cut_off = silence[self._index] > self._deadline / 2
-        who = "The coordinator's host" if cut_off else f"Host {silence.index(max(silence))}"
-        return Ending(
-            f"error: {who} has not been heard from for {self._deadline:g} s (--host_deadline): it has died, "
-            "stalled or been cut off. Start all hosts again with this run's --workdir to resume it."
-        )
+                cut_off = silence[jax.process_index()] > self._deadline / 2  # Not even its own come back.
+                lost = self._relay.host if cut_off else silence.index(max(silence))
+                self._wind_up(_silent(f"Host {lost}", self._deadline))
 
     def _wind_up(self, ending: Ending) -> NoReturn:
         self.close()
         quietly = ending._replace(message="")
-        # JAX aborts a process that outlives the coordinator, so that one waits the longest.
-        with exit_after(WIND_UP_SECONDS - 2 * (global_state.process_id > 0), quietly):
+        # JAX aborts a process that outlives the coordinator, so the relay's host waits the longest.
+        with exit_after(WIND_UP_SECONDS - 2 * (jax.process_index() != self._relay.host), quietly):
             self._task.get_loop().call_soon_threadsafe(self._task.cancel)
             unwound = self._unwound.wait(WIND_UP_SECONDS - 4)
             _say(ending.message if unwound else f"\n{ending.message}")  # Below any progress bar.
@@ -154,13 +150,20 @@ class _Pulse:
         _exit(quietly)
 
 
+def _silent(who: str, deadline: float) -> Ending:
+    return Ending(
+        f"error: {who} has not been heard from for {deadline:g} s (--host_deadline): it has died, "
+        "stalled or been cut off. Start all hosts again with this run's --workdir to resume it."
+    )
+
+
 def _say(message: str) -> None:
     if message:
         os.write(2, f"{message}\n".encode(errors="backslashreplace"))
 
 
 def _exit(ending: Ending) -> NoReturn:
-    """Does not wait for the device thread, which may be minutes into a compilation, or in a collective."""
+    """Exits without waiting for the device thread, which may be compiling or stuck in a collective."""
     with contextlib.suppress(RuntimeError, OSError):  # A signal may arrive in the middle of a write.
         sys.stdout.flush()
     _say(ending.message)

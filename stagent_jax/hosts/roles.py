@@ -1,4 +1,4 @@
-"""How the main tasks of several hosts divide work and agree. With one host, each of these is direct."""
+"""Divides work among hosts and exchanges the results. With one host, none of these uses a device."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 import jax
 
 from stagent_jax.errors import InputError
+from stagent_jax.hosts.device_thread import on_device
 from stagent_jax.hosts.exchange import gather
-from stagent_jax.hosts.thread import on_device
 
 
 def is_first() -> bool:
@@ -16,7 +16,7 @@ def is_first() -> bool:
 
 
 def own_part[T](items: Sequence[T]) -> Sequence[T]:
-    """This host's items, when all are dealt in turn."""
+    """This host's items, when they are divided round-robin."""
     return items[jax.process_index() :: jax.process_count()]
 
 
@@ -37,7 +37,7 @@ async def from_first[T](function: Callable[..., T], *args: Any) -> T:
 
 
 async def check_alike(values: Mapping[str, Any]) -> None:
-    """Refuses hosts that differ in any of these values, by its name."""
+    """Raises an `InputError` that names the first of these values in which the hosts differ."""
     first, *others = await share(values)
     for host, other in enumerate(others, 1):
         if field := _difference(first, other):

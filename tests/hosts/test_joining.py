@@ -1,5 +1,6 @@
 """When a command joins other hosts. `jax.distributed.initialize` is never really called here."""
 
+import os
 import socket
 from unittest import mock
 
@@ -14,6 +15,7 @@ from stagent_jax import InputError
 def initialize(monkeypatch):
     for name in ("SKIP_MDS_QUERY", "WORKER_HOSTNAMES", "PROCESS_ADDRESSES", "PROCESS_BOUNDS"):
         monkeypatch.delenv(f"TPU_{name}", raising=False)
+    monkeypatch.setenv("JAX_COORDINATOR_ADDRESS", "")
     monkeypatch.setattr(process, "jax", fake := mock.Mock(spec=jax, config=mock.Mock(jax_platforms=None)))
     return fake.distributed.initialize
 
@@ -66,3 +68,4 @@ def test_named_hosts_detect_no_cluster_and_listen_only_at_a_free_address(initial
     process.join(address, 2, 0, 300)
     given = initialize.call_args.kwargs
     assert (given["cluster_detection_method"], given["coordinator_bind_address"]) == ("deactivate", address)
+    assert os.environ["JAX_COORDINATOR_ADDRESS"] == address

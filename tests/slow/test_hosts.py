@@ -38,8 +38,7 @@ def assert_lost(survivor, victim, sign, deadline):
     if (victim, sign) == (0, signal.SIGKILL):  # JAX ends it at once, in its own words.
         assert survivor.wait(60) and "leader task was preempted/died" in survivor.complaints
     else:
-        who = "Host 1" if victim else "The coordinator's host"
-        survivor.ends(1, f"error: {who} has not been heard from for {deadline} s")
+        survivor.ends(1, f"error: Host {victim} has not been heard from for {deadline} s")
 
 
 def test_a_synchronous_run_matches_one_process_and_repeats_whichever_host_is_slow(files):
