@@ -14,6 +14,7 @@ from stagent_jax import report
 from stagent_jax.errors import InputError
 from stagent_jax.storage import workdir
 from stagent_jax.storage.logs import episodes_file
+from tools_env.map_view import MAP_VIEW
 
 _STEPS = flags.DEFINE_list("steps", None, "The steps whose episodes to show. By default, evenly spaced ones.")
 
@@ -28,7 +29,7 @@ def rebuild(name: str, steps: list[int]) -> None:
             raise InputError(f"{name} holds no training run. The command that filled it writes its report.")
         stages = recipe.NAMES if command == "cascade" else ()
         _check_steps([folder / stage for stage in stages] or [folder], steps)
-        report.Report(folder, stages, steps=set(steps)).write()
+        report.Report(folder, stages, steps=set(steps), view=MAP_VIEW).write()
     print(f"The report is {workdir.home(folder / report.FILE)}.")
 
 

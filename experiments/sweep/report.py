@@ -15,7 +15,7 @@ from stagent_jax.errors import disk_errors
 from stagent_jax.files.writing import write_whole
 from stagent_jax.report.charts import Chart
 from stagent_jax.report.curves import rounded
-from stagent_jax.report.page import TEMPLATES, figure, write_page
+from stagent_jax.report.page import TEMPLATES, number, write_page
 from stagent_jax.rollout.intervals import Estimate
 from stagent_jax.runs.summary import printable
 
@@ -53,7 +53,7 @@ def draw(plan: Plan, results: Results) -> bool:
 
 def table(results: Results) -> str:
     def shown(estimate: Estimate | None) -> str:
-        return f"{figure(estimate.value)} {_interval(estimate)}".strip() if estimate else "-"
+        return f"{number(estimate.value)} {_interval(estimate)}".strip() if estimate else "-"
 
     rows = [["", "seeds", "mean (95% interval)", "difference from the first"]]
     for metric, arms in results.comparisons.items():
@@ -66,7 +66,7 @@ def table(results: Results) -> str:
 
 
 def _interval(estimate: Estimate) -> str:
-    return "" if estimate.low is None else f"({figure(estimate.low)} to {figure(estimate.high)})"
+    return "" if estimate.low is None else f"({number(estimate.low)} to {number(estimate.high)})"
 
 
 def _trial_rows(results: Results) -> list[dict[str, Any]]:

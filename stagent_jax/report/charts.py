@@ -1,6 +1,6 @@
 """Which metrics a run's report draws, and together with which. `templates/charts.js` does the drawing."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from stagent_jax.report.curves import Curve
@@ -21,19 +21,23 @@ _SECTIONS = {
     "Reward": (
         _Plan("Reward", "The mean over scored episodes", {"reward": "reward"}),
         _Plan("Its three dimensions", "The judge's marks, before weights and veto", _DIMENSIONS),
-        _Plan("Veto rate", "The share of episodes with an unsupported fact", {"vetoed": "vetoed"}),
-        _Plan("Success", "The checker's verdict", {"success": "sampled", "greedy_success": "greedy"}),
+        _Plan("Veto rate", "The fraction of episodes with an unsupported fact", {"vetoed": "vetoed"}),
+        _Plan(
+            "Success",
+            "The fraction of episodes that succeeded",
+            {"success": "sampled", "greedy_success": "greedy"},
+        ),
         _Plan(
             "Little to learn from",
-            "Groups with no advantage; episodes with no answer or no score",
-            {"flat_groups": "flat groups", "truncated": "truncated", "unscored": "unscored"},
+            "Zero-variance groups; episodes with no answer or no score",
+            {"flat_groups": "zero variance", "truncated": "truncated", "unscored": "unscored"},
         ),
         _Plan("Tool calls", "In an episode", {"tool_calls": "calls", "tool_errors": "errors"}),
     ),
     "Optimisation": (
         _Plan("Loss", "The mean over a step's updates", {"loss": "loss"}),
         _Plan("Gradient norm", "Before clipping", {"grad_norm": "norm"}),
-        _Plan("Clip fraction", "The share that the ratio's clip held back", {"clip_fraction": "clipped"}),
+        _Plan("Clip fraction", "The fraction that the ratio's clip held back", {"clip_fraction": "clipped"}),
         _Plan("Entropy", "Of the policy, in nats a sampled token", {"entropy": "entropy"}),
         _Plan("KL", "From the starting policy", {"kl": "KL"}),
         _Plan("Log-prob gap", "Between the trainer and the sampler", {"logprob_gap": "gap"}),
@@ -53,14 +57,17 @@ _SECTIONS = {
 _PLANNED = {name for plans in _SECTIONS.values() for plan in plans for name in plan.metrics}
 
 
-def sections(curves: Mapping[str, Curve]) -> dict[str, list[Chart]]:
-    """The charts under each heading. One is left out if the run has none of its metrics."""
+def sections(curves: Mapping[str, Curve], parts: Iterable[str]) -> dict[str, list[Chart]]:
+    """The charts under each heading. One is left out if the run has none of its metrics.
+
+    Args:
+        parts: The names of the reward's parts. Each that has no chart already gets one under Reward.
+    """
+    own = {name: _Plan(name, "From the reward", {name: name}) for name in parts if name not in _PLANNED}
     names = dict.fromkeys(name.removeprefix("eval/") for name in curves)
-    others = [_Plan(name, "", {name: name}) for name in names if name not in _PLANNED]
-    charts = {
-        heading: [_chart(plan, curves) for plan in plans]
-        for heading, plans in (_SECTIONS | {"Other metrics": others}).items()
-    }
+    others = [_Plan(name, "", {name: name}) for name in names if name not in _PLANNED and name not in own]
+    planned = _SECTIONS | {"Reward": (*_SECTIONS["Reward"], *own.values()), "Other metrics": others}
+    charts = {heading: [_chart(plan, curves) for plan in plans] for heading, plans in planned.items()}
     return {heading: [chart for chart in each if chart["series"]] for heading, each in charts.items()}
 
 

@@ -20,15 +20,15 @@ class Curve:
         self._merge((step - 1) // self.width, step, value, 1)  # Step 0 stays a point of its own.
         while len(self._sums) > self.most_points:
             narrow, self._sums, self.width = self._sums, {}, 2 * self.width
-            for place, sums in narrow.items():
-                self._merge(place // 2, *sums)
+            for index, sums in narrow.items():
+                self._merge(index // 2, *sums)
 
     def points(self) -> list[tuple[int, float]]:
         return [(steps // count, rounded(total / count)) for steps, total, count in self._sums.values()]
 
-    def _merge(self, place: int, steps: int, total: float, count: int) -> None:
-        former = self._sums.get(place, (0, 0.0, 0))
-        self._sums[place] = former[0] + steps, former[1] + total, former[2] + count
+    def _merge(self, index: int, steps: int, total: float, count: int) -> None:
+        former = self._sums.get(index, (0, 0.0, 0))
+        self._sums[index] = former[0] + steps, former[1] + total, former[2] + count
 
 
 def rounded(value: float) -> float:

@@ -28,43 +28,51 @@ class Sample(NamedTuple):
     episodes: int
     groups: list[Markup]
     """Each is JSON already, so that a refresh only copies it."""
+    parts: set[str]
+    """The names of their rewards' parts."""
 
 
 def sample(kind: str, records: Iterable[Record], tokenizer: tokenizers.Tokenizer | None, size: int) -> Sample:
     """The first groups, whatever their rewards, until they fill `size` characters. No more is read."""
-    count, groups = 0, []
+    count, groups, parts = 0, [], set[str]()
     for _, members in itertools.groupby(records, lambda record: record["group"]):
         shown = list(itertools.islice(members, MOST_MEMBERS))
-        row = shown[0]["row"]
         group = {
             "kind": kind,
             "step": shown[0]["step"],
-            "query": _cut(row["query"], MOST_CHARACTERS // 8),
-            "position": str(row.get("position", "")),
-            "spellings": _spellings(row),
+            "query": _cut(_query(shown[0]), MOST_CHARACTERS // 8),
+            "row": _row(shown[0]["row"]),
             "episodes": [_episode(record, tokenizer) for record in shown],
         }
-        groups.append(htmlsafe_json_dumps(group, ensure_ascii=False, allow_nan=False, separators=(",", ":")))
+        finite = json.loads(json.dumps(group), parse_constant=lambda _: None)  # JavaScript parses no NaN.
+        groups.append(htmlsafe_json_dumps(finite, ensure_ascii=False, separators=(",", ":")))
         count += len(shown)
+        parts.update(*(record["parts"] for record in shown))
         if (size := size - len(groups[-1])) <= 0:
             break
-    return Sample(count, groups)
+    return Sample(count, groups, parts)
 
 
-def _spellings(row: dict[str, Any]) -> list[list[str]]:
-    """The ways to write each argument that the row's checker expects. For a place, one may be coordinates."""
-    match row:
-        case {"check": {"calls": [*calls]}}:
-            expected = (call.get("arguments") for call in calls if isinstance(call, dict))
-            choices = (each for named in expected if isinstance(named, dict) for each in named.values())
-            return [list(map(str, each)) for each in choices if isinstance(each, list) and len(each) > 1]
-    return []
+def _query(record: Record) -> str:
+    """The row's `query`, or else the first user message, or else the row itself."""
+    asked = (message.get("content") for message in record["messages"] if message["role"] == "user")
+    query = record["row"].get("query")
+    return query if query and isinstance(query, str) else _text(next(filter(None, asked), record["row"]))
+
+
+def _row(row: dict[str, Any]) -> dict[str, Any]:
+    """The row, in which a field that is too long becomes the two ends of its text."""
+    texts = {name: _text(value) for name, value in row.items()}
+    most = _length_limit(list(map(len, texts.values())), MOST_CHARACTERS // 2)
+    return {name: row[name] if len(text) <= most else _cut(text, most) for name, text in texts.items()}
 
 
 def _episode(record: Record, tokenizer: tokenizers.Tokenizer | None) -> dict[str, Any]:
     facts = [fact for listed in _FACTS.findall(record["note"]) for fact in listed.split(", ")]
     return {
-        **{name: record[name] for name in ("reward", "success", "parts", "status")},
+        **{name: record[name] for name in ("reward", "parts", "status")},
+        "success": record.get("success"),
+        "step_rewards": record.get("step_rewards") or [],
         "note": _cut(record["note"], MOST_CHARACTERS // 8),
         "facts": facts if record["parts"].get("vetoed") else [],
         "turns": _turns(record),
@@ -75,25 +83,29 @@ def _episode(record: Record, tokenizer: tokenizers.Tokenizer | None) -> dict[str
 def _turns(record: Record) -> list[tuple[str, ...]]:
     """(role, text) for each message and its reasoning, and (`call`, arguments, tool) for each call."""
     turns: list[tuple[str, ...]] = []
-    uses = iter(record["tool_uses"])
+    uses = iter(record.get("tool_uses") or ())
     for message in record["messages"]:
         role = message["role"]
         if role == "tool" and not next(uses, {"ok": True})["ok"]:
             role = "error"
-        texts = ("reasoning", message.get("reasoning_content")), (role, message["content"])
-        turns += [turn for turn in texts if turn[1]]
-        for call in (each["function"] for each in message.get("tool_calls", ())):
-            arguments = json.dumps(call["arguments"], ensure_ascii=False)
-            turns.append(("call", arguments, call["name"][:100]) if call["name"] else _UNREADABLE)
-    most = _fair_share([len(turn[1]) for turn in turns], MOST_CHARACTERS)
+        texts = ("reasoning", message.get("reasoning_content")), (role, message.get("content"))
+        turns += [(label, _text(content)) for label, content in texts if content]
+        for call in (each["function"] for each in message.get("tool_calls") or ()):
+            name = call["name"]
+            turns.append(("call", _text(call["arguments"]), name[:100]) if name else _UNREADABLE)
+    most = _length_limit([len(turn[1]) for turn in turns], MOST_CHARACTERS)
     return [(role, _cut(text, most), *name) for role, text, *name in turns]
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _tokens(record: Record, tokenizer: tokenizers.Tokenizer | None) -> list[Any]:
     """Text for a stretch of context, (pieces, percents) for a sampled one, and a count for one left out."""
     tokens = zip(record["mask"], record["tokens"], record["logprobs"], strict=True)
     runs = [list(run) for _, run in itertools.groupby(tokens, lambda token: token[0])]
-    most, stretches = _fair_share(list(map(len, runs)), MOST_TOKENS), list[Any]()
+    most, stretches = _length_limit(list(map(len, runs)), MOST_TOKENS), list[Any]()
     for run in runs:
         if len(run) <= most:
             stretches.append(_stretch(run, tokenizer))
@@ -117,11 +129,11 @@ def _stretch(run: list[tuple[bool, int, float]], tokenizer: tokenizers.Tokenizer
     return pieces, [round(100 * math.exp(each)) if math.isfinite(each) else 0 for each in logprobs]
 
 
-def _fair_share(lengths: list[int], budget: int) -> int:
+def _length_limit(lengths: list[int], budget: int) -> int:
     """The most that each may keep, so that together they fit and the short ones lose nothing."""
     for taken, length in enumerate(sorted(lengths)):
-        if length > (share := budget // (len(lengths) - taken)):
-            return share
+        if length > (limit := budget // (len(lengths) - taken)):
+            return limit
         budget -= length
     return max(lengths, default=0)
 

@@ -3,6 +3,7 @@
 import base64
 import functools
 import hashlib
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -16,24 +17,33 @@ TEMPLATES = Path(__file__).with_name("templates")
 
 
 def write_page(
-    path: Path, template: Path, /, *, styles: Iterable[Path] = (), scripts: Iterable[Path] = (), **values: Any
+    path: Path,
+    template: Path,
+    /,
+    *,
+    styles: Iterable[Path] = (),
+    scripts: Iterable[Path] = (),
+    extension: str = "",
+    **values: Any,
 ) -> None:
     """Replaces `path`, atomically, with the template's page. Every value is escaped.
 
     The page's content security policy admits `style.css`, these `styles` and `scripts`, and `data:` images.
     It admits no `style` attribute, so draw sizes with SVG's attributes or with `<meter>`.
+    `extension` is a user's JavaScript. It runs first, in a script of its own, so its errors spare the rest.
     """
     style, script = _joined([TEMPLATES / "style.css", *styles]), _joined(scripts)
+    extension = Markup(re.sub("<(?=/?script|!--)", r"\\x3C", extension, flags=re.IGNORECASE))
     policy = (
-        f"default-src 'none'; style-src {_source(style)}; script-src {_source(script)}; img-src data:; "
-        "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+        f"default-src 'none'; style-src {_source(style)}; script-src {_source(script)} {_source(extension)}; "
+        "img-src data:; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
     )
     page = _environment(template.parent).get_template(template.name)
-    write_whole(path, page.generate(values, policy=policy, style=style, script=script))
+    write_whole(path, page.generate(values, policy=policy, style=style, script=script, extension=extension))
 
 
-def figure(value: Any) -> str:
-    """The templates' filter for a number in a table."""
+def number(value: Any) -> str:
+    """Formats a number for a table. Templates have it as a filter."""
     if not isinstance(value, int | float):
         return "–" if value is None else str(value)
     if isinstance(value, int) or abs(value) >= 100:
@@ -52,7 +62,7 @@ def _environment(folder: Path) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["figure"] = figure
+    environment.filters["number"] = number
     return environment
 
 

@@ -1,7 +1,8 @@
-"""Reads a run's workdir for its report, taking in only what is new at each look."""
+"""Reads a run's workdir for its report, taking in only what is new each time."""
 
 import collections
 import contextlib
+import dataclasses
 import json
 import math
 from collections.abc import Collection, Iterator
@@ -12,9 +13,8 @@ import huggingface_hub
 import tokenizers
 
 from stagent_jax.errors import InputError
-from stagent_jax.report import episodes
+from stagent_jax.report import charts, episodes
 from stagent_jax.report.curves import Curve
-from stagent_jax.report.run import RunView
 from stagent_jax.storage import workdir
 from stagent_jax.storage.logs import episodes_file, is_evaluation, parse_row
 
@@ -22,8 +22,25 @@ MOST_STEPS, STEP_CHARACTERS = 32, 128_000
 """How many training steps a report samples, beside the first and the last, and how much it takes of each."""
 
 
-class Follower:
-    """Follows the run in `folder`. Its memory and the cost of a look are bounded, however long the run.
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunData:
+    """What the page shows of one run."""
+
+    name: str
+    config: dict[str, Any]
+    curves: dict[str, Curve]
+    samples: list[episodes.Sample]
+    episodes: int
+    """How many the run has stored in all."""
+    has_tokenizer: bool
+
+    @property
+    def sections(self) -> dict[str, list[charts.Chart]]:
+        return charts.sections(self.curves, sorted({name for each in self.samples for name in each.parts}))
+
+
+class RunReader:
+    """Reads the run in `folder`. Its memory and the cost of a `read` are bounded, however long the run.
 
     Args:
         steps: The steps whose episodes are wanted. By default, evenly spaced ones.
@@ -34,9 +51,9 @@ class Follower:
         self, folder: Path, steps: Collection[int] = (), tokenizer: tokenizers.Tokenizer | None = None
     ) -> None:
         self._folder, self._steps, self._given = folder, steps, tokenizer
-        self._forget()
+        self._reset()
 
-    def _forget(self) -> None:
+    def _reset(self) -> None:
         self._tokenizer = self._given
         self._curves = collections.defaultdict[str, Curve](Curve)
         self._samples: dict[tuple[str, int], episodes.Sample] = {}
@@ -44,7 +61,7 @@ class Follower:
         self._trained = self._episodes = self._lines = self._offset = 0
         self._last_line = b""
 
-    def look(self) -> RunView:
+    def read(self) -> RunData:
         config = workdir.read_config(self._folder)
         for row in self._new_rows():
             self._take(row)
@@ -52,7 +69,7 @@ class Follower:
             self._tokenizer, self._samples = found, {}
         samples = {each: self._samples.get(each) or self._sample(*each) for each in self._wanted()}
         self._samples = {each: sample for each, sample in samples.items() if sample.groups}
-        return RunView(
+        return RunData(
             name=self._folder.name,
             config=config,
             curves=dict(self._curves),
@@ -62,12 +79,12 @@ class Follower:
         )
 
     def _new_rows(self) -> Iterator[dict[str, Any]]:
-        """A run that resumes writes its metrics anew, and then all is read again."""
+        """Yields the new rows of `metrics.jsonl`, or all of them if a resumed run has rewritten it."""
         path = self._folder / "metrics.jsonl"
         with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
             file.seek(self._offset - len(self._last_line))
             if file.read(len(self._last_line)) != self._last_line:
-                self._forget()
+                self._reset()
                 file.seek(0)
             while (line := file.readline()).endswith(b"\n"):
                 row = parse_row(line, f"{path}:{self._lines + 1}")
@@ -87,7 +104,7 @@ class Follower:
             self._episodes += row.get("episodes") or self._count("train", step)
 
     def _wanted(self) -> list[tuple[str, int]]:
-        """The latest first. The stride only ever doubles, so a step that stays need not be read again."""
+        """The (kind, step) pairs to show, latest first. The stride only doubles, so none is read twice."""
         if self._steps:
             trained = {step for step in self._steps if 0 < step <= self._trained}
             evaluated = set(self._steps).intersection(self._evaluated)
@@ -101,16 +118,16 @@ class Follower:
     def _sample(self, kind: str, step: int) -> episodes.Sample:
         size = STEP_CHARACTERS * MOST_STEPS // (len(self._steps) or MOST_STEPS)
         try:
-            return episodes.sample(kind, map(json.loads, self._read(kind, step)), self._tokenizer, size)
+            return episodes.sample(kind, map(json.loads, self._lines_of(kind, step)), self._tokenizer, size)
         except (ValueError, TypeError, KeyError) as error:
             path = episodes_file(self._folder, kind, step)
             raise InputError(f"{path} has a line that no run wrote. Remove the file.") from error
 
     def _count(self, kind: str, step: int) -> int:
-        return sum(1 for _ in self._read(kind, step))
+        return sum(1 for _ in self._lines_of(kind, step))
 
-    def _read(self, kind: str, step: int) -> Iterator[bytes]:
-        """A mirror empties training episodes once they are uploaded, so those come from the store."""
+    def _lines_of(self, kind: str, step: int) -> Iterator[bytes]:
+        """Yields a step's stored episodes, from the bucket if the mirror has emptied its copy."""
         path = episodes_file(self._folder, kind, step)
         with contextlib.suppress(FileNotFoundError):
             source = path if path.stat().st_size else workdir.home(path)
@@ -119,7 +136,7 @@ class Follower:
 
 
 def _local_tokenizer(folder: Path, config: dict[str, Any]) -> tokenizers.Tokenizer | None:
-    """The exported one, or else the one that the run started from. Nothing is downloaded."""
+    """The exported tokenizer, or else the one that the run started from. Nothing is downloaded."""
     first = config["model"]["tokenizer"] or config["model"]["path"]
     for source in filter(None, (folder / "model", config["export"]["folder"], first)):
         file: object = Path(source, "tokenizer.json").expanduser()

@@ -1,4 +1,4 @@
-"""What a run stores: its `workdir`, with the `checkpoints`, `logs` and `report` in it.
+"""What a run stores: its `workdir`, with the `checkpoints` and `logs` in it. All of it takes plain data.
 
-`mirror` and `lease` keep a workdir in an object store, and `stages` a cascade's folders.
+`mirror` and `lease` keep a workdir in an object store, and `stages` a pipeline's folders.
 """

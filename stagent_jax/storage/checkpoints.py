@@ -5,7 +5,6 @@ import contextlib
 import errno
 import itertools
 import json
-import logging
 import os
 import re
 import threading
@@ -13,29 +12,25 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-import absl.logging
 import jax
 import jax.numpy as jnp
 import orbax.checkpoint as ocp
+from absl import logging
 from etils import epath
 
 from stagent_jax import hosts
 from stagent_jax.errors import InputError, RunError, check_format, describe
 
 FORMAT = 1
-"""The version in a checkpoint's `seal`. The first releases wrote no seal."""
+"""The version of a checkpoint's layout. It is stored with the checksums, in the item `seal`."""
 
 _UNFINISHED, _COMMITTED = ".orbax-checkpoint-tmp", "commit_success.txt"
 _STATUS, _OS_ERROR = re.compile(r"([A-Z_]{4,}): "), re.compile(r"os_error_code='(\d+)'")
 _DAMAGE = {"DATA_LOSS", "NOT_FOUND", "OUT_OF_RANGE", "FAILED_PRECONDITION", "INVALID_ARGUMENT"}
 
-_log = absl.logging.get_absl_logger()
-# Orbax logs a failed save's traceback from its own thread. `Checkpoints.check` reports it in one message.
-_log.addFilter(lambda record: not (record.levelno == logging.ERROR and "orbax" in record.pathname))
-
 
 class Checkpoints:
-    """Each has the arrays, the run's place in its data, and a seal with the checksums of both.
+    """A folder of checkpoints. Each has a pytree of arrays, the run's position in its data, and checksums.
 
     On several hosts, all make it, save and restore alike, on the device thread. Each writes its own shards,
     and host 0 alone lists, renames and removes.
@@ -65,11 +60,11 @@ class Checkpoints:
         return max(self._steps, default=0)
 
     def save(self, step: int, state: Any, position: dict[str, Any]) -> None:
-        """Returns once the arrays are on the host, after which `state` may be donated."""
+        """Starts a save. It returns once the arrays are on the host, after which `state` may be donated."""
         items = ocp.args.Composite(
             state=ocp.args.StandardSave(state),
             position=ocp.args.JsonSave(position),
-            seal=ocp.args.JsonSave(_seal(state, position)),
+            seal=ocp.args.JsonSave(_checksums(state, position)),
         )
         with self._lock:
             self.wait()
@@ -84,7 +79,7 @@ class Checkpoints:
             saving.result()
 
     def restore[State](self, like: State) -> tuple[State, dict[str, Any]]:
-        """The last checkpoint that is whole, sharded as `like` is, whichever mesh saved it.
+        """Returns the last intact state, sharded as `like` is whichever mesh saved it, and its position.
 
         A later one is set aside only if it shows damage twice, and an earlier one then loads.
         """
@@ -126,10 +121,8 @@ class Checkpoints:
         items = ocp.args.Composite(state=ocp.args.StandardRestore(like), position=ocp.args.JsonRestore())
         damage = ""
         try:
-            seal = json.loads((path / "seal/metadata").read_bytes()) if "seal" in _names(path) else None
-            if seal is not None:
-                check_format(path, int(seal["format"]), FORMAT)
-            with contextlib.closing(_lone_reader()) as reader:
+            stored = read_checksums(path)
+            with contextlib.closing(_local_reader()) as reader:
                 restored = reader.restore(path, args=items)
         except Exception as error:
             if not _is_damage(error):
@@ -137,7 +130,7 @@ class Checkpoints:
             damage = _cause(error)
         if damage := max(hosts.gather(damage)):
             return damage
-        if any(hosts.gather(seal not in (None, _seal(restored.state, restored.position)))):
+        if any(hosts.gather(stored != _checksums(restored.state, restored.position))):
             return "its contents do not match its checksums"
         return restored.state, restored.position
 
@@ -150,12 +143,12 @@ class Checkpoints:
                 taken = _names(self._folder)
                 name = next(name for n in itertools.count(1) if (name := f"{step}.torn-{n}") not in taken)
                 aside = (self._folder / str(step)).rename(self._folder / name)
-            _log.warning(
+            logging.warning(
                 "Checkpoint %d is torn (%s). It is now %s, and step %d is used.", step, damage, aside, whole
             )
 
     def _whole_steps(self) -> Iterator[int]:
-        """Removes what was never finished. Orbax commits by a rename on a disk, and by a file in a store."""
+        """Yields the committed steps and removes the rest. In a store, a file marks the commit."""
         in_store = "://" in str(self._folder)
         for name in _names(self._folder):
             if name.isdecimal() and (not in_store or _COMMITTED in _names(self._folder / name)):
@@ -183,20 +176,27 @@ class Checkpoints:
             raise RunError(f"{self._folder}: {what} ({_cause(error)}). Mend that, then resume.") from error
 
 
-def _lone_reader() -> ocp.Checkpointer:
-    """It waits for no other host, since one that met damage in its own shards would never come."""
+def read_checksums(path: epath.PathLike) -> dict[str, int]:
+    """The checksums stored in the checkpoint at `path`. A newer format is refused."""
+    stored = json.loads(epath.Path(path, "seal/metadata").read_bytes())
+    check_format(path, int(stored["format"]), FORMAT)
+    return stored
+
+
+def _local_reader() -> ocp.Checkpointer:
+    """A reader that waits for no other host, since one that met damage in its shards would never come."""
     alone = ocp.options.MultiprocessingOptions(active_processes={jax.process_index()})
     return ocp.Checkpointer(ocp.CompositeCheckpointHandler(), multiprocessing_options=alone)
 
 
-def _seal(state: Any, position: dict[str, Any]) -> dict[str, int]:
-    place = zlib.crc32(json.dumps(position, sort_keys=True).encode())
-    return {"format": FORMAT, "state": int(checksum(state)), "position": place}
+def _checksums(state: Any, position: dict[str, Any]) -> dict[str, int]:
+    crc = zlib.crc32(json.dumps(position, sort_keys=True).encode())
+    return {"format": FORMAT, "state": int(checksum(state)), "position": crc}
 
 
 @jax.jit
 def checksum(state: Any) -> jax.Array:
-    """Orbax checks no array's bytes. A sum of integers is the same in any order, and so on any mesh."""
+    """The sum of the arrays' bits as integers, which is the same on any mesh. Orbax checks no bytes."""
     words = (leaf.view(f"uint{8 * leaf.dtype.itemsize}") for leaf in jax.tree.leaves(state))
     return jnp.stack([each.sum(dtype=jnp.uint32) for each in words]).sum()
 
@@ -217,7 +217,7 @@ def _root(error: BaseException) -> BaseException:
 
 
 def _cause(error: BaseException) -> str:
-    """TensorStore's messages are long: this is the system's own error if there is one, or else both ends."""
+    """A short description: the system's own error if there is one, or else both ends of the message."""
     text = describe(_root(error))
     if code := _OS_ERROR.search(text):
         return os.strerror(int(code[1]))
@@ -226,7 +226,7 @@ def _cause(error: BaseException) -> str:
 
 
 def _names(folder: epath.Path) -> set[str]:
-    """Listed, since a store's `exists` may answer no for a fault."""
+    """The names in a folder. A store's `exists` will not do, since it may answer no for a fault."""
     try:
         return {path.name for path in folder.iterdir()}
     except FileNotFoundError:

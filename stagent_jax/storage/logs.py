@@ -1,4 +1,4 @@
-"""A run's readable record: `metrics.jsonl`, TensorBoard events and `trajectories/`."""
+"""A run's logs: `metrics.jsonl`, TensorBoard events and `trajectories/`."""
 
 import json
 import math
@@ -17,7 +17,7 @@ from stagent_jax.files.writing import json_line, write_lines
 
 
 class Logs:
-    """Opens the record for a run that starts after `step`.
+    """Opens the logs of a run that starts after `step`.
 
     What a former attempt logged past that step is removed, since those steps are about to run again.
     Every write is made in the caller's thread and is on the disk when it returns, so none fails unseen.
@@ -68,7 +68,7 @@ class Logs:
         self._events.close()
 
     def _rewrite(self) -> None:
-        """TensorBoard's events are made anew from the rows, so that they too have each step once."""
+        """Writes `metrics.jsonl` and TensorBoard's events anew from the rows, so each step is there once."""
         write_lines(self._metrics, self.rows)
         for path in self.folder.glob("events.out.tfevents.*"):
             path.unlink()
@@ -82,7 +82,7 @@ class Logs:
 
 
 class UnwrittenLogs(Logs):
-    """What the other hosts keep of the record that host 0 writes: its rows, in memory."""
+    """The logs on a host other than 0, which keeps the metrics in memory and writes nothing."""
 
     def __init__(self, folder: Path, rows: list[dict[str, Any]]) -> None:
         self.folder, self.rows = folder, rows

@@ -24,13 +24,13 @@ from stagent_jax.storage.lease import Lease, LeaseLostError
 
 UPLOAD_SECONDS = 15.0
 
-_APART = re.compile(r"(^|/)(checkpoints/|unfinished-export-|\.)|\.lock$|\.sqlite-journal$")
+_NOT_MIRRORED = re.compile(r"(^|/)(checkpoints/|unfinished-export-|\.)|\.lock$|\.sqlite-journal$")
 _NEVER_READ = re.compile(r"(^|/)trajectories/train-")
 _FINAL_WEIGHTS = re.compile(r"model/[^/]*\.safetensors")
 """These two are large, and no run reads them. An empty file stands for each, to be seen or removed."""
 _MODEL_CONFIG = re.compile(r"(^|/)model/(adapter_)?config\.json$")
 _MARK = ".mirror"
-"""Tells files that the run has removed from a mirror that someone has deleted, as a cache may be."""
+"""A file whose absence means that the mirror itself was deleted, as a cache may be."""
 
 
 class Mirror:
@@ -68,7 +68,7 @@ class Mirror:
             raise self._lost
 
     def upload(self) -> None:
-        """When it returns, the store has all that was written before the call."""
+        """Uploads all that was written before the call, and removes from the store what is gone."""
         with self._lock, self._reporting():
             self._lease.confirm()
             present = self._scan()
@@ -107,7 +107,7 @@ class Mirror:
         self._store.rm_file(f"{self.url}/.moving")
 
     def _download(self) -> None:
-        names = [name for name in self._list(f"{self.url}/") if not _APART.search(name)]
+        names = [name for name in self._list(f"{self.url}/") if not _NOT_MIRRORED.search(name)]
         has_run = "config.json" in names
 
         def get(name: str) -> None:
@@ -160,7 +160,7 @@ class Mirror:
         return [name for name in names if name and not name.endswith("/") and not name.startswith("/")]
 
     def _scan(self) -> dict[str, tuple[int, ...]]:
-        """Whatever it leaves out is removed from the store, so it passes over no fault."""
+        """The stamp of each local file. It raises on a fault, since a file left out is deleted remotely."""
 
         def on_error(error: OSError) -> None:
             if not isinstance(error, FileNotFoundError):
@@ -169,7 +169,7 @@ class Mirror:
         stamps = {}
         for parent, _, files in self.folder.walk(on_error=on_error):
             for path in (parent / file for file in files):
-                if not _APART.search(name := str(path.relative_to(self.folder))):
+                if not _NOT_MIRRORED.search(name := str(path.relative_to(self.folder))):
                     with contextlib.suppress(FileNotFoundError):
                         stamps[name] = _stamp(path)
         if not (self.folder / _MARK).exists():
@@ -199,7 +199,7 @@ def _stamp(path: Path) -> tuple[int, ...]:
 
 @contextlib.contextmanager
 def _snapshot(path: Path) -> Iterator[Path]:
-    """A file that will not change while it is uploaded."""
+    """A copy of the file that will not change while it is uploaded."""
     if path.suffix == ".safetensors":  # Too large to copy, and never written in place.
         yield path
         return

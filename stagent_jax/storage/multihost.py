@@ -1,4 +1,4 @@
-"""The workdir as several hosts see it: host 0 claims and writes it, and the others only visit."""
+"""A workdir on several hosts: host 0 locks and writes it, and the others read it."""
 
 import asyncio
 import contextlib
@@ -14,12 +14,12 @@ from stagent_jax import hosts
 from stagent_jax.errors import InputError, RunError, describe, disk_errors
 from stagent_jax.storage import workdir
 
-_SIGHT_SECONDS, _POLL_SECONDS = 10.0, 0.1
+_WAIT_SECONDS, _POLL_SECONDS = 10.0, 0.1
 
 
 @contextlib.asynccontextmanager
 async def claim_together(folder: Path) -> AsyncIterator[None]:
-    """`workdir.claim` on host 0. Every host must then see that same folder, for its part of a checkpoint."""
+    """Locks the workdir on host 0, and checks that all hosts see it, since each saves its own shards."""
     with workdir.claim(folder) if hosts.is_first() else disk_errors(folder):
         if jax.process_count() > 1 and workdir.home(folder) == folder:
             await _check_shared(folder)
@@ -28,7 +28,7 @@ async def claim_together(folder: Path) -> AsyncIterator[None]:
 
 @contextlib.asynccontextmanager
 async def fetched(paths: Iterable[Path]) -> AsyncIterator[None]:
-    """Lets this host read files and folders that host 0 has written and, for a bucket, uploaded."""
+    """Downloads for the block what host 0 has uploaded to a bucket. A shared folder needs no copy."""
     missing = [] if hosts.is_first() else [path for path in paths if workdir.home(path) != path]
     with contextlib.ExitStack() as copies:
         for path in missing:
@@ -37,17 +37,17 @@ async def fetched(paths: Iterable[Path]) -> AsyncIterator[None]:
 
 
 async def _check_shared(folder: Path) -> None:
-    def leave_mark() -> str:
+    def write_marker() -> str:
         (folder / (name := f".host-0-{uuid.uuid4().hex}")).touch()
         return name
 
-    mark = folder / await hosts.from_first(leave_mark)
-    for _ in range(round(_SIGHT_SECONDS / _POLL_SECONDS)):  # A network file system may take a moment.
-        if mark.exists():
+    marker = folder / await hosts.from_first(write_marker)
+    for _ in range(round(_WAIT_SECONDS / _POLL_SECONDS)):  # A network file system may take a moment.
+        if marker.exists():
             break
         await asyncio.sleep(_POLL_SECONDS)
-    seen = await hosts.share(mark.exists())
-    mark.unlink(missing_ok=True)
+    seen = await hosts.share(marker.exists())
+    marker.unlink(missing_ok=True)
     if not all(seen):
         raise InputError(
             f"Host {seen.index(False)} does not see what host 0 writes in {folder}. "

@@ -1,24 +1,23 @@
 """Reads the weights in a run's checkpoints from outside the run: it takes no lock, and changes nothing."""
 
 import contextlib
-import json
 from pathlib import Path
 from typing import Any
 
 import jax
 import orbax.checkpoint as ocp
 
-from stagent_jax.errors import InputError, check_format, describe
-from stagent_jax.storage.checkpoints import FORMAT
+from stagent_jax.errors import InputError, describe
+from stagent_jax.storage.checkpoints import read_checksums
 
 
 def saved_steps(folder: Path) -> list[int]:
-    """The whole checkpoints in a local folder. Orbax gives one its number only when it is complete."""
+    """The steps of the checkpoints in a local folder. Orbax numbers one only when it is complete."""
     return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
 
 
 def read_trained(folder: Path, like: Any, step: int | None = None) -> tuple[Any, int]:
-    """What a run has trained, typed and placed as `like` is, and its step: by default the latest.
+    """Returns the trained weights, typed and sharded as `like` is, and their step: by default the latest.
 
     The optimizer's state is not read, so the checksum that covers it is not checked.
     """
@@ -41,8 +40,7 @@ def read_trained(folder: Path, like: Any, step: int | None = None) -> tuple[Any,
 
 
 def _read(path: Path, like: Any) -> Any:
-    if (seal := path / "seal/metadata").exists():
-        check_format(path, int(json.loads(seal.read_bytes())["format"]), FORMAT)
+    read_checksums(path)  # For its check of the format.
     alone = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
     wanted = {"params": jax.tree.map(lambda leaf: leaf.update(sharding=leaf.sharding or alone), like)}
     how = ocp.checkpoint_utils.construct_restore_args(wanted)

@@ -19,7 +19,9 @@ from stagent_jax.storage.stages import StageFolder
 async def shared(
     store: str, found: StageFolder, extent: dict[str, Any], *, adaptable: bool
 ) -> AsyncIterator[StageFolder]:
-    """The stage as the store can supply it. What the block finishes goes there, and others wait for it.
+    """Yields the stage, copied from the store if that has it, and stores what the block finishes.
+
+    Other pipelines that need the same stage wait for the block.
 
     Args:
         found: What the pipeline has of its own for these inputs.
@@ -51,10 +53,10 @@ def _key(value: Any) -> str:
 
 
 def _copy(source: Path, target: Path) -> None:
-    """The target appears whole or not at all."""
+    """Copies a folder atomically."""
 
     def link_or_copy(old: str, new: str) -> None:
-        """Large files are only ever replaced whole, never changed in place, so they can be shared."""
+        """Hard-links the large files, which are only ever replaced whole, and copies the rest."""
         path = Path(old).relative_to(source)
         if path.suffix == ".safetensors" or path.parts[0] in ("checkpoints", "trajectories"):
             with contextlib.suppress(OSError):  # Another file system, or one without links.

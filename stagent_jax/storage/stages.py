@@ -23,11 +23,11 @@ class StageFolder:
     extent: dict[str, Any]
     """How far the work goes. With another extent the stage goes on in place."""
     metrics: dict[str, Any] | None = None
-    """None until the stage has finished."""
+    """None until the stage has finished. It is stored under the key `figures`."""
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
-        """None if there is no such stage."""
+        """The stage in the folder `path`, or None if there is none."""
         if not any(path.glob("[!.]*")):
             return None
         try:
@@ -48,18 +48,18 @@ class StageFolder:
 
 
 def open_stage(path: Path, inputs: dict[str, Any], extent: dict[str, Any]) -> tuple[StageFolder, str]:
-    """The stage's record for these inputs, with the extent that it last had, and a remark on what moved.
+    """Returns the stage for these inputs, with the extent that it last had, and a message on what moved.
 
     Results of other inputs move to `superseded/` beside it, and come back if those inputs ever do.
     """
-    stage, shelf, remark = StageFolder.read(path), path.parent / "superseded", ""
+    stage, superseded, remark = StageFolder.read(path), path.parent / "superseded", ""
     if stage and (change := first_change(stage.inputs, inputs)):
-        shelf.mkdir(exist_ok=True)
-        names = (shelf / f"{path.name}-{number}" for number in itertools.count(1))
+        superseded.mkdir(exist_ok=True)
+        names = (superseded / f"{path.name}-{number}" for number in itertools.count(1))
         moved = move(path, next(name for name in names if not name.exists()))
         stage, remark = None, f"{change} has changed; the former results are in {home(moved)}"
     if not stage:
-        for former in filter(None, map(StageFolder.read, sorted(shelf.glob(f"{path.name}-*")))):
+        for former in filter(None, map(StageFolder.read, sorted(superseded.glob(f"{path.name}-*")))):
             if not first_change(former.inputs, inputs):
                 stage = dataclasses.replace(former, path=move(former.path, path))
                 remark = f"{remark}, and those of {home(former.path)} are back" if remark else ""

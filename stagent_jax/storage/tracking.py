@@ -40,7 +40,7 @@ class WandbConfig(Settings):
 
 @contextlib.asynccontextmanager
 async def tracking(config: WandbConfig, logs: Logs, stored: dict[str, Any]) -> AsyncIterator[None]:
-    """Passes on each row that is logged within the block. Once W&B has started, no fault of it ends a run."""
+    """Sends W&B each row that is logged in the block. Once it has started, no fault of it ends a run."""
     if not config.project:
         yield
         return

@@ -1,4 +1,4 @@
-"""Claims a folder for one run, and refuses a run that would spoil what is there.
+"""Locks a folder for one run, stores its config, and refuses to resume with a config that does not fit.
 
 A run always works in a local folder. For a `gs://` workdir that is a `Mirror`, which `locate` names.
 """
@@ -34,9 +34,7 @@ _CHANGES = {
     MODEL_DIGEST: "from other weights than model.path now has",
     RUBRIC_DIGEST: "with another rubric than reward.rubric now has",
 }
-_FORMERLY = {"lora": {"rank": 0}, "model.lora": {"rank": 0}}
-"""What a run, or a stage, had before these fields existed. Their other values change what is stored."""
-_USERS_OWN = {"servers", "extra_body"}
+_USER_MAPPINGS = {"servers", "extra_body"}
 _OUTPUTS = ("metrics.jsonl", "trajectories/*", "checkpoints/*", "model/*")
 _mirrors: list[Mirror] = []
 
@@ -59,7 +57,7 @@ def locate(name: str) -> Path:
 
 
 def home(path: Path) -> Path | epath.Path:
-    """Where a path in a workdir is really kept."""
+    """The `gs://` URL of a path in a mirror. Any other path is returned as it is."""
     if not path.is_relative_to(_mirrors_folder()):
         return path
     root, *rest = path.relative_to(_mirrors_folder()).parts
@@ -68,7 +66,7 @@ def home(path: Path) -> Path | epath.Path:
 
 @contextlib.contextmanager
 def claim(folder: Path) -> Iterator[None]:
-    """Creates the folder if need be, and keeps other runs out of it. A failed write ends in one message."""
+    """Creates and locks the folder for the block, in which a failed write becomes a `RunError`."""
     url = str(home(folder))
     needs_mirror = url != str(folder) and not _mirror_of(folder)
     lock_file = folder.with_name(f"{folder.name}%lock") if needs_mirror else folder / ".lock"
@@ -155,12 +153,12 @@ def write_config(folder: Path, config: dict[str, Any]) -> None:
 
 
 def differences(old: Any, new: Any, field: str = "") -> Iterator[tuple[str, Any, Any]]:
-    """A field that only one side has is no difference: later releases add fields.
+    """Yields (field, old value, new value) for each field in which two configs differ.
 
-    Mappings whose keys the user chooses are compared whole.
+    A field that only one side has is no difference, since later releases add fields. Mappings whose keys the
+    user chooses are compared whole.
     """
-    if isinstance(old, dict) and isinstance(new, dict) and field.rpartition(".")[2] not in _USERS_OWN:
-        old = _FORMERLY | old
+    if isinstance(old, dict) and isinstance(new, dict) and field.rpartition(".")[2] not in _USER_MAPPINGS:
         for name in filter(old.__contains__, new):
             yield from differences(old[name], new[name], f"{field}.{name}".lstrip("."))
     elif old != new:

@@ -14,8 +14,7 @@ from experiments.config import load_config
 from stagent_jax import InputError, load_pretrained, save_pretrained
 from stagent_jax.model.adapters import abstract_base
 from stagent_jax.model.pretrained import load_base, save_adapter
-from stagent_jax.storage import workdir
-from tests.lora.support import LORA, adapted, merge
+from tests.lora.support import adapted, merge
 
 MESH = {"fsdp": 2, "expert": 2, "tensor": 2}
 
@@ -72,10 +71,3 @@ def test_adapters_that_cannot_be_made_or_exported_are_refused(changes, message, 
         config = load_config("demo", {"export.format": "adapter", "tools.servers": {}, **changes})
         asyncio.run(gspo.train(config, tmp_path))
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize(("rank", "changed"), [(0, []), (4, ["model.lora.rank"])])
-def test_a_run_from_before_lora_existed_had_it_off(rank, changed):
-    lora = LORA.model_dump() | {"rank": rank}
-    for old, new in (({"model": {}}, {"model": {"lora": lora}}), ({}, {"model.lora": lora})):
-        assert [field for field, _, _ in workdir.differences(old, new)] == changed

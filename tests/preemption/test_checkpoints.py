@@ -2,6 +2,7 @@ import contextlib
 import errno
 import json
 import resource
+import shutil
 
 import jax
 import numpy as np
@@ -11,14 +12,15 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from stagent_jax import InputError, RunError
 from stagent_jax.storage.checkpoints import Checkpoints
-from stagent_jax.training import TrainState
 from tests.preemption.support import damage, names
 
 
 def state(step, devices=1):
     split = NamedSharding(Mesh(jax.devices()[:devices], "x"), PartitionSpec("x"))
     values = np.random.default_rng(step).normal(size=(2, 8192)).astype(np.float32)
-    return jax.device_put(TrainState({"w": values[0]}, {"m": values[1]}, np.full(8, step, np.int32)), split)
+    return jax.device_put(
+        {"w": values[0], "others": (values[1], np.full(8, step, np.int32), values[1] > 0)}, split
+    )
 
 
 def save(folder, *steps, keep=2, keep_every=0):
@@ -33,7 +35,7 @@ def restored_step(folder, devices=1):
         step = checkpoints.latest
     assert position == {"next": 1111111111 * step, "in_flight": [step]}
     assert jax.tree.all(jax.tree.map(np.array_equal, found, state(step)))
-    assert len(found.params["w"].devices()) == devices
+    assert len(found["w"].devices()) == devices
     return step
 
 
@@ -57,6 +59,12 @@ def test_a_torn_checkpoint_is_set_aside_for_the_one_before(name, how, tmp_path, 
     damage(tmp_path / "2" / name if name else largest_file(tmp_path / "2"), how)
     assert restored_step(tmp_path) == 1
     assert names(tmp_path) == ["1", "2.torn-1"] and "Checkpoint 2 is torn" in caplog.text
+
+
+def test_a_checkpoint_that_has_lost_its_checksums_is_not_trusted(tmp_path):
+    save(tmp_path, 1, 2)
+    shutil.rmtree(tmp_path / "2/seal")
+    assert restored_step(tmp_path) == 1 and names(tmp_path) == ["1", "2.torn-1"]
 
 
 def test_if_none_loads_none_is_moved(tmp_path):
@@ -99,7 +107,7 @@ def test_a_newer_format_is_refused_and_not_taken_for_damage(tmp_path):
     assert names(tmp_path) == ["1", "2"]
 
 
-def test_a_save_that_fails_in_the_background_is_one_error_and_costs_no_checkpoint(tmp_path, caplog):
+def test_a_save_that_fails_in_the_background_is_one_error_and_costs_no_checkpoint(tmp_path):
     save(tmp_path, 1)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (16384, limits[1]))
@@ -108,7 +116,7 @@ def test_a_save_that_fails_in_the_background_is_one_error_and_costs_no_checkpoin
             save(tmp_path, 2, keep=1)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert names(tmp_path) == ["1"] and restored_step(tmp_path) == 1 and "Traceback" not in caplog.text
+    assert names(tmp_path) == ["1"] and restored_step(tmp_path) == 1
 
 
 def test_in_a_store_an_uncommitted_checkpoint_is_removed_and_a_torn_one_set_aside(bucket):

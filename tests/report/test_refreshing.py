@@ -7,12 +7,12 @@ import pytest
 
 from experiments.report import rebuild
 from stagent_jax import InputError
-from stagent_jax.report import Report, episodes, report
-from stagent_jax.report import reader as follower
+from stagent_jax.report import Report, episodes, reader, report
 from stagent_jax.report.curves import Curve
 from stagent_jax.storage import workdir
 from tests.preemption.conftest import bucket  # noqa: F401
 from tests.report.support import episode, group, groups_in, log_step, start, tokenizer
+from tools_env.map_view import MAP_VIEW
 
 
 def log_steps(logs, steps, text="Step"):
@@ -34,11 +34,11 @@ def test_a_long_curve_keeps_few_points_and_its_mean():
 
 
 def test_a_refresh_reads_only_what_is_new_and_equals_a_rebuilt_report(tmp_path, monkeypatch):
-    monkeypatch.setattr(follower, "MOST_STEPS", 4)
-    read, parse, sample = [], follower.parse_row, episodes.sample
-    monkeypatch.setattr(follower, "parse_row", lambda *given: read.append("row") or parse(*given))
+    monkeypatch.setattr(reader, "MOST_STEPS", 4)
+    read, parse, sample = [], reader.parse_row, episodes.sample
+    monkeypatch.setattr(reader, "parse_row", lambda *given: read.append("row") or parse(*given))
     monkeypatch.setattr(episodes, "sample", lambda *given: read.append("file") or sample(*given))
-    live = Report(tmp_path)
+    live = Report(tmp_path, view=MAP_VIEW)
     with start(tmp_path) as logs:
         for step in range(1, 31):
             log_steps(logs, [step])
@@ -94,18 +94,18 @@ def test_it_is_written_during_the_run_off_its_thread_and_no_failure_ends_the_run
 ):
     monkeypatch.setattr(report, "REFRESH_SECONDS", 0.01)
     monkeypatch.setattr(report, "_MOST_BUSY", 1)
-    write, threads, tried = report.write_run_page, [], threading.Semaphore(0)
+    write, threads, tried = report.write_page, [], threading.Semaphore(0)
 
-    def failing_at_first(*given):
+    def failing_at_first(*given, **values):
         threads.append(threading.current_thread())
         try:
             if len(threads) == 1:
                 raise OSError("No space left on device")
-            write(*given)
+            write(*given, **values)
         finally:
             tried.release()
 
-    monkeypatch.setattr(report, "write_run_page", failing_at_first)
+    monkeypatch.setattr(report, "write_page", failing_at_first)
     with start(tmp_path) as logs, pytest.raises(KeyboardInterrupt), Report(tmp_path).refreshing():
         assert tried.acquire(timeout=60)
         log_steps(logs, [1])

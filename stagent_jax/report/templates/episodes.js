@@ -5,11 +5,12 @@ const ENDINGS = { length: "out of tokens", turns: "out of turns", interrupted: "
 
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const isVetoed = (episode) => episode.parts.vetoed > 0;
+const short = (value) => (typeof value === "number" ? Number(value.toFixed(2)) : (value ?? "–"));
 const rewardText = ({ reward }) => reward?.toFixed(2) ?? "–";
 
-/** The stylesheet colours by --share. The page's policy forbids `style` attributes, but not this. */
-function shaded(element, share) {
-  element.style.setProperty("--share", clamped(share, 0, 1));
+/** The stylesheet colours by --fraction. The page's policy forbids `style` attributes, but not this. */
+function shaded(element, fraction) {
+  element.style.setProperty("--fraction", clamped(fraction, 0, 1));
   return element;
 }
 
@@ -53,9 +54,25 @@ function drawTokens({ tokens }) {
   return html("pre", { class: "tokens" }, tokens.map(draw));
 }
 
-function drawEpisode(episode, view, matches) {
+function drawRow(row) {
+  const field = ([name, value]) => html("pre", {}, `${name}: ${JSON.stringify(value)}`);
+  return html("details", { class: "row" }, html("summary", {}, "Row"), Object.entries(row).map(field));
+}
+
+/** What the report's `view` adds to an episode, or its error. */
+function drawPanel(episode, row, groups) {
+  try {
+    const content = globalThis.episodePanel?.({ episode, row, groups, html, svg });
+    return content && html("div", { class: "panel" }, content);
+  } catch (error) {
+    return html("p", { class: "panel bad" }, `episodePanel failed: ${error}`);
+  }
+}
+
+function drawEpisode(episode, view, matches, panel) {
   const tag = (text, kind = "") => html("span", { class: `tag ${kind}` }, text);
-  const marks = Object.entries(episode.parts).filter(([name]) => name !== "vetoed");
+  const steps = episode.step_rewards;
+  const parts = Object.entries(episode.parts).filter(([name]) => name !== "vetoed");
   return html(
     "article",
     { class: matches ? "card" : "card unmatched" },
@@ -68,18 +85,16 @@ function drawEpisode(episode, view, matches) {
       isVetoed(episode) && tag("vetoed", "bad"),
       episode.status in ENDINGS && tag(ENDINGS[episode.status]),
     ),
-    html(
-      "p",
-      { class: "muted" },
-      marks.map(([name, mark]) => `${name} ${Number(mark.toFixed(2))}`).join(" · "),
-    ),
+    html("p", { class: "muted parts" }, parts.map(([name, value]) => `${name} ${short(value)}`).join(" · ")),
+    steps.length > 0 && html("p", { class: "muted steps" }, `Step rewards: ${steps.map(short).join(", ")}`),
     html("p", { class: isVetoed(episode) ? "bad" : "" }, episode.note),
+    panel,
     view === "tokens" ? drawTokens(episode) : drawTurns(episode),
   );
 }
 
 /** What the loss made of the group's sampled tokens. */
-function fate({ kind, episodes }, minSpread) {
+function trainingNote({ kind, episodes }, minSpread) {
   if (kind !== "train") return "It is held out, so none of its tokens was trained.";
   const rewards = episodes.map(({ reward }) => reward).filter((reward) => reward !== null);
   if (Math.max(...rewards) - Math.min(...rewards) <= minSpread + 1e-6) {
@@ -88,10 +103,11 @@ function fate({ kind, episodes }, minSpread) {
   return `The sampled tokens of its ${counted(rewards.length, "scored episode")} were trained.`;
 }
 
-function drawGroupButton(group, index, matches) {
+function drawGroupButton(group, index, matches, [low, high]) {
   const score = (episode) => {
+    const fraction = ((episode.reward ?? low) - low) / (high - low);
     const kinds = `score ${isVetoed(episode) ? "vetoed" : ""} ${matches(episode) ? "" : "unmatched"}`;
-    return shaded(html("span", { class: kinds }, rewardText(episode)), episode.reward ?? 0);
+    return shaded(html("span", { class: kinds }, rewardText(episode)), fraction);
   };
   return html(
     "button",
@@ -105,7 +121,9 @@ function drawGroupButton(group, index, matches) {
 function startBrowser(root) {
   const part = (selector) => root.querySelector(selector);
   const groups = [...root.querySelectorAll("script")].flatMap((block) => JSON.parse(block.textContent));
-  const known = gazetteer(groups);
+  const episodes = groups.flatMap((group) => group.episodes);
+  const rewards = episodes.map(({ reward }) => reward ?? 0);
+  const range = [Math.min(0, ...rewards), Math.max(1, ...rewards)];
   const { kind, step, least, most, veto, text } = part("form").elements;
   const present = (field) => [...new Set(groups.map((group) => group[field]))];
   kind.append(...present("kind").map((each) => new Option(KINDS[each], each)));
@@ -114,6 +132,7 @@ function startBrowser(root) {
       .sort((a, b) => a - b)
       .map((each) => new Option(each)),
   );
+  veto.closest("label").hidden = !episodes.some(({ parts }) => "vetoed" in parts);
   let [listed, chosen, view] = [[], 0, "turns"];
 
   const matches = (episode) =>
@@ -128,23 +147,23 @@ function startBrowser(root) {
 
   function show(index) {
     const group = listed[(chosen = Number(index))];
-    for (const selector of [".picker", ".heading", ".members"]) part(selector).hidden = !group;
+    for (const selector of [".groups", ".heading", ".members"]) part(selector).hidden = !group;
     if (!group) return;
     const key =
       view === "tokens"
         ? " Blue tokens were sampled, the stronger the less likely. Grey text was only read."
         : "";
-    const about = html("p", { class: "muted" }, fate(group, Number(root.dataset.minSpread)), key);
-    part(".about").replaceChildren(html("h3", {}, group.query), about);
-    part(".members").replaceChildren(...group.episodes.map((each) => drawEpisode(each, view, matches(each))));
-    part(".map").replaceChildren(...drawMap(group, known));
+    const about = html("p", { class: "muted" }, trainingNote(group, Number(root.dataset.minSpread)), key);
+    part(".about").replaceChildren(html("h3", {}, group.query), about, drawRow(group.row));
+    const draw = (each) => drawEpisode(each, view, matches(each), drawPanel(each, group.row, groups));
+    part(".members").replaceChildren(...group.episodes.map(draw));
   }
 
   function filter() {
     listed = groups.filter(isListed);
     const count = listed.reduce((sum, group) => sum + group.episodes.filter(matches).length, 0);
     part("output").value = `Matching: ${counted(count, "episode")} in ${counted(listed.length, "group")}`;
-    part(".groups").replaceChildren(...listed.map((group, index) => drawGroupButton(group, index, matches)));
+    part(".groups").replaceChildren(...listed.map((each, i) => drawGroupButton(each, i, matches, range)));
     show(0);
   }
 

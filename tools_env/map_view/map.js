@@ -1,6 +1,21 @@
-// A map of a group. It knows no tool: it reads coordinates out of the text of calls and results.
+// The report's view for travel: a map of each episode.
+// It knows no tool: it reads coordinates out of the text of calls and results.
 
-const MAP = { width: 400, height: 290, margin: 36, leastMetres: 400, metresInDegree: 111_195 };
+const STYLE = new CSSStyleSheet();
+STYLE.replaceSync(`
+  .map { margin: 0; }
+  .map svg { display: block; width: 100%; max-width: 400px; border-radius: 6px; background: var(--inset); }
+  .map figcaption { margin-top: 4px; color: var(--muted); font-size: 12px; }
+  .map text { paint-order: stroke; stroke: var(--inset); stroke-width: 3px; fill: var(--text); }
+  .map .elsewhere { fill: var(--muted); opacity: 0.28; }
+  .map .place { fill: var(--accent); stroke: var(--card); stroke-width: 1.5; }
+  .map .position { fill: none; stroke: var(--good); stroke-width: 3; }
+  .map .route { fill: none; stroke: var(--series); stroke-width: 2; stroke-dasharray: 6 4; }
+  .map .scale { fill: none; stroke: var(--muted); }
+`);
+document.adoptedStyleSheets.push(STYLE);
+
+const MAP = { width: 400, height: 240, margin: 36, leastMetres: 400, metresInDegree: 111_195 };
 const PAIR = /(?<![\d.])(-?\d{1,2}\.\d{3,}) ?, ?(-?\d{1,3}\.\d{3,})/g;
 const [LATITUDE, LONGITUDE] = ["lat(?:itude)?", "(?:lon|lng|longitude)"].map(
   (key) => new RegExp(`"${key}" *: *"?(-?[\\d.]+)`, "i"),
@@ -21,13 +36,14 @@ function placesIn(text) {
   return [...objects, ...pairs].filter(({ lat, lon }) => Math.abs(lat) <= 90 && Math.abs(lon) <= 180);
 }
 
-const textsOf = (group, role) =>
-  group.episodes.flatMap(({ turns }) => turns.filter((turn) => turn[0] === role).map((turn) => turn[1]));
+const textsOf = ({ turns }, role) => turns.filter((turn) => turn[0] === role).map((turn) => turn[1]);
 const distinct = (places) => [...new Map(places.map((each) => [`${each.lat},${each.lon}`, each])).values()];
 
 /** The places that a checker lets a call give either by name or by coordinates. */
-function placesExpected({ spellings }) {
-  return spellings.flatMap((texts) => {
+function placesExpected({ row }) {
+  const expected = [row.check?.calls].flat().flatMap((call) => Object.values(call?.arguments ?? {}));
+  return expected.filter(Array.isArray).flatMap((spellings) => {
+    const texts = spellings.map(String);
     const [place] = texts.flatMap(placesIn);
     return place
       ? texts.filter((text) => placesIn(text).length === 0).map((name) => ({ ...place, name }))
@@ -37,7 +53,7 @@ function placesExpected({ spellings }) {
 
 /** The places that the groups' results and checkers name. A name that stands for several leads to null. */
 function gazetteer(groups) {
-  const results = new Set(groups.flatMap((group) => textsOf(group, "tool")));
+  const results = new Set(groups.flatMap(({ episodes }) => episodes.flatMap((each) => textsOf(each, "tool"))));
   const named = new Map();
   for (const place of [...results].flatMap(placesIn).concat(groups.flatMap(placesExpected))) {
     const key = place.name.toLowerCase();
@@ -90,7 +106,7 @@ function projection(places) {
 }
 
 /** Each label points inwards, and one that would cover another is left to the tooltip. */
-function drawLabels(places, at) {
+function drawLabels(places, at, svg) {
   const taken = [];
   return places.map((place) => {
     const [x, y] = at(place);
@@ -109,25 +125,29 @@ function drawLabels(places, at) {
   });
 }
 
-function drawScale(metresInPixel) {
-  const metres = roundUp(40 * metresInPixel);
+function drawScale(metresInPixel, svg) {
+  const power = 10 ** Math.floor(Math.log10(40 * metresInPixel));
+  const metres = power * [1, 2, 5, 10].find((factor) => factor * power >= 40 * metresInPixel);
   return [
     svg("path", { class: "scale", d: `M10 ${MAP.height - 14} v4 h${metres / metresInPixel} v-4` }),
     svg("text", { x: 14, y: MAP.height - 15 }, metres < 1000 ? `${metres} m` : `${metres / 1000} km`),
   ];
 }
 
-/** `known` is the gazetteer of the whole page, which places a name that this group's results do not. */
-function drawMap(group, known) {
-  const own = gazetteer([group]);
-  const calls = [...new Set(textsOf(group, "call"))].map((call) =>
+const GAZETTEERS = new WeakMap();
+
+/** The report's hook. The whole run's gazetteer places a name that this group's results do not. */
+function episodePanel({ episode, row, groups, html, svg }) {
+  if (!GAZETTEERS.has(groups)) GAZETTEERS.set(groups, gazetteer(groups));
+  const known = GAZETTEERS.get(groups);
+  const own = gazetteer(groups.filter((group) => group.row === row));
+  const calls = [...new Set(textsOf(episode, "call"))].map((call) =>
     stopsOf(call, (name) => own.get(name) ?? known.get(name)),
   );
-  const places = distinct([...calls.flat(), ...textsOf(group, "tool").flatMap(placesIn)]);
-  const [lat, lon] = group.position.split(",").map(parseFloat);
+  const places = distinct([...calls.flat(), ...textsOf(episode, "tool").flatMap(placesIn)]);
+  const [lat, lon] = String(row.position).split(",").map(parseFloat);
   const position = Number.isFinite(lat + lon) ? [{ name: "the user", lat, lon }] : [];
-  if (places.length + position.length === 0)
-    return [html("p", { class: "muted" }, "This group has no coordinates to draw.")];
+  if (places.length + position.length === 0) return null;
 
   const { at, metresInPixel } = projection([...position, ...places]);
   const inside = (place) => at(place).every((value, i) => value > 0 && value < [MAP.width, MAP.height][i]);
@@ -140,16 +160,16 @@ function drawMap(group, known) {
   const routes = calls.filter((stops) => stops.length > 1);
   const picture = svg(
     "svg",
-    { viewBox: `0 0 ${MAP.width} ${MAP.height}`, role: "img", "aria-label": "The group's places and routes" },
+    { viewBox: `0 0 ${MAP.width} ${MAP.height}`, role: "img", "aria-label": "Places and routes" },
     distinct([...known.values()].filter((place) => place && inside(place))).map(circle("elsewhere", 2)),
     routes.map((stops) => svg("polyline", { class: "route s1", points: stops.map(at).join(" ") })),
     position.map(circle("position", 6)),
     places.map(circle("place", 5)),
-    drawLabels([...places, ...position], at),
-    drawScale(metresInPixel),
+    drawLabels([...places, ...position], at, svg),
+    drawScale(metresInPixel, svg),
   );
   const caption =
-    "Blue: places in this group's calls and results. Ring: the query's position. Grey: places in other episodes. " +
-    "Dashes join one call's places in straight lines, not along streets. A name without coordinates is not drawn.";
-  return [picture, html("figcaption", {}, caption)];
+    "Blue: places in its calls and results. Ring: the user. Grey: places in other episodes. " +
+    "Dashes join a call's places in straight lines.";
+  return html("figure", { class: "map" }, picture, html("figcaption", {}, caption));
 }
