@@ -2,21 +2,20 @@
 
 import ast
 import contextlib
-import difflib
 import json
 import pkgutil
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import ml_collections
-import pydantic
 
-from experiments.schema import Config, defaults
+from experiments.schema import TRAVEL, defaults
+from stagent_jax.config import Config, with_domain
 from stagent_jax.errors import InputError, describe
-from stagent_jax.plugins import load_object
-from stagent_jax.settings import Settings
+from stagent_jax.plugins import forget_edited_files, load_object
+from stagent_jax.settings import Settings, fields, unknown_field, validate
 
 _PACKAGED = Path(__file__).parents[1] / "configs"
 _OTHER_COMMANDS = ("curate", "evaluate")
@@ -32,13 +31,14 @@ def load_config(name: str, overrides: Mapping[str, Any] | None = None, schema: A
 
     `load_config("demo", {"steps": 10, "rollout.staleness": 0})`. Text is read as on the command line.
     """
-    values = defaults(schema).to_dict() | _read(name, schema)
-    for field, value in (overrides or {}).items():
+    forget_edited_files()
+    given, overrides = _read(name, schema), overrides or {}
+    domain = overrides.get("domain", given.get("domain", TRAVEL))
+    values = defaults(schema, domain).to_dict() | given
+    schema = with_domain(schema, domain)
+    for field, value in overrides.items():
         _override(values, field, value, schema)
-    try:
-        return schema.model_validate(values)
-    except pydantic.ValidationError as error:
-        raise InputError(_explain(error.errors()[0], schema)) from None
+    return validate(schema, values)
 
 
 def packaged_configs(schema: type[Settings] = Config) -> list[str]:
@@ -50,31 +50,6 @@ def packaged_configs(schema: type[Settings] = Config) -> list[str]:
         for name in names
         if name.startswith(own) or (issubclass(schema, Config) and not name.startswith(_OTHER_COMMANDS))
     ]
-
-
-def fields(group: type[Settings] = Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Every dotted field that holds a value, with its pydantic description."""
-    for name, info in group.model_fields.items():
-        kinds = (info.annotation, *typing.get_args(info.annotation))
-        if inner := next(
-            (kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Settings)), None
-        ):
-            yield from fields(inner, f"{prefix}{name}.")
-        else:
-            yield prefix + name, info
-
-
-def guess_field(field: str, schema: type[Settings] = Config) -> str | None:
-    """The field that was probably meant. Within a real group only the last part counts as the spelling."""
-    known = [name for name, _ in fields(schema)]
-    if same_end := [name for name in known if f".{name}".endswith(f".{field}")]:
-        return same_end[0]
-    group = field[: field.rfind(".") + 1]
-    if not any(name.startswith(group) for name in known):
-        group = ""
-    endings = [name.removeprefix(group) for name in known if name.startswith(group)]
-    close = difflib.get_close_matches(field.removeprefix(group), endings, n=1, cutoff=0.75)
-    return group + close[0] if close else None
 
 
 def _read(name: str, schema: type[Settings]) -> dict[str, Any]:
@@ -101,7 +76,7 @@ def _override(values: dict[str, Any], field: str, value: Any, schema: type[Setti
         if values.get(name) is None:
             values[name] = {}
         if not isinstance(values := values[name], dict):
-            raise InputError(_unknown(field, schema))
+            raise InputError(unknown_field(field, schema))
     values[last] = value
 
 
@@ -111,29 +86,3 @@ def _parse(text: str) -> Any:
         with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
             return read(text)
     return text
-
-
-def _explain(error: Any, schema: type[Settings]) -> str:
-    field, value = ".".join(map(str, error["loc"])), error["input"]
-    if error["type"] == "extra_forbidden":
-        while isinstance(value, dict) and value:  # A misspelt group: name a field in it too.
-            name, value = next(iter(value.items()))
-            field += f".{name}"
-        return _unknown(field, schema)
-    reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    # A mapping is not shown, since a server's entry may hold a key.
-    shown = "" if isinstance(value, dict) or field.startswith("tools.servers") else f" = {value!r}"
-    if error["type"] == "missing":
-        return f"The config needs {field}. Give it as --config.{field}=VALUE."
-    return f"The config{f"'s {field}" if field else ''}{shown} is wrong: {reason}."
-
-
-def _unknown(field: str, schema: type[Settings]) -> str:
-    group = field.rpartition(".")[0]
-    if guess := guess_field(field, schema):
-        hint = f"Did you mean {guess}?"
-    elif group and (names := [name for name, _ in fields(schema) if name.startswith(f"{group}.")]):
-        hint = f"{group} has: {', '.join(name.removeprefix(f'{group}.') for name in names)}."
-    else:
-        hint = "--help lists them all."
-    return f"The config has no field {field}. {hint}"

@@ -1,180 +1,20 @@
-"""Loads a trained agent, from a workdir, a Hugging Face folder or a hub id. A run is never disturbed."""
+"""Loads a trained agent for the commands, which know the travel agent's fields and the demo's checkpoint."""
 
-import asyncio
-import concurrent.futures
 import dataclasses
 from pathlib import Path
-from typing import Any
 
-import jax.numpy as jnp
-import pydantic
-from jax.sharding import Mesh
-
-from experiments import config as configs
-from experiments.cascade.config import TRAINING_STAGES
-from experiments.schema import Config
-from stagent_jax.agent import ChatFormat, Toolbox, load_tokenizer
-from stagent_jax.errors import InputError
-from stagent_jax.files.digests import digest
-from stagent_jax.model import Adapted, MeshConfig, ModelConfig, Transformer, make_mesh, sharding
-from stagent_jax.model.adapters import abstract_base, abstract_trained, init_base
-from stagent_jax.model.hf_source import ADAPTER_CONFIG, CONFIG, read_json
-from stagent_jax.model.pretrained import load_base, load_config
-from stagent_jax.model.sharding import PyTree
-from stagent_jax.reward import RewardConfig
-from stagent_jax.runs import prepare
-from stagent_jax.runs.services import Services
-from stagent_jax.storage import workdir
-from stagent_jax.storage.snapshots import read_trained, saved_steps
-
-
-@dataclasses.dataclass(frozen=True)
-class Loaded:
-    model: Transformer
-    """It stops where `chat` does, and draws no id that the tokenizer lacks."""
-    params: PyTree
-    """Cast for inference, for `Engine` or `save_pretrained`. Under LoRA they are `Adapted`."""
-    chat: ChatFormat
-    config: Config | None
-    """That of a workdir, its `model/` or the demo's seed. Servers' credentials and URLs are not stored."""
-    origin: str
-    """Where the weights were read, such as `runs/a/rl/checkpoints/40`."""
-    base: str = ""
-    """Under LoRA, the folder or hub id of the frozen weights, unless they are random."""
+from experiments.config import load_config
+from experiments.schema import TRAVEL
+from stagent_jax.model import MeshConfig
+from stagent_jax.runs.load import Loaded, load_agent
 
 
 def load(
     source: str | Path, *, step: int | None = None, dtype: str | None = None, mesh: MeshConfig | None = None
 ) -> Loaded:
-    """Loads the agent in a workdir, finished or not, or in a Hugging Face folder or hub id.
-
-    Args:
-        source: A cascade's workdir stands for its last stage that has weights. Name a stage as `DIR/sft`.
-        step: A workdir's checkpoint, which `DIR/checkpoints/40` names too; by default the latest.
-        dtype: The type to compute in; by default the run's, or float32.
-        mesh: How to spread the weights over the devices; by default they lie on the first.
-    """
-    if "://" in str(source):
-        raise InputError(f"{source} is a URL. Copy it to a local folder, and give that.")
-    folder, devices = Path(source).expanduser(), make_mesh(mesh) if mesh else None
-    is_step = folder.name.isdecimal() and folder.parent.name == "checkpoints"
-    if is_step and step is None and _stored(folder.parent.parent):
-        folder, step = folder.parent.parent, int(folder.name)
-    if source and _stored(folder).get("command") == "cascade":
-        folder = _last_stage(folder)
-    if source and (config := _config(folder)):
-        if saved_steps(folder / "checkpoints") or step is not None:
-            return _from_checkpoint(folder, config, step, dtype or config.model.dtype, devices)
-        if not _has_weights(folder):
-            raise InputError(f"{folder} has no checkpoint yet. Wait for one, or lower checkpoint_every.")
-        source = folder = folder / "model"
-    if step is not None:
-        raise InputError(f"{source} is not a workdir, so it has no step {step}. Leave the step out.")
-    if (folder / ADAPTER_CONFIG).exists():
-        raise InputError(f"{source} holds only an adapter. Give the workdir of its run, or a merged export.")
-    config = _maker(folder.resolve())
-    model = _model(load_config(source), dtype or (config.model.dtype if config else "float32"), devices)
-    chat = ChatFormat(load_tokenizer(str(source)), thinking=config.agent.thinking if config else True)
-    model = prepare.fit_vocabulary(model, chat)
-    return Loaded(model, load_base(source, model, fsdp=False), chat, config, str(source))
-
-
-def _from_checkpoint(folder: Path, config: Config, step: int | None, dtype: str, mesh: Mesh | None) -> Loaded:
-    source, export = config.model, folder / "model"
-    if (export / CONFIG).exists():  # It has the shapes and the tokenizer, wherever the first weights are now.
-        shapes = load_config(export)
-    elif source.architecture and not source.path:
-        shapes = source.architecture
-    else:
-        shapes = load_config(_first_weights(folder, config))
-    model = _model(shapes, dtype, mesh).clone(lora=source.lora, scan=source.scan and not source.lora.rank)
-    like = abstract_trained(model) if source.lora.rank else abstract_base(model, fsdp=False)
-    params, step = read_trained(folder / "checkpoints", like, step)
-    if base := _first_weights(folder, config) if source.lora.rank and source.path else "":
-        params = Adapted(load_base(base, model, fsdp=False), params)
-    elif source.lora.rank:
-        as_trained = model.clone(dtype=jnp.dtype(source.dtype))
-        params = Adapted(init_base(as_trained, config.seed, fsdp=False), params)
-    chat = ChatFormat(_tokenizer(folder, config), thinking=config.agent.thinking)
-    origin = str(folder / "checkpoints" / str(step))
-    return Loaded(prepare.fit_vocabulary(model, chat), params, chat, config, origin, base)
-
-
-def _model(shapes: ModelConfig, dtype: str, mesh: Mesh | None) -> Transformer:
-    if mesh:
-        sharding.check_mesh(shapes, mesh)
-    return Transformer(shapes, jnp.dtype(dtype), mesh, scan=False, remat=False)
-
-
-def _first_weights(folder: Path, config: Config) -> str:
-    """Where the weights that the run started from are now. Those of a cascade's stage move with it."""
-    name, was = config.model.path, _stored(folder).get(workdir.MODEL_DIGEST)
-    if was in (name, None):  # A hub id stands for itself, and the first releases stored no digest.
-        return name
-    path = Path(name).expanduser()
-    for place in (path, folder.resolve().parent.joinpath(*path.parts[-2:])):
-        if place.is_dir() and digest(place) == was:
-            return str(place)
-    raise InputError(
-        f"{folder} needs the model that it started from, and {name} is gone or has changed. Put it back"
-        f"{'' if path.is_absolute() else ', or run this from the folder where the training ran'}."
-    )
-
-
-def _tokenizer(folder: Path, config: Config) -> Any:
-    if (folder / "model/tokenizer.json").exists():
-        return load_tokenizer(str(folder / "model"))
-    if config.model.tokenizer or config.model.path:
-        return load_tokenizer(config.model.tokenizer or _first_weights(folder, config))
-
-    async def train_again() -> prepare.Inputs:
-        """SFT from random weights trains its own, and writes it only at the end."""
-        alone = config.model_copy(update={"mesh": MeshConfig(data=-1, fsdp=1), "reward": RewardConfig()})
-        async with Toolbox(config.tools) as tools:
-            return await prepare.for_sft(alone, Services(tools))
-
-    with concurrent.futures.ThreadPoolExecutor(1) as thread:  # The caller may have an event loop running.
-        inputs = thread.submit(asyncio.run, train_again()).result()
-    if inputs.digests()[workdir.DATA_DIGEST] != _stored(folder)[workdir.DATA_DIGEST]:
-        raise InputError(
-            f"{folder} has not written its tokenizer yet, and the data that it came from has changed. "
-            "Put that back, or let the run finish."
-        )
-    return inputs.chat.tokenizer
-
-
-def _maker(export: Path) -> Config | None:
-    """The config that goes with a model's folder, if it lies in a workdir or is the demo's."""
-    if export.name == "seed" and Path((demo := configs.load_config("demo")).model.path).resolve() == export:
-        return demo
-    return _config(export.parent) if export.name == "model" else None
-
-
-def _last_stage(folder: Path) -> Path:
-    if trained := [folder / name for name in TRAINING_STAGES if _has_weights(folder / name)]:
-        return trained[-1]
-    raise InputError(f"No stage of the cascade in {folder} has a checkpoint yet. Wait for seed_sft's first.")
-
-
-def _has_weights(folder: Path) -> bool:
-    return bool(saved_steps(folder / "checkpoints")) or any(folder.glob("model/*.safetensors"))
-
-
-def _stored(folder: Path) -> dict[str, Any]:
-    """Empty unless the folder is a workdir. A model's folder has a config.json too."""
-    is_run = (folder / CONFIG).is_file() and {"format", "command"} <= read_json(folder / CONFIG).keys()
-    return workdir.read_config(folder) if is_run else {}
-
-
-def _config(folder: Path) -> Config | None:
-    if not (stored := _stored(folder)):
-        return None
-    if stored["command"] not in ("gspo", "sft"):
-        raise InputError(f"{folder} is a workdir of {stored['command']}. Give that of a training run.")
-    try:
-        return Config.model_validate({name: stored[name] for name in Config.model_fields if name in stored})
-    except pydantic.ValidationError as error:
-        field = ".".join(map(str, error.errors()[0]["loc"]))
-        raise InputError(
-            f"This release cannot read {field} in {folder / CONFIG}. Correct it, or upgrade."
-        ) from None
+    """`load_agent`, which describes the arguments. The demo's starting checkpoint gets the demo's config."""
+    loaded = load_agent(source, step=step, dtype=dtype, mesh=mesh, domain=TRAVEL)
+    folder = Path(source).expanduser().resolve()
+    if folder.name == "seed" and Path((demo := load_config("demo")).model.path).resolve() == folder:
+        return dataclasses.replace(loaded, config=demo)
+    return loaded

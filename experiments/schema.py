@@ -1,156 +1,21 @@
-"""Every field of a training config. Each group is defined beside the code that reads it."""
+"""The defaults of the commands' configs: the library's, with the travel agent's server, tasks and checker."""
 
-from typing import Any, Literal, Self
+from typing import Any
 
 import ml_collections
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from experiments.cascade.config import CascadeConfig
-from stagent_jax.agent import AgentConfig, ToolsConfig
-from stagent_jax.llm import EndpointConfig
-from stagent_jax.llm.config import REPLY_FIELDS
-from stagent_jax.model import LoraConfig, MeshConfig, ModelConfig
-from stagent_jax.reward import RewardConfig
-from stagent_jax.rollout import EvalConfig
-from stagent_jax.rollout.schedule import RolloutConfig
-from stagent_jax.sampling import EngineConfig
+import stagent_jax
+from stagent_jax.config import Config
 from stagent_jax.settings import Settings
-from stagent_jax.storage.tracking import WandbConfig
-from stagent_jax.storage.workdir import RUBRIC_DIGEST
-from stagent_jax.training import BatchConfig, LossConfig, OptimizerConfig
 
-
-class ModelSource(Settings):
-    path: str = ""
-    """A Hugging Face folder or hub id to start from."""
-    architecture: ModelConfig | None = None
-    """Shapes to start from with random weights. It is used only when `path` is empty."""
-    tokenizer: str = ""
-    """A folder or hub id. By default it is `path`'s, and SFT from random weights trains one."""
-    dtype: Literal["float32", "bfloat16"] = "float32"
-    """The type to compute in. What is trained, and the optimizer's state, are kept in float32."""
-    scan: bool = True
-    """Whether training compiles one layer and loops over it. With `lora`, that needs `remat`."""
-    remat: bool = True
-    """Whether activations are computed again in the backward pass, to save memory."""
-    remat_keeps: tuple[Literal["projections", "mlp"], ...] = ()
-    """What `remat` keeps all the same, to save time: attention's `projections`, the `mlp`'s first matmuls."""
-    lora: LoraConfig = LoraConfig()
-
-    @model_validator(mode="after")
-    def _check_source(self) -> Self:
-        if not self.path and not self.architecture:
-            raise ValueError(
-                "set model.path to a checkpoint, or model.architecture to start from random weights"
-            )
-        return self
-
-
-class DataConfig(Settings):
-    queries: str = ""
-    """RL and the cascade: a file of queries. By default, generated tasks on the travel server's map."""
-    by_difficulty: bool = False
-    """RL: each pass over the queries goes from easy to hard, by their `difficulty`."""
-    conversations: str = ""
-    """SFT: a file of conversations. By default, the scripted teacher's on generated tasks."""
-    skip_long: bool = False
-    """SFT: leaves out, and counts, the conversations longer than `agent.max_tokens`, instead of refusing."""
-    eval_queries: str = ""
-    """A file of held-out queries. By default a share of `queries`, or tasks about held-out places."""
-    held_out: float = Field(default=0.1, ge=0, lt=1)
-    """The share of `queries` that is held out, up to 1,000, when there is no `eval_queries`."""
-    tasks: PositiveInt = 4000
-    """How many training tasks to generate."""
-    families: tuple[str, ...] = ()
-    """The families of generated task to use; by default all. docs/tasks.md lists them."""
-    languages: tuple[Literal["en", "zh"], ...] = Field(default=("en", "zh"), min_length=1)
-    """The languages that generated tasks are asked in."""
-    task_seed: NonNegativeInt = 0
-    """Chooses the generated training tasks. The held-out ones are always the same."""
-    unanswerable: float = Field(default=0.1, ge=0, le=1)
-    """SFT: the share of the teacher's tasks in which a tool refuses, and the answer says so."""
-    rename_places: bool = False
-    """SFT: gives the teacher's places made-up names, so that a small model learns to copy, not to recall."""
-
-
-class ExportConfig(Settings):
-    folder: str = ""
-    """Where the trained model goes, as a Hugging Face folder. By default `model/` in the workdir."""
-    dtype: Literal["float32", "bfloat16"] = "float32"
-    """The type of the exported weights."""
-    format: Literal["merged", "adapter"] = "merged"
-    """With `model.lora`: the whole model with its adapters merged in, or the adapters alone, for PEFT."""
-
-
-class Config(Settings):
-    steps: PositiveInt = 100
-    """Steps to train for. In RL, each samples a batch of groups and updates on them."""
-    seed: int = Field(default=0, ge=0, lt=2**32)
-    """Decides the order of the data, the sampled episodes and any random weights."""
-    checkpoint_every: NonNegativeInt = 50
-    """Steps between checkpoints. The last step is always saved."""
-    checkpoint_minutes: NonNegativeFloat = 0
-    """Also saves a step that ends this long after the last checkpoint; 0 never does."""
-    keep_checkpoints: PositiveInt = 2
-    """How many of the latest checkpoints are kept. With 1, a torn one has none to fall back to."""
-    keep_every: NonNegativeInt = 0
-    """Steps that are multiples of this are saved and kept for good; 0 keeps none."""
-    profile: NonNegativeInt = 0
-    """A step to trace, into `plugins/profile/` in the workdir, for XProf or Perfetto. 0 traces none."""
-    shuffle_rewards: bool = False
-    """RL: deals each group's rewards out at random. It is a control, which should learn nothing."""
-    model: ModelSource
-    mesh: MeshConfig = MeshConfig()
-    data: DataConfig = DataConfig()
-    tools: ToolsConfig = ToolsConfig(servers={"travel": {"python": "tools_env:create_server", "cache": True}})
-    agent: AgentConfig = AgentConfig()
-    engine: EngineConfig = EngineConfig()
-    reward: RewardConfig = RewardConfig()
-    user: EndpointConfig = EndpointConfig()
-    teacher: EndpointConfig = EndpointConfig()
-    rollout: RolloutConfig = RolloutConfig()
-    batch: BatchConfig = BatchConfig()
-    loss: LossConfig = LossConfig()
-    optimizer: OptimizerConfig = OptimizerConfig()
-    eval: EvalConfig = EvalConfig()
-    export: ExportConfig = ExportConfig()
-    wandb: WandbConfig = WandbConfig()
-    cascade: CascadeConfig = CascadeConfig()
-
-
-_ALWAYS_FREE = (
-    *("steps", "checkpoint_every", "keep_checkpoints", "mesh", "tools", "engine", "eval", "export"),
-    *("checkpoint_minutes", "keep_every", "model.remat_keeps", "profile", "wandb"),
-    *("model.remat", "batch.microbatch", "batch.length_step", "reward.timeout", "cascade", "teacher"),
-    *("rollout.staleness", "rollout.max_failures", "rollout.replace_flat", "rollout.routes"),
-    *("model.path", "reward.rubric", "data.queries", "data.conversations", "data.eval_queries"),
-    *(
-        f"{endpoint}.{field}"
-        for endpoint in ("reward.judge", "user")
-        for field in EndpointConfig.model_fields
-        if field not in REPLY_FIELDS
-    ),
-)
-FREE_ON_RESUME = {
-    "gspo": (*_ALWAYS_FREE, "batch.conversations"),
-    "sft": (
-        *_ALWAYS_FREE,
-        *("agent", "reward", RUBRIC_DIGEST, "user", "rollout", "shuffle_rewards", "batch.minibatches"),
-    ),
-}
-"""What may change when a run resumes. Its files may move, since their contents are compared."""
+TRAVEL = "tools_env.domain:Travel"
 
 
 def default_config() -> ml_collections.ConfigDict:
-    """The defaults, for a config file to change. Values are checked when a command has read them all."""
+    """The travel agent's starting point, for a config file to change."""
     return defaults(Config)
 
 
-def defaults(schema: type[Settings]) -> ml_collections.ConfigDict:
-    """`default_config` for any command's settings. A group that must be given has its own defaults."""
-    groups: dict[str, Any] = {
-        name: info.annotation.model_construct()
-        for name, info in schema.model_fields.items()
-        if info.is_required() and isinstance(info.annotation, type) and issubclass(info.annotation, Settings)
-    }
-    return ml_collections.ConfigDict(schema.model_construct(**groups).model_dump(), type_safe=False)
+def defaults(schema: type[Settings], domain: Any = TRAVEL) -> ml_collections.ConfigDict:
+    """`default_config` for any command's settings."""
+    return stagent_jax.default_config(domain, schema)

@@ -14,10 +14,10 @@ import sys
 from absl import flags, logging
 
 from experiments.common import cli, model_flags, process
-from experiments.load import Loaded
 from stagent_jax import serving
 from stagent_jax.envs.prompt import PromptConfig
 from stagent_jax.errors import InputError
+from stagent_jax.runs.load import Loaded
 
 _KEY_VARIABLE = "STAGENT_API_KEY"
 

@@ -1,21 +1,44 @@
-"""Train a tool-using agent with reinforcement learning in JAX."""
+"""Train a tool-using agent with reinforcement learning in JAX. docs/api.md describes each name."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from stagent_jax.errors import InputError, RunError
-
 if TYPE_CHECKING:
     from stagent_jax import losses
+    from stagent_jax.api import evaluate, train, train_sft
+    from stagent_jax.config import Domain, default_config
+    from stagent_jax.envs.base import Env, Observation
+    from stagent_jax.errors import InputError, RunError
+    from stagent_jax.hosts import on_device
     from stagent_jax.model.pretrained import load_config, load_pretrained, save_pretrained
+    from stagent_jax.rollout import Group
+    from stagent_jax.runs.run import Run
+    from stagent_jax.trajectory import Score, Trajectory
 
-__all__ = ["InputError", "RunError", "load_config", "load_pretrained", "losses", "save_pretrained"]
+_PUBLIC = {
+    "api": ("train", "train_sft", "evaluate"),
+    "config": ("default_config", "Domain"),
+    "envs.base": ("Env", "Observation"),
+    "trajectory": ("Trajectory", "Score"),
+    "rollout": ("Group",),
+    "runs.run": ("Run",),
+    "hosts": ("on_device",),
+    "model.pretrained": ("load_config", "load_pretrained", "save_pretrained"),
+    "errors": ("InputError", "RunError"),
+}
+__all__ = ["losses"]
+__all__ += [name for names in _PUBLIC.values() for name in names]
 
 
 def __getattr__(name: str) -> Any:
-    """Imports JAX only when it is needed, since the tool server uses this package's file reader."""
+    """Imports a name at its first use, so that an `Env` or a tool server need not load JAX."""
     if name == "losses":
         return importlib.import_module("stagent_jax.losses")
-    if name in __all__:
-        return getattr(importlib.import_module("stagent_jax.model.pretrained"), name)
+    for module, names in _PUBLIC.items():
+        if name in names:
+            return getattr(importlib.import_module(f"stagent_jax.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

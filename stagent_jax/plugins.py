@@ -1,19 +1,51 @@
-"""Loads a user's own code, named in a config: a reward function, a tool server, another config."""
+"""Loads a user's own code, which a config gives as an object, as `file.py:name` or as `module:name`."""
 
+import functools
+import hashlib
 import importlib
 import importlib.util
 import sys
+import traceback
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Annotated, Any
+
+import pydantic
 
 from stagent_jax.errors import InputError, describe
 
+_imported: dict[Path, tuple[ModuleType, bytes]] = {}
+"""The files that configs have named, each with the source that it had then."""
 
-def load_object(reference: str, field: str) -> Any:
-    """What `package.module:name` or `file.py:name` refers to. Errors name the config's `field`."""
-    where = f"{field} {reference!r}"
-    source, _, name = reference.rpartition(":")
+
+def name_of(code: Any) -> str:
+    """How messages and stored configs refer to it."""
+    if isinstance(code, functools.partial):
+        return name_of(code.func)
+    if isinstance(code, str):
+        return code
+    named = code if hasattr(code, "__qualname__") else type(code)
+    return f"{named.__module__}:{named.__qualname__}"
+
+
+def _check_code(code: Any) -> Any:
+    if not (code is None or isinstance(code, str) or callable(code)):
+        raise ValueError("it should be a class or a function, or its name as file.py:name or module:name")
+    return "" if code is None else code
+
+
+Code = Annotated[
+    Any, pydantic.AfterValidator(_check_code), pydantic.PlainSerializer(name_of, when_used="json")
+]
+"""The type of a config field that holds code, or names it."""
+
+
+def load_object(code: Any, field: str) -> Any:
+    """The object that `code` is or names. A file is imported once. Errors name the config's `field`."""
+    if not isinstance(code, str):
+        return code
+    where = f"{field} {code!r}"
+    source, _, name = code.rpartition(":")
     if not source or not name.isidentifier():
         raise InputError(f"{where} names nothing to load. Write it as package.module:name or file.py:name.")
     try:
@@ -21,18 +53,68 @@ def load_object(reference: str, field: str) -> Any:
     except (Exception, SystemExit) as error:
         raise InputError(
             f"{where}: importing {source} failed with {describe(error)}. Correct the name or the module."
+            + users_frames(error)
         ) from error
     if not hasattr(module, name):
         raise InputError(f"{where}: {source} has no {name}. Define it there.")
     return getattr(module, name)
 
 
+def forget_edited_files() -> None:
+    """Has the users' files imported afresh if any has been edited, as between two cells of a notebook."""
+    if any(not path.exists() or path.read_bytes() != source for path, (_, source) in _imported.items()):
+        for module, _ in _imported.values():
+            sys.modules.pop(module.__name__, None)
+        _imported.clear()
+
+
+def users_frames(error: BaseException) -> str:
+    """The part of an error's traceback that lies outside this package, on lines of its own."""
+    ours = (str(Path(__file__).parent), str(Path(importlib.__file__).parent), "<frozen")
+    frames = [
+        each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith(ours)
+    ]
+    return "".join(["\n", *traceback.format_list(frames)]).rstrip()
+
+
 def _import_file(source: str) -> ModuleType:
-    path = Path(source).expanduser()
-    if (folder := str(path.resolve().parent)) not in sys.path:
-        sys.path.append(folder)  # So that it can import the files beside it, as a script can.
-    spec = importlib.util.spec_from_file_location(f"_plugin_{path.stem}", path)
-    assert spec and spec.loader, "every .py path has a loader"
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    """Imports it under the name that `import` would find it by, so that both give one module."""
+    path = Path(source).expanduser().resolve()
+    if path in _imported:
+        return _imported[path][0]
+    text = path.read_bytes()
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # So that it can import the files beside it, as a script can.
+    if _is_file(sys.modules["__main__"], path):
+        return sys.modules["__main__"]
+    module = next((each for each in list(sys.modules.values()) if _is_file(each, path)), None)
+    if not module:
+        spec = importlib.util.spec_from_file_location(_module_name(path), path)
+        assert spec, "every .py path has a loader"
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        try:
+            exec(compile(text, path, "exec"), vars(module))  # Cached bytecode could miss a quick edit.
+        except BaseException:
+            del sys.modules[spec.name]
+            raise
+    _imported[path] = module, text
     return module
+
+
+def _is_file(module: Any, path: Path) -> bool:
+    file = getattr(module, "__dict__", {}).get("__file__")
+    return isinstance(file, str) and file.endswith(path.name) and Path(file).resolve() == path
+
+
+def _module_name(path: Path) -> str:
+    """The name by which `import` finds the file, or one of its own if that name is another module's."""
+    root = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
+    on_path = root in (Path(entry).resolve() for entry in sys.path)
+    parts = path.with_suffix("").relative_to(root if on_path else path.parent).parts
+    name = ".".join(parts)
+    importlib.invalidate_caches()
+    if all(part.isidentifier() for part in parts) and name not in sys.modules:
+        found = importlib.util.find_spec(name)
+        if found and found.origin and Path(found.origin).resolve() == path:
+            return name
+    return f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}".replace(".", "_")

@@ -1,18 +1,26 @@
-"""What an episode leaves behind: token ids, appended and never re-encoded, and a readable view of them."""
+"""What an episode leaves behind: its tokens as arrays, a readable view of them, and its score."""
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 type Row = dict[str, Any]
-"""A query: `query`, and optionally `id`, `time`, `position`, `context`, `tools` and any other field."""
+"""One record of a dataset, with all its fields."""
 
 type Message = dict[str, Any]
 """A chat message in OpenAI's format. A call's `arguments` are an object, not JSON text."""
 
+type Schemas = Sequence[dict[str, Any]]
+"""Tools, each described in OpenAI's format."""
+
+type Seed = int | Sequence[int]
+
 type Status = Literal["answered", "length", "turns", "interrupted"]
+
+_PER_TOKEN = {"tokens": np.int32, "mask": np.bool, "logprobs": np.float32, "versions": np.int32}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,26 +35,51 @@ class ToolUse:
     """False for a malformed call, a tool error or a missed deadline; `result` then says which."""
 
 
-@dataclasses.dataclass(kw_only=True)
-class Trajectory:
-    """One episode. `tokens`, `mask`, `logprobs` and `versions` have one entry for each token."""
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Score:
+    """The reward of one episode, and how it came about."""
 
-    tokens: list[int] = dataclasses.field(default_factory=list)
-    mask: list[bool] = dataclasses.field(default_factory=list)
+    reward: float | None
+    """None when the episode is unscored, which keeps it out of the baseline and the loss."""
+    success: bool | None = None
+    """A checker's verdict, if the row has one."""
+    parts: dict[str, float] = dataclasses.field(default_factory=dict)
+    """Further metrics, such as a rubric's marks. Each is logged under its name."""
+    note: str = ""
+    """What the answer lost its reward for, the LLM judge's reasons, or why it is unscored."""
+    judge: str = ""
+    """What made it: `env`, `function`, `offline`, or the name of the judge's model."""
+
+
+@dataclasses.dataclass(kw_only=True, eq=False)
+class Trajectory:
+    """One episode. Its token ids are only ever appended to, and never encoded again."""
+
+    tokens: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
+    mask: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
     """True where the policy sampled the token; prompts, headers and tool output are False."""
-    logprobs: list[float] = dataclasses.field(default_factory=list)
+    logprobs: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
     """The sampler's log-prob of each sampled token, and 0 elsewhere."""
-    versions: list[int] = dataclasses.field(default_factory=list)
+    versions: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
     """The version of the weights that sampled each token, and -1 elsewhere."""
-    routes: np.ndarray | None = dataclasses.field(default=None, compare=False, repr=False)
+    routes: np.ndarray | None = dataclasses.field(default=None, repr=False)
     """The sampler's [tokens, layers, k] experts, for all but the last token. Workdirs do not store them."""
     messages: list[Message] = dataclasses.field(default_factory=list)
     """The same episode as text, for judges and people. Training never reads it."""
     tool_uses: list[ToolUse] = dataclasses.field(default_factory=list)
+    step_rewards: list[float] = dataclasses.field(default_factory=list)
+    """The reward that each `Env.step` gave."""
     drafted_calls: int = 0
     """Calls written inside reasoning, which are counted and not run."""
     status: Status = "answered"
-    """How it ended: with an answer, at the limit on tokens or turns, or because an endpoint failed."""
+    """Whether the environment ended it, the limit on tokens or on turns did, or a failure did."""
+    cause: str = ""
+    """The failure, if it was `interrupted`."""
+    score: Score = dataclasses.field(default_factory=lambda: Score(reward=None))
+
+    def __post_init__(self) -> None:
+        for name, dtype in _PER_TOKEN.items():
+            setattr(self, name, np.asarray(getattr(self, name), dtype))
 
     @property
     def answer(self) -> str:
@@ -55,17 +88,11 @@ class Trajectory:
 
     def add_context(self, tokens: Sequence[int]) -> None:
         """Appends tokens that the policy reads but did not write."""
-        self.tokens += tokens
-        self.mask += [False] * len(tokens)
-        self.logprobs += [0.0] * len(tokens)
-        self.versions += [-1] * len(tokens)
+        self._append(len(tokens), tokens=tokens, mask=False, logprobs=0, versions=-1)
 
     def add_sampled(self, tokens: Sequence[int], logprobs: Sequence[float], versions: Sequence[int]) -> None:
-        """Appends tokens exactly as the sampler drew them."""
-        self.tokens += tokens
-        self.mask += [True] * len(tokens)
-        self.logprobs += logprobs
-        self.versions += versions
+        """Appends tokens exactly as they were sampled."""
+        self._append(len(tokens), tokens=tokens, mask=True, logprobs=logprobs, versions=versions)
 
     def add_routes(self, routes: np.ndarray) -> None:
         """Takes the experts of the tokens that have none yet, from those of the whole sequence."""
@@ -73,9 +100,29 @@ class Trajectory:
             routes if self.routes is None else np.concatenate([self.routes, routes[len(self.routes) :]])
         )
 
+    def record(self) -> dict[str, Any]:
+        """The episode and its score as plain data, in the form that a workdir stores."""
+        return {
+            **vars(self.score),
+            **{name: getattr(self, name).tolist() for name in _PER_TOKEN},
+            "messages": self.messages,
+            "tool_uses": [vars(use) for use in self.tool_uses],
+            "step_rewards": self.step_rewards,
+            "drafted_calls": self.drafted_calls,
+            "status": self.status,
+            **({"cause": self.cause} if self.cause else {}),
+        }
 
-@dataclasses.dataclass(kw_only=True)
-class Interrupted(Trajectory):
-    """An episode that an endpoint's failure ended. That is not the policy's doing, so it is never scored."""
+    @classmethod
+    def of_record(cls, record: dict[str, Any]) -> Self:
+        """The inverse of `record`."""
 
-    cause: str
+        def fields_of(kind: Any) -> dict[str, Any]:
+            return {name: record[name] for name in kind.__dataclass_fields__.keys() & record.keys()}
+
+        uses = [ToolUse(**use) for use in record["tool_uses"]]
+        return cls(**fields_of(cls) | {"tool_uses": uses, "score": Score(**fields_of(Score))})
+
+    def _append(self, count: int, **values: ArrayLike) -> None:
+        for name, value in values.items():
+            setattr(self, name, np.append(getattr(self, name), np.full(count, value, _PER_TOKEN[name])))

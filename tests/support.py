@@ -6,11 +6,10 @@ import functools
 import jax
 import numpy as np
 
-from stagent_jax.agent import Trajectory
 from stagent_jax.model import MeshConfig, ModelConfig, Transformer, make_mesh, sharding
 from stagent_jax.model.params import abstract_params
-from stagent_jax.reward import Score
 from stagent_jax.rollout import Group
+from stagent_jax.trajectory import Score, Trajectory
 
 TINY = ModelConfig(
     vocab_size=64,

@@ -10,7 +10,7 @@ from experiments.common.cli import take_overrides
 from experiments.config import load_config, packaged_configs
 from experiments.curate.config import CurateConfig
 from experiments.evaluate.config import EvaluateConfig
-from experiments.schema import Config
+from stagent_jax.config import Config
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md")])

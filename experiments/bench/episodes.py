@@ -20,10 +20,10 @@ from experiments.bench.synthetic import SEED
 from experiments.common import scripted
 from experiments.config import load_config
 from stagent_jax import RunError, load_pretrained
-from stagent_jax.agent import Agent, AgentConfig, ChatFormat, Toolbox, Trajectory, load_tokenizer
+from stagent_jax.agent import Agent, AgentConfig, ChatFormat, Toolbox, load_tokenizer
 from stagent_jax.agent.parsing import Call, Reply
 from stagent_jax.sampling import Completion, Engine, EngineConfig
-from stagent_jax.trajectory import Row
+from stagent_jax.trajectory import Row, Trajectory
 from tools_env.tasks import generate_tasks
 
 _TURNS = 4

@@ -15,11 +15,11 @@ import psutil
 from experiments import gspo
 from experiments.bench import harness
 from experiments.config import load_config
-from stagent_jax.agent import Toolbox, ToolsConfig, ToolUse, Trajectory
-from stagent_jax.reward import Judge, RewardConfig, Score
+from stagent_jax.agent import Toolbox, ToolsConfig
+from stagent_jax.reward import Judge, RewardConfig
 from stagent_jax.runs.services import Services
 from stagent_jax.storage.logs import read_episodes, read_metrics
-from stagent_jax.trajectory import Row
+from stagent_jax.trajectory import Row, Score, ToolUse, Trajectory
 
 type Fields = dict[str, Any]
 

@@ -9,14 +9,12 @@ import numpy as np
 
 from experiments.bench.peers import even_share
 from experiments.config import load_config
-from stagent_jax.agent import Trajectory
 from stagent_jax.model import QWEN3_30B_A3B, ModelConfig, hf_config
 from stagent_jax.model.sharding import PyTree
-from stagent_jax.reward import Score
 from stagent_jax.rollout import Group
-from stagent_jax.training import BatchConfig, policy_minibatches
-from stagent_jax.training.batching import Minibatch
-from stagent_jax.trajectory import Row
+from stagent_jax.training import BatchConfig
+from stagent_jax.training.batching import Minibatch, policy_minibatches
+from stagent_jax.trajectory import Row, Score, Trajectory
 
 SEED = load_config("demo").model.path
 """The folder of the demo's checkpoint and tokenizer."""

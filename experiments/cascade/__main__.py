@@ -1,4 +1,4 @@
 from experiments.cascade import recipe
 from experiments.common import cli
 
-cli.run(recipe.train)
+cli.run(recipe.train, recipe.__doc__ or "")

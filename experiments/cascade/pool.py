@@ -6,7 +6,7 @@ from pathlib import Path
 
 from experiments.cascade.stage import Cascade, Figures
 from experiments.common import scripted, task_world
-from experiments.schema import Config
+from stagent_jax.config import Config
 from stagent_jax.data import read_conversations, read_queries
 from stagent_jax.errors import InputError
 from stagent_jax.files.writing import write_lines

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from experiments.cascade import pool, probe, report, teaching, training
 from experiments.cascade.stage import Cascade, Figures, Stage
-from experiments.schema import REPLY_FIELDS, Config
 from stagent_jax import hosts
+from stagent_jax.config import Config
 from stagent_jax.files.writing import write_json
+from stagent_jax.llm.config import REPLY_FIELDS
 from stagent_jax.report import Report
 from stagent_jax.runs import stopping
 from stagent_jax.runs.services import open_services

@@ -10,8 +10,8 @@ from typing import Any
 from absl import logging
 
 from experiments.common import task_world
-from experiments.schema import Config
 from stagent_jax import hosts
+from stagent_jax.config import Config
 from stagent_jax.data import read_queries
 from stagent_jax.errors import InputError, RunError, describe
 from stagent_jax.files.digests import digest

@@ -13,7 +13,7 @@ from absl import logging
 from experiments.cascade import pool
 from experiments.cascade.stage import Cascade, Figures
 from experiments.common import scripted, task_world
-from stagent_jax.agent import EndpointAgent, Trajectory
+from stagent_jax.agent import EndpointAgent
 from stagent_jax.data import long_tail, read_conversations
 from stagent_jax.data.journal import work_through
 from stagent_jax.data.mixing import count_for, mix
@@ -21,7 +21,7 @@ from stagent_jax.data.synthesis import synthesize, tools_used
 from stagent_jax.errors import InputError, RunError
 from stagent_jax.files.writing import write_lines
 from stagent_jax.llm import Endpoint, EndpointError
-from stagent_jax.trajectory import Message, Row
+from stagent_jax.trajectory import Message, Row, Trajectory
 from tools_env.tasks.renaming import rename_places
 from tools_env.world import World
 

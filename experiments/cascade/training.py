@@ -6,10 +6,11 @@ from typing import Any
 
 from experiments import gspo, sft
 from experiments.cascade import report
-from experiments.cascade.config import CascadeConfig, SftStage
 from experiments.cascade.stage import Cascade, Figures
-from experiments.schema import Config, DataConfig, ExportConfig
 from stagent_jax import hosts
+from stagent_jax.config import Config
+from stagent_jax.config.cascade import CascadeConfig, SftStage
+from stagent_jax.config.schema import DataConfig, ExportConfig
 from stagent_jax.errors import InputError
 from stagent_jax.runs import prepare
 from stagent_jax.settings import Settings

@@ -15,10 +15,11 @@ from absl import flags
 from experiments.chat.conversation import HELP, Conversation
 from experiments.common import cli, model_flags, process
 from experiments.config import load_config
-from experiments.load import Loaded
-from experiments.schema import Config, ModelSource
 from stagent_jax.agent import Agent, Toolbox
+from stagent_jax.config import Config
+from stagent_jax.config.schema import ModelSource
 from stagent_jax.errors import InputError
+from stagent_jax.runs.load import Loaded
 from stagent_jax.trajectory import Row
 from tools_env.tasks import generate_tasks
 

@@ -5,14 +5,14 @@ import json
 import re
 import sys
 
-from stagent_jax.agent import Agent, Trajectory
+from stagent_jax.agent import Agent
 from stagent_jax.agent.episode import Turn, play
 from stagent_jax.agent.parsing import Reply, parse_reply
 from stagent_jax.envs.prompt import list_tools, opening
 from stagent_jax.errors import InputError
 from stagent_jax.runs.summary import printable
 from stagent_jax.sampling import Completion
-from stagent_jax.trajectory import Message, Row
+from stagent_jax.trajectory import Message, Row, Trajectory
 
 HELP = "/new clears the conversation, Ctrl-C stops a reply, and Ctrl-D or /quit leaves."
 

@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import contextlib
+import functools
 import io
 import os
 import signal
@@ -19,11 +20,14 @@ from absl import app, flags, logging
 
 from experiments import config as configs
 from experiments.common import process
-from experiments.schema import Config, defaults
+from experiments.schema import TRAVEL, defaults
 from stagent_jax import hosts
+from stagent_jax.api import train_async
+from stagent_jax.config import Config, with_domain
 from stagent_jax.errors import InputError, RunError, describe
 from stagent_jax.runs import stopping
-from stagent_jax.settings import Settings
+from stagent_jax.runs.run import Loop
+from stagent_jax.settings import Settings, fields, guess_field
 from stagent_jax.storage import workdir
 
 _CONFIG = flags.DEFINE_string("config", None, "A config file, or the name of a packaged one.")
@@ -38,16 +42,21 @@ _FLAG_VALUES = {"coordinator": "HOST:PORT", "host_count": "N", "host_index": "I"
 _RESUME = "The same command with this run's --workdir resumes it."
 
 
-def run(train: Callable[[Config, Path], Coroutine[Any, Any, None]]) -> None:
-    """Calls `train` with the config and workdir of the command line. Bad input ends in one message."""
+def train(loop: Loop, introduction: str) -> None:
+    """`stagent_jax.train` with this loop, on the command line's config, workdir and hosts."""
+    run(functools.partial(train_async, loop=loop), introduction)
+
+
+def run(work: Callable[[Config, Path], Coroutine[Any, Any, object]], introduction: str) -> None:
+    """Calls `work` with the command line's config and workdir. Bad input ends in one message."""
 
     async def on_every_host(load: Callable[[], Config]) -> None:
         async with hosts.together(_HOST_DEADLINE.value, stopping.REQUESTED, _ending):
             config = load()
-            given = {"the command": train.__module__, "--workdir": _WORKDIR.value}
+            given = {"the command": introduction, "--workdir": _WORKDIR.value}
             await hosts.check_alike(given | {"config": config.model_dump(mode="json")})
             with contextlib.redirect_stdout(sys.stdout if hosts.is_first() else io.StringIO()):
-                await train(config, workdir.locate(await hosts.from_first(workdir_name)))
+                await work(config, workdir.locate(await hosts.from_first(workdir_name)))
 
     def command(load: Callable[[], Config]) -> None:
         process.join(_COORDINATOR.value, _HOST_COUNT.value, _HOST_INDEX.value, _HOST_DEADLINE.value)
@@ -58,7 +67,7 @@ def run(train: Callable[[Config, Path], Coroutine[Any, Any, None]]) -> None:
     own_flags += [f"--{name}={value}  {flags.FLAGS[name].help}" for name, value in _FLAG_VALUES.items()]
     process.set_up()
     try:
-        _with_loader(command, sys.modules[train.__module__].__doc__ or "", own_flags, Config)
+        _with_loader(command, introduction, own_flags, Config)
     except KeyboardInterrupt as error:
         print((ending := _ending(error)).message, file=sys.stderr)
         sys.exit(ending.status)
@@ -175,7 +184,7 @@ def take_overrides(argv: list[str], overrides: dict[str, str], schema: type[Sett
         elif (
             argument.startswith("--")
             and name not in flags.FLAGS
-            and (field := configs.guess_field(name, schema))
+            and (field := guess_field(name, with_domain(schema, TRAVEL)))
         ):
             raise InputError(f"There is no flag --{name}. Did you mean --config.{field}?")
         else:
@@ -198,7 +207,7 @@ def _help(introduction: str, own_flags: list[str], schema: type[Settings]) -> st
         "\nFields, with the defaults that a config file starts from:",
     ]
     values = defaults(schema)
-    for field, info in configs.fields(schema):
+    for field, info in fields(with_domain(schema, TRAVEL)):
         try:
             default = values[field]
         except (KeyError, TypeError):  # It has none, or its group has none.

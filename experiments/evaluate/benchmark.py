@@ -13,7 +13,7 @@ from experiments.evaluate.subject import Subject
 from stagent_jax.data.journal import work_through
 from stagent_jax.errors import RunError
 from stagent_jax.rollout import Group
-from stagent_jax.rollout.intervals import Figures
+from stagent_jax.rollout.intervals import Estimates
 from stagent_jax.trajectory import Row
 
 
@@ -27,7 +27,7 @@ class Benchmark(Protocol):
     def check(self, subject: Subject) -> None:
         """Refuses a subject that could not sit it."""
 
-    async def run(self, subject: Subject, folder: Path) -> Figures:
+    async def run(self, subject: Subject, folder: Path) -> Estimates:
         """Goes on from whatever an earlier attempt left in `folder`."""
 
 

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from experiments.cascade.config import TRAINING_STAGES
 from experiments.evaluate import report
 from experiments.evaluate.report import Report
 from stagent_jax import load_config
+from stagent_jax.config.cascade import TRAINING_STAGES
 from stagent_jax.errors import InputError
 from stagent_jax.evaluation.comparison import Drop, find_drops
 from stagent_jax.files.writing import write_json, write_whole

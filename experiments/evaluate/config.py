@@ -12,8 +12,10 @@ from pydantic import (
     model_validator,
 )
 
-from experiments.schema import REPLY_FIELDS, Config, ModelSource
+from stagent_jax.config import Config
+from stagent_jax.config.schema import ModelSource
 from stagent_jax.llm import EndpointConfig
+from stagent_jax.llm.config import REPLY_FIELDS
 from stagent_jax.settings import AS_NAMES, Settings
 from tools_env.travelbench import TravelBenchConfig
 

@@ -17,7 +17,7 @@ from experiments.evaluate.subject import Subject
 from stagent_jax.errors import InputError, RunError, describe
 from stagent_jax.files.digests import contents, digest
 from stagent_jax.llm import config as endpoints
-from stagent_jax.rollout.intervals import Figures, of_share
+from stagent_jax.rollout.intervals import Estimates, of_fraction
 from stagent_jax.settings import Settings
 
 _DRIVERS = Path(__file__).with_name("drivers")
@@ -59,7 +59,7 @@ class Harness:
     def check(self, subject: Subject) -> None:
         """The harness has the prompts. It counts those that the subject refuses."""
 
-    async def run(self, subject: Subject, folder: Path) -> Figures:
+    async def run(self, subject: Subject, folder: Path) -> Estimates:
         scores = folder / "scores.json"
         if (found := _read_scores(scores)) is None or found["unscored"][0]:
             scores.unlink(missing_ok=True)
@@ -76,7 +76,7 @@ class Harness:
                 f"{folder / 'harness.log'} shows. Run again with this --workdir to retry them, or raise "
                 "max_unscored. If prompts were too long, raise agent.max_tokens."
             )
-        return {f"{self.name}/{name}": of_share(*each) for name, each in found.items()}
+        return {f"{self.name}/{name}": of_fraction(*each) for name, each in found.items()}
 
     def _try_out(self, harness: str) -> None:
         job = json.dumps(self._job)

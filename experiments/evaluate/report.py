@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from stagent_jax.errors import InputError, check_format
 from stagent_jax.files.writing import write_json
-from stagent_jax.rollout.intervals import Estimate, Figures
+from stagent_jax.rollout.intervals import Estimate, Estimates
 
 FORMAT = 1
 RESULTS, REPORT = "results.json", "report.json"
@@ -47,7 +47,7 @@ class Report:
     subject: str
     conditions: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     """Of each benchmark."""
-    figures: Figures = dataclasses.field(default_factory=dict)
+    figures: Estimates = dataclasses.field(default_factory=dict)
 
     def write(self, folder: Path) -> None:
         figures = {name: figure._asdict() for name, figure in self.figures.items()}

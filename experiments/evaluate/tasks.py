@@ -9,7 +9,7 @@ from stagent_jax.errors import InputError
 from stagent_jax.files.digests import contents
 from stagent_jax.rollout import Group
 from stagent_jax.rollout.heldout import Attempts, attempt, full_figures
-from stagent_jax.rollout.intervals import Figures
+from stagent_jax.rollout.intervals import Estimates
 from stagent_jax.runs import datasets
 from stagent_jax.runs.services import Services
 
@@ -42,7 +42,7 @@ class Tasks:
         shortest = min(self._rows, key=lambda row: len(row["query"]))
         subject.check_room(self._config.agent, self._services.tools, [shortest])
 
-    async def run(self, subject: Subject, folder: Path) -> Figures:
+    async def run(self, subject: Subject, folder: Path) -> Estimates:
         config, rows, samples = self._config, self._rows, self._config.eval.samples
         agent = subject.agent(config.agent, self._services.tools, self._services.users)
 

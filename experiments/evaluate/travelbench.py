@@ -11,15 +11,15 @@ from absl import logging
 from experiments.evaluate.benchmark import digest_of, play_through
 from experiments.evaluate.config import EvaluateConfig, reply_fields
 from experiments.evaluate.subject import Subject
-from experiments.schema import Config
-from stagent_jax.agent import Toolbox, ToolsConfig, endpoint_users
-from stagent_jax.envs.users import Users, scripted_user
+from stagent_jax.agent import Toolbox, ToolsConfig
+from stagent_jax.config import Config
+from stagent_jax.envs.users import Users, endpoint_users, scripted_user
 from stagent_jax.errors import InputError
 from stagent_jax.files.digests import digest
 from stagent_jax.llm import Endpoint, EndpointConfig
 from stagent_jax.reward import Judge
 from stagent_jax.rollout import Group, play_group
-from stagent_jax.rollout.intervals import Figures
+from stagent_jax.rollout.intervals import Estimates
 from stagent_jax.trajectory import Row, ToolUse
 from tools_env import DataError, travelbench
 from tools_env.sandbox import Recordings
@@ -43,7 +43,7 @@ class TravelBench:
         for each in self.rounds:
             subject.check_room(each.agent, self.tools, each.rows)
 
-    async def run(self, subject: Subject, folder: Path) -> Figures:
+    async def run(self, subject: Subject, folder: Path) -> Estimates:
         def is_recorded(row: Row, use: ToolUse) -> bool:
             return self.recordings.find(use.name, use.arguments, row["time"]) is not None
 

@@ -14,7 +14,7 @@ from experiments.common import cli
 from experiments.fit import report, topology
 from experiments.fit.budget import measure
 from experiments.fit.plan import make_plan
-from experiments.schema import Config
+from stagent_jax.config import Config
 from stagent_jax.errors import InputError
 
 _TOPOLOGY = flags.DEFINE_string("topology", "", "The chip and the slice's shape, such as v6e:8x8.")

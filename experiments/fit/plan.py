@@ -10,7 +10,8 @@ import jax
 from jax.typing import DTypeLike
 
 from experiments import gspo
-from experiments.schema import Config, ModelSource
+from stagent_jax.config import Config
+from stagent_jax.config.schema import ModelSource
 from stagent_jax.model import QWEN3_30B_A3B, ModelConfig, Transformer, sharding
 from stagent_jax.model.adapters import abstract_base, abstract_trained
 from stagent_jax.model.attention import HEAD_AXES

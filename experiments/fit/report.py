@@ -5,7 +5,7 @@ import math
 from experiments.fit import hlo
 from experiments.fit.budget import Budget
 from experiments.fit.plan import Plan
-from experiments.schema import Config
+from stagent_jax.config import Config
 from stagent_jax.model import sharding
 from stagent_jax.sampling.config import Shapes
 

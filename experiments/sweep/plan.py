@@ -14,13 +14,14 @@ import pydantic
 from absl import logging
 
 from experiments.cascade import training
-from experiments.cascade.config import TRAINING_STAGES
 from experiments.cascade.stage import FUNCTION_FIELDS, by_contents
 from experiments.config import load_config
 from experiments.evaluate.config import EvaluateConfig
-from experiments.schema import FREE_ON_RESUME, Config
 from experiments.sweep.axes import Choice, Sweep
 from experiments.sweep.trial import Trial, as_text
+from stagent_jax.config import Config
+from stagent_jax.config.cascade import TRAINING_STAGES
+from stagent_jax.config.schema import FREE_ON_RESUME
 from stagent_jax.errors import InputError, describe
 from stagent_jax.plugins import load_object
 from stagent_jax.runs import prepare

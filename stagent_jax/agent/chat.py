@@ -11,9 +11,7 @@ import tokenizers
 
 from stagent_jax.agent import parsing
 from stagent_jax.errors import InputError
-from stagent_jax.trajectory import Message
-
-type Schemas = Sequence[dict[str, Any]]
+from stagent_jax.trajectory import Message, Schemas
 
 START, END = "<|im_start|>", "<|im_end|>"
 _HEADER = f"{START}assistant\n"
@@ -85,7 +83,7 @@ class ChatFormat:
         """The tokens between two sampled turns: tool results or a user's message, and the next header."""
         before = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "?"}]
         after = self.render([*before, *messages], reply=True).partition(_HEADER)[2].partition(END)[2]
-        return [self.end_id] * (last_token != self.end_id) + self._encode(after)
+        return [self.end_id] * int(last_token != self.end_id) + self._encode(after)
 
     def example(self, messages: Sequence[Message], tools: Schemas = ()) -> tuple[list[int], list[bool]]:
         """A whole conversation for SFT, and a mask of what the assistant wrote, its stop tokens included."""

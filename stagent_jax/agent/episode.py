@@ -1,21 +1,22 @@
-"""The episode loop: take a turn, run its calls, append their results, and take another."""
+"""The episode loop: the agent takes a turn, the environment answers, and so on until one of them ends it."""
 
-import asyncio
+import contextlib
 import dataclasses
 from collections.abc import Awaitable, Callable
 
 from pydantic import PositiveInt
 
 from stagent_jax import meter
-from stagent_jax.agent.chat import ChatFormat
 from stagent_jax.agent.parsing import Call, Reply
-from stagent_jax.envs.prompt import PromptConfig, list_tools, opening
-from stagent_jax.envs.toolbox import Toolbox, failed_use
-from stagent_jax.envs.users import Seed, User, Users, scripted_user
+from stagent_jax.concurrency import UserCodeError
+from stagent_jax.envs.base import AsyncEnv, Envs, Observation
+from stagent_jax.envs.prompt import PromptConfig
+from stagent_jax.envs.tool_env import ToolEnvs
+from stagent_jax.envs.toolbox import Toolbox
+from stagent_jax.errors import InputError
 from stagent_jax.llm import EndpointError
-from stagent_jax.sampling import Engine
 from stagent_jax.settings import Settings
-from stagent_jax.trajectory import Interrupted, Message, Row, ToolUse, Trajectory
+from stagent_jax.trajectory import Message, Row, Schemas, Score, Seed, Status, ToolUse, Trajectory
 
 
 class AgentConfig(Settings):
@@ -39,98 +40,119 @@ class Turn:
     """Whether it ran out of tokens."""
 
 
-type Policy = Callable[[list[Message]], Awaitable[Turn | None]]
-"""Takes the next turn, given the messages since its last: none at first. None means that no room is left."""
+type Policy = Callable[[Trajectory, list[Message], Schemas], Awaitable[Turn | None]]
+"""Takes a turn, given the episode, its messages since the last turn, and the tools. None: no room is left."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Agent:
-    engine: Engine
-    chat: ChatFormat
-    tools: Toolbox
-    config: AgentConfig
-    users: Users = scripted_user
-    """Who answers the agent. By default, the row's `followups`."""
-
-    async def run(self, row: Row, *, seed: Seed, temperature: float = 1.0) -> Trajectory:
-        """Plays one episode. Tokens are only appended, so each is trained in the context it was drawn in."""
-        config, chat = self.config, self.chat
-        messages, schemas = list_tools(
-            config.prompt, opening(config.prompt, row), self.tools.schemas_for(row)
-        )
-        episode = Trajectory(messages=messages)
-
-        async def policy(added: list[Message]) -> Turn | None:
-            context = (
-                chat.continuation(episode.tokens[-1], added) if added else chat.prompt(messages, schemas)
-            )
-            room = min(config.max_tokens - len(episode.tokens) - len(context), config.max_turn_tokens)
-            if room < 1:
-                return None
-            episode.add_context(context)
-            drawn = await session.generate(episode.tokens, room)
-            episode.add_sampled(drawn.tokens, drawn.logprobs, drawn.versions)
-            if drawn.routes is not None:
-                episode.add_routes(drawn.routes)
-            return Turn(chat.parse(drawn.tokens[:-1] if drawn.stopped else drawn.tokens), not drawn.stopped)
-
-        async with self.tools.for_episode() as tools:
-            with self.engine.session(seed, temperature) as session:
-                return await play(episode, row, policy, self.users(row, seed), tools, config)
+def make_env(envs: Envs | Toolbox, config: AgentConfig, row: Row, seed: Seed) -> AsyncEnv:
+    """A bare `Toolbox` stands for its `ToolEnv`, with the row's `followups` as the user and no judge."""
+    return (ToolEnvs(envs, config.prompt, config.max_turns) if isinstance(envs, Toolbox) else envs)(row, seed)
 
 
-async def play(
-    episode: Trajectory, row: Row, policy: Policy, user: User, tools: Toolbox, config: AgentConfig
+async def run_episode(
+    env: AsyncEnv, policy: contextlib.AbstractContextManager[Policy], config: AgentConfig
 ) -> Trajectory:
-    """Plays an episode from its opening messages to its end."""
+    """Runs an episode and scores it. The policy is held only until its last turn.
 
-    async def use(index: int, call: Call) -> ToolUse:
-        if index >= config.max_calls:
-            return failed_use(call.name, call.arguments, f"only {config.max_calls} calls run in a turn")
-        if call.error:
-            return failed_use(call.name, call.arguments, call.error)
-        return await tools.call(call.name, call.arguments, row)
-
-    added: list[Message] = []
+    A mistake of the policy's is scored like any other turn. A failure in the user's code or of an endpoint
+    leaves the episode `interrupted` and unscored. Any other exception is a bug of ours, and is not caught.
+    """
+    episode = Trajectory()
     try:
-        for number in range(1, config.max_turns + 1):
-            if not (turn := await policy(added)):
-                return dataclasses.replace(episode, status="length")
-            reply = turn.reply
-            ids = [f"call_{len(episode.tool_uses) + index}" for index in range(len(reply.calls))]
-            episode.messages.append(_as_message(reply, ids))
-            episode.drafted_calls += reply.drafted_calls
-            if turn.cut:  # No call of a turn that was cut short is run.
-                return dataclasses.replace(episode, status="length")
-
-            if not reply.calls:
-                if number == config.max_turns or (text := await user(episode)) is None:
-                    return episode
-                added = [{"role": "user", "content": text}]
-            elif number < config.max_turns:
-                with meter.span("tools"):
-                    uses = await asyncio.gather(*(use(*call) for call in enumerate(reply.calls)))
-                episode.tool_uses += uses
-                added = [
-                    {"role": "tool", "tool_call_id": id_, "content": used.result}
-                    for id_, used in zip(ids, uses, strict=True)
-                ]
-            else:
-                break
-            episode.messages += added
-    except EndpointError as error:
-        episode.status = "interrupted"
-        return Interrupted(**vars(episode), cause=str(error))
-    return dataclasses.replace(episode, status="turns")
+        with policy as take_turn:
+            episode.status = await _take_turns(episode, env, take_turn, config)
+        with meter.span("judging"):
+            episode.score = await env.score(episode)
+    except (UserCodeError, EndpointError) as error:
+        episode.status, episode.cause = "interrupted", str(error)
+        episode.score = Score(reward=None, note=episode.cause)
+    finally:
+        await env.close()
+    return episode
 
 
-def _as_message(reply: Reply, ids: list[str]) -> Message:
+async def _take_turns(episode: Trajectory, env: AsyncEnv, policy: Policy, config: AgentConfig) -> Status:
+    opening = await env.reset()
+    added, offered = list(opening.messages), {tool["function"]["name"] for tool in opening.tools}
+    calls_made = 0
+    for number in range(1, config.max_turns + 1):
+        episode.messages += added
+        if not (turn := await policy(episode, added, opening.tools)):
+            return "length"
+        calls = {f"call_{calls_made + index}": call for index, call in enumerate(turn.reply.calls)}
+        calls_made += len(calls)
+        episode.messages.append(message := _as_message(turn.reply, calls))
+        episode.drafted_calls += turn.reply.drafted_calls
+        if turn.cut:
+            return "length"
+
+        errors = _call_errors(calls, offered, config.max_calls)
+        written = message.get("tool_calls", [])
+        sorted_calls = {
+            "tool_calls": [call for call in written if call["id"] not in errors],
+            "invalid_tool_calls": [
+                call | {"error": errors[call["id"]]} for call in written if call["id"] in errors
+            ],
+        }
+        with meter.span("tools"):
+            observation = await env.step(message | sorted_calls)
+        episode.step_rewards.append(observation.reward)
+        out_of_turns = number == config.max_turns and not observation.done
+        uses = _tool_uses(calls, errors, observation, report_errors=not out_of_turns)
+        episode.tool_uses += uses.values()
+        if observation.done:
+            return "answered"
+        added = [{"role": "tool", "tool_call_id": id_, "content": use.result} for id_, use in uses.items()]
+        added += [each for each in observation.messages if each["role"] != "tool"]
+    return "turns"
+
+
+def _as_message(reply: Reply, calls: dict[str, Call]) -> Message:
     message: Message = {"role": "assistant", "content": reply.content}
     if reply.reasoning:
         message["reasoning_content"] = reply.reasoning
-    if reply.calls:
+    if calls:
         message["tool_calls"] = [
             {"id": id_, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-            for id_, call in zip(ids, reply.calls, strict=True)
+            for id_, call in calls.items()
         ]
     return message
+
+
+def _call_errors(calls: dict[str, Call], offered: set[str], max_calls: int) -> dict[str, str]:
+    """Why each call that cannot run cannot, in words for the model."""
+    errors = {}
+    for index, (id_, call) in enumerate(calls.items()):
+        if index >= max_calls:
+            errors[id_] = f"only {max_calls} calls run in a turn"
+        elif call.error or call.name not in offered:
+            errors[id_] = call.error or f"there is no tool named {call.name[:80]}"
+    return errors
+
+
+def _tool_uses(
+    calls: dict[str, Call], errors: dict[str, str], observation: Observation, *, report_errors: bool
+) -> dict[str, ToolUse]:
+    """Pairs the calls with their results, in call order, since a chat template shows no ids."""
+    results: dict[str, Message] = {}
+    for result in (each for each in observation.messages if each["role"] == "tool"):
+        waiting = [id_ for id_ in calls if id_ not in results]
+        id_ = result.get("tool_call_id") or next((id_ for id_ in waiting if id_ not in errors), None)
+        if id_ not in waiting:
+            raise InputError(
+                "env.factory: step returned a tool message that answers no call of the turn (its "
+                f'tool_call_id is {id_!r}). Return one for each of message["tool_calls"], and all else with '
+                'the role "user".'
+            )
+        results[id_] = result
+    if report_errors:
+        results = {
+            id_: {"content": f"Error: {why}", "is_error": True} for id_, why in errors.items()
+        } | results
+    return {
+        id_: ToolUse(
+            name=call.name, arguments=call.arguments, result=found["content"], ok=not found.get("is_error")
+        )
+        for id_, call in calls.items()
+        if (found := results.get(id_))
+    }

@@ -13,6 +13,7 @@ import jax
 import tqdm.auto
 
 from stagent_jax import hosts
+from stagent_jax.concurrency import all_of
 from stagent_jax.errors import RunError
 from stagent_jax.files.writing import json_line, write_lines
 from stagent_jax.trajectory import Row
@@ -81,12 +82,7 @@ async def _for_each(rows: Sequence[Row], work: _Work, keep: Callable[[Record], N
         for row in waiting:
             keep({"id": row["id"], **await work(row)})
 
-    try:
-        async with asyncio.TaskGroup() as workers:
-            for _ in range(at_once):
-                workers.create_task(take_turns())
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
+    await all_of(take_turns() for _ in range(at_once))
 
 
 async def _deal(rows: Sequence[Row], work: _Work, keep: Callable[[Record], None], at_once: int) -> None:

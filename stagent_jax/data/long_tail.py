@@ -41,10 +41,14 @@ def rare_combinations(
 
 
 async def write_query(
-    endpoint: Endpoint, schemas: Sequence[dict[str, Any]], examples: Sequence[Row], sample: Any
+    endpoint: Endpoint,
+    schemas: Sequence[dict[str, Any]],
+    examples: Sequence[Row],
+    sample: Any,
+    meta: Sequence[str],
 ) -> Row:
-    """A row whose query needs these tools, in the situation of the first example."""
-    situation: Row = {name: examples[0][name] for name in ("time", "position") if name in examples[0]}
+    """A row whose query needs these tools, and which has the `meta` fields of the first example."""
+    situation: Row = {name: examples[0][name] for name in meta if name in examples[0]}
     data = {
         "tools": [schema["function"] for schema in schemas],
         "examples": [row["query"] for row in examples],

@@ -26,7 +26,7 @@ _FREE_TEXT = (*QUERY_COLUMNS, "id", "context")
 _JSON_CELL = re.compile(r'\{\s*["}]|\[\s*[\["{\]]|\[[\d\s.,-]+\]$')
 
 
-def read_queries(path: str | os.PathLike[str], fields: Fields = {}) -> list[Row]:
+def read_queries(path: str | os.PathLike[str], fields: Fields | None = None) -> list[Row]:
     """The rows of a JSONL, JSON, CSV, TSV, Parquet or text file, each with a `query` and a distinct `id`.
 
     Args:
@@ -43,9 +43,9 @@ def read_rows(path: str | os.PathLike[str]) -> list[Row]:
     return _with_ids(read_records(path, ()), _parse_row)
 
 
-def parse_query(record: Record, fields: Fields = {}) -> Row:
+def parse_query(record: Record, fields: Fields | None = None) -> Row:
     """One record as a row. A field that the library or `fields` names is left out if it is null or blank."""
-    normalisers = {**_NORMALISERS, **fields}
+    normalisers = {**_NORMALISERS, **(fields or {})}
     known = {*normalisers, "text", "intent", "scenario", "check"}
     values = {"query": record.value} if isinstance(record.value, str) else record.fields(known)
     if "query" not in values:

@@ -3,7 +3,8 @@
 import collections
 import hashlib
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import grain
@@ -14,7 +15,7 @@ _MOST_HELD_OUT = 1000
 
 
 def endless(items: Sequence[Any], seed: int) -> grain.MapDataset:
-    """Every item once in each pass, shuffled anew. Any place can be read directly, so resuming is free."""
+    """Every item once in each pass, shuffled anew. Any index can be read directly, so resuming is free."""
     return grain.MapDataset.source(items).shuffle(seed).repeat()
 
 
@@ -36,8 +37,10 @@ def easy_to_hard(rows: Sequence[Row], seed: int) -> grain.MapDataset:
     return grain.MapDataset.mix([ordered, endless(spread, seed)], [len(rows) - len(spread), len(spread)])
 
 
-def hold_out(rows: Sequence[Row], share: float) -> tuple[list[Row], list[Row]]:
+def hold_out(
+    rows: Sequence[Row], fraction: float, text_of: Callable[[Row], str] = operator.itemgetter("query")
+) -> tuple[list[Row], list[Row]]:
     """Splits rows into training and held-out ones, by their text alone: no seed or order changes it."""
-    texts = sorted({row["query"] for row in rows}, key=lambda text: hashlib.sha256(text.encode()).digest())
-    held = set(texts[: min(math.ceil(share * len(texts) - 1e-9), _MOST_HELD_OUT, len(texts) - 1)])
-    return [row for row in rows if row["query"] not in held], [row for row in rows if row["query"] in held]
+    texts = sorted(set(map(text_of, rows)), key=lambda text: hashlib.sha256(text.encode()).digest())
+    held = set(texts[: min(math.ceil(fraction * len(texts) - 1e-9), _MOST_HELD_OUT, len(texts) - 1)])
+    return [row for row in rows if text_of(row) not in held], [row for row in rows if text_of(row) in held]

@@ -1,17 +1,17 @@
 """What the model is told with a query: the system prompt, the query's context and the tools."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from stagent_jax.settings import Settings
-from stagent_jax.trajectory import Message, Row
+from stagent_jax.trajectory import Message, Row, Schemas
 
 
 class PromptConfig(Settings):
     system: str = "You are a helpful assistant. State only facts that the user or a tool has given you."
-    """The system prompt, or empty for none."""
+    """The system prompt, or empty for none. Your own `Env` writes its own."""
     tools: Literal["schemas", "names"] = "schemas"
     """How tools are listed: with full schemas, or by name alone for a small model that has learnt them."""
-    show: tuple[str, ...] = ("time", "position", "context")
+    show: tuple[str, ...] = ("context",)
     """The fields of a query's row that the model sees above the query."""
 
 
@@ -23,8 +23,8 @@ def opening(config: PromptConfig, row: Row) -> list[Message]:
 
 
 def list_tools(
-    config: PromptConfig, messages: list[Message], tools: list[dict[str, Any]]
-) -> tuple[list[Message], list[dict[str, Any]]]:
+    config: PromptConfig, messages: list[Message], tools: Schemas
+) -> tuple[list[Message], Schemas]:
     """Leaves schemas to the chat template, or puts the tools' names in the system message instead."""
     if config.tools == "schemas" or not tools:
         return messages, tools

@@ -6,7 +6,7 @@ import contextlib
 import copy
 import functools
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from typing import Any, Self
 
 from absl import logging
@@ -69,11 +69,20 @@ class Toolbox:
     def schemas_for(self, row: Row) -> list[dict[str, Any]]:
         return [self.schemas[name] for name in self.offered(row)]
 
+    def check_rows(self, rows: Iterable[Row], field: str) -> None:
+        """Refuses a row that lists a tool which no server has. `field` is where the rows came from."""
+        for row in rows:
+            if missing := [name for name in self.offered(row) if name not in self.schemas]:
+                raise InputError(
+                    f"Query {row['id']} uses the tool {missing[0]}, which no server has. "
+                    f"Add its server to tools.servers, or set {field} to a file that suits your tools."
+                )
+
     async def call(self, name: str, arguments: dict[str, Any], row: Row) -> ToolUse:
-        """Runs one call for a query, whose `time` and `position` travel in the call's `_meta`."""
+        """Runs one call for a query. The row's fields in `tools.meta` are sent as the call's `_meta`."""
         if name not in self._owners or name not in self.offered(row):
             return failed_use(name, arguments, f"there is no tool named {name[:80]}")
-        meta = {field: row[field] for field in ("time", "position") if row.get(field) is not None}
+        meta = {field: row[field] for field in self._config.meta if row.get(field) is not None}
         fetch = functools.partial(self._fetch, name, arguments, meta)
         cache = self._caches.get(name)
         result = await (cache.get([arguments, meta], fetch) if cache else fetch())
@@ -92,9 +101,9 @@ class Toolbox:
         calls, hits, lost = (
             sum(counts[name, kind] for name in self.schemas) for kind in ("calls", "hits", "lost")
         )
-        figures = {f"cache_hit_rate/{name}": counts[name, "hits"] / counts[name, "calls"] for name in used}
+        metrics = {f"cache_hit_rate/{name}": counts[name, "hits"] / counts[name, "calls"] for name in used}
         counts.clear()
-        return {"lost_calls": lost} | ({"cache_hit_rate": hits / calls} if calls else {}) | figures
+        return {"lost_calls": lost} | ({"cache_hit_rate": hits / calls} if calls else {}) | metrics
 
     async def _fetch(self, name: str, arguments: dict[str, Any], meta: dict[str, Any]) -> Result:
         server = self._owners[name]

@@ -1,7 +1,6 @@
-"""Turns a finished episode into a reward: by the rubric, offline or through an LLM, or by a function."""
+"""Scores a finished episode: by a user's function, by an LLM with a rubric, or by a domain's checker."""
 
 from stagent_jax.reward.config import RewardConfig
-from stagent_jax.reward.judge import make_judge
-from stagent_jax.reward.score import Judge, Score
+from stagent_jax.reward.judge import Checker, Judge, make_judge
 
-__all__ = ["Judge", "RewardConfig", "Score", "make_judge"]
+__all__ = ["Checker", "Judge", "RewardConfig", "make_judge"]

@@ -5,9 +5,12 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from stagent_jax.llm import EndpointConfig
+from stagent_jax.plugins import Code
 from stagent_jax.settings import Settings
 
 type Scenario = Literal["planning", "retrieval", "consultation"]
+
+DIMENSIONS = ("reasoning", "fidelity", "presentation")
 
 
 class Weights(Settings):
@@ -35,15 +38,15 @@ class Weights(Settings):
 class RewardConfig(Settings):
     """Which judge scores episodes, and the rubric's numbers."""
 
-    function: str = ""
-    """Your own reward, as `package.module:name` or `file.py:name`: a plain or async function from
-    `(row, trajectory)` to a number, or None for unscored. Empty means a rubric judge."""
+    function: Code = ""
+    """Your own reward: a plain or async function of `(row, trajectory)`, or its `file.py:name` or
+    `package.module:name`. It returns what `Env.score` does."""
     timeout: float = Field(default=60.0, gt=0)
     """Seconds that `function` may take over one episode, after which the episode is unscored."""
     judge: EndpointConfig = EndpointConfig()
-    """The LLM that judges by the rubric. Without its `url`, the offline judge reads each row's checker."""
+    """The LLM that judges by the rubric. Without it or `function`, the domain's checker gives the reward."""
     rubric: str = ""
-    """The LLM judge's rubric, a Markdown file. By default the package's `reward/rubric.md`."""
+    """The LLM judge's rubric, a Markdown file. By default the domain's, or `reward/rubric.md`."""
     veto: Literal["hard", "soft", "none"] = "hard"
     """What an unsupported fact costs: the whole reward, `soft_penalty`, or nothing."""
     soft_penalty: float = Field(default=0.5, ge=0, le=1)
@@ -54,16 +57,11 @@ class RewardConfig(Settings):
     """The weights for rows whose `scenario` is `retrieval` or absent."""
     consultation: Weights = Weights(reasoning=0.3, fidelity=0.3, presentation=0.4)
     """The weights for rows whose `scenario` is `consultation`."""
-    wrong_answer_cap: float = Field(default=0.3, ge=0, le=1)
-    """The most that a wrong answer scores. Its marks are scaled by this, so wrong answers stay ranked."""
-    concise_words: int = Field(default=80, gt=0)
-    """The longest answer with full marks for presentation, which reach 0 at twice this length.
-    A Chinese character counts as a word."""
-    max_rivals: int = Field(default=1, ge=0)
-    """How many other tool figures or names of a needed kind an answer may add and still be right.
-    Each one lowers fidelity in any case."""
-    rounding: float = Field(default=0.1, ge=0, le=1)
-    """The largest relative error that rounding a figure may introduce."""
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether the domain's checker gives the reward."""
+        return not (self.function or self.judge.is_set)
 
     def after_veto(self, reward: float) -> float:
         """What is left of the reward of an answer that states something unsupported."""

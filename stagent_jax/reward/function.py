@@ -1,77 +1,68 @@
-"""Loads a user's reward function, and calls it so that no fault of its own can stop or skew a run."""
+"""Calls a user's reward function, and reads what it, or an `Env`, gives as a score."""
 
-import asyncio
-import concurrent.futures
+import contextlib
+import dataclasses
 import inspect
 import math
 import reprlib
-import threading
-import traceback
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, SupportsFloat
 
-from absl import logging
+from stagent_jax.concurrency import UserCodeError, UserThread
+from stagent_jax.errors import InputError
+from stagent_jax.plugins import load_object, name_of
+from stagent_jax.trajectory import Row, Score, Trajectory
 
-from stagent_jax.errors import InputError, describe
-from stagent_jax.plugins import load_object
-from stagent_jax.reward.score import Score
-from stagent_jax.trajectory import Row, Trajectory
-
-type RewardFunction = Callable[[Row, Trajectory], Any]
+_NAME = "the reward function"
 
 
-def load_function(reference: str) -> RewardFunction:
-    """The function that `package.module:name` or `file.py:name` refers to."""
-    function = load_object(reference, "reward.function")
+def function_judge(code: Any, timeout: float) -> Callable[[Row, Trajectory], Awaitable[Score]]:
+    """Loads `reward.function`. A call that fails, or gives no number, leaves its episode unscored."""
+    function = load_object(code, "reward.function")
     try:
         inspect.signature(function).bind("row", "trajectory")
     except (TypeError, ValueError) as error:
-        remedy = f"Define it as {reference.rpartition(':')[2]}(row, trajectory)."
-        raise InputError(f"reward.function {reference!r}: {error}. {remedy}") from error
-    return function
+        remedy = f"Define it as {name_of(code).rpartition(':')[2]}(row, trajectory)."
+        raise InputError(f"reward.function {name_of(code)!r}: {error}. {remedy}") from error
+
+    async def judge(row: Row, trajectory: Trajectory) -> Score:
+        with contextlib.closing(UserThread(timeout, "reward.timeout")) as thread:
+            try:
+                value = await thread.call(_NAME, function, row, trajectory)
+            except UserCodeError as error:
+                return Score(reward=None, note=str(error))
+        return as_score(value, _NAME) or Score(reward=None, note=f"{_NAME} returned {reprlib.repr(value)}")
+
+    return judge
 
 
-async def call_function(function: RewardFunction, row: Row, trajectory: Trajectory, timeout: float) -> Score:
-    """The function's reward, or an unscored `Score` with the reason."""
-    task = asyncio.create_task(_call(function, row, trajectory))
-    try:  # Unlike `asyncio.timeout`, this does not wait for a function that ignores its cancellation.
-        await asyncio.wait([task], timeout=timeout)
-    finally:
-        overdue = task.cancel()
-    if overdue:
-        return _unscored(f"took over {timeout:g} s (reward.timeout)")
-    return _unscored("was cancelled") if task.cancelled() else task.result()
+def as_score(value: Any, source: str, judge: str = "") -> Score | None:
+    """Reads a number, None, a `Score`, or a dict with `reward` and metrics. Any other value gives None.
+
+    Args:
+        source: What returned the value, for the note of an unscored episode.
+    """
+    if isinstance(value, Mapping):
+        if "reward" not in value:
+            return None
+        metrics = {f"reward/{name}": each for name, each in value.items() if name != "reward"}
+        value = Score(reward=value["reward"], parts=metrics)
+    given = value if isinstance(value, Score) else Score(reward=value)
+    reward = math.nan if given.reward is None else as_number(given.reward)
+    parts = {name: as_number(each) for name, each in given.parts.items() if each is not None}
+    if reward is None or None in parts.values():
+        return None
+    finite = {name: each for name, each in parts.items() if each is not None and math.isfinite(each)}
+    success = None if given.success is None else bool(given.success)
+    score = Score(reward=reward, success=success, parts=finite, note=str(given.note), judge=judge)
+    if math.isfinite(reward):
+        return score
+    return dataclasses.replace(score, reward=None, note=score.note or f"{source} returned {given.reward}")
 
 
-async def _call(function: RewardFunction, row: Row, trajectory: Trajectory) -> Score:
-    try:
-        value = await _in_daemon_thread(lambda: function(row, trajectory))
-        if inspect.isawaitable(value):
-            value = await value
-        if isinstance(value, SupportsFloat) and math.isfinite(value):
-            return Score(reward=float(value))
-    except (Exception, SystemExit) as error:
-        logging.log_first_n(logging.WARNING, "reward.function failed: %s", 3, traceback.format_exc())
-        return _unscored(f"raised {describe(error)}")
-    return _unscored(f"returned {reprlib.repr(value)}")
-
-
-def _in_daemon_thread(work: Callable[[], Any]) -> asyncio.Future[Any]:
-    """Like `asyncio.to_thread`, whose pool would wait at exit for work that hangs."""
-    future: concurrent.futures.Future[Any] = concurrent.futures.Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except StopIteration:  # An asyncio future cannot hold this one.
-            future.set_exception(RuntimeError("StopIteration"))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="reward", daemon=True).start()
-    return asyncio.wrap_future(future)
-
-
-def _unscored(reason: str) -> Score:
-    return Score(reward=None, note=f"the reward function {reason}")
+def as_number(value: Any) -> float | None:
+    """The float of a Python, NumPy or JAX scalar. Text, and anything else, gives None."""
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        if isinstance(value, SupportsFloat) and not isinstance(value, str):
+            return float(value)
+    return None

@@ -5,7 +5,7 @@ import itertools
 import json
 import re
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +13,25 @@ from stagent_jax.errors import InputError
 from stagent_jax.files.text import read_lines
 from stagent_jax.llm import Endpoint, EndpointError
 from stagent_jax.llm.wire import prompt
-from stagent_jax.reward.config import RewardConfig, Scenario
-from stagent_jax.reward.score import DIMENSIONS, Judge, Score
+from stagent_jax.reward.config import DIMENSIONS, RewardConfig, Scenario
 from stagent_jax.reward.verdict import FORM, Verdict, read_verdict
-from stagent_jax.trajectory import Row, ToolUse, Trajectory
+from stagent_jax.trajectory import Row, Schemas, Score, ToolUse, Trajectory
 
-type SchemasFor = Callable[[Row], Sequence[dict[str, Any]]]
+type SchemasFor = Callable[[Row], Schemas]
 
-_DEFAULT_RUBRIC = Path(__file__).with_name("rubric.md")
+RUBRIC = Path(__file__).with_name("rubric.md")
 _SECTIONS = (*typing.get_args(Scenario.__value__), *DIMENSIONS, "unsupported")
 
 
-def llm_judge(config: RewardConfig, endpoint: Endpoint, schemas_for: SchemasFor | None) -> Judge:
-    """Identical episodes share one judgement, so the judge's noise never ranks one above another."""
-    instructions = f"{read_rubric(config.rubric)}\n\n{FORM}"
+def llm_judge(
+    config: RewardConfig,
+    endpoint: Endpoint,
+    rubric: Path,
+    schemas_for: SchemasFor | None,
+    meta: Sequence[str],
+) -> Callable[[Row, Trajectory], Awaitable[Score]]:
+    """Makes the judge. Identical episodes share one judgement, so its noise never ranks one above another."""
+    instructions = f"{read_rubric(config.rubric or str(rubric))}\n\n{FORM}"
 
     async def judge(row: Row, trajectory: Trajectory) -> Score:
         if not trajectory.answer.strip():
@@ -34,7 +39,7 @@ def llm_judge(config: RewardConfig, endpoint: Endpoint, schemas_for: SchemasFor 
         steps = _steps(row, trajectory)
         episode = {
             **({"tools": [_outline(schema) for schema in schemas_for(row)]} if schemas_for else {}),
-            **{field: row[field] for field in ("time", "position", "context") if row.get(field)},
+            **{field: row[field] for field in (*meta, "context") if row.get(field)},
             "conversation": steps,
         }
         texts = [
@@ -55,14 +60,14 @@ def llm_judge(config: RewardConfig, endpoint: Endpoint, schemas_for: SchemasFor 
 def read_rubric(path: str) -> str:
     """The text of `reward.rubric`, which must explain every scenario and dimension, and the veto."""
     try:
-        text = "".join(read_lines(Path(path).expanduser() if path else _DEFAULT_RUBRIC))
+        text = "".join(read_lines(Path(path).expanduser()))
     except InputError as error:
         raise InputError(f"reward.rubric: {error}") from None
     for section in _SECTIONS:
         if not re.search(rf"^(#+) *{section}\b.*\n\s*(\1#|[^#\s])", text, re.IGNORECASE | re.MULTILINE):
             raise InputError(
                 f"reward.rubric: {path} has no text under a heading `## {section.capitalize()}`. "
-                f"Add it, or start from a copy of {_DEFAULT_RUBRIC}."
+                f"Add it, or start from a copy of {RUBRIC}."
             )
     return text.strip()
 

@@ -8,8 +8,7 @@ from typing import Annotated, Any
 import pydantic
 from pydantic import Field
 
-from stagent_jax.reward.config import Scenario
-from stagent_jax.reward.score import DIMENSIONS
+from stagent_jax.reward.config import DIMENSIONS, Scenario
 from stagent_jax.trajectory import Message
 
 FORM = """\

@@ -1,6 +1,7 @@
-"""Playing and judging episodes, and the figures that sum them up."""
+"""Groups of episodes: rolling them out, the asynchronous schedule, and held-out scoring."""
 
-from stagent_jax.rollout.groups import Group, play_group, summarize
-from stagent_jax.rollout.heldout import EvalConfig, evaluate
+from stagent_jax.rollout.groups import Group, roll_out, summarize
+from stagent_jax.rollout.heldout import EvalConfig, score_held_out
+from stagent_jax.rollout.schedule import RolloutConfig, Rollouts
 
-__all__ = ["EvalConfig", "Group", "evaluate", "play_group", "summarize"]
+__all__ = ["EvalConfig", "Group", "RolloutConfig", "Rollouts", "roll_out", "score_held_out", "summarize"]

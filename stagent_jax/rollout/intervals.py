@@ -8,7 +8,7 @@ from typing import NamedTuple
 from scipy import special
 
 type Observations = Mapping[str, Sequence[float]]
-"""One query's values of each figure: one for each episode, or for each call."""
+"""One query's values of each metric: one for each episode, or for each call."""
 
 
 class Estimate(NamedTuple):
@@ -19,7 +19,7 @@ class Estimate(NamedTuple):
     queries: int
 
 
-type Figures = dict[str, Estimate]
+type Estimates = dict[str, Estimate]
 
 
 def estimate(queries: Iterable[Sequence[float]], top: float | None = 1.0) -> Estimate:
@@ -45,16 +45,16 @@ def estimate(queries: Iterable[Sequence[float]], top: float | None = 1.0) -> Est
     return Estimate(mean, top * low, top * high, count)
 
 
-def estimate_each(queries: Sequence[Observations], tops: Mapping[str, float | None]) -> Figures:
-    """Every figure that some query has. One that is not in `tops` runs from 0 to 1."""
+def estimate_each(queries: Sequence[Observations], tops: Mapping[str, float | None]) -> Estimates:
+    """Every metric that some query has. One that is not in `tops` runs from 0 to 1."""
     names = dict.fromkeys(name for query in queries for name, values in query.items() if values)
     return {name: estimate((query.get(name, ()) for query in queries), tops.get(name, 1.0)) for name in names}
 
 
-def of_share(share: float, queries: int) -> Estimate:
+def of_fraction(fraction: float, queries: int) -> Estimate:
     """For a harness that gives only its mean, from 0 to 1, with one answer to each query."""
-    low, high = _wilson(share, queries, queries) if queries > 1 else (None, None)
-    return Estimate(share, low, high, queries)
+    low, high = _wilson(fraction, queries, queries) if queries > 1 else (None, None)
+    return Estimate(fraction, low, high, queries)
 
 
 def mean_of(parts: Sequence[Estimate]) -> Estimate:
@@ -68,11 +68,11 @@ def mean_of(parts: Sequence[Estimate]) -> Estimate:
     return Estimate(mean, mean - low, mean + high, queries)
 
 
-def _wilson(share: float, size: float, queries: int) -> tuple[float, float]:
+def _wilson(fraction: float, size: float, queries: int) -> tuple[float, float]:
     weight = _quantile(queries) ** 2 / size
-    middle = (share + weight / 2) / (1 + weight)
-    margin = math.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
-    return min(share, max(0.0, middle - margin)), max(share, min(1.0, middle + margin))
+    middle = (fraction + weight / 2) / (1 + weight)
+    margin = math.sqrt(weight * fraction * (1 - fraction) + weight**2 / 4) / (1 + weight)
+    return min(fraction, max(0.0, middle - margin)), max(fraction, min(1.0, middle + margin))
 
 
 def _quantile(queries: int) -> float:

@@ -13,9 +13,10 @@ _DECLINING = (
 
 
 def observe_refusals(group: Group) -> dict[str, list[float]]:
-    """A checker's verdict outranks the wording: a right answer is no wrong refusal, whatever it says."""
+    """Whether each episode refused rightly or wrongly. A checker's verdict outranks the answer's wording."""
     row, impossible, values = group.row, group.row.get("difficulty") == _IMPOSSIBLE, []
-    for episode, score in zip(group.trajectories, group.scores, strict=True):
+    for episode in group.trajectories:
+        score = episode.score
         if episode.status == "interrupted":
             continue
         if impossible:

@@ -1,4 +1,4 @@
-"""The schedule that feeds the trainer: which queries are played when, under a bound on staleness.
+"""The schedule that feeds the trainer: which rows are rolled out when, under a bound on staleness.
 
 Step s trains the weights of version s − 1, on the oldest groups that are under way. Groups start only as far
 ahead as will be trained within the bound, and a step waits for its own. So the bound is kept by pacing, and
@@ -9,7 +9,7 @@ import asyncio
 import collections
 import itertools
 import statistics
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, Literal, Self
 
 import jax
@@ -17,8 +17,8 @@ from absl import logging
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from stagent_jax import hosts
-from stagent_jax.errors import RunError, describe
-from stagent_jax.rollout import Group
+from stagent_jax.errors import RunError
+from stagent_jax.rollout.groups import Group, summarize
 from stagent_jax.settings import Settings
 
 
@@ -42,32 +42,29 @@ class RolloutConfig(Settings):
 
 
 class Rollouts:
-    """Plays the places of an endless stream of queries, in order. Hosts take turns at them, and all get all.
+    """Rolls out an endless stream of rows, in order. Hosts take turns at them, and each gets every group.
 
     Args:
-        play: Plays and judges the group at a place in the stream.
-        steps: How many batches are still wanted.
+        roll_out: Gives the scored group at an index of the stream.
         position: A former `position()`, to resume from.
-        min_spread: A group whose rewards lie this close is flat.
+        min_spread: A group whose rewards lie this close has zero variance.
     """
 
     def __init__(
         self,
-        play: Callable[[int], Awaitable[Group]],
+        roll_out: Callable[[int], Coroutine[Any, Any, Group]],
         config: RolloutConfig,
         *,
-        steps: int,
         position: dict[str, Any] | None = None,
         min_spread: float = 0.0,
     ) -> None:
         self.dropped = 0
         """How many groups have failed and been replaced."""
-        self.played: list[Group] = []
-        """The last batch, with the flat groups that were replaced. Without them its reward is biased."""
-        self._play, self._config, self._steps, self._min_spread = play, config, steps, min_spread
+        self._finished: list[Group] = []
+        self._roll_out, self._config, self._min_spread = roll_out, config, min_spread
         self._next: int = position["next"] if position else 0
         self._owed = collections.deque[int](position["in_flight"] if position else ())
-        self._in_flight: dict[int, asyncio.Task[Group | str] | None] = {}  # None on another host.
+        self._in_flight: dict[int, asyncio.Task[Group] | None] = {}  # None on another host.
         self._failures = 0
 
     async def __aenter__(self) -> Self:
@@ -79,67 +76,60 @@ class Rollouts:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def next_batch(self) -> list[Group]:
-        """Starts what the bound allows, and waits for the oldest groups.
+    async def next_batch(self, steps_left: int) -> list[Group]:
+        """Starts what the bound allows for this step and those after it, and waits for the oldest groups.
 
         Call it only when the sampler has the weights that the last batch produced.
         """
-        config = self._config
+        config, replaced = self._config, 0
         batch: list[Group] = []
-        self.played = []
         while missing := config.queries - len(batch):
-            self._start(min(self._steps, config.staleness + 1) * config.queries - len(batch))
-            for result in await self._finish(missing):
-                if isinstance(result, str):
-                    self._drop(result)
+            self._start(min(steps_left, config.staleness + 1) * config.queries - len(batch))
+            for group in await self._finish(missing):
+                if cause := _defect(group):
+                    self._drop(cause)
                     continue
                 self._failures = 0
-                self.played.append(result)
-                replaceable = len(self.played) - len(batch) <= config.replace_flat * config.queries
-                if not (replaceable and self._is_flat(result)):
-                    batch.append(result)
-        self._steps -= 1
+                self._finished.append(group)
+                if replaced + 1 <= config.replace_flat * config.queries and self._has_zero_variance(group):
+                    replaced += 1
+                else:
+                    batch.append(group)
         return batch
 
-    def figures(self) -> dict[str, float]:
-        return {
-            "episodes": sum(len(group.scores) for group in self.played),
-            "flat_groups": statistics.fmean(map(self._is_flat, self.played)),
+    def take_finished(self) -> tuple[list[Group], dict[str, float]]:
+        """The groups since the last call, and their metrics. Replaced ones count, lest these be biased."""
+        groups, self._finished = self._finished, []
+        if not groups:
+            return [], {}
+        return groups, summarize(groups) | {
+            "episodes": sum(len(group.trajectories) for group in groups),
+            "flat_groups": statistics.fmean(map(self._has_zero_variance, groups)),
             "dropped_groups": self.dropped,
         }
 
     def position(self) -> dict[str, Any]:
-        """What a checkpoint needs so that each query is trained once: those in flight are played again."""
+        """What a checkpoint needs so that each row is trained once: those in flight are rolled out again."""
         return {"next": self._next, "in_flight": sorted([*self._in_flight, *self._owed])}
 
     def _start(self, in_flight: int) -> None:
         while len(self._in_flight) < in_flight:
             if self._owed:
-                place = self._owed.popleft()
+                index = self._owed.popleft()
             else:
-                place, self._next = self._next, self._next + 1
-            own = place % jax.process_count() == jax.process_index()
-            self._in_flight[place] = asyncio.create_task(self._attempt(place)) if own else None
+                index, self._next = self._next, self._next + 1
+            own = index % jax.process_count() == jax.process_index()
+            self._in_flight[index] = asyncio.create_task(self._roll_out(index)) if own else None
 
-    async def _attempt(self, place: int) -> Group | str:
-        """A group, or why there is none."""
-        try:
-            group = await self._play(place)
-        except RunError:
-            raise
-        except Exception as error:
-            return describe(error)
-        return _defect(group) or group
-
-    async def _finish(self, count: int) -> list[Group | str]:
+    async def _finish(self, count: int) -> list[Group]:
         oldest = dict(itertools.islice(self._in_flight.items(), count))
-        own = {place: task for place, task in oldest.items() if task}
+        own = {index: task for index, task in oldest.items() if task}
         results = await hosts.merge(dict(zip(own, await asyncio.gather(*own.values()), strict=True)))
-        for place in oldest:
-            del self._in_flight[place]
-        return [results[place] for place in oldest]
+        for index in oldest:
+            del self._in_flight[index]
+        return [results[index] for index in oldest]
 
-    def _is_flat(self, group: Group) -> bool:
+    def _has_zero_variance(self, group: Group) -> bool:
         rewards = [score.reward for score in group.scores if score.reward is not None]
         return max(rewards) - min(rewards) <= self._min_spread + 1e-6 * max(map(abs, rewards))
 
@@ -155,15 +145,17 @@ class Rollouts:
 
 def staleness(groups: Sequence[Group], version: int) -> int:
     """How many versions lie between the oldest sampled token and the weights about to be trained."""
-    episodes = (trajectory for group in groups for trajectory in group.trajectories)
-    return version - min(sampled for episode in episodes for sampled in episode.versions if sampled >= 0)
+    episodes = (episode for group in groups for episode in group.trajectories)
+    return version - min(
+        (int(each.versions[each.mask].min(initial=version)) for each in episodes), default=version
+    )
 
 
 def _defect(group: Group) -> str:
     """Why nothing can be learnt from a group; empty if something can."""
-    name = f"query {group.row.get('id', group.row['query'])}"
-    if not any(any(trajectory.mask) for trajectory in group.trajectories):
+    name, episodes = f"query {group.row.get('id', group.row.get('query'))}", group.trajectories
+    if all(episode.status == "length" and not episode.mask.any() for episode in episodes):
         return f"the prompt of {name} leaves no room for a reply within agent.max_tokens"
-    if all(score.reward is None for score in group.scores):
-        return f"no episode of {name} was scored: {group.scores[0].note}"
+    if not any(episode.score.reward is not None and episode.mask.any() for episode in episodes):
+        return f"no episode of {name} was scored: {episodes[0].score.note}"
     return ""

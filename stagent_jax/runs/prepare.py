@@ -11,13 +11,11 @@ from typing import Any
 import jax.numpy as jnp
 from absl import logging
 
-from stagent_jax.runs import datasets
-from stagent_jax.runs.services import Services
-from experiments.schema import Config
 from stagent_jax.agent import Agent, ChatFormat, load_tokenizer
-from stagent_jax.envs.prompt import PromptConfig, list_tools, opening
 from stagent_jax.agent.tokenizer import train_tokenizer
-from stagent_jax.trajectory import Row
+from stagent_jax.config import Config
+from stagent_jax.envs.base import Envs, Observation
+from stagent_jax.envs.prompt import list_tools
 from stagent_jax.errors import InputError
 from stagent_jax.files.digests import contents
 from stagent_jax.model import Adapted, ModelConfig, Transformer, init_params, make_mesh
@@ -25,24 +23,32 @@ from stagent_jax.model.adapters import init_adapters, init_base
 from stagent_jax.model.params import cast_for_inference
 from stagent_jax.model.pretrained import load_base, load_config, load_pretrained
 from stagent_jax.model.sharding import PyTree, check_mesh
-from stagent_jax.reward import Judge
+from stagent_jax.plugins import name_of
+from stagent_jax.runs import datasets
+from stagent_jax.runs.services import Services
 from stagent_jax.sampling import Engine
 from stagent_jax.sampling.config import Shapes
 from stagent_jax.storage import workdir
 from stagent_jax.training.batching import Example
+from stagent_jax.trajectory import Row
 
 
 @dataclasses.dataclass(frozen=True)
 class Inputs:
+    """What a run starts from. The weights are loaded only when they are asked for."""
+
     command: str
-    config: Config
+    services: Services
     model: Transformer
     chat: ChatFormat
-    services: Services
-    judge: Judge
+    envs: Envs
     train: Sequence[Any]
-    """Query rows for RL; (tokens, mask) pairs for SFT."""
+    """Rows for RL; (tokens, mask) pairs for SFT."""
     held_out: list[Row]
+
+    @property
+    def config(self) -> Config:
+        return self.services.config
 
     @functools.cached_property
     def base(self) -> PyTree:
@@ -69,7 +75,7 @@ class Inputs:
 
     @contextlib.asynccontextmanager
     async def agent(self, params: PyTree, version: int = 0) -> AsyncIterator[Agent]:
-        config, services = self.config, self.services
+        config = self.config
         async with Engine(
             self.model,
             params,
@@ -79,43 +85,54 @@ class Inputs:
             lockstep=config.rollout.staleness == 0,
             routes=self.command == "gspo" and config.rollout.routes != "ignore",
         ) as engine:
-            yield Agent(engine, self.chat, services.tools, config.agent, services.users)
+            yield Agent(engine, self.chat, self.envs, config.agent)
 
     def digests(self) -> dict[str, str]:
-        """Tell whether a resumed run has the same training data, first weights, rubric and evaluation."""
+        """Digests that tell whether a resumed run has the same data, first weights, rubric and evaluation."""
         config, rubric = self.config, contents(self.config.reward.rubric)
         judged_by = config.model_dump(mode="json", include={"agent", "reward", "user"})
+        judged_by |= {"env": name_of(config.env.factory)} if config.env.factory else {}
         evaluation = [judged_by, rubric, config.eval.samples, config.rollout.temperature, *self.held_out]
         return {
-            workdir.DATA_DIGEST: _digest(self.train),
+            workdir.DATA_DIGEST: digest_of(self.train),
             workdir.MODEL_DIGEST: contents(config.model.path),
             workdir.RUBRIC_DIGEST: rubric,
-            workdir.EVAL_DIGEST: _digest(evaluation),
+            workdir.EVAL_DIGEST: digest_of(evaluation),
         }
 
 
-def for_rl(config: Config, services: Services, queries: tuple[list[Row], list[Row]] | None = None) -> Inputs:
-    """`queries` are the training and held-out ones, by default the config's."""
+async def for_rl(services: Services, rows: tuple[list[Row], list[Row]] | None = None) -> Inputs:
+    """`rows` are the training and held-out ones, by default the config's."""
+    config = services.config
     check_minibatches(config)
     model = _model(config)
-    train, held_out = queries or datasets.queries(config)
-    judge = check_queries(config, services, train, held_out)
+    train, held_out = rows or datasets.split_rows(services)
+    envs = check_rows(services, train, held_out)
+    opening = await services.try_out(train)
     chat = _chat(config, model.config, None)
-    _check_room(config, services, chat, train)
-    return Inputs("gspo", config, fit_vocabulary(model, chat), chat, services, judge, train, held_out)
+    check_room(config, chat, opening)
+    return Inputs("gspo", services, fit_vocabulary(model, chat), chat, envs, train, held_out)
 
 
-async def for_sft(config: Config, services: Services) -> Inputs:
-    model = _model(config)
-    conversations = await datasets.conversations(config, services.tools)
-    held_out = datasets.eval_queries(config)
-    datasets.check_tools(held_out, services.tools, "data.eval_queries")
-    judge = services.judge_for(config.reward, held_out)
+async def for_sft(services: Services) -> Inputs:
+    model = _model(services.config)
+    conversations = await datasets.conversations(services)
+    held_out = datasets.held_out_rows(services)
+    envs = services.envs_for(held_out, "data.eval_queries")
+    if held_out:
+        await services.try_out(held_out)
+    chat, examples = tokenize(services.config, model.config, conversations)
+    return Inputs("sft", services, fit_vocabulary(model, chat), chat, envs, examples, held_out)
+
+
+def tokenize(
+    config: Config, shapes: ModelConfig, conversations: Sequence[dict[str, Any]]
+) -> tuple[ChatFormat, list[Example]]:
+    """SFT's chat format and examples. Without a tokenizer in the config, one is trained on them."""
     listed = [list_tools(config.agent.prompt, each["messages"], each["tools"]) for each in conversations]
-    chat = _chat(config, model.config, listed)
+    chat = _chat(config, shapes, listed)
     examples = [chat.example(*conversation) for conversation in listed]
-    fitting = _fitting(config, examples, [conversation["source"] for conversation in conversations])
-    return Inputs("sft", config, fit_vocabulary(model, chat), chat, services, judge, fitting, held_out)
+    return chat, _fitting(config, examples, [conversation["source"] for conversation in conversations])
 
 
 def check_minibatches(config: Config) -> None:
@@ -126,26 +143,34 @@ def check_minibatches(config: Config) -> None:
         )
 
 
-def check_model(config: Config, services: Services, train: list[Row]) -> None:
-    model = _model(config)
+async def check_model(services: Services, train: list[Row]) -> None:
+    """Refuses a model that could not be trained on these rows, without loading its weights."""
+    config, model = services.config, _model(services.config)
     fit_vocabulary(model, chat := _chat(config, model.config, []))
     if config.model.tokenizer or config.model.path:  # Otherwise the tokenizer is yet to be trained.
-        _check_room(config, services, chat, train)
+        check_room(config, chat, await services.try_out(train))
 
 
-def check_queries(config: Config, services: Services, train: list[Row], held_out: list[Row]) -> Judge:
-    """Returns their judge."""
-    datasets.check_tools(train + held_out, services.tools, "data.queries")
-    _check_shown(config.agent.prompt, train)
-    if config.data.by_difficulty and not any("difficulty" in row for row in train):
+def check_rows(services: Services, train: list[Row], held_out: list[Row]) -> Envs:
+    """Refuses rows that do not suit the config, and returns their environments."""
+    config, fields = services.config, {field for row in train for field in row}
+    envs, prompt = services.envs_for(train + held_out), config.agent.prompt
+    if absent := set(prompt.show) - set(type(prompt)().show) - fields:
+        raise InputError(
+            f"agent.prompt.show names {min(absent)}, which no query has. They have: {', '.join(sorted(fields))}."
+        )
+    if config.data.by_difficulty and "difficulty" not in fields:
         raise InputError("data.by_difficulty is on, and no query has a `difficulty`. Turn it off.")
-    return services.judge_for(config.reward, train + held_out)
+    for row in train if config.data.by_difficulty else ():
+        if not isinstance(row.get("difficulty", 0), int | float):
+            raise InputError(
+                f"data.by_difficulty is on, and the `difficulty` of {row['id']} is no number. Make it one."
+            )
+    return envs
 
 
-def _check_room(config: Config, services: Services, chat: ChatFormat, rows: list[Row]) -> None:
-    shortest = min(rows, key=lambda row: len(row["query"]))
-    prompt, schemas = config.agent.prompt, services.tools.schemas_for(shortest)
-    length = len(chat.prompt(*list_tools(prompt, opening(prompt, shortest), schemas)))
+def check_room(config: Config, chat: ChatFormat, shortest: Observation) -> None:
+    length = len(chat.prompt(*list_tools(config.agent.prompt, list(shortest.messages), shortest.tools)))
     if length >= config.agent.max_tokens:
         raise InputError(
             f"Even the shortest query's prompt has {length} tokens, and agent.max_tokens is "
@@ -171,20 +196,11 @@ def _fitting(config: Config, examples: Sequence[Example], sources: list[str]) ->
     return fitting
 
 
-def _digest(items: Iterable[Any]) -> str:
+def digest_of(items: Iterable[Any]) -> str:
     running = hashlib.sha256()
     for item in items:
         running.update(json.dumps(item, sort_keys=True).encode())
     return running.hexdigest()[:16]
-
-
-def _check_shown(prompt: PromptConfig, rows: list[Row]) -> None:
-    fields = {field for row in rows for field in row}
-    if absent := set(prompt.show) - set(PromptConfig().show) - fields:
-        raise InputError(
-            f"agent.prompt.show names {min(absent)}, which no query has. "
-            f"They have: {', '.join(sorted(fields))}."
-        )
 
 
 def _model(config: Config) -> Transformer:
@@ -231,7 +247,7 @@ def _chat(config: Config, shapes: ModelConfig, conversations: Iterable[tuple] | 
 
 
 def fit_vocabulary(model: Transformer, chat: ChatFormat) -> Transformer:
-    """Makes the model stop where the chat format does, and never draw an id that the tokenizer lacks."""
+    """Makes the model stop where the chat format does, and never sample an id that the tokenizer lacks."""
     size, shapes = len(chat.tokenizer), model.config
     if size > shapes.vocab_size:
         raise InputError(

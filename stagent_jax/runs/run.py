@@ -1,277 +1,139 @@
-"""What surrounds a training loop: resuming, logging, evaluating, saving and exporting."""
+"""`Run`: the parts that an RL loop is written in."""
 
-import asyncio
-import contextlib
-import functools
+import collections
 import statistics
-import sys
-import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import jax
-import tqdm.auto
-from absl import logging
+from numpy.typing import ArrayLike
 
-from experiments.schema import FREE_ON_RESUME, Config
-from stagent_jax import hosts, meter, save_pretrained
-from stagent_jax.agent import Agent
-from stagent_jax.errors import InputError, RunError
+from stagent_jax.config import Config
+from stagent_jax.data.stream import easy_to_hard, endless
 from stagent_jax.hosts import on_device
-from stagent_jax.model.hf_writing import check_destination
-from stagent_jax.model.lora import on_base
-from stagent_jax.model.pretrained import save_adapter
+from stagent_jax.model import Transformer
 from stagent_jax.model.sharding import PyTree
-from stagent_jax.report import Report
-from stagent_jax.rollout import evaluate
-from stagent_jax.runs import stopping, summary
-from stagent_jax.runs.prepare import Inputs
-from stagent_jax.runs.services import of_all_hosts
-from stagent_jax.storage import workdir
-from stagent_jax.storage.checkpoints import Checkpoints
-from stagent_jax.storage.logs import Logs, UnwrittenLogs
-from stagent_jax.storage.multihost import claim_together
-from stagent_jax.storage.tracking import tracking
-from stagent_jax.training import Trainer, TrainState
-from stagent_jax.training.speed import peak_flops, speed_figures
+from stagent_jax.rollout import Group, Rollouts, roll_out
+from stagent_jax.rollout.schedule import staleness
+from stagent_jax.runs import prepare
+from stagent_jax.runs.job import Job, open_job
+from stagent_jax.runs.services import Services
+from stagent_jax.sampling import Engine
+from stagent_jax.training import Trainer, policy_objective
+from stagent_jax.training.batching import Minibatch
 
-_MAX_STUCK_STEPS, _FLAT_STEPS, _MOSTLY_FLAT, _MUCH_RECOMPUTED = 5, 10, 0.8, 0.05
-
-
-class _Finished(NamedTuple):
-    """All that a checkpoint holds, as it was when a step ended."""
-
-    step: int
-    state: TrainState
-    position: dict[str, Any]
+type Loop = Callable[[Run], Awaitable[object]]
 
 
 class Run:
-    """A run in its workdir, made by `open_run`."""
+    """An RL run, as `train` gives it to a loop. The sampler, the schedule and the workdir are behind it.
 
-    def __init__(
-        self,
-        inputs: Inputs,
-        state: TrainState,
-        position: dict[str, Any],
-        logs: Logs,
-        checkpoints: Checkpoints,
-        watch: stopping.Watch,
-    ) -> None:
-        self.state = state
-        self.base = inputs.base
-        """The frozen weights under LoRA, else None. No checkpoint holds them."""
-        self.position = position
-        """Where the stream of queries stood at the checkpoint that this run resumed from."""
-        self.step = checkpoints.latest
-        """The last step that is finished."""
-        self.logs = logs
-        self._inputs, self._config, self._checkpoints = inputs, inputs.config, checkpoints
-        self._agent: Agent | None = None
-        self._peak, self._started, self._stuck = peak_flops(inputs.config.model.dtype), meter.read(), 0
-        self._finished, self._saved_at = _Finished(self.step, state, position), time.monotonic()
-        self._watch, watch.save = watch, self._save_to_stop
+    No order of calls gives a wrong gradient. On several hosts, each must make the same calls.
+    """
+
+    def __init__(self, config: Config, job: Job, engine: Engine, rollouts: Rollouts) -> None:
+        self.config = config
+        """The checked values, which are frozen."""
+        self._job, self._engine, self._rollouts = job, engine, rollouts
+        self._updates = collections.defaultdict[str, list[float]](list)
+        self._staleness: dict[str, float] = {}
+        self._loaded = True
+
+    @property
+    def step(self) -> int:
+        """The step under way, counted from 1."""
+        return self._job.step + 1
 
     @property
     def params(self) -> PyTree:
-        """The current policy's weights."""
-        return on_base(self.base, self.state.params)
-
-    @contextlib.asynccontextmanager
-    async def agent(self) -> AsyncIterator[Agent]:
-        """An agent with the current weights. While it is open, evaluation shares its sampler."""
-        if self._agent:
-            yield self._agent
-            return
-        async with self._inputs.agent(self.params, self.step) as self._agent:
-            yield self._agent
-            self._agent = None
+        """The current weights. The next update consumes these arrays, so copy what is to be kept."""
+        return self._job.learner.params
 
     def steps(self) -> Iterator[int]:
-        """The steps still to run, counted from 1, with a progress bar."""
-        remaining, total = range(self.step + 1, self._config.steps + 1), self._config.steps
-        pause = 0.5 if sys.stderr.isatty() else 10  # A log file needs few updates.
-        first = hosts.is_first()
-        with tqdm.auto.tqdm(
-            remaining, initial=self.step, total=total, unit="step", mininterval=pause, disable=not first
-        ) as bar:
-            for step in bar:
-                tracing = first and step == self._config.profile
-                with jax.profiler.trace(self.logs.folder) if tracing else contextlib.nullcontext():
-                    self._started = meter.read()
-                    yield step
-                row = next(row for row in reversed(self.logs.rows) if "loss" in row)
-                bar.set_postfix(
-                    {name: row[name] for name in ("reward", "loss") if name in row}, refresh=False
-                )
+        """The steps still to run. A resumed run starts after its checkpoint."""
+        return self._job.steps()
 
-    async def finish_step(self, figures: dict[str, float], position: dict[str, Any] | None = None) -> None:
-        """Logs a step, then saves, stops or evaluates if it is time to."""
-        self.step += 1
-        skipped = sum(bool(row.get("skipped")) for row in (*self.logs.rows, figures))
-        figures |= await of_all_hosts(self._inputs.services.take_metrics()) | {"skipped_steps": skipped}
-        self.logs.write_metrics(self.step, figures | speed_figures(self._started, meter.read(), self._peak))
-        self._warn_if_flat()
-        self._warn_if_cramped()
-        self._stuck = self._stuck + 1 if figures["skipped"] == 1 else 0
-        if self._stuck == _MAX_STUCK_STEPS:
-            raise RunError(
-                f"No gradient has been finite for {_MAX_STUCK_STEPS} steps. Check the starting weights, or "
-                "lower optimizer.learning_rate."
-            )
-        self._finished = _Finished(self.step, self.state, position or {})
-        if await hosts.from_first(self._checkpoint_is_due):  # Hosts' clocks differ.
-            await on_device(self._save)
-        await self._watch.look()
-        await self.evaluate_if_due()
+    async def roll_out(self) -> list[Group]:
+        """The next `rollout.queries` scored groups. Those of later steps keep running meanwhile."""
+        if not self._loaded:
+            await self.load_weights()
+        return await self._rollouts.next_batch(max(self.config.steps - self._job.step, 1))
 
-    async def evaluate_if_due(self) -> None:
-        inputs, config = self._inputs, self._config
-        due = self.step == 0 or self._due(config.eval.every)
-        if not (due and inputs.held_out) or any(row["step"] == self.step for row in self.logs.evaluations()):
-            return
-        async with self.agent() as agent:
-            figures, sampled, greedy = await evaluate(
-                agent,
-                inputs.judge,
-                inputs.held_out,
-                samples=config.eval.samples,
-                temperature=config.rollout.temperature,
-            )
-        self.logs.write_episodes("eval", self.step, [group.records() for group in sampled])
-        self.logs.write_episodes("greedy", self.step, [group.records() for group in greedy])
-        await asyncio.to_thread(workdir.upload, self.logs.folder)  # A resumed run takes the row to mean done.
-        self.logs.write_metrics(self.step, figures)
+    async def make_batch(self, groups: Sequence[Group], advantages: ArrayLike) -> list[Minibatch]:
+        """Splits the groups into `batch.minibatches`, whose π_old is the policy as it is now.
 
-    async def _save_to_stop(self) -> str:
-        step = self._finished.step
-        if step == 0:
-            return "no step was finished"
-        if step > self._checkpoints.latest:
-            step = await on_device(self._save, queue="stopping")
-        return f"step {step} is saved" if step else ""
-
-    def _save(self) -> int:
-        """Saves the last finished step and returns it; or 0, if the next step's updates consumed its state.
-
-        It runs on the device thread, as they do, so none can begin between the test and the copy.
+        `advantages` is groups × episodes. Unscored episodes are left out, whatever their advantage.
         """
-        finished = self._finished
-        wanted = finished.step > self._checkpoints.latest
-        consumed = wanted and any(leaf.is_deleted() for leaf in jax.tree.leaves(finished.state))
-        if set(hosts.gather(0 if consumed else finished.step)) != {finished.step}:
-            return 0  # Also if one host has finished a step that another is yet to.
-        if wanted:
-            workdir.upload(self.logs.folder)  # No checkpoint may be ahead of the logs.
-            self._checkpoints.save(*finished)
-            self._saved_at = time.monotonic()
-        return finished.step
-
-    def _checkpoint_is_due(self) -> bool:
-        config = self._config
-        overdue = 0 < 60 * config.checkpoint_minutes <= time.monotonic() - self._saved_at
-        return self._due(config.checkpoint_every) or self._due(config.keep_every) or overdue
-
-    def _warn_if_flat(self) -> None:
-        flat = [row["flat_groups"] for row in self.logs.rows[-_FLAT_STEPS:] if "flat_groups" in row]
-        if self._due(_FLAT_STEPS) and flat and (share := statistics.fmean(flat)) > _MOSTLY_FLAT:
-            logging.log_every_n_seconds(
-                logging.WARNING,
-                "Of late, %.0f%% of groups have no variance in reward, and teach nothing. The queries are "
-                "too easy or too hard for this policy, or loss.min_spread is too wide.",
-                600,
-                100 * share,
-            )
-
-    def _warn_if_cramped(self) -> None:
-        row = self.logs.rows[-1]
-        if row["tokens/recomputed"] > _MUCH_RECOMPUTED * (row["tokens/prefilled"] + row["tokens/decoded"]):
-            message = "The KV cache is full, so %d tokens were prefilled again. Raise engine.cache_tokens."
-            logging.log_every_n_seconds(logging.WARNING, message, 600, row["tokens/recomputed"])
-
-    def _due(self, every: int) -> bool:
-        return self.step == self._config.steps or (every > 0 and self.step % every == 0)
-
-
-@contextlib.asynccontextmanager
-async def open_run(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncIterator[Run]:
-    """Starts or resumes the run in `folder`. When the block ends, exports the model and prints a summary."""
-    config = inputs.config
-    digests = inputs.digests()
-    await hosts.check_alike({**digests, "tools": inputs.services.tools.schemas})
-    stored = {"command": inputs.command, **config.model_dump(mode="json"), **digests}
-    export = export_folder(config, folder)
-    async with contextlib.AsyncExitStack() as stack:
-        await stack.enter_async_context(claim_together(folder))
-        watch = await stack.enter_async_context(stopping.watching(lambda: workdir.check_held(folder)))
-        free = (*FREE_ON_RESUME[inputs.command], workdir.EVAL_DIGEST)
-        await hosts.from_first(workdir.check_config, folder, stored, free)
-        home = workdir.home(folder)
-        checkpoints = await on_device(
-            Checkpoints, home / "checkpoints", config.keep_checkpoints, config.keep_every
+        config, learner = self.config, self._job.learner
+        oldest = max(self._staleness.get("staleness", 0), staleness(groups, self._job.step))
+        self._staleness = {"staleness": oldest}
+        return await on_device(
+            lambda: learner.make_batch(groups, advantages, config.batch, skip_zeros=config.loss.skips_zeros)
         )
-        stack.callback(checkpoints.close)
-        watch.checks.append(checkpoints.check)
-        if checkpoints.latest > config.steps:
-            raise InputError(f"{folder} is already at step {checkpoints.latest}. Set steps to that or more.")
-        resumed = await on_device(checkpoints.restore, trainer.abstract_state) if checkpoints.latest else None
-        print(summary.opening(inputs, home, checkpoints.latest), flush=True)
-        await on_device(lambda: inputs.base)
-        state, position = resumed or (await on_device(lambda: trainer.init(inputs.first_params())), {})
-        logs = stack.enter_context(contextlib.closing(await _open_logs(folder, stored, checkpoints.latest)))
-        if hosts.is_first():
-            await stack.enter_async_context(tracking(config.wandb, logs, stored))
-            report = Report(folder, tokenizer=inputs.chat.tokenizer.backend_tokenizer)
-            stack.enter_context(report.refreshing())
 
-        run = Run(inputs, state, position, logs, checkpoints, watch)
-        await run.evaluate_if_due()
-        yield run
+    async def update(self, minibatch: Minibatch) -> dict[str, float]:
+        """Makes one optimizer update with the config's loss. Minibatches may come in any order, and again."""
+        self._loaded = False
+        metrics = await on_device(self._job.learner.update, minibatch)
+        for name, value in metrics.items():
+            self._updates[name].append(value)
+        return metrics
 
-        await asyncio.to_thread(checkpoints.wait)  # So that the export cannot take the disk from it.
-        await hosts.from_first(workdir.clear_killed_exports, folder)
-        adapter = functools.partial(save_adapter, base=str(workdir.home(Path(config.model.path))))
-        save: Callable[..., None] = adapter if config.export.format == "adapter" else save_pretrained
-        save = functools.partial(save, tokenizer=inputs.chat.tokenizer, dtype=config.export.dtype)
-        await on_device(save, inputs.model, run.params, export)
-        await asyncio.to_thread(workdir.upload, folder)
-        print(await hosts.from_first(summary.closing, logs, workdir.home(export)))
+    async def load_weights(self) -> None:
+        """Gives the sampler the current weights. `roll_out` and `finish_step` do so if it has older ones."""
+        await self._engine.load(self.params, version=self.step)
+        self._loaded = True
 
+    async def finish_step(self, metrics: Mapping[str, float] | None = None) -> None:
+        """Logs the step's episodes and metrics, and any of yours. Then saves and evaluates, if it is time."""
+        if not self._loaded or self._engine.version != self.step:
+            await self.load_weights()
+        groups, rolled_out = self._rollouts.take_finished()
+        updated = {name: statistics.fmean(values) for name, values in self._updates.items()}
+        ours = updated | rolled_out | self._staleness
+        yours = {name: float(value) for name, value in (metrics or {}).items()}
+        if taken := [name for name in yours if name in (*ours, "step") or name.startswith("eval/")]:
+            raise ValueError(f"The run logs {taken[0]} itself. Give your metric another name.")
+        self._updates.clear()
+        self._staleness = {}
+        self._job.logs.write_episodes("train", self.step, [group.records() for group in groups])
+        await self._job.finish_step(ours | yours, self._rollouts.position())
 
-async def _open_logs(folder: Path, stored: dict[str, Any], step: int) -> Logs:
-    """Also stores the config, but only once the logs hold no evaluation that it would misdescribe."""
-    if not hosts.is_first():
-        return UnwrittenLogs(folder, (await hosts.share([]))[0])
-    former = workdir.read_config(folder)
-    workdir.write_config(folder, former or stored)
-    logs = Logs(folder, step)
-    with contextlib.ExitStack() as on_failure:
-        on_failure.callback(logs.close)
-        if former.get(workdir.EVAL_DIGEST) != stored[workdir.EVAL_DIGEST]:
-            logs.forget_evaluation(step)
-            workdir.upload(folder)
-        workdir.write_config(folder, stored)
-        await hosts.share(logs.rows)
-        on_failure.pop_all()
-    return logs
+    async def _follow(self, loop: Loop) -> None:
+        await loop(self)
+        if self._updates:  # It broke off after an update, which the checkpoint and the export must agree on.
+            await self.finish_step()
 
 
-def export_folder(config: Config, folder: Path) -> Path:
-    if "://" in config.export.folder:
-        raise InputError(
-            "export.folder is a URL. Give a local folder, or leave the model in a gs:// workdir."
+async def run_rl(services: Services, workdir: Path, loop: Loop) -> dict[str, float]:
+    """Starts or resumes the run in `workdir`, and gives it to `loop`. Returns its last evaluation."""
+    inputs, config = await prepare.for_rl(services), services.config
+    rollout, trainer = config.rollout, make_trainer(config, inputs.model)
+    rows = (easy_to_hard if config.data.by_difficulty else endless)(inputs.train, config.seed)
+
+    async def group_at(index: int) -> Group:
+        return await roll_out(
+            agent, rows[index], rollout.group_size, (config.seed, index), rollout.temperature
         )
-    if config.export.format == "adapter" and not config.model.path:
-        raise InputError("An adapter is no use without its base, which is random. Set export.format=merged.")
-    export = Path(config.export.folder or folder / "model").expanduser()
-    check_destination(export)
-    if export.resolve() == folder.resolve():
-        raise InputError(
-            "export.folder is the workdir, which has a config.json of its own. Give another folder."
-        )
-    if config.model.path and export.resolve() == Path(config.model.path).expanduser().resolve():
-        raise InputError(
-            f"The trained model would overwrite model.path, {export}. Set export.folder to another folder."
-        )
-    return export
+
+    async with (
+        open_job(inputs, trainer, workdir) as job,
+        job.agent() as agent,
+        Rollouts(group_at, rollout, position=job.position, min_spread=config.loss.min_spread) as rollouts,
+    ):
+        if config.loss.kl:
+            job.learner.reference = await on_device(inputs.reference_params)
+        await Run(config, job, agent.engine, rollouts)._follow(loop)
+    return job.last_evaluation()
+
+
+def make_trainer(config: Config, model: Transformer) -> Trainer:
+    return Trainer(
+        model,
+        policy_objective(config.loss),
+        config.optimizer,
+        steps=config.steps,
+        updates_per_step=config.batch.minibatches,
+        temperature=config.rollout.temperature,
+        balance=config.loss.balance,
+        replay=config.rollout.routes == "replay",
+    )

@@ -1,45 +1,84 @@
-"""What a run calls on: its tool servers, and the endpoints that its config names."""
+"""What a run calls on: its domain, its environments, their tool servers and the endpoints."""
 
 import collections
 import contextlib
 import dataclasses
+import functools
+import heapq
+import json
 import statistics
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
 import jax
 
-from experiments.schema import Config
 from stagent_jax import hosts
-from stagent_jax.agent import Toolbox, endpoint_users
-from stagent_jax.trajectory import Row
-from stagent_jax.envs.users import Users, scripted_user
+from stagent_jax.config import Config, Domain, load_domain
+from stagent_jax.envs import guarded
+from stagent_jax.envs.base import Envs, Observation
+from stagent_jax.envs.prompt import opening
+from stagent_jax.envs.servers import ToolsConfig
+from stagent_jax.envs.tool_env import ToolEnvs
+from stagent_jax.envs.toolbox import Toolbox
+from stagent_jax.envs.users import endpoint_users, scripted_user
 from stagent_jax.errors import InputError
 from stagent_jax.llm import Endpoint, EndpointConfig
-from stagent_jax.reward import Judge, RewardConfig, make_judge
+from stagent_jax.reward import Judge, make_judge
+from stagent_jax.trajectory import Row
 
 ROLES = ("judge", "user", "teacher")
+
+_ROWS_TRIED = 8
 
 
 @dataclasses.dataclass(frozen=True)
 class Services:
+    config: Config
     tools: Toolbox
     judge: Endpoint | None = None
     user: Endpoint | None = None
     teacher: Endpoint | None = None
 
-    @property
-    def users(self) -> Users:
-        return endpoint_users(self.user) if self.user else scripted_user
+    @functools.cached_property
+    def domain(self) -> Domain:
+        return load_domain(self.config.domain)(self.config)
 
-    def judge_for(self, config: RewardConfig, rows: list[Row]) -> Judge:
-        return make_judge(config, rows, self.judge, schemas_for=self.tools.schemas_for)
+    def envs_for(self, rows: Sequence[Row], field: str = "data.queries") -> Envs:
+        """The config's environments. It refuses rows, from `field`, that they could not run or score."""
+        config = self.config
+        if config.env.factory:
+            return guarded.load_envs(config.env)
+        self.tools.check_rows(rows, field)
+        users = endpoint_users(self.user) if self.user else scripted_user
+        return ToolEnvs(self.tools, config.agent.prompt, config.agent.max_turns, users, self.judge_for(rows))
+
+    def judge_for(self, rows: Sequence[Row]) -> Judge:
+        config, domain = self.config, self.domain
+        judge = make_judge(
+            config.reward,
+            self.judge,
+            checker=domain.check,
+            rubric=domain.rubric,
+            schemas_for=self.tools.schemas_for,
+            meta=config.tools.meta,
+        )
+        if config.reward.is_offline:
+            domain.require_checkers(rows)
+        return judge
+
+    async def try_out(self, rows: Sequence[Row]) -> Observation:
+        """How the shortest row's episode opens. A user's `Env` is run for that, and refused if it is wrong."""
+        if self.config.env.factory:
+            shortest = heapq.nsmallest(_ROWS_TRIED, rows, key=lambda row: len(json.dumps(row)))
+            return await guarded.try_out(self.envs_for(rows), shortest)
+        row = min(rows, key=lambda row: len(row["query"]))
+        return Observation(opening(self.config.agent.prompt, row), self.tools.schemas_for(row))
 
     def take_metrics(self) -> dict[str, float]:
-        """The tools' and the endpoints' figures since they were last taken."""
-        return self.tools.take_metrics() | self.take_endpoint_figures()
+        """The tools' and the endpoints' metrics since they were last taken."""
+        return self.tools.take_metrics() | self.take_endpoint_metrics()
 
-    def take_endpoint_figures(self) -> dict[str, float]:
+    def take_endpoint_metrics(self) -> dict[str, float]:
         """Counts of calls, tokens and cost, named as in `judge/cost`."""
         return {
             f"{role}/{name}": value
@@ -51,7 +90,8 @@ class Services:
 
 @contextlib.asynccontextmanager
 async def open_services(config: Config, workdir: Path, *, teacher: bool = False) -> AsyncIterator[Services]:
-    """Nothing is written until an endpoint is first called."""
+    """Connects to the tools and the endpoints. Nothing is written until an endpoint is first called."""
+    _refuse_unread(config)
     async with contextlib.AsyncExitStack() as stack:
 
         async def connect(settings: EndpointConfig, field: str) -> Endpoint | None:
@@ -63,24 +103,42 @@ async def open_services(config: Config, workdir: Path, *, teacher: bool = False)
             return await stack.enter_async_context(Endpoint(own, field, workdir / "llm"))
 
         yield Services(
+            config,
             judge=await connect(config.reward.judge, "reward.judge"),
             user=await connect(config.user, "user"),
             teacher=await connect(config.teacher, "teacher") if teacher else None,
-            tools=await stack.enter_async_context(Toolbox(config.tools)),
+            tools=await stack.enter_async_context(
+                Toolbox(ToolsConfig() if config.env.factory else config.tools)
+            ),
         )
 
 
 async def of_all_hosts(own: dict[str, float]) -> dict[str, float]:
     """Adds up the hosts' counts, and averages their rates."""
     values = collections.defaultdict(list)
-    for figures in await hosts.share(own):
-        for name, value in figures.items():
+    for metrics in await hosts.share(own):
+        for name, value in metrics.items():
             values[name].append(value)
     return {name: statistics.fmean(each) if "_rate" in name else sum(each) for name, each in values.items()}
 
 
+def _refuse_unread(config: Config) -> None:
+    """A user's `Env` takes the place of the tools, the user and the reward, which must not be set in vain."""
+    given = {
+        "tools.servers": config.tools.servers not in ({}, type(config).model_fields["tools"].default.servers),
+        "reward.function": config.reward.function,
+        "reward.judge.url": config.reward.judge.is_set,
+        "user.url": config.user.is_set,
+    }
+    if config.env.factory and (unread := [field for field, value in given.items() if value]):
+        raise InputError(
+            f"env.factory and {unread[0]} are both set, but an Env has its own tools, user and reward. "
+            "Leave one of them empty."
+        )
+
+
 def _for_this_host(settings: EndpointConfig, folder: Path) -> EndpointConfig:
-    """SQLite's locks cannot be trusted between machines, so each has its own books and a part of each cap."""
+    """Gives each host its own cache and a part of each cap, since SQLite's locks fail between machines."""
     count, cost, tokens = jax.process_count(), settings.max_cost, settings.max_total_tokens
     if count == 1:
         return settings

@@ -1,4 +1,4 @@
-"""Stops a command when it is asked to, or when its work in the background has failed."""
+"""Stops a run when it is asked to, or when its work in the background has failed."""
 
 import asyncio
 import contextlib
@@ -9,14 +9,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from stagent_jax.errors import RunError
 
 REQUESTED = threading.Event()
-"""Set by SIGTERM to any host. Only `Watch.look` reads it."""
+"""Set by SIGTERM to any host, or by an interrupt of `train`. Only `Watch.look` reads it."""
 
 _POLL_SECONDS = 0.1
 _open: list["Watch"] = []
 
 
 class StoppedError(Exception):
-    """The command was asked to stop. The message says what is saved."""
+    """The run was asked to stop. The message says what is saved."""
 
 
 async def _nothing_to_save() -> str:

@@ -16,7 +16,7 @@ from stagent_jax.sampling.config import Shapes
 from stagent_jax.storage import workdir
 from stagent_jax.storage.logs import Logs, read_episodes
 
-_FIGURES = {"reward": "eval/reward", "greedy success": "eval/greedy_success", "vetoed": "eval/vetoed"}
+_METRICS = {"reward": "eval/reward", "greedy success": "eval/greedy_success", "vetoed": "eval/vetoed"}
 
 
 def opening(inputs: Inputs, folder: os.PathLike[str], step: int) -> str:
@@ -43,12 +43,12 @@ def opening(inputs: Inputs, folder: os.PathLike[str], step: int) -> str:
 
 
 def closing(logs: Logs, export: str | os.PathLike[str]) -> str:
-    """Held-out figures before and after, and the greedy episode that scored best with the most calls."""
+    """Held-out metrics before and after, and the greedy episode that scored best with the most calls."""
     lines = []
     if evaluations := logs.evaluations():
         after = evaluations[-1]
         episodes = read_episodes(logs.folder, "greedy", after["step"])
-        # A resumed run may hold out other queries, and figures on those cannot be compared.
+        # A resumed run may hold out other queries, and metrics on those cannot be compared.
         before = next(row for row in evaluations if _rows(logs, row["step"]) == _rows(logs, after["step"]))
         if episodes:
             best = max(episodes, key=lambda episode: (episode["reward"] or 0, len(episode["tool_uses"])))
@@ -56,7 +56,7 @@ def closing(logs: Logs, export: str | os.PathLike[str]) -> str:
             lines += ["", f"The best held-out episode, with reward {reward}:", *_dialogue(best)]
         title, steps = f"{len(episodes)} held-out queries", [f"step {row['step']}" for row in (before, after)]
         lines += ["", f"{title:24}{steps[0]:>10}{steps[1]:>10}"]
-        for label, name in _FIGURES.items():
+        for label, name in _METRICS.items():
             if name in before and name in after:
                 lines.append(f"  {label:22}{before[name]:10.3f}{after[name]:10.3f}")
     page = workdir.home(logs.folder / report.FILE)

@@ -35,15 +35,16 @@ class Microbatch(NamedTuple):
     tokens: Any
     lengths: Any
     mask: Any
-    share: Any
+    weight: Any
     """Each row's part of its minibatch's denominator; they sum to 1 over the minibatch."""
     segment_ids: Any = None
     """Numbers the conversations that are packed into a row, from 1."""
     advantages: Any = None
     sampler_logprobs: Any = None
     old_logprobs: Any = None
+    """None until `Learner` has filled them in. No loss can be computed without them."""
     on_policy: Any = None
-    """True for rows trained under the very weights that define π_old, which need no `old_logprobs`."""
+    """True for rows trained under the very weights that define π_old, whose `old_logprobs` are not read."""
     reference_logprobs: Any = None
     routes: Any = None
     """The sampler's [rows, length, layers, k] experts, if it recorded them; -1 where it has none."""
@@ -59,41 +60,38 @@ def policy_minibatches(
     config: BatchConfig,
     mesh: Mesh | None,
     *,
-    skip_flat: bool = False,
+    skip_zeros: bool = False,
 ) -> list[Minibatch]:
-    """Whole groups to each minibatch, and an equal share to each episode. Unscored episodes are left out.
+    """Deals whole groups to the minibatches, with an equal weight for each scored episode.
 
-    `skip_flat` saves computing episodes whose advantage is 0, which is right when no other term of the loss
+    `skip_zeros` saves computing episodes whose advantage is 0, which is right when no other term of the loss
     reads them. They still count in the denominator, so the loss and its gradient do not change.
     """
     minibatches = []
-    for part, indices in enumerate(np.array_split(np.arange(len(groups)), config.minibatches)):
+    for indices in np.array_split(np.arange(len(groups)), config.minibatches):
         rows = [
             Microbatch(
-                tokens=np.array(trajectory.tokens, np.int32),
-                lengths=np.int32(len(trajectory.tokens)),
-                mask=np.array(trajectory.mask),
-                share=1,
+                tokens=episode.tokens,
+                lengths=np.int32(len(episode.tokens)),
+                mask=episode.mask,
+                weight=1,
                 advantages=np.float32(advantage),
-                sampler_logprobs=np.array(trajectory.logprobs, np.float32),
-                old_logprobs=np.zeros(len(trajectory.tokens), np.float32),
-                on_policy=np.bool(part == 0),
-                routes=trajectory.routes,
+                sampler_logprobs=episode.logprobs,
+                routes=episode.routes,
             )
             for index in indices.tolist()
-            for trajectory, score, advantage in zip(
-                groups[index].trajectories, groups[index].scores, advantages[index], strict=True
-            )
-            if score.reward is not None and any(trajectory.mask)
+            for episode, advantage in zip(groups[index].trajectories, advantages[index], strict=True)
+            if episode.score.reward is not None and episode.mask.any()
         ]
-        if skip_flat and (steep := [row for row in rows if row.advantages]):
-            rows = [row._replace(advantages=row.advantages * (len(steep) / len(rows))) for row in steep]
-        minibatches.append(_cut(rows, config, mesh))
+        if skip_zeros and (rest := [row for row in rows if row.advantages]):
+            rows = [row._replace(advantages=row.advantages * (len(rest) / len(rows))) for row in rest]
+        if rows:
+            minibatches.append(_cut(rows, config, mesh))
     return minibatches
 
 
 def sft_minibatch(examples: Sequence[Example], config: BatchConfig, mesh: Mesh | None) -> Minibatch:
-    """Packs (tokens, mask) pairs, with no attention across them and an equal share to each marked token."""
+    """Packs (tokens, mask) pairs, with no attention across them and an equal weight for each marked token."""
     rows = []
     for packed in _pack(examples, config.length_step):
         tokens = np.concatenate([ids for ids, _ in packed], dtype=np.int32)
@@ -121,9 +119,9 @@ def _round_up(length: int, step: int) -> int:
 
 
 def _cut(rows: list[Microbatch], config: BatchConfig, mesh: Mesh | None) -> Minibatch:
-    size, total = sharding.round_up_batch(config.microbatch, mesh), sum(row.share for row in rows)
+    size, total = sharding.round_up_batch(config.microbatch, mesh), sum(row.weight for row in rows)
     rows = sorted(
-        (row._replace(share=np.float32(row.share / total)) for row in rows), key=lambda row: -row.lengths
+        (row._replace(weight=np.float32(row.weight / total)) for row in rows), key=lambda row: -row.lengths
     )
     minibatch = []
     for some in itertools.batched(rows, size):

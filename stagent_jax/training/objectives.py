@@ -1,6 +1,7 @@
 """What a training step minimises."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,25 +9,26 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
 
 from stagent_jax import losses
 from stagent_jax.model.transformer import Scored
+from stagent_jax.plugins import Code, name_of
 from stagent_jax.settings import Settings
 from stagent_jax.training.batching import Microbatch
 from stagent_jax.training.own_loss import PolicyLoss, load_loss
 
 type Metrics = dict[str, jax.Array]
 type Objective = Callable[[Scored, Microbatch], tuple[jax.Array, Metrics]]
-"""The loss and figures of one microbatch, each a mean in which rows count by their `share`."""
+"""The loss and metrics of one microbatch, each a mean in which rows count by their `weight`."""
 
 POLICY_LOSSES: dict[str, PolicyLoss] = {
     "gspo": losses.gspo_loss,
     "gspo_token": losses.gspo_token_loss,
     "grpo": losses.grpo_loss,
 }
-"""Each is proportional to the advantages, which `LossConfig.skips_flat` relies on."""
+"""Each is proportional to the advantages, which `LossConfig.skips_zeros` relies on."""
 
 
 class LossConfig(Settings):
-    kind: str = "gspo"
-    """RL: `gspo`, `gspo_token`, `grpo`, or your own function, as `file.py:name` or `package.module:name`."""
+    kind: Code = "gspo"
+    """RL: `gspo`, `gspo_token`, `grpo`, or your own function, or its `file.py:name` or `module:name`."""
     clip_low: float | None = Field(default=None, ge=0, le=1)
     """RL: how far below 1 the ratio may go. None is the loss's own: 3e-4 for GSPO, 0.2 for GRPO."""
     clip_high: NonNegativeFloat | None = None
@@ -43,20 +45,20 @@ class LossConfig(Settings):
 
     @field_validator("kind")
     @classmethod
-    def _check_kind(cls, kind: str) -> str:
-        if kind not in POLICY_LOSSES and ":" not in kind:
+    def _check_kind(cls, kind: Any) -> Any:
+        if isinstance(kind, str) and kind not in POLICY_LOSSES and ":" not in kind:
             raise ValueError(f"must be one of {', '.join(POLICY_LOSSES)}, or your own as file.py:name")
         return kind
 
     @property
-    def skips_flat(self) -> bool:
+    def skips_zeros(self) -> bool:
         """Whether episodes with no advantage add nothing to the gradient, and so need not be computed."""
-        return self.kind in POLICY_LOSSES and not (self.kl or self.balance)
+        return name_of(self.kind) in POLICY_LOSSES and not (self.kl or self.balance)
 
 
 def policy_objective(config: LossConfig) -> Objective:
     clips = config.model_dump(include={"clip_low", "clip_high"}, exclude_none=True)
-    policy_loss = POLICY_LOSSES.get(config.kind) or load_loss(config.kind, clips)
+    policy_loss = POLICY_LOSSES.get(name_of(config.kind)) or load_loss(config.kind, clips)
 
     def objective(scored: Scored, batch: Microbatch) -> tuple[jax.Array, Metrics]:
         logprobs, mask = scored.logprobs, batch.mask

@@ -22,7 +22,7 @@ class OptimizerConfig(Settings):
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     """How the rate falls after the warm-up."""
     final_fraction: float = Field(default=0.1, ge=0, le=1)
-    """The share of the rate that is left at the last step, unless it is constant."""
+    """The fraction of the rate that is left at the last step, unless it is constant."""
     beta1: float = Field(default=0.9, ge=0, lt=1)
     """The decay of Adam's mean gradient."""
     beta2: float = Field(default=0.99, ge=0, lt=1)

@@ -8,29 +8,29 @@ import numpy as np
 from absl import logging
 
 from stagent_jax.errors import InputError, describe
-from stagent_jax.plugins import load_object
+from stagent_jax.plugins import load_object, name_of
 
 type PolicyLoss = Callable[..., tuple[jax.Array, dict[str, jax.Array]]]
 """Called as `losses.gspo_loss` is."""
 
-_SHARED_FIGURES = ("clip_fraction", "ratio")
+_SHARED_METRICS = ("clip_fraction", "ratio")
 _LENGTHS = (2, 7, 4, 0)
 """Each made-up episode's sampled tokens. The last row is padding."""
 
 
-def load_loss(reference: str, clips: dict[str, float]) -> PolicyLoss:
-    """The function that `package.module:name` or `file.py:name` refers to, with `loss/` before its figures.
+def load_loss(code: Any, clips: dict[str, float]) -> PolicyLoss:
+    """Loads `loss.kind`, and puts `loss/` before its metrics.
 
     It is tried with the `clips` that the run will give it.
     """
-    function = load_object(reference, "loss.kind")
+    function = load_object(code, "loss.kind")
 
     def loss(*arrays: Any, **options: Any) -> tuple[jax.Array, dict[str, jax.Array]]:
         result = function(*arrays, **options)
-        value, figures = result if isinstance(result, tuple) else (result, {})
-        return value, {name if name in _SHARED_FIGURES else f"loss/{name}": figures[name] for name in figures}
+        value, metrics = result if isinstance(result, tuple) else (result, {})
+        return value, {name if name in _SHARED_METRICS else f"loss/{name}": metrics[name] for name in metrics}
 
-    _check(loss, clips, f"loss.kind {reference!r}")
+    _check(loss, clips, f"loss.kind {name_of(code)!r}")
     return loss
 
 
@@ -42,7 +42,7 @@ def _check(loss: PolicyLoss, clips: dict[str, float], where: str) -> None:
 
     episodes = _made_up()
     try:
-        (value, figures), whole = jax.device_get(attempt(*episodes))
+        (value, metrics), whole = jax.device_get(attempt(*episodes))
         _, alone = jax.device_get(attempt(*(array[:1] for array in episodes)))
     except Exception as error:
         options = ", ".join(["weights", *clips])
@@ -50,9 +50,9 @@ def _check(loss: PolicyLoss, clips: dict[str, float], where: str) -> None:
             f"{where} failed with {describe(error)}. It must take (logprobs, old_logprobs, advantages, mask, "
             f"*, {options}), work under jax.jit, and return a scalar, or a scalar and a dict of them."
         ) from error
-    if wrong := [name for name, value in figures.items() if np.ndim(value)]:
-        raise InputError(f"{where}: its figure {wrong[0]} is not a scalar. Take its losses.episode_mean.")
-    if not all(np.isfinite(each).all() for each in (value, whole, *figures.values())):
+    if wrong := [name for name, value in metrics.items() if np.ndim(value)]:
+        raise InputError(f"{where}: its metric {wrong[0]} is not a scalar. Take its losses.episode_mean.")
+    if not all(np.isfinite(each).all() for each in (value, whole, *metrics.values())):
         raise InputError(
             f"{where} is not finite on a batch with a row of padding, whose mask is all false. "
             "Average with losses.token_mean or losses.episode_mean."

@@ -31,8 +31,8 @@ def peak_flops(dtype: str) -> float:
     return count * 2 * size**3 / min(timeit.repeat(lambda: (x @ x).block_until_ready(), number=1, repeat=5))
 
 
-def speed_figures(before: dict[str, float], after: dict[str, float], peak: float) -> dict[str, float]:
-    """The figures of the stretch between two `meter.read()`s.
+def speed_metrics(before: dict[str, float], after: dict[str, float], peak: float) -> dict[str, float]:
+    """The metrics of the stretch between two `meter.read()`s.
 
     Sampling, training and idling add up to the whole. Tools and judges run beside them.
     """

@@ -1,21 +1,18 @@
-"""The training step, for SFT and RL alike: accumulate a minibatch's gradient, then update."""
+"""The compiled programs of training, for SFT and RL alike: accumulate a gradient, then apply it."""
 
 from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax.typing import DTypeLike
 
-from stagent_jax import meter
 from stagent_jax.model import Transformer, sharding
 from stagent_jax.model.adapters import abstract_trained
-from stagent_jax.model.flops import gradient_flops
 from stagent_jax.model.lora import on_base, split, variables
 from stagent_jax.model.sharding import PyTree
 from stagent_jax.model.transformer import Scored
-from stagent_jax.training.batching import Microbatch, Minibatch
+from stagent_jax.training.batching import Microbatch
 from stagent_jax.training.objectives import Metrics, Objective
 from stagent_jax.training.optimizer import OptimizerConfig, make_optimizer, make_schedule
 
@@ -30,7 +27,7 @@ class TrainState(NamedTuple):
 
 
 class Trainer:
-    """The compiled functions of a run. It holds no arrays: state goes in and comes out.
+    """The compiled functions of a run. It holds no arrays: `Learner` does, and calls these.
 
     Under LoRA, the `params` that a method takes are `Adapted`, and gradients are the adapters' alone.
 
@@ -55,9 +52,8 @@ class Trainer:
         replay: bool = False,
         param_dtype: DTypeLike = jnp.float32,
     ) -> None:
-        self._model, self._objective, self._temperature = model, objective, temperature
-        self._balance, self._replay, self._param_dtype = balance, replay, param_dtype
-        self.mesh = model.mesh
+        self.model, self._objective, self._temperature = model, objective, temperature
+        self._balance, self.replay, self._param_dtype = balance, replay, param_dtype
         self._schedule = make_schedule(optimizer, steps, updates_per_step)
         self._optimizer = make_optimizer(optimizer, self._schedule)
         self.abstract_state = sharding.with_shardings(
@@ -69,61 +65,10 @@ class Trainer:
         self.init = jax.jit(self._init, donate_argnames="params", out_shardings=state)
         self.zeros = jax.jit(optax.tree.zeros_like, out_shardings=state.params)
         self.accumulate = jax.jit(
-            self._accumulate, donate_argnames="total", out_shardings=(state.params, whole)
+            self._accumulate, donate_argnames="total", out_shardings=(state.params, whole, rows)
         )
         self.apply = jax.jit(self._apply, donate_argnames="state", out_shardings=(state, whole))
         self.logprobs = jax.jit(lambda *inputs: self._score(*inputs).logprobs, out_shardings=rows)
-
-    @meter.span("training")
-    def update(
-        self, state: TrainState, minibatch: Minibatch, base: PyTree = None
-    ) -> tuple[TrainState, dict[str, float]]:
-        """One optimizer update. It consumes `state`, and only reads the `base` beneath any adapters."""
-        gradient, sums = self.gradient(on_base(base, state.params), minibatch)
-        state, metrics = self.apply(state, gradient)
-        return state, sums | {name: float(value) for name, value in jax.device_get(metrics).items()}
-
-    def gradient(self, params: PyTree, minibatch: Minibatch) -> tuple[PyTree, dict[str, float]]:
-        """The gradient and figures of a whole minibatch, however it was cut."""
-        total, parts = self.zeros(split(params)[1]), []
-        for batch in minibatch:
-            total, part = self.accumulate(params, total, sharding.place_rows(batch, self.mesh))
-            self._count(batch)
-            parts.append(part)
-        sums = jax.tree.map(lambda *each: np.sum(each, 0), *jax.device_get(parts))
-        if (load := sums.pop("load", None)) is not None:  # 1 when even, experts / top_k at worst.
-            sums["busiest_expert"] = np.mean(load.max(-1) / load.mean(-1))
-            sums["idle_experts"] = np.mean(load == 0)
-        if routed := sums.pop("routed", None):
-            sums["routing_gap"] /= routed
-        return total, {name: float(value) for name, value in sums.items()}
-
-    def with_old(self, minibatch: Minibatch, params: PyTree) -> Minibatch:
-        """Adds log π_old, where π_old has these weights."""
-        return [batch._replace(old_logprobs=self._logprobs_of(batch, params)) for batch in minibatch]
-
-    def with_reference(self, minibatch: Minibatch, params: PyTree) -> Minibatch:
-        """Adds log π_ref, where π_ref has these weights and chooses its own experts."""
-        return [
-            batch._replace(reference_logprobs=self._logprobs_of(batch._replace(routes=None), params))
-            for batch in minibatch
-        ]
-
-    @meter.span("training")
-    def _logprobs_of(self, batch: Microbatch, params: PyTree) -> jax.Array:
-        inputs = batch.tokens, batch.lengths, None, batch.mask, batch.routes if self._replay else None
-        return self.logprobs(params, *sharding.place_rows(inputs, self.mesh)).block_until_ready()
-
-    def _count(self, batch: Microbatch) -> None:
-        lengths = batch.lengths
-        if batch.segment_ids is not None:
-            lengths = np.concatenate([np.bincount(row)[1:] for row in batch.segment_ids])
-        tokens, attended = float(np.sum(lengths)), float(np.sum(lengths * (lengths + 1.0))) / 2
-        model, predicted = self._model, int(batch.mask.sum())
-        flops = gradient_flops(
-            model.config, model.lora, tokens=tokens, attended=attended, predicted=predicted
-        )
-        meter.add(trained=tokens, flops=flops)
 
     def _init(self, params: PyTree) -> TrainState:
         params = optax.tree.cast(params, self._param_dtype)
@@ -138,16 +83,19 @@ class Trainer:
         mask: Any = None,
         routes: Any = None,
     ) -> Scored:
-        replay = jnp.moveaxis(routes, 2, 0) if self._replay and routes is not None else None
+        replay = jnp.moveaxis(routes, 2, 0) if self.replay and routes is not None else None
         inputs = (tokens, lengths, self._temperature, segment_ids)
         return cast(
-            Scored, self._model.apply(variables(params), *inputs, mask=mask, replay=replay, method="score")
+            Scored, self.model.apply(variables(params), *inputs, mask=mask, replay=replay, method="score")
         )
 
-    def _accumulate(self, params: PyTree, total: PyTree, batch: Microbatch) -> tuple[PyTree, Metrics]:
+    def _accumulate(
+        self, params: PyTree, total: PyTree, batch: Microbatch
+    ) -> tuple[PyTree, Metrics, jax.Array]:
+        """Adds a microbatch's gradient to `total`. Also returns its weighted metrics, and its log-probs."""
         base, trained = split(params)
 
-        def share_of_loss(trained: PyTree) -> tuple[jax.Array, Metrics]:
+        def weighted_loss(trained: PyTree) -> tuple[jax.Array, tuple[Metrics, jax.Array]]:
             scored = self._score(
                 on_base(base, trained),
                 batch.tokens,
@@ -157,18 +105,18 @@ class Trainer:
                 batch.routes,
             )
             loss, metrics = self._objective(scored, batch)
-            sums = {name: value * batch.share.sum() for name, value in {**metrics, "loss": loss}.items()}
+            sums = {name: value * batch.weight.sum() for name, value in {**metrics, "loss": loss}.items()}
             if scored.router:
                 sums["load"] = scored.router.load.sum(1)
-                sums["balance"] = (scored.router.balance.mean(0) * batch.share).sum()
+                sums["balance"] = (scored.router.balance.mean(0) * batch.weight).sum()
                 if self._balance:
                     sums["loss"] += self._balance * sums["balance"]
                 if batch.routes is not None:
                     sums |= _compare_routes(jnp.moveaxis(scored.router.routes, 0, 2), batch.routes)
-            return sums["loss"], sums
+            return sums["loss"], (sums, scored.logprobs)
 
-        gradient, sums = jax.grad(share_of_loss, has_aux=True)(trained)
-        return optax.tree.add(total, gradient), sums
+        gradient, (sums, logprobs) = jax.grad(weighted_loss, has_aux=True)(trained)
+        return optax.tree.add(total, gradient), sums, logprobs
 
     def _apply(self, state: TrainState, gradient: PyTree) -> tuple[TrainState, Metrics]:
         norm = optax.tree.norm(gradient)

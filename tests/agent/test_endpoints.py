@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from stagent_jax.agent import Agent, AgentConfig, EndpointAgent, Toolbox, ToolsConfig, endpoint_users
+from stagent_jax.agent import Agent, AgentConfig, EndpointAgent, Toolbox, ToolsConfig
+from stagent_jax.envs.users import endpoint_users
 from stagent_jax.errors import RunError
 from stagent_jax.reward import RewardConfig, make_judge
 from tests.agent.scripted import END, ScriptedEngine

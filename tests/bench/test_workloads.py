@@ -9,9 +9,10 @@ from fastmcp import FastMCP
 
 from experiments.bench import floors, generation, loop, synthetic, train
 from experiments.bench.curation import intents, lexical
-from stagent_jax.agent import ToolsConfig, Trajectory
+from stagent_jax.agent import ToolsConfig
 from stagent_jax.model import Transformer
 from stagent_jax.model.params import abstract_params
+from stagent_jax.trajectory import Trajectory
 
 H100 = floors.Ceilings(bytes_per_second=2.98e12, flops_per_second=770e12)
 

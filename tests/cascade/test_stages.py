@@ -10,9 +10,9 @@ from experiments import config as configs
 from experiments import gspo
 from experiments.cascade import recipe
 from experiments.cascade.stage import by_contents
-from experiments.schema import REPLY_FIELDS
 from stagent_jax import InputError, RunError
 from stagent_jax.llm import EndpointConfig
+from stagent_jax.llm.config import REPLY_FIELDS
 from stagent_jax.storage.stages import StageFolder
 from tests.cascade.support import lines, reply, run, write_files
 from tests.llm.stand_in import Raw, stand_in, verdict

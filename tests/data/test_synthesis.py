@@ -3,10 +3,9 @@ import json
 import pytest
 
 from stagent_jax import RunError
-from stagent_jax.agent import Trajectory
 from stagent_jax.data.journal import work_through
 from stagent_jax.data.synthesis import synthesize
-from stagent_jax.reward import Score
+from stagent_jax.trajectory import Score, Trajectory
 
 pytestmark = pytest.mark.anyio
 

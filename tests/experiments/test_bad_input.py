@@ -7,8 +7,9 @@ import pytest
 
 from experiments import gspo, sft
 from experiments.common import cli
-from experiments.config import fields, load_config, packaged_configs
+from experiments.config import load_config, packaged_configs
 from stagent_jax import InputError
+from stagent_jax.settings import fields
 from tests.support import compilations
 
 

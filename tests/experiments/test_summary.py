@@ -3,10 +3,10 @@ import contextlib
 import pytest
 
 from stagent_jax import RunError
-from stagent_jax.reward import Score
 from stagent_jax.rollout import evaluate
 from stagent_jax.runs import summary
 from stagent_jax.storage.logs import Logs
+from stagent_jax.trajectory import Score
 from tests.support import group
 
 

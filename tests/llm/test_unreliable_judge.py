@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from stagent_jax import losses
-from stagent_jax.agent import Trajectory
 from stagent_jax.errors import RunError
 from stagent_jax.reward import RewardConfig, make_judge
 from stagent_jax.rollout.groups import play_group
 from stagent_jax.rollout.schedule import RolloutConfig, Rollouts
+from stagent_jax.trajectory import Trajectory
 from tests.llm.stand_in import DROP, HANG, Raw, verdict
 from tests.llm.support import served
 

@@ -6,14 +6,12 @@ import json
 import re
 
 from experiments.config import load_config
-from stagent_jax.agent import Trajectory
 from stagent_jax.agent.tokenizer import train_tokenizer
-from stagent_jax.reward import Score
 from stagent_jax.rollout import Group, summarize
 from stagent_jax.storage import workdir
 from stagent_jax.storage.logs import Logs
 from stagent_jax.training.speed import speed_figures
-from stagent_jax.trajectory import ToolUse
+from stagent_jax.trajectory import Score, ToolUse, Trajectory
 
 OPTIMISING = {"loss": 0.1, "clip_fraction": 0.2, "entropy": 0.3, "kl": 0.4, "logprob_gap": 1e-5}
 

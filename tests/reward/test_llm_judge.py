@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 import stagent_jax.reward
-from stagent_jax.agent import ToolUse, Trajectory
 from stagent_jax.errors import InputError, RunError
 from stagent_jax.llm import Endpoint, EndpointConfig
 from stagent_jax.reward import RewardConfig, make_judge
+from stagent_jax.trajectory import ToolUse, Trajectory
 from tests.llm.stand_in import Raw, completion, in_turn, verdict
 from tests.llm.support import served
 

@@ -13,8 +13,8 @@ from experiments.bench.veto.answers import Answer, build_answers, teach
 from experiments.bench.veto.report import mistakes, report
 from experiments.bench.veto.scenes import SCENES
 from stagent_jax.errors import InputError
-from stagent_jax.reward import RewardConfig, Score, make_judge
-from stagent_jax.trajectory import Trajectory
+from stagent_jax.reward import RewardConfig, make_judge
+from stagent_jax.trajectory import Score, Trajectory
 from tests.llm.stand_in import stand_in, verdict
 from tools_env.tasks.drawing import draw_tasks
 

@@ -10,7 +10,8 @@ from experiments import gspo
 from stagent_jax import losses
 from stagent_jax.errors import InputError
 from stagent_jax.model.transformer import Scored
-from stagent_jax.training import BatchConfig, LossConfig, policy_minibatches, policy_objective
+from stagent_jax.training import BatchConfig, LossConfig, policy_objective
+from stagent_jax.training.batching import policy_minibatches
 from stagent_jax.training.objectives import POLICY_LOSSES
 from tests.support import group
 

@@ -7,9 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from stagent_jax import losses
-from stagent_jax.agent import Trajectory
 from stagent_jax.model import Transformer
-from stagent_jax.reward import Score
 from stagent_jax.rollout import Group
 from stagent_jax.sampling import Engine, EngineConfig
 from stagent_jax.training import (
@@ -23,6 +21,7 @@ from stagent_jax.training import (
     sft_objective,
 )
 from stagent_jax.training.optimizer import make_optimizer, make_schedule
+from stagent_jax.trajectory import Score, Trajectory
 from tests.support import TINY, group, on_mesh, weights
 
 MODEL = Transformer(TINY, valid_vocab=64)

@@ -3,9 +3,9 @@
 import dataclasses
 
 from stagent_jax.envs.users import says
-from stagent_jax.reward.config import RewardConfig, Weights
-from stagent_jax.reward.score import Score
-from stagent_jax.trajectory import Row, Trajectory
+from stagent_jax.reward.config import Weights
+from stagent_jax.trajectory import Row, Score, Trajectory
+from tools_env.config import TravelReward
 from tools_env.judge.check import Task
 from tools_env.judge.facts.binding import bind
 from tools_env.judge.facts.catalogue import Catalogue
@@ -16,7 +16,7 @@ from tools_env.judge.fidelity import Fact, count_rivals, fidelity, in_order
 from tools_env.judge.presentation import is_pasted, presentation
 
 
-def judge_offline(config: RewardConfig, task: Task, row: Row, trajectory: Trajectory) -> Score:
+def judge_offline(config: TravelReward, task: Task, row: Row, trajectory: Trajectory) -> Score:
     """The score against whichever of the task's right answers the episode comes closest to."""
     if not words(trajectory.answer):
         reasoning = task.check.share_of_constraints_met(trajectory.tool_uses)
@@ -29,7 +29,7 @@ def judge_offline(config: RewardConfig, task: Task, row: Row, trajectory: Trajec
     return max(scores, key=lambda score: (score.success, score.reward))
 
 
-def _judge(config: RewardConfig, task: Task, facts: list[Fact], row: Row, trajectory: Trajectory) -> Score:
+def _judge(config: TravelReward, task: Task, facts: list[Fact], row: Row, trajectory: Trajectory) -> Score:
     check, answer, rounding = task.check, trajectory.answer, config.rounding
     given, results = user_texts(row, trajectory), tool_texts(trajectory)
     cues = [cue for group in check.cues for cue in group]

@@ -14,9 +14,9 @@ from pydantic import Field
 from stagent_jax.envs.toolbox import was_lost
 from stagent_jax.llm import Endpoint, EndpointError
 from stagent_jax.llm.wire import prompt
-from stagent_jax.reward import Judge, Score
+from stagent_jax.reward import Judge
 from stagent_jax.reward.llm_judge import SchemasFor
-from stagent_jax.trajectory import Interrupted, Message, Row, Trajectory
+from stagent_jax.trajectory import Interrupted, Message, Row, Score, Trajectory
 from tools_env.travelbench import prompts
 
 _OBJECT = re.compile(r'\{\s*"')

@@ -5,12 +5,12 @@ import random
 import re
 from pathlib import Path
 
-from stagent_jax.agent import AgentConfig, Trajectory
+from stagent_jax.agent import AgentConfig
 from stagent_jax.data import read_queries
 from stagent_jax.envs.prompt import PromptConfig
-from stagent_jax.envs.users import Seed, User, Users
+from stagent_jax.envs.users import User, Users
 from stagent_jax.errors import InputError
-from stagent_jax.trajectory import Row
+from stagent_jax.trajectory import Row, Seed, Trajectory
 from tools_env.travelbench import prompts
 from tools_env.travelbench.config import TravelBenchConfig
 

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Callable, Mapping, Sequence
 
 from stagent_jax.rollout.groups import Group, observe
-from stagent_jax.rollout.intervals import Figures, Observations, estimate_each, mean_of
+from stagent_jax.rollout.intervals import Estimates, Observations, estimate_each, mean_of
 from stagent_jax.trajectory import Row, ToolUse
 from tools_env.travelbench.prompts import DIMENSIONS
 
@@ -16,7 +16,7 @@ _CAUSES = ("missing_tool", "missing_info", "no_actionable")
 _OVERALL = ("single_turn/score", "multi_turn/score", "unsolvable/score")
 
 
-def figures(played: Mapping[str, Sequence[Group]], is_recorded: IsRecorded | None = None) -> Figures:
+def figures(played: Mapping[str, Sequence[Group]], is_recorded: IsRecorded | None = None) -> Estimates:
     """`played` has the groups of each round that was run. `is_recorded` tells the sandbox's hits."""
     found: dict[str, list[Observations]] = collections.defaultdict(list)
     for name, groups in played.items():

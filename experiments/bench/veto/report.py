@@ -4,7 +4,7 @@ import collections
 from collections.abc import Sequence
 
 from experiments.bench.veto.answers import Answer
-from stagent_jax.reward import Score
+from stagent_jax.trajectory import Score
 
 type Judged = tuple[Answer, Score]
 

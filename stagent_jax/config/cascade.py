@@ -26,13 +26,13 @@ class MixConfig(Settings):
     negatives: str = ""
     """A file of queries to ask about, decline or answer without tools. Those of difficulty ≤ 0 join them."""
     negative_share: float = Field(default=0.1, ge=0, lt=1)
-    """The negatives' share of each training set."""
+    """The negatives' fraction of each training set."""
     general: str = ""
     """A file of general instruction conversations."""
     general_share: float = Field(default=0.05, ge=0, lt=1)
-    """Their share of each SFT set, if there is such a file."""
+    """Their fraction of each SFT set, if there is such a file."""
     replay_share: float = Field(default=0.0, ge=0, lt=1)
-    """The share of the second SFT's set that is drawn from the seed's, against forgetting."""
+    """The fraction of the second SFT's set that is drawn from the seed's, against forgetting."""
 
     @model_validator(mode="after")
     def _leaves_room(self) -> Self:
@@ -45,7 +45,7 @@ class ProbeConfig(Settings):
     samples: int = Field(default=8, ge=2)
     """The seed policy's episodes for each query."""
     queries: NonNegativeInt = 0
-    """The most queries to probe, those outside the seed's share first; 0 is all. The rest go unused."""
+    """The most queries to probe, those outside the seed's fraction first; 0 is all. The rest go unused."""
 
 
 class SftStage(Settings):
@@ -66,9 +66,9 @@ class CascadeConfig(Settings):
     store: str = ""
     """A folder through which cascades share the stages that they have in common. A sweep has its own."""
     seed_share: float = Field(default=0.1, gt=0, le=1)
-    """The random share of the pool that the seed policy learns from."""
+    """The random fraction of the pool that the seed policy learns from."""
     max_unscored: float = Field(default=0.05, ge=0, le=1)
-    """The share of a stage's queries that a teacher or judge may fail on. With more, the stage stops."""
+    """The fraction of a stage's queries that a teacher or judge may fail on. With more, the stage stops."""
     synthesis: SynthesisConfig = SynthesisConfig()
     mix: MixConfig = MixConfig()
     seed_sft: SftStage = SftStage()

@@ -1,0 +1,103 @@
+"""The calls that train and evaluate. Each blocks, and has an async form that the commands run."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import contextvars
+import os
+import signal
+import sys
+import threading
+from collections.abc import Coroutine, Iterator
+from pathlib import Path
+from typing import Any
+
+from stagent_jax.config import AnyConfig, Config, checked
+from stagent_jax.plugins import forget_edited_files
+from stagent_jax.runs import stopping
+from stagent_jax.runs.loops import gspo, run_sft
+from stagent_jax.runs.run import Loop, run_rl
+from stagent_jax.runs.services import open_services
+from stagent_jax.storage.workdir import locate
+
+type Workdir = str | os.PathLike[str]
+
+
+def train(config: AnyConfig, workdir: Workdir, loop: Loop = gspo) -> dict[str, float]:
+    """Trains with RL, and leaves the model in `workdir/model`. A run that is already there resumes.
+
+    Args:
+        config: `default_config()`, with your changes.
+        workdir: A folder or a `gs://` URL.
+        loop: An async function of a `Run`. By default, GSPO.
+
+    Returns:
+        The last evaluation: its `step`, `eval/reward` and so on. It is empty if no row is held out.
+
+    Raises:
+        InputError: The config, a file or the `Env` is wrong.
+        RunError: Something outside the program has failed for too long.
+    """
+    forget_edited_files()
+    return block(train_async(checked(config, Config), locate(os.fspath(workdir)), loop))
+
+
+def train_sft(config: AnyConfig, workdir: Workdir) -> dict[str, float]:
+    """As `train`, on the assistant's turns in `data.conversations`."""
+    forget_edited_files()
+    return block(train_sft_async(checked(config, Config), locate(os.fspath(workdir))))
+
+
+async def train_async(config: Config, workdir: Path, loop: Loop = gspo) -> dict[str, float]:
+    async with open_services(config, workdir) as services:
+        return await run_rl(services, workdir, loop)
+
+
+async def train_sft_async(config: Config, workdir: Path) -> dict[str, float]:
+    async with open_services(config, workdir) as services:
+        return await run_sft(services, workdir)
+
+
+def block[T](work: Coroutine[Any, Any, T]) -> T:
+    """Runs `work` on a thread of its own, since in a notebook the caller's has an event loop already.
+
+    Ctrl-C or SIGTERM has the last finished step saved, and is then raised. A second one does not wait.
+    """
+    started = concurrent.futures.Future[asyncio.Task]()
+
+    async def announced() -> T:
+        started.set_result(task := asyncio.ensure_future(work))
+        return await task
+
+    with concurrent.futures.ThreadPoolExecutor(1, "run") as thread, _exiting_on_sigterm():
+        result = thread.submit(contextvars.copy_context().run, asyncio.run, announced())
+        try:
+            concurrent.futures.wait([result])
+        except (KeyboardInterrupt, SystemExit):
+            stopping.REQUESTED.set()
+            try:
+                concurrent.futures.wait([result], None if stopping.is_watched() else 0)
+            finally:
+                with contextlib.suppress(RuntimeError):  # Its loop has closed, if it has ended.
+                    started.result().get_loop().call_soon_threadsafe(started.result().cancel)
+                stopping.REQUESTED.clear()
+            if not isinstance(result.exception(), stopping.StoppedError | asyncio.CancelledError):
+                result.result()  # A save that failed must not pass for one that was made.
+            raise
+        return result.result()
+
+
+@contextlib.contextmanager
+def _exiting_on_sigterm() -> Iterator[None]:
+    """Turns SIGTERM into `SystemExit`, unless the program handles it itself or this thread may not."""
+    ours = (
+        threading.current_thread() is threading.main_thread()
+        and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    )
+    if ours:
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    try:
+        yield
+    finally:
+        if ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -1,0 +1,71 @@
+"""The interface between a task and the episode loop."""
+
+import dataclasses
+import math
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+from stagent_jax.trajectory import Message, Row, Schemas, Score, Seed, Trajectory
+
+type MaybeAsync[T] = T | Awaitable[T]
+
+
+@dataclasses.dataclass(frozen=True)
+class Observation:
+    """What an environment tells the agent, at the start and after each of its turns."""
+
+    messages: Sequence[Message] = ()
+    """What the model reads next. A `tool` message answers the call that its `tool_call_id` names, or else the
+    next one in order, and may have `is_error`."""
+    tools: Schemas = ()
+    """From `reset`: the tools on offer for the whole episode, in OpenAI's format."""
+    reward: float = 0.0
+    """From `step`: the reward for that turn."""
+    done: bool = False
+    """From `step`: whether the episode is over."""
+
+
+class Env:
+    """A task. Each episode has an instance of its own, and any method but `__init__` may be async.
+
+    Plain methods run on the episode's own thread, so a slow one stalls no other episode. An exception in any
+    leaves the episode unscored.
+    """
+
+    def __init__(self, row: Row) -> None:
+        """`row` is the episode's own copy of a record of `data.queries`."""
+        self.row = row
+
+    def reset(self) -> MaybeAsync[Observation]:
+        """Returns the opening messages, and any tools."""
+        raise NotImplementedError
+
+    def step(self, message: Message) -> MaybeAsync[Observation]:
+        """Acts on the assistant's turn, and returns what follows.
+
+        `message` has `content`, and `tool_calls` whose `arguments` are already parsed. Calls that are
+        malformed, name no tool on offer or exceed `agent.max_calls` are in `invalid_tool_calls` instead, and
+        the model is told why. A turn that ran out of tokens ends the episode, and is not passed here.
+        """
+        raise NotImplementedError
+
+    def score(self, trajectory: Trajectory) -> MaybeAsync[float | Mapping[str, Any] | Score | None]:
+        """Returns the episode's reward, a dict with `reward` and further metrics, or None for unscored."""
+        return math.fsum(trajectory.step_rewards)
+
+    def close(self) -> MaybeAsync[None]:
+        """Frees what the episode holds. It is called once, however the episode ends."""
+        return None
+
+
+class AsyncEnv(Protocol):
+    """An `Env` as the episode loop takes it. `GuardedEnv` makes one of any other."""
+
+    async def reset(self) -> Observation: ...
+    async def step(self, message: Message) -> Observation: ...
+    async def score(self, trajectory: Trajectory) -> Score: ...
+    async def close(self) -> None: ...
+
+
+type Envs = Callable[[Row, Seed], AsyncEnv]
+"""Makes the environment of one episode."""

@@ -1,0 +1,182 @@
+"""Runs a user's `Env`: off the event loop, within a deadline, and with all that it returns checked."""
+
+import asyncio
+import contextlib
+import copy
+import inspect
+import json
+import math
+import reprlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pydantic import PositiveFloat
+
+from stagent_jax.concurrency import UserCodeError, UserThread
+from stagent_jax.envs.base import Env, Envs, Observation
+from stagent_jax.errors import InputError
+from stagent_jax.plugins import Code, load_object, name_of, users_frames
+from stagent_jax.reward.function import as_number, as_score
+from stagent_jax.settings import Settings
+from stagent_jax.trajectory import Message, Row, Score, Trajectory
+
+_GRACE_SECONDS = 5.0
+"""How long `close` waits for a method that is still running, before it is called on another thread."""
+_PARAMETERS = {"reset": (), "step": ("message",), "score": ("trajectory",), "close": ()}
+
+
+class EnvConfig(Settings):
+    factory: Code = ""
+    """Your `stagent_jax.Env` subclass, or a function from a row to an instance: the object itself,
+    `file.py:name` or `package.module:name`. Without one, `tools.servers` and `reward` are the environment."""
+    timeout: PositiveFloat = 600.0
+    """Seconds that one of its methods may take, after which the episode is unscored."""
+
+
+def load_envs(config: EnvConfig) -> Envs:
+    """Imports the user's factory, and refuses one that cannot take a row."""
+    factory = load_object(config.factory, "env.factory")
+    try:
+        inspect.signature(factory).bind("row")
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"env.factory {name_of(config.factory)!r} cannot be called with a row ({error}). "
+            "Give a subclass of stagent_jax.Env whose __init__ takes (self, row)."
+        ) from None
+    return lambda row, _seed: GuardedEnv(factory, row, config.timeout)
+
+
+async def try_out(envs: Envs, rows: Sequence[Row]) -> Observation:
+    """Runs one made-up turn, so that a wrong type is refused before a run starts. Returns how it opened."""
+    reply: Message = {"role": "assistant", "content": "", "tool_calls": [], "invalid_tool_calls": []}
+    for row in rows:
+        env = envs(row, 0)
+        try:
+            opening = await env.reset()
+            with contextlib.suppress(UserCodeError):  # An empty reply may be more than it can take.
+                reward = (await env.step(dict(reply))).reward
+                await env.score(Trajectory(messages=[*opening.messages, reply], step_rewards=[reward]))
+            return opening
+        except UserCodeError as error:
+            failure = error
+        finally:
+            await env.close()
+    raise InputError(
+        f"env.factory could start no episode on the rows tried: {failure}. Correct it, or the rows."
+        + users_frames(failure.__cause__ or failure)
+    )
+
+
+class GuardedEnv(Env):
+    """An exception in the user's code becomes `UserCodeError`, and a wrong type `InputError`."""
+
+    def __init__(self, factory: Callable[[Row], Any], row: Row, timeout: float) -> None:
+        self._name, self._timeout = name_of(factory).rpartition(":")[2], timeout
+        self._thread = UserThread(timeout, "env.timeout")
+        maker = f"{self._name}.__init__" if isinstance(factory, type) else self._name
+        self._made = asyncio.create_task(self._thread.call(maker, lambda: factory(copy.deepcopy(row))))
+        self._tools: Any = ()
+
+    async def reset(self) -> Observation:
+        self._check_methods(await asyncio.shield(self._made))
+        opening = self._checked("reset", await self._call("reset"))
+        if not opening.messages or opening.reward or opening.done:
+            raise self._wrong("reset", opening, "an Observation with messages, and neither reward nor done")
+        self._tools = opening.tools
+        return opening
+
+    async def step(self, message: Message) -> Observation:
+        observation = self._checked("step", await self._call("step", copy.deepcopy(message)))
+        if observation.tools and observation.tools != self._tools:
+            raise self._wrong("step", observation.tools, "no other tools than those that reset offered")
+        if not math.isfinite(observation.reward):
+            raise UserCodeError(f"{self._name}.step gave the reward {observation.reward}")
+        return observation
+
+    async def score(self, trajectory: Trajectory) -> Score:
+        try:
+            value = await self._call("score", trajectory)
+        except UserCodeError as error:
+            return Score(reward=None, note=str(error), judge="env")
+        if score := as_score(value, f"{self._name}.score", judge="env"):
+            return score
+        raise self._wrong("score", value, 'a number, None, or a dict of numbers with "reward" among them')
+
+    async def close(self) -> None:
+        """A cancellation waits for it, and its failure, which is logged, takes no reward away."""
+        closing = asyncio.create_task(self._close())
+        try:
+            await asyncio.shield(closing)
+        finally:
+            await closing
+
+    async def _close(self) -> None:
+        await asyncio.wait([self._made])
+        try:
+            if not self._made.exception() and isinstance(self._made.result(), Env):
+                if not await self._thread.falls_idle(_GRACE_SECONDS):
+                    self._thread.close()
+                    self._thread = UserThread(self._timeout, "env.timeout")
+                with contextlib.suppress(UserCodeError):
+                    await self._call("close")
+        finally:
+            self._thread.close()
+
+    async def _call(self, method: str, *args: Any) -> Any:
+        return await self._thread.call(f"{self._name}.{method}", getattr(self._made.result(), method), *args)
+
+    def _check_methods(self, env: Any) -> None:
+        if not isinstance(env, Env):
+            raise InputError(
+                f"env.factory: {self._name} gave {reprlib.repr(env)}, which is not an Env. "
+                "Make its class a subclass of stagent_jax.Env."
+            )
+        self._name = type(env).__name__
+        for method, parameters in _PARAMETERS.items():
+            function = getattr(env, method)
+            try:
+                inspect.signature(function).bind(*parameters)
+                if method in ("reset", "step") and getattr(function, "__func__", None) is vars(Env)[method]:
+                    raise TypeError("it is missing")
+            except TypeError as error:
+                raise InputError(
+                    f"env.factory: {self._name}.{method} cannot be called ({error}). "
+                    f"Define it as {method}({', '.join(['self', *parameters])})."
+                ) from None
+
+    def _checked(self, method: str, value: Any) -> Observation:
+        """A copy as plain data, which the environment can no longer change."""
+        if not isinstance(value, Observation):
+            raise self._wrong(method, value, "a stagent_jax.Observation")
+        if (reward := as_number(value.reward)) is None or as_number(value.done) not in (0, 1):
+            raise self._wrong(method, (value.reward, value.done), "a number as reward, and a bool as done")
+        try:
+            messages, tools = json.loads(json.dumps([value.messages, value.tools]))
+        except (TypeError, ValueError) as error:
+            raise self._wrong(method, value, f"messages and tools that JSON can hold ({error})") from None
+        roles = ("system", "user", "assistant", "tool") if method == "reset" else ("user", "tool")
+        if not isinstance(messages, list) or not all(_is_message(each, roles) for each in messages):
+            form = f'messages as a list of {{"role": ..., "content": TEXT}}, with roles from {roles}'
+            raise self._wrong(method, value.messages, form)
+        if not isinstance(tools, list) or not all(map(_is_schema, tools)):
+            form = 'tools as a list of {"type": "function", "function": {"name": ..., "parameters": ...}}'
+            raise self._wrong(method, value.tools, form)
+        return Observation(messages, tools, reward, bool(value.done))
+
+    def _wrong(self, method: str, value: Any, wanted: str) -> InputError:
+        shown = reprlib.Repr(maxother=80).repr(value)
+        return InputError(f"env.factory: {self._name}.{method} returned {shown}. It must return {wanted}.")
+
+
+def _is_message(message: Any, roles: Sequence[str]) -> bool:
+    match message:
+        case {"role": role, "content": str()}:
+            return role in roles
+    return False
+
+
+def _is_schema(tool: Any) -> bool:
+    match tool:
+        case {"type": "function", "function": {"name": str()}}:
+            return True
+    return False
