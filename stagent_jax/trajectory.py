@@ -121,7 +121,7 @@ class Trajectory:
             return {name: record[name] for name in kind.__dataclass_fields__.keys() & record.keys()}
 
         uses = [ToolUse(**use) for use in record["tool_uses"]]
-        return cls(**fields_of(cls) | {"tool_uses": uses, "score": Score(**fields_of(Score))})
+        return dataclasses.replace(cls(**fields_of(cls)), tool_uses=uses, score=Score(**fields_of(Score)))
 
     def _append(self, count: int, **values: ArrayLike) -> None:
         for name, value in values.items():

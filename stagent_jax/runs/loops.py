@@ -1,4 +1,4 @@
-"""The loops that `train` and `train_sft` run. `experiments/gspo.py` has the first too, to be copied and changed."""
+"""The loops that `train` and `train_sft` run. `experiments/gspo.py` shows the first, to be copied."""
 
 from pathlib import Path
 

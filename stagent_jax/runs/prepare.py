@@ -157,7 +157,8 @@ def check_rows(services: Services, train: list[Row], held_out: list[Row]) -> Env
     envs, prompt = services.envs_for(train + held_out), config.agent.prompt
     if absent := set(prompt.show) - set(type(prompt)().show) - fields:
         raise InputError(
-            f"agent.prompt.show names {min(absent)}, which no query has. They have: {', '.join(sorted(fields))}."
+            f"agent.prompt.show names {min(absent)}, which no query has. "
+            f"They have: {', '.join(sorted(fields))}."
         )
     if config.data.by_difficulty and "difficulty" not in fields:
         raise InputError("data.by_difficulty is on, and no query has a `difficulty`. Turn it off.")

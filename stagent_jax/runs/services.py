@@ -67,7 +67,7 @@ class Services:
         return judge
 
     async def try_out(self, rows: Sequence[Row]) -> Observation:
-        """How the shortest row's episode opens. A user's `Env` is run for that, and refused if it is wrong."""
+        """How the shortest row's episode opens. A user's `Env` is run for that, and refused if wrong."""
         if self.config.env.factory:
             shortest = heapq.nsmallest(_ROWS_TRIED, rows, key=lambda row: len(json.dumps(row)))
             return await guarded.try_out(self.envs_for(rows), shortest)
