@@ -43,7 +43,7 @@ class Session:
 
     async def generate(
         self,
-        tokens: Sequence[int],
+        tokens: Sequence[int] | np.ndarray,
         max_tokens: int,
         *,
         shaping: Shaping | None = None,
@@ -58,7 +58,7 @@ class Session:
         engine, name = self._engine, self._name
         if not (len(tokens) > 0 and 0 < max_tokens <= engine.capacity - len(tokens)):
             raise ValueError(f"{len(tokens)} tokens and {max_tokens} more do not fit in {engine.capacity}")
-        if not 0 <= min(tokens) <= max(tokens) < engine._vocab_size:
+        if not 0 <= np.min(tokens) <= np.max(tokens) < engine._vocab_size:
             raise ValueError(f"token ids must be from 0 to {engine._vocab_size - 1}")
         if engine._task is None or name not in engine._open or name in engine._replies:
             raise RuntimeError("generate needs an open engine and an open session with no other request")
