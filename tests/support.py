@@ -44,17 +44,15 @@ def on_mesh(model, params, **axes):
 
 
 def group(rewards=(1.0, 0.0), *, query="q", version=0, lengths=None, seed=0):
-    """Judged episodes of random tokens, of which the first three are the prompt."""
+    """Scored episodes of random tokens, of which the first three are the prompt."""
     random = np.random.default_rng(seed)
     trajectories = []
-    for length in lengths or [5] * len(rewards):
-        trajectory = Trajectory()
+    for reward, length in zip(rewards, lengths or [5] * len(rewards), strict=True):
+        trajectory = Trajectory(score=Score(reward=reward, note="no judge"))
         trajectory.add_context(random.integers(64, size=3).tolist())
         trajectory.add_sampled(random.integers(64, size=length).tolist(), [-4.0] * length, [version] * length)
         trajectories.append(trajectory)
-    return Group(
-        {"query": query}, trajectories, [Score(reward=reward, note="no judge") for reward in rewards]
-    )
+    return Group({"query": query}, trajectories)
 
 
 @contextlib.contextmanager
