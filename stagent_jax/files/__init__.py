@@ -1,4 +1,4 @@
-"""Reads files as people save them, from `records.py`; writes them whole; and tells when they have changed.
+"""Reading users' files (start at `records.py`), atomic writes, and content digests.
 
 It never imports JAX, so `tools_env` shares it.
 """

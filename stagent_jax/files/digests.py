@@ -7,7 +7,7 @@ _BLOCK, _SAMPLED_BLOCKS = 1 << 20, 64
 
 
 def digest(path: Path) -> str:
-    """Of a file's contents, or of the names and contents of the visible files directly in a folder."""
+    """A hash of a file's contents, or of the names and contents of the visible files directly in a folder."""
     if not path.is_dir():
         return _of_file(path)
     files = [file for file in sorted(path.glob("[!.]*")) if file.is_file()]
@@ -21,7 +21,7 @@ def contents(name: str) -> str:
 
 
 def _of_file(path: Path) -> str:
-    """Weights are only sampled: they run to many gigabytes, and training changes them throughout."""
+    """Hashes a file. Of weights it reads only 64 blocks: they are large, and training changes every part."""
     size = path.stat().st_size
     stride = max(_BLOCK, size // _SAMPLED_BLOCKS) if path.suffix == ".safetensors" else _BLOCK
     contents = hashlib.sha256(str(size).encode())

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from stagent_jax.errors import InputError
-from stagent_jax.files.faults import OnFault, stop
-from stagent_jax.files.text import MAX_RECORD, damage
+from stagent_jax.files.text import MAX_RECORD, OnFault, damage, stop
 
 MAX_DEPTH = 100
 """The deepest that lists and objects may nest in one record."""
@@ -92,7 +91,7 @@ class _Window:
         self.start = end
 
     def opens_array(self) -> bool:
-        """A line of a log, such as `[INFO] started`, does not."""
+        """Whether a JSON array starts here, and not a line of a log such as `[INFO] started`."""
         return bool(_ARRAY_START.match(self.text, self.start))
 
     def take_value(self) -> Any:
@@ -123,7 +122,7 @@ class _Window:
             return value
 
     def can_skip(self, in_array: bool) -> bool:
-        """In an array without line breaks, nothing shows where the record after a broken one begins."""
+        """Whether the record after a broken one can be found. In an array on one line it cannot."""
         return self._end is not None or not in_array or self._indent is not None
 
     def skip(self, in_array: bool) -> None:

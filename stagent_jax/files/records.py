@@ -11,11 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from stagent_jax.errors import InputError
-from stagent_jax.files.faults import OnFault, stop
 from stagent_jax.files.json_values import stream_json
-from stagent_jax.files.parquet import is_parquet, stream_parquet
-from stagent_jax.files.tables import HEADER_SEARCH, find_header, infer_header, stream_table
-from stagent_jax.files.text import MAX_RECORD, TABLE_SUFFIXES, damage, read_lines
+from stagent_jax.files.tables import (
+    HEADER_SEARCH,
+    find_header,
+    infer_header,
+    is_parquet,
+    stream_parquet,
+    stream_table,
+)
+from stagent_jax.files.text import MAX_RECORD, TABLE_SUFFIXES, OnFault, damage, read_lines, stop
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[{"\]])')
@@ -23,7 +28,7 @@ _BARE_NAMES = re.compile(r'"?\w+"?((?P<separator>[,;|])"?\w+"?)+', re.ASCII)
 
 
 class NoRecordsError(InputError):
-    """The file is sound, and empty."""
+    """The file is well formed, but has no records."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,7 +120,7 @@ def _records(path: Path, lines: Iterator[str], columns: Sequence[str], on_fault:
 
 
 def _looks_like_json(name: str, head: Sequence[str]) -> bool:
-    """A log of JSON lines may open with a banner, or with half a record."""
+    """Whether most lines are JSON. A log may open with a banner, or with half a record."""
     lines = [line for line in head if line.strip()]
     objects = 0 if name.endswith(TABLE_SUFFIXES) else sum(bool(_JSON_START.match(line)) for line in lines)
     return bool(_JSON_START.match("".join(head))) or 0 < len(lines) <= 2 * objects
@@ -127,9 +132,9 @@ def _looks_like_table(head: Sequence[str]) -> bool:
 
 
 def _possible_headers(head: Sequence[str]) -> list[str]:
-    """Plain lines have no title, and one far down that reads "Text, please" is no header.
+    """`head` with the lines that cannot be a header blanked, for a file that may be plain lines.
 
-    So below the first line it must have tabs, or be bare names such as `id,query` over a row of cells.
+    Below the first line, a header must have tabs, or be bare names such as `id,query` over a row of cells.
     """
     possible = list(head[:1])
     for line, below in itertools.pairwise([*head[1:], ""]):

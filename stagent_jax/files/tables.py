@@ -1,19 +1,21 @@
-"""CSV and TSV as spreadsheets save them: any usual separator, a title above the header, empty rows."""
+"""Reads tables: CSV and TSV as spreadsheets save them, with titles and empty rows, and Parquet."""
 
 import collections
 import contextlib
 import csv
+import datetime
+import decimal
 import itertools
+import math
 import re
 import reprlib
 import statistics
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from stagent_jax.errors import InputError
-from stagent_jax.files.faults import OnFault
-from stagent_jax.files.text import MAX_RECORD, damage
+from stagent_jax.errors import InputError, describe
+from stagent_jax.files.text import MAX_RECORD, PARQUET, OnFault, damage, open_bytes
 
 HEADER_SEARCH = 50
 """The header is looked for in this many lines."""
@@ -22,6 +24,7 @@ _SEPARATORS = ",\t;|"
 _NUMBER = re.compile(r"\d[\d.:/T -]*")
 _NAME = re.compile(r"[^\W\d][\w./()%#-]*( [\w./()%#-]+){0,2}(?<!\.)")
 _SEPARATOR_HINT = re.compile(r'"?sep=.?"?\s*')  # Excel's.
+_BATCH = 4096
 
 
 class Header(NamedTuple):
@@ -164,7 +167,7 @@ def _rival_header(header: Header, rows: Sequence[Header], lines: Sequence[str]) 
 
 
 def _is_data(header: Header, lines: Sequence[str], columns: Collection[str]) -> bool:
-    """As `1,text,Hello` is under `id,type,question`: it has a number, or other rows have its word."""
+    """Whether a supposed header is a data row, as `1,text,Hello` is under `id,type,question`."""
     rows = [_names(line, header.separator) for line in lines]
     alike = [row for row in rows if len(row) == len(header.names) and row != header.names]
     if len(header.names) < 2 or not any(row in alike and all(row[1:]) for row in rows[: header.line]):
@@ -217,6 +220,68 @@ def _rows(
 
 
 def _are_whole_rows(lines: Sequence[str], header: Header) -> bool:
-    """Logs in TSV quote nothing, so one user's opening quote can meet a later one's closing quote."""
+    """Whether a quoted cell spans whole TSV rows. Logs quote nothing, so two users' quotes can pair up."""
     tabs = [line.count("\t") for line in lines if line.strip()]
     return header.separator == "\t" and len(tabs) > 2 and set(tabs) == {len(header.names) - 1}
+
+
+def is_parquet(path: Path) -> bool:
+    """Whether the file is Parquet. One that cannot be opened is left to the text reader, which says why."""
+    try:
+        with open_bytes(path) as stream:
+            return stream.read(len(PARQUET) + 1) == PARQUET + b"\x15"  # Every page header begins so.
+    except Exception:
+        return False
+
+
+def stream_parquet(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each row, with its number from 1."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        with open_bytes(path) as stream, pq.ParquetFile(stream) as file:
+            names = file.schema_arrow.names
+            if repeated := [name for name in names if names.count(name) > 1]:
+                raise InputError(f"{path}: two columns are named `{repeated[0]}`. Rename one.")
+            kept = [name for name in names if not name.startswith("__index_level_")]  # A data frame's index.
+            batches = file.iter_batches(_BATCH, columns=kept)
+            rows = (
+                row for batch in batches for row in _in_microseconds(batch).to_pylist(maps_as_pydicts="lossy")
+            )
+            for number, row in enumerate(rows, 1):
+                yield number, {name: _plain(value) for name, value in row.items()}
+    except InputError:
+        raise
+    except (pa.ArrowException, OSError, EOFError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"{path}: the Parquet data cannot be read ({describe(error)}). Copy or export it again."
+        ) from None
+
+
+def _in_microseconds(batch: Any) -> Any:
+    """Casts timestamps to microseconds, since Python's have no nanoseconds."""
+    import pyarrow as pa
+
+    fields = [
+        field.with_type(pa.timestamp("us", field.type.tz)) if pa.types.is_timestamp(field.type) else field
+        for field in batch.schema
+    ]
+    return batch.cast(pa.schema(fields), safe=False)
+
+
+def _plain(value: Any) -> Any:
+    match value:
+        case None | str() | int():
+            return value
+        case float() | decimal.Decimal():
+            return float(value) if math.isfinite(value) else None
+        case dict():  # A column of objects gives each of them every other's keys, as nulls.
+            return {str(name): _plain(item) for name, item in value.items() if item is not None}
+        case list() | tuple():
+            return [_plain(item) for item in value]
+        case datetime.date() | datetime.time():
+            return value.isoformat()
+        case bytes():  # Some writers store text without saying that it is.
+            return value.decode(errors="backslashreplace")
+    return str(value)

@@ -1,4 +1,4 @@
-"""Streams a file's text, whatever its compression, encoding and line ends."""
+"""Streams a file's text, whatever its compression, encoding and line ends, and reports damaged lines."""
 
 import collections
 import gzip
@@ -7,7 +7,7 @@ import itertools
 import logging
 import re
 import zlib
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from pathlib import Path
 
 import chardet
@@ -32,6 +32,13 @@ _BINARY_FORMATS = {
 }
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _NOT_TEXT = "the text is not UTF-8, UTF-16 or GB18030. Save the file as UTF-8."
+type OnFault = Callable[[Path, int, str], None]
+"""Takes the file, the line, and the cause with its remedy. If it returns, reading goes on."""
+
+
+def stop(path: Path, line: int, cause: str) -> None:
+    """The `OnFault` that raises an `InputError`."""
+    raise InputError(f"{path}:{line}: {cause}") from None
 
 
 def read_lines(path: Path, *, checked: bool = True) -> Generator[str]:

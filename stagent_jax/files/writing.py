@@ -1,4 +1,4 @@
-"""Writes files so that a kill, a power cut or a full disk leaves either the old one or all of the new one."""
+"""Atomic writes: a kill, a power cut or a full disk leaves either the old file or all of the new one."""
 
 import contextlib
 import json
@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file to write, which takes the place of `path` when the block ends without an error."""
+    """A file to write, which replaces `path` when the block ends without an error."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:

@@ -33,7 +33,7 @@ class RefusedError(Exception):
 
 
 class Client:
-    """The only holder of the key. Nothing that it returns or raises contains it."""
+    """Sends requests with the API key. Nothing that it returns or raises contains the key."""
 
     def __init__(self, config: EndpointConfig, name: str) -> None:
         import openai  # Takes a second, which a run without endpoints should not wait for.
@@ -52,8 +52,8 @@ class Client:
     async def close(self) -> None:
         await self._openai.close()
 
-    async def wait_until_welcome(self) -> None:
-        """One Retry-After holds back every request, since they all draw on the same quota."""
+    async def wait_for_retry_after(self) -> None:
+        """Waits out the latest Retry-After. It holds back every request, since all use one quota."""
         while (seconds := self._not_before - time.monotonic()) > 0:  # noqa: ASYNC110, as the time may move.
             await asyncio.sleep(seconds)
 
@@ -69,13 +69,13 @@ class Client:
         except TimeoutError:
             failure = TransientError(f"no reply within {self._config.deadline:g} s ({self._name}.deadline)")
         except openai.APIStatusError as error:
-            failure = self._meaning(error.status_code, error.response.text, error.response.headers)
+            failure = self._classify(error.status_code, error.response.text, error.response.headers)
         except openai.APIError as error:
             cause = self._redact(describe(error.__cause__ or error))
             failure = TransientError(f"the connection to {self._config.url} failed ({cause})")
         raise failure  # Outside the handlers, so that no traceback shows the server's own words.
 
-    def _meaning(self, status: int, text: str, headers: Mapping[str, str]) -> Exception:
+    def _classify(self, status: int, text: str, headers: Mapping[str, str]) -> Exception:
         name, config = self._name, self._config
         said = f"HTTP {status}: {' '.join(self._redact(text).split())[:300]}".removesuffix(": ")
         if status == 403 and _FLAGGED.search(text):
@@ -93,7 +93,7 @@ class Client:
             )
         if status < 500 and status not in (408, 409, 425, 429):
             return RefusedError(said)
-        if (seconds := _retry_after(headers.get("retry-after", ""))) > config.max_outage:
+        if (seconds := retry_after_seconds(headers.get("retry-after", ""))) > config.max_outage:
             return RunError(
                 f"{name} must wait {seconds:.0f} s ({said}). Run again then, or raise {name}.max_outage."
             )
@@ -110,8 +110,8 @@ class Client:
         return re.sub("".join(spellings), "[key]", text)
 
 
-def _retry_after(header: str) -> float:
-    """Seconds, from a number or a date; 0 if it is neither."""
+def retry_after_seconds(header: str) -> float:
+    """The seconds that a Retry-After header asks for, as a number or a date; 0 if it is neither."""
     with contextlib.suppress(ValueError):
         return seconds if math.isfinite(seconds := float(header)) else 0.0
     with contextlib.suppress(ValueError, OverflowError):

@@ -22,7 +22,7 @@ from stagent_jax.llm.config import EndpointConfig, check
 from stagent_jax.llm.store import Store
 from stagent_jax.llm.wire import Body, Message
 
-_FIGURES = ("calls", "cache_hits", "retries", "failures", "input_tokens", "output_tokens", "cost")
+_METRICS = ("calls", "cache_hits", "retries", "failures", "input_tokens", "output_tokens", "cost")
 _FEW_FAILURES, _LONGEST_BACKOFF = 8, 60.0
 
 
@@ -37,12 +37,13 @@ class _Request:
     body: Body
     parse: Callable[[Message], Any]
     callers: int = 0
+    attempts: int = 0
     sent: bool = False
     """Whether the server is working on it now."""
 
 
 class Endpoint:
-    """Usable while open: `async with Endpoint(config, "reward.judge", workdir) as endpoint`.
+    """A model behind an API. Use it as `async with Endpoint(config, "reward.judge", workdir) as endpoint`.
 
     Args:
         config: It is checked here. Nothing is written or sent before the first call.
@@ -55,7 +56,7 @@ class Endpoint:
         self.config, self.name = config, name
         self._folder = Path(config.cache or folder).expanduser()
         self._running: dict[str, tuple[_Request, asyncio.Task[Message]]] = {}
-        self._figures: dict[str, float] = dict.fromkeys(_FIGURES, 0)
+        self._metrics: dict[str, float] = dict.fromkeys(_METRICS, 0)
         self._outage: tuple[float, int] | None = None  # Since when, and how many failures in a row.
         self._open = False
 
@@ -115,7 +116,7 @@ class Endpoint:
             return parse(reply) if parse else reply
 
         body = wire.request_body(self.config, messages, tools, temperature)
-        return await self._ask(wire.CHAT, body, sample, read)
+        return await self._call(wire.CHAT, body, sample, read)
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         """A vector for each text, from one request. It fails as `chat` does."""
@@ -127,14 +128,14 @@ class Endpoint:
             return vectors
 
         body = self.config.extra_body | {"model": self.config.model, "input": list(texts)}
-        return await self._ask(wire.EMBEDDINGS, body, None, parse)
+        return await self._call(wire.EMBEDDINGS, body, None, parse)
 
     def take_metrics(self) -> dict[str, float]:
         """The counts since this was last called. `calls` are requests sent, `retries` among them."""
-        figures, self._figures = self._figures, dict.fromkeys(_FIGURES, 0)
-        return figures
+        metrics, self._metrics = self._metrics, dict.fromkeys(_METRICS, 0)
+        return metrics
 
-    async def _ask(self, path: str, body: Body, sample: Any, parse: Callable[[Message], Any]) -> Any:
+    async def _call(self, path: str, body: Body, sample: Any, parse: Callable[[Message], Any]) -> Any:
         if not self._open:
             raise RuntimeError(f"{self.name} is not open. Call it within `async with endpoint`.")
         digest = hashlib.sha256(json.dumps([body, sample], sort_keys=True).encode()).hexdigest()
@@ -143,9 +144,9 @@ class Endpoint:
             shared = await self._await(digest)
             with contextlib.suppress(ValueError):  # The first caller's `parse` may ask for less.
                 value = own.parse(shared)
-                self._figures["cache_hits"] += 1
+                self._metrics["cache_hits"] += 1
                 return value
-        task = asyncio.create_task(self._obtain(own))
+        task = asyncio.create_task(self._fetch(own))
         task.add_done_callback(lambda task: task.cancelled() or task.exception())
         self._running[digest] = own, task
         return own.parse(await self._await(digest))
@@ -158,27 +159,28 @@ class Endpoint:
         finally:
             request.callers -= 1
 
-    async def _obtain(self, request: _Request) -> Message:
+    async def _fetch(self, request: _Request) -> Message:
         try:
-            if kept := await self._recall(request):
-                return kept
+            if cached := await self._cached(request):
+                return cached
             # A request keeps its slot between retries, so an outage uses up the retries of only a few.
             async with self._slots, self._store.claim(request.digest):
-                return await self._recall(request) or await self._insist(request)
+                return await self._cached(request) or await self._send_with_retries(request)
         finally:
             del self._running[request.digest]
 
-    async def _recall(self, request: _Request) -> Message | None:
-        if kept := await self._store.reply(request.digest):
+    async def _cached(self, request: _Request) -> Message | None:
+        if cached := await self._store.reply(request.digest):
             with contextlib.suppress(ValueError):
-                request.parse(copy.deepcopy(kept))
-                self._figures["cache_hits"] += 1
-                return kept
+                request.parse(copy.deepcopy(cached))
+                self._metrics["cache_hits"] += 1
+                return cached
         return None
 
-    async def _insist(self, request: _Request) -> Message:
+    async def _send_with_retries(self, request: _Request) -> Message:
+        """Retries with tenacity. The client's own retries would miss malformed replies, and the caps."""
         config, began = self.config, time.monotonic()
-        attempts = tenacity.AsyncRetrying(
+        retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(TransientError),
             stop=tenacity.stop_after_attempt(1 + config.retries),
             wait=tenacity.wait_exponential(config.backoff, _LONGEST_BACKOFF)
@@ -186,14 +188,7 @@ class Endpoint:
             reraise=True,
         )
         try:
-            async for attempt in attempts:
-                with attempt:
-                    await self._client.wait_until_welcome()
-                    await self._check_caps()
-                    if not (request.callers and self._open):
-                        raise asyncio.CancelledError
-                    self._figures["retries"] += attempt.retry_state.attempt_number > 1
-                    message = await self._send(request)
+            message: Message = await retrying(self._send, request)
         except RefusedError as error:
             raise self._failure(f"{self.name} refused the request: {error}") from None
         except TransientError as error:
@@ -204,7 +199,14 @@ class Endpoint:
         return message
 
     async def _send(self, request: _Request) -> Message:
-        self._figures["calls"] += 1
+        """Makes one attempt, unless a cap is reached or nobody waits for the reply any more."""
+        await self._client.wait_for_retry_after()
+        await self._check_caps()
+        if not (request.callers and self._open):
+            raise asyncio.CancelledError
+        self._metrics["calls"] += 1
+        self._metrics["retries"] += request.attempts > 0
+        request.attempts += 1
         request.sent = True
         try:
             text, usable = await self._client.post(request.path, request.body), None
@@ -215,15 +217,15 @@ class Endpoint:
             except ValueError as error:
                 raise TransientError(f"a malformed reply: {error}") from None
             finally:
-                await self._book(request, usable, wire.count_tokens(request.body, text))
+                await self._record(request, usable, wire.count_tokens(request.body, text))
         finally:
             request.sent = False
         return message
 
-    async def _book(self, request: _Request, reply: Message | None, tokens: tuple[int, int]) -> None:
+    async def _record(self, request: _Request, reply: Message | None, tokens: tuple[int, int]) -> None:
         cost = (tokens[0] * self.config.input_price + tokens[1] * self.config.output_price) / 1e6
-        for figure, amount in zip(("input_tokens", "output_tokens", "cost"), (*tokens, cost), strict=True):
-            self._figures[figure] += amount
+        for metric, amount in zip(("input_tokens", "output_tokens", "cost"), (*tokens, cost), strict=True):
+            self._metrics[metric] += amount
         await self._store.record(request.digest, reply, tokens, cost)
 
     async def _check_caps(self) -> None:
@@ -235,7 +237,7 @@ class Endpoint:
                 )
 
     def _failure(self, cause: str) -> EndpointError:
-        self._figures["failures"] += 1
+        self._metrics["failures"] += 1
         logging.log_every_n_seconds(logging.WARNING, "%s", 60, cause)
         return EndpointError(cause)
 

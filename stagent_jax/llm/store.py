@@ -30,7 +30,7 @@ _BUSY_SECONDS, _POLL_SECONDS = 60.0, 0.05
 
 
 class Store:
-    """Several processes may share a folder, and any may be killed. A request is known by its hex digest."""
+    """The reply cache, keyed by a request's hex digest. Processes may share it, and any may be killed."""
 
     def __init__(self, folder: Path, name: str) -> None:
         self._path, self._name = folder / "endpoints.sqlite", name
@@ -43,7 +43,7 @@ class Store:
 
     @functools.cached_property
     def _database(self) -> sqlite3.Connection:
-        """Made on first use, so that a run that is refused at its start leaves nothing behind."""
+        """Opened on first use, so that a run that is refused at its start leaves nothing behind."""
         self._path.parent.mkdir(parents=True, exist_ok=True)
         database = sqlite3.connect(self._path, _BUSY_SECONDS, check_same_thread=False)
         self._opened.callback(database.close)
@@ -69,7 +69,7 @@ class Store:
         return rows[0] if rows else (0, 0.0)
 
     async def record(self, request: str, reply: Message | None, tokens: tuple[int, int], cost: float) -> None:
-        """Books a call and keeps its reply, both or neither."""
+        """Records a call's cost and its reply in one transaction."""
 
         def write() -> None:
             with self._database as database:

@@ -90,7 +90,7 @@ def quote(value: Any) -> str:
 
 
 def prompt(instructions: str, data: Any) -> list[Message]:
-    """Others' text goes only in the second message, quoted, so that it cannot pass for instructions."""
+    """A system message of `instructions`, then `data` quoted so that it cannot pass for instructions."""
     return [{"role": "system", "content": instructions}, {"role": "user", "content": quote(data)}]
 
 
@@ -152,7 +152,7 @@ def _outgoing(message: Message, with_reasoning: bool) -> Message:
 
 
 def _incoming(call: _Call, index: int) -> Body:
-    """A call that the model got wrong is its own mistake, not the server's, so it is kept with an `error`."""
+    """Converts a tool call. A malformed one is the model's mistake, so it is kept with an `error`."""
     arguments = _read_object(call.function.arguments)
     function = {"name": call.function.name or "", "arguments": arguments or {}}
     read: Body = {"id": call.id or f"call_{index}", "type": "function", "function": function}

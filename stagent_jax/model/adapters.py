@@ -28,17 +28,17 @@ def abstract_trained(model: Transformer) -> PyTree:
     if not lora.rank:
         return params
     factors = {}
-    for (*place, name), weight in traverse_util.flatten_dict(params).items():
-        if name in _ADAPTABLE and place[-1] in lora.targets:
+    for (*module, name), weight in traverse_util.flatten_dict(params).items():
+        if name in _ADAPTABLE and module[-1] in lora.targets:
             experts, *sides = _split_shape(name, weight.shape)
             for letter, side in zip("ab", sides, strict=True):
                 shape = (*experts, lora.rank, math.prod(side))
-                factors[*place, f"{name}_{letter}"] = jax.ShapeDtypeStruct(shape, jnp.float32)
+                factors[*module, f"{name}_{letter}"] = jax.ShapeDtypeStruct(shape, jnp.float32)
     return sharding.with_shardings(traverse_util.unflatten_dict(factors), model.mesh)
 
 
 def abstract_base(model: Transformer, *, fsdp: bool) -> PyTree:
-    """The frozen weights, typed and placed as a sampler with this `fsdp` wants them. A trainer takes any."""
+    """The frozen weights' shapes, types and shardings for a sampler with this `fsdp`. A trainer takes any."""
     shapes = jax.eval_shape(functools.partial(cast_for_inference, model), abstract_params(model))
     return sharding.with_shardings(shapes, model.mesh, fsdp=fsdp)
 
@@ -46,23 +46,23 @@ def abstract_base(model: Transformer, *, fsdp: bool) -> PyTree:
 def init_adapters(model: Transformer, seed: int) -> PyTree:
     """Adapters that change nothing yet. As in PEFT, `a` is uniform within ±inputs^-½, and `b` is 0."""
 
-    def draw(name: str, key: jax.Array, shape: Shape) -> jax.Array:
+    def init(name: str, key: jax.Array, shape: Shape) -> jax.Array:
         bound = shape[-1] ** -0.5 if name.endswith("_a") else 0.0
         return jax.random.uniform(key, shape, minval=-bound, maxval=bound)
 
-    return _draw_each(draw, abstract_trained(model), (seed, 0))
+    return _init_each(init, abstract_trained(model), (seed, 0))
 
 
 def init_base(model: Transformer, seed: int, *, fsdp: bool) -> PyTree:
     """Random frozen weights, from the same distribution as `init_params`."""
 
-    def draw(name: str, key: jax.Array, shape: Shape) -> jax.Array:
+    def init(name: str, key: jax.Array, shape: Shape) -> jax.Array:
         if name == "scale":
             return jnp.ones(shape)
         inputs = shape[1:] if name in ("embedding", "head") else _split_shape(name, shape)[1]
         return jax.random.normal(key, shape) * math.prod(inputs) ** -0.5
 
-    return _draw_each(draw, abstract_base(model, fsdp=fsdp), (seed, 1))
+    return _init_each(init, abstract_base(model, fsdp=fsdp), (seed, 1))
 
 
 def merged_weight(model: Transformer, weights: Adapted, path: str, dtype: DTypeLike) -> jax.Array:
@@ -91,8 +91,8 @@ def _split_shape(name: str, shape: Shape) -> tuple[Shape, Shape, Shape]:
     return shape[:start], shape[start:stop], shape[stop:]
 
 
-def _draw_each(
-    draw: Callable[[str, jax.Array, Shape], jax.Array], like: PyTree, seed: tuple[int, int]
+def _init_each(
+    init: Callable[[str, jax.Array, Shape], jax.Array], like: PyTree, seed: tuple[int, int]
 ) -> PyTree:
     """Makes one array at a time, in its own type and on its own devices, so a tree may nearly fill them."""
 
@@ -100,11 +100,11 @@ def _draw_each(
     def program(name: str, leaf: jax.ShapeDtypeStruct) -> Callable[[np.ndarray], jax.Array]:
         def make(bits: jax.Array) -> jax.Array:
             key = jax.random.wrap_key_data(bits, impl="threefry2x32")
-            return draw(name, key, leaf.shape).astype(leaf.dtype)
+            return init(name, key, leaf.shape).astype(leaf.dtype)
 
         return jax.jit(make, out_shardings=leaf.sharding)
 
     leaves, tree = jax.tree.flatten_with_path(like)
     keys = np.random.SeedSequence(seed).generate_state(2 * len(leaves)).reshape(-1, 2)
-    drawn = (program(path[-1].key, leaf)(key) for (path, leaf), key in zip(leaves, keys, strict=True))
-    return jax.tree.unflatten(tree, map(jax.block_until_ready, drawn))
+    arrays = (program(path[-1].key, leaf)(key) for (path, leaf), key in zip(leaves, keys, strict=True))
+    return jax.tree.unflatten(tree, map(jax.block_until_ready, arrays))

@@ -18,7 +18,7 @@ HEAD_AXES = "batch _ heads _"
 
 
 class Layout(NamedTuple):
-    """Where the tokens of a batch stand."""
+    """The positions, segments and cache pages of a batch's tokens."""
 
     positions: Int[Array, "batch length"]
     """Negative for padding, which is not cached and reaches no expert."""
@@ -68,6 +68,6 @@ class Attention(Layer):
 def _attend_with_cache(
     q: Array, k: Array, v: Array, pages: Pages, table: Array, positions: Array, *, backend: PagedBackend
 ) -> tuple[Array, Pages]:
-    """Every row writes before any reads, so a row may continue one that is in the same batch."""
+    """Writes every row's KV and then attends, so a row may continue one that is in the same batch."""
     pages = kernels.write_pages(pages, k, v, table, positions)
     return kernels.paged_attention(q, pages, table, positions, backend=backend), pages

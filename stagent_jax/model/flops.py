@@ -21,14 +21,14 @@ def forward_flops(config: ModelConfig, *, tokens: float, attended: float, predic
 def gradient_flops(
     config: ModelConfig, lora: LoraConfig, *, tokens: float, attended: float, predicted: float
 ) -> float:
-    """Of both passes. A matmul costs as much again for each operand that has a gradient."""
+    """The FLOPs of both passes. A matmul costs as much again for each operand that has a gradient."""
     weights = forward_flops(config, tokens=tokens, attended=0, predicted=predicted)
     attention = forward_flops(config, tokens=0, attended=attended, predicted=0)
     return (2 if lora.rank else 3) * weights + 3 * (attention + adapter_flops(config, lora, tokens=tokens))
 
 
 def adapter_flops(config: ModelConfig, lora: LoraConfig, *, tokens: float) -> float:
-    """What adapters add to a forward pass."""
+    """The FLOPs that adapters add to a forward pass."""
     inputs_and_outputs = {
         "attention": 4 * config.width + 2 * (config.num_heads + config.num_kv_heads) * config.head_dim,
         "mlp": 3 * (config.width + config.mlp_width) * (config.top_k if config.num_experts else 1),

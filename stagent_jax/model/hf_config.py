@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -10,10 +11,14 @@ import pydantic
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from stagent_jax.errors import InputError
-from stagent_jax.model import hf_rope
-from stagent_jax.model.config import ModelConfig
+from stagent_jax.model.config import ModelConfig, Yarn
 from stagent_jax.model.hf_source import CONFIG, GENERATION_CONFIG, Source, read_json
+from stagent_jax.model.lora import LoraConfig
 
+_PEFT_MODULES = {
+    "attention": ("q_proj", "k_proj", "v_proj", "o_proj"),
+    "mlp": ("gate_proj", "up_proj", "down_proj"),
+}
 _ARCHITECTURES = {
     "qwen3_moe": "Qwen3MoeForCausalLM",
     "qwen3": "Qwen3ForCausalLM",
@@ -85,11 +90,11 @@ def read(source: Source) -> Described:
     """Reads a checkpoint's JSON files. Refuses whatever our model would compute differently."""
     path = source.require(CONFIG)
     fields = read_json(path)
-    with _blame(path):
+    with _naming_file(path):
         config, stop_ids, fp8_block = _model_config(fields), _stop_ids(fields), _fp8_block(fields)
     if generation := source.find(GENERATION_CONFIG):
         fields = read_json(generation)
-        with _blame(generation):
+        with _naming_file(generation):
             stop_ids += _stop_ids(fields)
     return Described(config.model_copy(update={"stop_ids": tuple(dict.fromkeys(stop_ids))}), fp8_block)
 
@@ -118,7 +123,7 @@ def to_files(config: ModelConfig, dtype: str) -> dict[str, dict[str, Any]]:
         "max_position_embeddings": config.max_positions,
         "rms_norm_eps": config.norm_eps,
         "tie_word_embeddings": config.tied_head,
-        **hf_rope.to_json(config),
+        **_rope_fields(config),
         **tokens,
     }
     if config.num_experts:
@@ -129,6 +134,20 @@ def to_files(config: ModelConfig, dtype: str) -> dict[str, dict[str, Any]]:
             "norm_topk_prob": config.normalize_top_k,
         }
     return {CONFIG: fields, GENERATION_CONFIG: tokens}
+
+
+def adapter_config(lora: LoraConfig, base: str) -> dict[str, Any]:
+    """The contents of PEFT's adapter_config.json."""
+    return {
+        "peft_type": "LORA",
+        "task_type": "CAUSAL_LM",
+        "base_model_name_or_path": base,
+        "r": lora.rank,
+        "lora_alpha": lora.alpha,
+        "target_modules": [
+            name for target, names in _PEFT_MODULES.items() if target in lora.targets for name in names
+        ],
+    }
 
 
 def _model_config(fields: dict[str, Any]) -> ModelConfig:
@@ -146,7 +165,7 @@ def _model_config(fields: dict[str, Any]) -> ModelConfig:
     hf = _Fields.model_validate(_DEFAULTS[model_type] | fields)
     if others := set(hf.layer_types or ()) - {"full_attention"}:
         raise ValueError(f"layer_types has {min(others)}, but only full_attention is supported")
-    theta, yarn = hf_rope.from_json(fields, hf.max_position_embeddings)
+    theta, yarn = _read_rope(fields, hf.max_position_embeddings)
     return ModelConfig(
         vocab_size=hf.vocab_size,
         width=hf.hidden_size,
@@ -182,7 +201,7 @@ def _fp8_block(fields: dict[str, Any]) -> tuple[int, int] | None:
 
 
 @contextlib.contextmanager
-def _blame(path: Path) -> Iterator[None]:
+def _naming_file(path: Path) -> Iterator[None]:
     """Turns a ValueError about some field into one message that names the file."""
     try:
         yield
@@ -192,3 +211,76 @@ def _blame(path: Path) -> Iterator[None]:
         raise InputError(": ".join(map(str, parts)) + ".") from error
     except ValueError as error:
         raise InputError(f"{path}: {error}.") from error
+
+
+class _Rope(pydantic.BaseModel, allow_inf_nan=False):
+    rope_theta: float = pydantic.Field(gt=1)
+    factor: float | None = pydantic.Field(None, ge=1)
+    original_max_position_embeddings: PositiveInt | None = None
+    attention_factor: PositiveFloat | None = None
+    mscale: float | None = None
+    mscale_all_dim: float | None = None
+    beta_fast: float | None = None
+    beta_slow: float | None = None
+    truncate: bool = True
+
+
+def _read_rope(fields: dict[str, Any], max_positions: int) -> tuple[float, Yarn | None]:
+    """RoPE's theta and its YaRN settings, if any. Raises ValueError for what is missing or unsupported."""
+    merged = _merge_rope(fields)
+    kind = merged.get("rope_type", merged.get("type", "default"))
+    if kind not in ("default", "yarn"):
+        raise ValueError(f"rope_type is {kind!r}, but only 'default' and 'yarn' are supported")
+    if merged.get("partial_rotary_factor", 1) != 1:
+        raise ValueError("partial_rotary_factor is not 1, but only rotation of whole heads is supported")
+    if "rope_theta" not in merged:
+        raise ValueError("rope_theta is missing. Add it, at the top level or in rope_parameters")
+    if kind == "yarn" and "factor" not in merged:
+        raise ValueError("rope_type is 'yarn', but its factor is missing. Add it")
+    for group in ("rope_parameters", "rope_scaling"):
+        if kind != "yarn" and (factor := (fields.get(group) or {}).get("factor")) not in (None, 1):
+            raise ValueError(f"{group} has a factor of {factor}. Set rope_type to 'yarn', or remove it")
+    rope = _Rope.model_validate(merged)
+    return rope.rope_theta, _yarn(rope, max_positions) if kind == "yarn" else None
+
+
+def _rope_fields(config: ModelConfig) -> dict[str, Any]:
+    """The RoPE fields under their version 4 names, which version 5 reads too."""
+    scaling = None
+    if config.yarn:
+        scaling = {"rope_type": "yarn", **config.yarn.model_dump(exclude_defaults=True)}
+        scaling["original_max_position_embeddings"] = scaling.pop("original_max_positions")
+    return {"rope_theta": config.rope_theta, "rope_scaling": scaling}
+
+
+def _merge_rope(fields: dict[str, Any]) -> dict[str, Any]:
+    """Gathers the RoPE fields, which versions of transformers have named and nested differently."""
+    nested = [fields.get(name) or {} for name in ("rope_parameters", "rope_scaling")]
+    if not all(isinstance(group, dict) for group in nested):
+        raise ValueError("rope_parameters and rope_scaling must each be an object or null")
+    merged = dict(nested[1] or nested[0])
+    for name in ("rope_theta", "partial_rotary_factor", "original_max_position_embeddings"):
+        values = [group[name] for group in (fields, *nested) if group.get(name) is not None]
+        if any(value != values[0] for value in values[1:]):
+            raise ValueError(f"{name} is given as {' and as '.join(map(str, values))}. Keep one")
+        if values:
+            merged[name] = values[0]
+    return merged
+
+
+def _yarn(rope: _Rope, max_positions: int) -> Yarn:
+    """The YaRN settings, with what is left out filled in as transformers does."""
+    original = rope.original_max_position_embeddings or max_positions
+    factor = rope.factor or max_positions / original
+    attention_factor = rope.attention_factor
+    if attention_factor is None and rope.mscale and rope.mscale_all_dim:
+        step = 0.1 * math.log(factor)
+        attention_factor = (1 + step * rope.mscale) / (1 + step * rope.mscale_all_dim)
+    betas: dict[str, Any] = {"beta_fast": rope.beta_fast, "beta_slow": rope.beta_slow}
+    return Yarn(
+        factor=factor,
+        original_max_positions=original,
+        attention_factor=attention_factor,
+        truncate=rope.truncate,
+        **{name: beta for name, beta in betas.items() if beta},
+    )

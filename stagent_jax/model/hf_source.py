@@ -87,7 +87,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def _unambiguous(path: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """The last of two values would win, though the first may be the one that the user has added."""
+    """Refuses a key with two values. The last would win, though the user may have added the first."""
     fields = dict(pairs)
     for name, value in pairs:
         if value is not fields[name] and value != fields[name]:

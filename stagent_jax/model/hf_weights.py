@@ -20,7 +20,7 @@ from stagent_jax.model.sharding import PyTree
 
 _EMBEDDING, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
 _OUTER_NAMES = {"embedding": _EMBEDDING, "head": _HEAD, "final_norm/scale": "model.norm.weight"}
-LAYER_NAMES = {
+_LAYER_NAMES = {
     "attention_norm/scale": "input_layernorm",
     "attention/query": "self_attn.q_proj",
     "attention/key": "self_attn.k_proj",
@@ -77,7 +77,7 @@ def _stored(path: str, shape: tuple[int, ...]) -> _Stored:
         )
     layer, _, name = path.partition("/")
     number = "{}" if layer == "layers" else layer.removeprefix("layers_")  # Stacked, or by itself.
-    template = f"model.layers.{number}.{LAYER_NAMES[name]}.weight"
+    template = f"model.layers.{number}.{_LAYER_NAMES[name]}.weight"
     stack, shape = shape[: template.count("{}")], shape[template.count("{}") :]
     inputs = 2 if name == "attention/out" else 1  # Ours are [inputs, outputs]; theirs, [outputs, inputs].
     axes = tuple(filter(None, (range(inputs, len(shape)), range(inputs))))
@@ -86,7 +86,7 @@ def _stored(path: str, shape: tuple[int, ...]) -> _Stored:
 
 def from_tensors(tensors: dict[str, Tensor], config: ModelConfig, like: PyTree) -> PyTree:
     """Parameters with the shapes, types and shardings of `like`. Checks every tensor before reading any."""
-    tensors = _untangle(tensors, config)
+    tensors = _normalize_layout(tensors, config)
     leaves = traverse_util.flatten_dict(like, sep="/")
     layouts = {path: _stored(path, leaf.shape) for path, leaf in leaves.items()}
     _check(tensors, {name: each.tensor_shape() for each in layouts.values() for name in each.names()})
@@ -126,6 +126,26 @@ def to_tensors(
     return header, stream
 
 
+def adapter_tensors(adapters: PyTree, dtype: np.dtype) -> tuple[Header, Iterator[np.ndarray]]:
+    """As `to_tensors`, for adapters in PEFT's format. Each expert has its own tensors, which PEFT fuses."""
+    leaves = traverse_util.flatten_dict(adapters, sep="/")
+    header: Header = {}
+    for path, leaf in leaves.items():
+        layer, _, name = path[:-2].removeprefix("layers_").partition("/")
+        template = (
+            f"base_model.model.model.layers.{layer}.{_LAYER_NAMES[name]}.lora_{path[-1].upper()}.weight"
+        )
+        *experts, rank, size = leaf.shape
+        tensor = jax.ShapeDtypeStruct((rank, size) if path.endswith("_a") else (size, rank), dtype)
+        header |= dict.fromkeys(itertools.starmap(template.format, np.ndindex(*experts)), tensor)
+    stream = (
+        np.ascontiguousarray(values if path.endswith("_a") else values.mT, dtype)
+        for path, leaf in leaves.items()
+        for _, values in hf_blocks.to_host(leaf, leaf.ndim - 2)
+    )
+    return header, stream
+
+
 def _split(stored: _Stored, values: np.ndarray, dtype: np.dtype) -> Iterator[np.ndarray]:
     """The tensors in one block of a parameter."""
     parts = values.reshape(-1, *stored.tensor_shape()[::-1]) if stored.transposed else [values]
@@ -145,7 +165,7 @@ def _read(tensors: dict[str, Tensor], stored: _Stored, dtype: np.dtype, block: B
     return result
 
 
-def _untangle(tensors: dict[str, Tensor], config: ModelConfig) -> dict[str, Tensor]:
+def _normalize_layout(tensors: dict[str, Tensor], config: ModelConfig) -> dict[str, Tensor]:
     """Brings every way of saving a model to one: a tensor per expert, and no copy of a tied head."""
     plain: dict[str, Tensor] = {}
     for name, tensor in tensors.items():

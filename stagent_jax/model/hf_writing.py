@@ -1,4 +1,4 @@
-"""Writing a checkpoint's files, and putting them in place of an older one's only once all are whole."""
+"""Writing a checkpoint's files, which replace an older export only once all are complete."""
 
 import contextlib
 import json
@@ -54,7 +54,7 @@ def export(
 
 
 def check_destination(folder: Path) -> None:
-    """Refuses a place where an export would destroy something other than an older export."""
+    """Refuses a folder where an export would destroy something other than an older export."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give a folder to save the model in.")
     if (folder / CONFIG).exists() and "model_type" not in read_json(folder / CONFIG):
@@ -77,7 +77,7 @@ def write_shards(header: Header, stream: Iterator[np.ndarray], folder: Path, max
 
 
 def _shards(header: Header, max_bytes: int) -> Iterator[Header]:
-    """A tensor larger than `max_bytes` gets a shard to itself."""
+    """Splits tensors into files of `max_bytes`. A larger tensor gets a file to itself."""
     shard: Header = {}
     size = 0
     for name, tensor in header.items():

@@ -49,7 +49,7 @@ _ADAPTER_AXES: dict[str, tuple[Any, Any]] = {
 
 
 class RouterStats(NamedTuple):
-    """Kept for each row, so that no figure depends on how rows are batched."""
+    """The router's statistics, kept for each row so that no metric depends on how rows are batched."""
 
     load: Float[Array, "*layers batch experts"]
     """How many tokens each expert received."""
@@ -63,7 +63,7 @@ class MoE(Layer):
     def __call__(
         self, x: Activations, live: Bool[Array, "batch length"], replay: Routes | None = None
     ) -> tuple[Activations, RouterStats]:
-        """Tokens go to their experts in `replay`, if any. The router still weighs them, and so learns."""
+        """Routes tokens and runs their experts. `replay` fixes the experts; the router still weighs them."""
         config = self.config
         count, width, mlp = config.num_experts, config.width, config.mlp_width
         router = self.weight("router", width, count, fan_in=width)

@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
 from stagent_jax.errors import InputError
-from stagent_jax.model import adapters, hf_adapter, hf_config, hf_tensors, hf_weights, hf_writing, sharding
+from stagent_jax.model import adapters, hf_config, hf_tensors, hf_weights, hf_writing, sharding
 from stagent_jax.model.config import ModelConfig
 from stagent_jax.model.hf_source import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Source
 from stagent_jax.model.lora import Adapted
@@ -118,8 +118,8 @@ def save_adapter(
     folder, local = Path(folder).expanduser(), Path(base).expanduser().resolve()
     if folder.resolve() == local:
         raise InputError(f"The adapter would replace its own base, {folder}. Give another folder.")
-    config = hf_adapter.to_config(model.lora, str(local) if local.is_dir() else base)
-    header, stream = hf_adapter.to_tensors(params.adapters, _float_type("dtype", dtype))
+    config = hf_config.adapter_config(model.lora, str(local) if local.is_dir() else base)
+    header, stream = hf_weights.adapter_tensors(params.adapters, _float_type("dtype", dtype))
 
     def write_tensors(new: Path) -> None:
         hf_tensors.write_safetensors(header, stream, new / ADAPTER_WEIGHTS)

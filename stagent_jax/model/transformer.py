@@ -22,7 +22,7 @@ type Cache = tuple[Pages, ...]
 
 
 class Scored(NamedTuple):
-    """Entry t describes token t given the tokens before it. Entry 0 is 0."""
+    """Per-token scores. Entry t describes token t given the tokens before it, and entry 0 is 0."""
 
     logprobs: Float[Array, "batch length"]
     entropy: Float[Array, "batch length"]

@@ -22,7 +22,7 @@ from stagent_jax.sampling.shaping import Shaping
 type Watcher = Callable[[Completion], bool]
 
 
-class _News(NamedTuple):
+class _HostStatus(NamedTuple):
     """What a host tells the others at each tick, so that all schedule alike."""
 
     changes: dict[Name, Change]
@@ -35,7 +35,7 @@ class _News(NamedTuple):
 
 
 class Session:
-    """One episode's hold on the engine. Its KV is kept from turn to turn, while the cache has room."""
+    """One episode's handle on the engine. Its KV is kept from turn to turn, while the cache has room."""
 
     def __init__(self, engine: "Engine", seed: int | Sequence[int], temperature: float) -> None:
         self._engine, self._name = engine, (jax.process_index(), next(engine._numbers))
@@ -52,7 +52,7 @@ class Session:
         """Continues `tokens`, the whole sequence so far. Only what the cache lacks is prefilled.
 
         Args:
-            shaping: Narrows each draw. The log-probs are then those of the narrowed distribution.
+            shaping: Top-k, top-p, min-p and a mask. The log-probs are then of the truncated distribution.
             watch: Sees the completion so far between dispatches, and at its end. True ends the turn there.
         """
         engine, name = self._engine, self._name
@@ -126,7 +126,7 @@ class Engine:
         self._held: dict[Name, Change] = {}  # Told by any host, and not yet scheduled.
         self._loads = collections.deque[tuple[PyTree, int, asyncio.Future[None]]]()
         self._wake, self._closing = asyncio.Event(), False
-        self._busy = False  # Whether the last tick did anything, so that the next need not wait for news.
+        self._busy = False  # Whether the last tick did anything, so that the next need not wait for a change.
         self._task: asyncio.Task | None = None
         self._failure: Exception | None = None
 
@@ -141,7 +141,7 @@ class Engine:
 
     @property
     def failure(self) -> Exception | None:
-        """Why it draws no more, once it has failed or closed."""
+        """The error that stopped the engine, once it has failed or closed."""
         return self._failure
 
     @property
@@ -178,7 +178,7 @@ class Engine:
 
     @contextlib.contextmanager
     def session(self, seed: int | Sequence[int], temperature: float = 1.0) -> Iterator[Session]:
-        """Opens an episode. Its draws depend on `seed` and the position alone; temperature 0 is greedy."""
+        """Opens an episode. Its samples depend on `seed` and the position alone; temperature 0 is greedy."""
         if not temperature >= 0:
             raise ValueError(f"temperature must be 0 or more, not {temperature}")
         session = Session(self, seed, temperature)
@@ -202,29 +202,29 @@ class Engine:
                     await hosts.wait_for_event(self._wake)
                 self._wake.clear()
                 waiting, empty = len(self._replies) == len(self._open), not self._open
-                news = _News(self._changes, waiting, empty, bool(self._loads), self._closing)
+                status = _HostStatus(self._changes, waiting, empty, bool(self._loads), self._closing)
                 self._changes = {}
-                if (outcome := await hosts.on_device(self._tick, news, queue="sampling")) is None:
+                if (outcome := await hosts.on_device(self._tick, status, queue="sampling")) is None:
                     return
                 self._deliver(*outcome)
                 await asyncio.sleep(0)  # Episodes that need no waiting ask again before the next tick.
         except Exception as error:
             self._fail(error)
 
-    def _tick(self, own: _News) -> tuple[bool, dict[Name, Completion]] | None:
+    def _tick(self, own: _HostStatus) -> tuple[bool, dict[Name, Completion]] | None:
         """Returns whether it loaded weights and the turns that ended, or None once every host is closing."""
         if own.empty and not (own.loading or own.closing or hosts.is_waiting_for_others()):
             own = own._replace(waiting=False)  # Its sessions of this round may be yet to open.
         everyone = hosts.gather(own)
-        if all(news.closing for news in everyone):
+        if all(status.closing for status in everyone):
             return None
-        for news in everyone:
-            self._held |= news.changes
-        if all(news.loading for news in everyone):
+        for status in everyone:
+            self._held |= status.changes
+        if all(status.loading for status in everyone):
             self._runner.load(*self._loads[0][:2])
             self._busy = True
             return True, {}  # At once, since the trainer is waiting.
-        ended = self._run(all_waiting=all(news.waiting for news in everyone))
+        ended = self._run(all_waiting=all(status.waiting for status in everyone))
         self._busy = ended is not None
         return False, {name: each for name, each in (ended or {}).items() if name not in self._held}
 

@@ -58,7 +58,7 @@ class PagePool:
                     self._unused.move_to_end(page, last=False)
 
     def forget(self) -> None:
-        """Makes all that is stored unfindable. Those who use a page keep it."""
+        """Clears the prefix cache. Sequences keep the pages that they use."""
         self._by_name.clear()
         self._names.clear()
 

@@ -16,7 +16,7 @@ from stagent_jax.model.moe import RouterStats
 from stagent_jax.model.params import cast_for_inference, unstack_layers
 from stagent_jax.model.sharding import PyTree
 from stagent_jax.model.transformer import Cache, Transformer
-from stagent_jax.sampling.shaping import Odds, Shapings, narrow, no_odds, odds_of
+from stagent_jax.sampling.shaping import RawLogprobs, Shapings, narrow, raw_logprobs_of, zero_logprobs
 
 type Routes = Int[Array, "rows tokens layers k"] | None
 
@@ -32,14 +32,14 @@ class Chunks(NamedTuple):
 
 
 class Cursors(NamedTuple):
-    """Where each row stands before a decode step."""
+    """The input of a decode dispatch: each row's state."""
 
     token: Any
     """The last token, which is not in the cache yet."""
     position: Any
     table: Any
     budget: Any
-    """How many more tokens the row may draw; 0 when it is idle."""
+    """How many more tokens the row may sample; 0 when it is idle."""
     temperature: Any
     """0 is greedy."""
     key: Any
@@ -47,13 +47,13 @@ class Cursors(NamedTuple):
     shapings: Shapings | None = None
 
 
-class Drawn(NamedTuple):
+class Sampled(NamedTuple):
     tokens: Int[Array, "rows steps"]
     """-1 follows a row's last."""
     logprobs: Float[Array, "rows steps"]
     routes: Routes
     """Those of each step's input."""
-    odds: Odds | None
+    raw_logprobs: RawLogprobs | None
 
 
 class Programs:
@@ -96,27 +96,28 @@ class Programs:
         return (zeros,) * config.num_layers
 
     def _prefill(self, params: PyTree, cache: Cache, chunks: Chunks) -> tuple[Cache, Routes]:
-        """Makes no logits: a prompt's last token is left for the first decode step."""
+        """Fills the cache, and makes no logits: a prompt's last token is left for the first decode step."""
         _, cache, router = self._apply(params, "extend", chunks.tokens, chunks.positions, cache, chunks.table)
         return cache, self._routes_of(router)
 
-    def _decode(self, params: PyTree, cache: Cache, cursors: Cursors, *, steps: int) -> tuple[Cache, Drawn]:
-        """Draws up to `steps` tokens for each row."""
+    def _decode(self, params: PyTree, cache: Cache, cursors: Cursors, *, steps: int) -> tuple[Cache, Sampled]:
+        """Samples up to `steps` tokens for each row."""
         config = self._model.config
 
         def step(carry: tuple) -> tuple:
-            index, cache, at, drawn = carry
+            index, cache, at, sampled = carry
             live = at.budget > 0
             inputs = at.token[:, None], jnp.where(live, at.position, -1)[:, None]
             hidden, cache, router = self._apply(params, "extend", *inputs, cache, at.table)
             logits, by = self._apply(params, "logits", hidden[:, 0]), at.shapings
-            token, logprob = draw(narrow(logits, at.temperature, by) if by else logits, at)
-            odds = jax.tree.map(lambda x: x[:, None], odds_of(logits, token, by)) if by else None
-            new = Drawn(jnp.where(live, token, -1)[:, None], logprob[:, None], self._routes_of(router), odds)
-            drawn = jax.tree.map(lambda old, new: old.at[:, index].set(new[:, 0]), drawn, new)
+            token, logprob = sample(narrow(logits, at.temperature, by) if by else logits, at)
+            raw = jax.tree.map(lambda x: x[:, None], raw_logprobs_of(logits, token, by)) if by else None
+            new = Sampled(jnp.where(live, token, -1)[:, None], logprob[:, None], self._routes_of(router), raw)
+            sampled = jax.tree.map(lambda old, new: old.at[:, index].set(new[:, 0]), sampled, new)
             stopped = jnp.isin(token, jnp.array(config.stop_ids, jnp.int32))
             budget = jnp.where(live & ~stopped, at.budget - 1, 0)
-            return index + 1, cache, at._replace(token=token, position=at.position + 1, budget=budget), drawn
+            at = at._replace(token=token, position=at.position + 1, budget=budget)
+            return index + 1, cache, at, sampled
 
         def unfinished(carry: tuple) -> Array:
             index, _, at, _ = carry
@@ -124,10 +125,10 @@ class Programs:
 
         shape = (len(cursors.token), steps)
         routes = jnp.zeros((*shape, config.num_layers, config.top_k), jnp.int16) if self._routes else None
-        odds = no_odds(*shape) if cursors.shapings else None
-        nothing = Drawn(jnp.full(shape, -1, jnp.int32), jnp.zeros(shape), routes, odds)
-        _, cache, _, drawn = jax.lax.while_loop(unfinished, step, (0, cache, cursors, nothing))
-        return cache, drawn
+        raw_logprobs = zero_logprobs(*shape) if cursors.shapings else None
+        nothing = Sampled(jnp.full(shape, -1, jnp.int32), jnp.zeros(shape), routes, raw_logprobs)
+        _, cache, _, sampled = jax.lax.while_loop(unfinished, step, (0, cache, cursors, nothing))
+        return cache, sampled
 
     def _routes_of(self, router: RouterStats) -> Routes:
         return jnp.moveaxis(router.routes, 0, 2).astype(jnp.int16) if self._routes else None
@@ -142,8 +143,8 @@ def programs_for(model: Transformer, fsdp: bool, routes: bool) -> Programs:
     return Programs(model, fsdp, routes)
 
 
-@jax.named_scope("draw")
-def draw(logits: Float[Array, "rows vocab"], at: Cursors) -> tuple[Array, Array]:
+@jax.named_scope("sample")
+def sample(logits: Float[Array, "rows vocab"], at: Cursors) -> tuple[Array, Array]:
     """Returns a token for each row, and its log-prob. The noise depends on the episode and position alone.
 
     It uses the Gumbel-max trick twice, for a run of neighbouring ids and then within that run. The

@@ -18,7 +18,7 @@ from stagent_jax.sampling.config import EngineConfig, Shapes
 from stagent_jax.sampling.programs import Chunks, Cursors, programs_for
 from stagent_jax.sampling.scheduler import Scheduler
 from stagent_jax.sampling.sequence import Completion, Request, Sequence
-from stagent_jax.sampling.shaping import Odds, Shapings
+from stagent_jax.sampling.shaping import RawLogprobs, Shapings
 
 type Name = tuple[int, int]
 """A session's host, and its number there."""
@@ -61,11 +61,11 @@ class Runner:
         return sum(each.pool.count - each.pool.available for each in self._schedulers)
 
     def so_far(self, name: Name) -> Completion:
-        """What a session's latest turn has drawn. It grows with each dispatch."""
+        """What a session's latest turn has sampled. It grows with each dispatch."""
         return self._sequences[name][1].completion
 
     def apply(self, changes: Mapping[Name, Change], *, fresh_start: bool) -> None:
-        """`fresh_start` shares nothing with sessions that all closed before these opened."""
+        """Applies requests, cancels and closes. `fresh_start` clears the prefix cache if none stays open."""
         for name in sorted(changes.keys() & self._sequences.keys()):
             shard, sequence = self._sequences[name]
             if changes[name] == "close":
@@ -109,7 +109,7 @@ class Runner:
             scheduler.forget()
 
     def _chunks(self, sequences: list[Sequence]) -> Iterator[Span]:
-        """A chunk counts as cached once it is handed out: later rows of its dispatch already see it."""
+        """Yields chunks to prefill. Each counts as cached at once: later rows of its dispatch see it."""
         for sequence in sequences:
             self._count(shared=sequence.catch_up())
             while count := min(sequence.unfilled, self._config.prefill_chunk):
@@ -147,23 +147,25 @@ class Runner:
                 shaped[row] = sequence.request.shaping
         shapings = Shapings.of(shaped, len(table), self._model.config.vocab_size) if shaped else None
         at = self._place(Cursors(token, position, table, budget, temperature, key, shapings))
-        self._cache, drawn = self._programs.decode(self._params, self._cache, at, steps=steps)
+        self._cache, sampled = self._programs.decode(self._params, self._cache, at, steps=steps)
 
-        drawn = jax.device_get(drawn)
-        if not np.isfinite(drawn.logprobs[drawn.tokens >= 0]).all():
+        sampled = jax.device_get(sampled)
+        if not np.isfinite(sampled.logprobs[sampled.tokens >= 0]).all():
             raise RunError(
                 f"Version {self.version} of the weights gives logits that are not finite. Check the starting "
                 "weights, or lower the learning rate."
             )
-        counts = (drawn.tokens >= 0).sum(1).tolist()
+        counts = (sampled.tokens >= 0).sum(1).tolist()
         rows = {row: (sequence, start, counts[row]) for row, (sequence, start, _) in rows.items()}
-        self._store_routes(rows, drawn.routes)
+        self._store_routes(rows, sampled.routes)
         self._count_work("decoded", rows)
         ended = {}
         for row, (sequence, _, count) in rows.items():
-            sequence.append(drawn.tokens[row, :count], drawn.logprobs[row, :count], self.version)
-            if row in shaped and shaped[row].odds:
-                sequence.completion.odds += map(Odds, *(each[row, :count].tolist() for each in drawn.odds))
+            sequence.append(sampled.tokens[row, :count], sampled.logprobs[row, :count], self.version)
+            if row in shaped and shaped[row].raw_logprobs:
+                sequence.completion.raw_logprobs += map(
+                    RawLogprobs, *(each[row, :count].tolist() for each in sampled.raw_logprobs)
+                )
             sequence.completion.stopped = sequence.tokens[-1].item() in self._model.config.stop_ids
             if sequence.completion.stopped or not sequence.budget:
                 sequence.request, ended[sequence.name] = None, sequence.completion

@@ -11,7 +11,7 @@ _by_age = operator.attrgetter("rank")
 
 
 class Scheduler:
-    """The oldest come first. When pages run out, the youngest lose theirs and are prefilled again later."""
+    """Runs the oldest sequences first. When pages run out, the youngest are evicted and prefilled again."""
 
     def __init__(self, config: EngineConfig, shapes: Shapes) -> None:
         self.pool = PagePool(shapes.pages, config.page_size)
@@ -39,7 +39,7 @@ class Scheduler:
         self._resident.discard(sequence)
 
     def forget(self) -> None:
-        """From now on, no sequence that starts shares any KV that exists."""
+        """Clears the prefix cache: no sequence that starts from now on shares any KV that exists."""
         self.pool.forget()
         self._epoch += 1
 

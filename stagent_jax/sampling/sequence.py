@@ -6,7 +6,7 @@ import hashlib
 import numpy as np
 
 from stagent_jax.sampling.pages import PagePool
-from stagent_jax.sampling.shaping import Odds, Shaping
+from stagent_jax.sampling.shaping import RawLogprobs, Shaping
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Request:
 
 @dataclasses.dataclass
 class Completion:
-    """Drawn tokens, each with its log-prob and the version of the weights that drew it."""
+    """Sampled tokens, each with its log-prob and the version of the weights that sampled it."""
 
     tokens: list[int] = dataclasses.field(default_factory=list)
     logprobs: list[float] = dataclasses.field(default_factory=list)
@@ -30,12 +30,12 @@ class Completion:
     """Whether the last token is a stop token; otherwise the budget ran out, or its watcher ended the turn."""
     routes: np.ndarray | None = dataclasses.field(default=None, compare=False, repr=False)
     """If the engine records them: [tokens, layers, k] experts, for the whole sequence but its last token."""
-    odds: list[Odds] = dataclasses.field(default_factory=list)
+    raw_logprobs: list[RawLogprobs] = dataclasses.field(default_factory=list)
     """For each token, if the turn's shaping asked for them."""
 
 
 class Sequence:
-    """The last token has no KV: it is the input of the next decode step."""
+    """An episode's tokens and KV pages. The last token has no KV: it is the next decode step's input."""
 
     def __init__(self, name: tuple[int, int], rank: int, pool: PagePool) -> None:
         self.name = name
@@ -70,7 +70,7 @@ class Sequence:
         self.request, self.completion, self.tokens = request, Completion(), new
 
     def start(self, weights: bytes) -> None:
-        """Says which KV a sequence without pages may share."""
+        """Sets the weights' id, which decides whose KV a sequence without pages may share."""
         if self._digests[0] != weights:
             self._digests = [weights]
 

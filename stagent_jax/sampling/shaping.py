@@ -1,4 +1,4 @@
-"""What a server's clients ask of a draw and training never does: truncation, masks and alternatives.
+"""Sampling options that only the server uses: top-k, top-p, min-p, token masks and top log-probs.
 
 A dispatch in which no row is shaped runs a program that has none of this.
 """
@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-ALTERNATIVES = 20
+MAX_TOP_LOGPROBS = 20
 
 type Logits = Float[Array, "rows vocab"]
 
@@ -23,17 +23,17 @@ class Shaping:
     """Narrows the tempered distribution, in the order of these fields. Ties at a cut are all kept."""
 
     allowed: np.ndarray | None = None
-    """The ids that may be drawn, of which there must be one: id i is bit i % 8 of byte i // 8."""
+    """The ids that may be sampled, of which there must be one: id i is bit i % 8 of byte i // 8."""
     top_k: int = 0
     """0 keeps all."""
     top_p: float = 1.0
     min_p: float = 0.0
-    """A share of the likeliest token's probability."""
-    odds: bool = False
-    """Whether the completion is to have `Odds` for each token."""
+    """A fraction of the likeliest token's probability."""
+    raw_logprobs: bool = False
+    """Whether the completion is to have `RawLogprobs` for each token."""
 
 
-class Odds(NamedTuple):
+class RawLogprobs(NamedTuple):
     """The model's own log-probs, before any temperature or shaping: a token's, and the likeliest ones'."""
 
     logprob: Any
@@ -48,7 +48,7 @@ class Shapings(NamedTuple):
     top_k: Any
     top_p: Any
     min_p: Any
-    odds: Any
+    raw_logprobs: Any
 
     @classmethod
     def of(cls, shaped: Mapping[int, Shaping], rows: int, vocab_size: int) -> Self:
@@ -62,13 +62,13 @@ class Shapings(NamedTuple):
             np.array([one.top_k if one.top_k < vocab_size else 0 for one in each], np.int32),
             np.array([one.top_p for one in each], np.float32),
             np.array([one.min_p for one in each], np.float32),
-            np.array([one.odds for one in each]),
+            np.array([one.raw_logprobs for one in each]),
         )
 
 
 @jax.named_scope("narrow")
 def narrow(logits: Logits, temperature: Float[Array, " rows"], by: Shapings) -> Logits:
-    """Sets to -inf the logits of what may not be drawn. A cut that no row wants costs nothing."""
+    """Sets to -inf the logits of what may not be sampled. A cut that no row wants costs nothing."""
     allowed = jnp.unpackbits(by.allowed, axis=-1, count=logits.shape[1], bitorder="little")
     logits = jnp.where(allowed, logits, -jnp.inf)
     sampled = temperature > 0
@@ -101,16 +101,16 @@ def _floor(weights: Logits, values: Logits, least: Array, wanted: Bool[Array, " 
     return jnp.minimum(bar.view(jnp.float32), 1)[:, None]
 
 
-@jax.named_scope("odds")
-def odds_of(logits: Logits, token: Int[Array, " rows"], by: Shapings) -> Odds:
-    def compute() -> Odds:
+@jax.named_scope("raw_logprobs")
+def raw_logprobs_of(logits: Logits, token: Int[Array, " rows"], by: Shapings) -> RawLogprobs:
+    def compute() -> RawLogprobs:
         logprobs = jax.nn.log_softmax(logits)
-        top, ids = jax.lax.top_k(logprobs, ALTERNATIVES)
-        return Odds(jnp.take_along_axis(logprobs, token[:, None], -1)[:, 0], ids, top)
+        top, ids = jax.lax.top_k(logprobs, MAX_TOP_LOGPROBS)
+        return RawLogprobs(jnp.take_along_axis(logprobs, token[:, None], -1)[:, 0], ids, top)
 
-    return jax.lax.cond(by.odds.any(), compute, lambda: no_odds(len(logits)))
+    return jax.lax.cond(by.raw_logprobs.any(), compute, lambda: zero_logprobs(len(logits)))
 
 
-def no_odds(*shape: int) -> Odds:
-    top = (*shape, ALTERNATIVES)
-    return Odds(jnp.zeros(shape), jnp.zeros(top, jnp.int32), jnp.zeros(top))
+def zero_logprobs(*shape: int) -> RawLogprobs:
+    top = (*shape, MAX_TOP_LOGPROBS)
+    return RawLogprobs(jnp.zeros(shape), jnp.zeros(top, jnp.int32), jnp.zeros(top))

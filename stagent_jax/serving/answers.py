@@ -1,4 +1,4 @@
-"""Transcripts in OpenAI's shapes. A whole answer is the one piece of a stream that was never read."""
+"""Formats transcripts as OpenAI's responses, whole or as the chunks of a stream."""
 
 import abc
 import json
@@ -27,7 +27,7 @@ class Choice[R: Request](abc.ABC):
         self._sent = 0
 
     @property
-    def has_news(self) -> bool:
+    def has_unsent(self) -> bool:
         return self._sent < len(self.transcript.tokens)
 
     def opening(self) -> list[Json]:
@@ -41,8 +41,8 @@ class Choice[R: Request](abc.ABC):
         # OpenAI leaves out the stop token. Whoever asks for ids wants a log-prob for each.
         hidden = transcript.tokens[-1] in transcript.job.stop_ids and not ids
         piece: Json = {"index": self.index, "logprobs": None, "finish_reason": transcript.finish}
-        piece |= self._words(first=start == 0)
-        if transcript.job.shaping.odds:
+        piece |= self._content(first=start == 0)
+        if transcript.job.shaping.raw_logprobs:
             piece["logprobs"] = self._logprobs(range(start, self._sent - hidden))
         if ids:
             piece["token_ids"] = transcript.tokens[start:]
@@ -51,19 +51,21 @@ class Choice[R: Request](abc.ABC):
         return piece
 
     @abc.abstractmethod
-    def _words(self, *, first: bool) -> Json: ...
+    def _content(self, *, first: bool) -> Json: ...
 
     @abc.abstractmethod
-    def _logprobs(self, places: range) -> Json: ...
+    def _logprobs(self, positions: range) -> Json: ...
 
-    def _candidates(self, place: int, alternatives: int) -> list[Json]:
-        """The token that was drawn, then the likeliest."""
-        transcript, odds = self.transcript, self.transcript.odds[place]
-        tokens = [transcript.tokens[place], *odds.top_ids[:alternatives]]
+    def _candidates(self, position: int, alternatives: int) -> list[Json]:
+        """The token that was sampled, then the likeliest."""
+        transcript, raw_logprobs = self.transcript, self.transcript.raw_logprobs[position]
+        tokens = [transcript.tokens[position], *raw_logprobs.top_ids[:alternatives]]
         spellings = map(transcript.vocabulary.bytes_of, tokens)
         return [
             {"token": _shown(spelling), "logprob": max(logprob, _LEAST_LOGPROB), "bytes": list(spelling)}
-            for spelling, logprob in zip(spellings, [odds.logprob, *odds.top_logprobs], strict=False)
+            for spelling, logprob in zip(
+                spellings, [raw_logprobs.logprob, *raw_logprobs.top_logprobs], strict=False
+            )
         ]
 
 
@@ -76,7 +78,7 @@ class ChatChoice(Choice[ChatRequest]):
         delta = {"role": "assistant", "content": ""}
         return [{"index": self.index, "delta": delta, "logprobs": None, "finish_reason": None}]
 
-    def _words(self, *, first: bool) -> Json:
+    def _content(self, *, first: bool) -> Json:
         told, reply, stream = self._told, self.transcript.reply, self.request.stream
         self._told = reply
         calls = [
@@ -95,28 +97,30 @@ class ChatChoice(Choice[ChatRequest]):
             words["finish_reason"] = "tool_calls"
         return words
 
-    def _logprobs(self, places: range) -> Json:
-        each = (self._candidates(place, self.request.top_logprobs) for place in places)
-        return {"content": [drawn | {"top_logprobs": top} for drawn, *top in each], "refusal": None}
+    def _logprobs(self, positions: range) -> Json:
+        each = (self._candidates(position, self.request.top_logprobs) for position in positions)
+        return {"content": [sampled | {"top_logprobs": top} for sampled, *top in each], "refusal": None}
 
 
 class TextChoice(Choice[TextRequest]):
     objects, prefix = ("text_completion", "text_completion"), "cmpl"
     _told = 0
 
-    def _words(self, *, first: bool) -> Json:
+    def _content(self, *, first: bool) -> Json:
         transcript, text = self.transcript, self.transcript.text
         echo = transcript.vocabulary.text_of(transcript.job.prompt) if first and self.request.echo else ""
         new, self._told = text[self._told :], len(text)
         return {"text": echo + new}
 
-    def _logprobs(self, places: range) -> Json:
-        each = [self._candidates(place, self.request.logprobs or 0) for place in places]
+    def _logprobs(self, positions: range) -> Json:
+        each = [self._candidates(position, self.request.logprobs or 0) for position in positions]
         return {
-            "tokens": [drawn["token"] for drawn, *_ in each],
-            "token_logprobs": [drawn["logprob"] for drawn, *_ in each],
-            "top_logprobs": [{one["token"]: one["logprob"] for one in (*top, drawn)} for drawn, *top in each],
-            "text_offset": [self.transcript.offsets[place] for place in places],
+            "tokens": [sampled["token"] for sampled, *_ in each],
+            "token_logprobs": [sampled["logprob"] for sampled, *_ in each],
+            "top_logprobs": [
+                {one["token"]: one["logprob"] for one in (*top, sampled)} for sampled, *top in each
+            ],
+            "text_offset": [self.transcript.offsets[position] for position in positions],
         }
 
 
@@ -140,7 +144,7 @@ class Answer:
 
     def chunks(self) -> list[Json]:
         """One for each choice that has grown. All open first, and in order, as clients expect."""
-        pieces = self._unsent + [each.take() for each in self._choices if each.has_news]
+        pieces = self._unsent + [each.take() for each in self._choices if each.has_unsent]
         self._unsent = []
         usage = {"usage": None} if self.request.stream_options.include_usage else {}
         return [self._head | {"choices": [piece]} | usage for piece in pieces]

@@ -1,14 +1,17 @@
-"""The HTTP routes, with the key, the limit on bodies, and what happens when a client leaves."""
+"""The HTTP server: its socket and routes, the API key, the limit on bodies, and client disconnects."""
 
 import asyncio
+import contextlib
 import functools
 import hashlib
 import hmac
 import json
+import socket
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
+import uvicorn
 from absl import logging
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -17,15 +20,16 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from stagent_jax.errors import RunError
+from stagent_jax.errors import InputError, RunError
 from stagent_jax.serving.answers import Answer, Json
-from stagent_jax.serving.errors import ApiError
-from stagent_jax.serving.requests import ChatRequest, TextRequest
+from stagent_jax.serving.requests import ApiError, ChatRequest, TextRequest
 from stagent_jax.serving.service import Service
 
 MAX_BODY_BYTES = 8 << 20
 
 _STREAM_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-cache")]
+_KEEP_ALIVE_SECONDS = 75  # Longer than clients keep a connection, so they never send on one that is closing.
+_GRACE_SECONDS = 3
 
 
 def make_app(service: Service, *, api_key: str = "") -> Starlette:
@@ -63,7 +67,7 @@ def make_app(service: Service, *, api_key: str = "") -> Starlette:
 
 
 class _Delivery(Response):
-    """Draws an answer and sends it, for as long as the client stays and the server runs."""
+    """Samples an answer and sends it, for as long as the client stays and the server runs."""
 
     def __init__(self, service: Service, answer: Answer) -> None:
         self._service, self._answer = service, answer
@@ -81,9 +85,9 @@ class _Delivery(Response):
             body = "".join(f"data: {line}\n\n" for line in lines).encode()
             await send({"type": "http.response.body", "body": body, "more_body": more})
 
-        with service.drawing(answer, progress.set if answer.request.stream else lambda: None) as drawn:
+        with service.generating(answer, progress.set if answer.request.stream else lambda: None) as sampled:
             left, closing = asyncio.ensure_future(receive()), asyncio.ensure_future(service.closing.wait())
-            ends: list[asyncio.Future[Any]] = [drawn, left, closing]
+            ends: list[asyncio.Future[Any]] = [sampled, left, closing]
             for end in ends:
                 end.add_done_callback(lambda _: progress.set())
             try:
@@ -96,7 +100,9 @@ class _Delivery(Response):
                 left.cancel()
                 closing.cancel()
             error = (
-                drawn.exception() if drawn.done() else ApiError("The server is shutting down.", status=503)
+                sampled.exception()
+                if sampled.done()
+                else ApiError("The server is shutting down.", status=503)
             )
         if error and started:
             await emit(_as_api_error(error).body(), more=False)
@@ -109,7 +115,7 @@ class _Delivery(Response):
 
 
 def _check_key(request: Request, key: str) -> None:
-    """Digests are compared, so that the time tells nothing of the key's length either."""
+    """Checks the API key in constant time. Comparing digests hides its length too."""
     scheme, _, given = request.headers.get("authorization", "").partition(" ")
     ours, theirs = (hashlib.sha256(text.encode()).digest() for text in (key, given.strip()))
     if key and not (hmac.compare_digest(ours, theirs) and scheme.lower() == "bearer"):
@@ -146,3 +152,49 @@ async def _on_error(_: Request, raised: Exception) -> Response:
     error = _as_api_error(raised)
     headers = {"retry-after": "1"} if error.status == 429 else getattr(raised, "headers", None)
     return JSONResponse(error.body(), error.status, headers)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Binds the port, which can be done before the model loads. Early clients then wait for it."""
+    if not 0 <= port < 65536:
+        raise InputError(f"--port is {port}. Give one up to 65535, or 0 for any that is free.")
+    if not host:
+        raise InputError("--host is empty. Give 127.0.0.1 for this machine alone, or 0.0.0.0 for all.")
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host.strip("[]"), port), family=family, backlog=2048)
+    except (OSError, TypeError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (")[0]
+        raise InputError(
+            f"Cannot listen on {host}:{port} ({cause}). Give another --port or --host."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or small chunks wait for each other.
+    return listener
+
+
+async def serve(service: Service, listener: socket.socket, *, api_key: str = "") -> None:
+    """Answers until `service.closing` is set. Raises the engine's failure, if that was the cause."""
+    config = uvicorn.Config(
+        make_app(service, api_key=api_key),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=_GRACE_SECONDS,
+    )
+    server, closing = _Server(config), asyncio.ensure_future(service.closing.wait())
+    closing.add_done_callback(lambda _: setattr(server, "should_exit", True))
+    try:
+        await server.serve([listener])
+    finally:
+        closing.cancel()
+    if service.engine.failure:
+        raise service.engine.failure
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Leaves signals to the command."""
+        yield

@@ -1,4 +1,4 @@
-"""Draws one choice through the engine, freely or under a grammar."""
+"""Samples one choice through the engine, freely or under a grammar."""
 
 import dataclasses
 from collections.abc import Callable
@@ -18,7 +18,7 @@ async def generate(engine: Engine, transcript: Transcript, on_progress: Callable
     with engine.session(job.seed, job.temperature) as session:
         writer = _Writer(session, transcript, on_progress)
         if job.grammar is None:
-            await writer.draw(job.shaping.allowed)
+            await writer.sample(job.shaping.allowed)
             return
         # A grammar's mask depends on the token before, so each takes a dispatch. Free text is spared that.
         matcher = job.grammar.deep_copy()
@@ -27,7 +27,7 @@ async def generate(engine: Engine, transcript: Transcript, on_progress: Callable
         else:
             await writer.reason()
         while not transcript.finish:
-            await writer.draw(next_tokens(matcher), 1)
+            await writer.sample(next_tokens(matcher), 1)
             matcher.consume_token(transcript.tokens[-1])
 
 
@@ -37,14 +37,16 @@ class _Writer:
     transcript: Transcript
     on_progress: Callable[[], None]
 
-    async def draw(self, allowed: np.ndarray | None, count: int = 0, until: str = "") -> None:
-        """Draws `count` tokens, or up to a tag, or else to the end."""
+    async def sample(self, allowed: np.ndarray | None, count: int = 0, until: str = "") -> None:
+        """Samples `count` tokens, or up to a tag, or else to the end."""
         transcript, job, start = self.transcript, self.transcript.job, len(self.transcript.tokens)
 
-        def watch(drawn: Completion) -> bool:
+        def watch(sampled: Completion) -> bool:
             self.on_progress()
-            for index in range(len(transcript.tokens) - start, len(drawn.tokens)):
-                transcript.add(drawn.tokens[index], drawn.odds[index] if drawn.odds else None)
+            for index in range(len(transcript.tokens) - start, len(sampled.tokens)):
+                transcript.add(
+                    sampled.tokens[index], sampled.raw_logprobs[index] if sampled.raw_logprobs else None
+                )
                 if transcript.finish or (until and transcript.has_just_written(until)):
                     return True
             return False
@@ -61,15 +63,15 @@ class _Writer:
         if job.reasoning == "optional":
             free = await self.session.generate(job.prompt, 1, shaping=job.shaping)
             if free.tokens == [vocabulary.added[THINK]]:
-                transcript.add(free.tokens[0], free.odds[0] if free.odds else None)
+                transcript.add(free.tokens[0], free.raw_logprobs[0] if free.raw_logprobs else None)
         if transcript.is_reasoning and not transcript.finish:
             endless, allowed = vocabulary.without(vocabulary.stop_ids), job.shaping.allowed
-            await self.draw(endless if allowed is None else endless & allowed, until=END_THINK)
+            await self.sample(endless if allowed is None else endless & allowed, until=END_THINK)
 
     async def speak(self, matcher: LLMatcher) -> None:
         """Lets the model write freely, until it opens a call outside its reasoning."""
         transcript, allowed = self.transcript, self.transcript.job.shaping.allowed
-        await self.draw(allowed, until=CALL)
+        await self.sample(allowed, until=CALL)
         while transcript.is_reasoning and not transcript.finish:
-            await self.draw(allowed, until=CALL)
+            await self.sample(allowed, until=CALL)
         matcher.consume_token(transcript.vocabulary.added[CALL])

@@ -7,8 +7,7 @@ import numpy as np
 from llguidance import LLMatcher
 
 from stagent_jax.agent.parsing import CALL, END_CALL
-from stagent_jax.serving.errors import ApiError
-from stagent_jax.serving.requests import Function
+from stagent_jax.serving.requests import ApiError, Function
 from stagent_jax.serving.vocabulary import Vocabulary
 
 _SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
@@ -21,7 +20,7 @@ def compile_grammar(
     """A reply that calls one of `functions`, or `several`; or else is JSON of `schema`, if there is one.
 
     Args:
-        functions: By their places in the request's `tools`.
+        functions: By their indices in the request's `tools`.
     """
     rules, replies = [], []
     if functions:

@@ -12,9 +12,8 @@ from stagent_jax.agent import ChatFormat
 from stagent_jax.agent.parsing import CALL, THINK
 from stagent_jax.envs.prompt import PromptConfig, list_tools
 from stagent_jax.sampling import Shaping
-from stagent_jax.serving.errors import ApiError
 from stagent_jax.serving.grammar import compile_grammar
-from stagent_jax.serving.requests import ChatRequest, Request, TextRequest
+from stagent_jax.serving.requests import ApiError, ChatRequest, Request, TextRequest
 from stagent_jax.serving.vocabulary import Vocabulary
 
 _GREEDY_BELOW = 1e-5  # Logits divided by much less would overflow.
@@ -65,7 +64,9 @@ class Planner:
                 raise ApiError("`prompt` is empty. Give at least one token.", "prompt")
             if not 0 <= min(tokens) <= max(tokens) < self.vocabulary.size:
                 raise ApiError(f"`prompt` needs ids from 0 to {self.vocabulary.size - 1}.", "prompt")
-            job = self._job(request, tokens, "prompt", "max_tokens", odds=request.logprobs is not None)
+            job = self._job(
+                request, tokens, "prompt", "max_tokens", raw_logprobs=request.logprobs is not None
+            )
             jobs += _choices(job, request.n)
         return jobs
 
@@ -81,7 +82,7 @@ class Planner:
         except jinja2.TemplateError as error:
             raise ApiError(f"The model's chat template refuses `messages`: {error}", "messages") from None
         limit = "max_completion_tokens" if request.max_completion_tokens else "max_tokens"
-        job = self._job(request, prompt, "messages", limit, odds=request.logprobs)
+        job = self._job(request, prompt, "messages", limit, raw_logprobs=request.logprobs)
         # A template may have no switch for thinking, and a model may call a tool that is not listed.
         banned = [CALL] if declined else []
         if request.thinking is False and chat.may_reason:
@@ -126,7 +127,7 @@ class Planner:
         several = request.parallel_tool_calls and name is None
         return compile_grammar(self.vocabulary, functions, several=several, schema=schema)
 
-    def _job(self, request: Request, prompt: list[int], param: str, limit: str, *, odds: bool) -> Job:
+    def _job(self, request: Request, prompt: list[int], param: str, limit: str, *, raw_logprobs: bool) -> Job:
         """`param` and `limit` name the request's fields for the prompt and for the most tokens."""
         room, wanted = self.capacity - len(prompt), getattr(request, limit)
         if room < 1:
@@ -138,7 +139,12 @@ class Planner:
             max_tokens=wanted or room,
             seed=(secrets.randbits(64) if request.seed is None else request.seed % 2**64, 0),
             temperature=0.0 if request.temperature < _GREEDY_BELOW else request.temperature,
-            shaping=Shaping(top_k=max(request.top_k, 0), top_p=request.top_p, min_p=request.min_p, odds=odds),
+            shaping=Shaping(
+                top_k=max(request.top_k, 0),
+                top_p=request.top_p,
+                min_p=request.min_p,
+                raw_logprobs=raw_logprobs,
+            ),
             stop=tuple(filter(None, request.stop)),
             stop_ids=self.vocabulary.stop_ids | set(request.stop_token_ids),
         )

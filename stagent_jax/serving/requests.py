@@ -9,8 +9,7 @@ import pydantic
 import pydantic_core
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
-from stagent_jax.sampling.shaping import ALTERNATIVES
-from stagent_jax.serving.errors import ApiError
+from stagent_jax.sampling.shaping import MAX_TOP_LOGPROBS
 
 _LABELS = ("user", "metadata", "safety_identifier", "prompt_cache_key", "prompt_cache_retention")
 """These say nothing of the answer."""
@@ -29,6 +28,21 @@ _NEUTRAL: dict[str, list[Any]] = {
     "skip_special_tokens": [False],
     "add_generation_prompt": [True],
 }
+
+
+class ApiError(Exception):
+    """An error in the form that OpenAI's clients read. `param` names the request's field at fault."""
+
+    def __init__(
+        self, message: str, param: str | None = None, *, status: int = 400, code: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.param, self.status, self.code = param, status, code
+
+    def body(self) -> dict[str, Any]:
+        kind = "rate_limit_error" if self.status == 429 else "invalid_request_error"
+        kind = "server_error" if self.status >= 500 else kind
+        return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}
 
 
 class _Object(pydantic.BaseModel, strict=True, extra="forbid", allow_inf_nan=False):
@@ -110,7 +124,7 @@ def _as_prompts(value: Any) -> Any:
 class TextRequest(Request):
     prompt: Annotated[list[Any], BeforeValidator(_as_prompts)]
     max_tokens: PositiveInt = 16
-    logprobs: int | None = Field(default=None, ge=0, le=ALTERNATIVES)
+    logprobs: int | None = Field(default=None, ge=0, le=MAX_TOP_LOGPROBS)
     echo: bool = False
 
 
@@ -227,7 +241,7 @@ class ChatRequest(Request):
     parallel_tool_calls: bool = True
     response_format: _Format = _Format()
     logprobs: bool = False
-    top_logprobs: int = Field(default=0, ge=0, le=ALTERNATIVES)
+    top_logprobs: int = Field(default=0, ge=0, le=MAX_TOP_LOGPROBS)
     chat_template_kwargs: _TemplateOptions = _TemplateOptions()
     reasoning_effort: Literal["none"] | None = None
 

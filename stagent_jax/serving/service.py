@@ -1,4 +1,4 @@
-"""The served model, apart from HTTP: it plans requests, admits them, and draws their choices together."""
+"""The served model, apart from HTTP: it plans requests, admits them, and samples their choices together."""
 
 import asyncio
 import contextlib
@@ -8,10 +8,9 @@ from stagent_jax.agent import ChatFormat
 from stagent_jax.envs.prompt import PromptConfig
 from stagent_jax.sampling import Engine
 from stagent_jax.serving.answers import Answer
-from stagent_jax.serving.errors import ApiError
 from stagent_jax.serving.generation import generate
 from stagent_jax.serving.jobs import Planner
-from stagent_jax.serving.requests import ChatRequest, TextRequest
+from stagent_jax.serving.requests import ApiError, ChatRequest, TextRequest
 from stagent_jax.serving.transcript import Transcript
 from stagent_jax.serving.vocabulary import Vocabulary
 
@@ -22,7 +21,7 @@ class Service:
     Args:
         name: What clients call the model.
         prompt: How the model was trained to see its tools. The other fields are the clients' business.
-        most_choices: How many may be under way, drawn or waiting for a slot. Further requests get a 429.
+        most_choices: How many may be under way, sampled or waiting for a slot. Further requests get a 429.
     """
 
     def __init__(
@@ -48,7 +47,7 @@ class Service:
             raise ApiError(message, "model", status=404, code="model_not_found")
 
     def plan(self, request: ChatRequest | TextRequest) -> Answer:
-        """An answer that is yet to be drawn. Tokenizing takes time, so this may run on any thread."""
+        """An answer that is yet to be sampled. Tokenizing takes time, so this may run on any thread."""
         self.check_name(request.model)
         planner = self._planner
         count = request.n * (len(request.prompt) if isinstance(request, TextRequest) else 1)
@@ -59,7 +58,7 @@ class Service:
         return Answer(request, [Transcript(job, planner.vocabulary) for job in jobs], self.name)
 
     @contextlib.contextmanager
-    def drawing(
+    def generating(
         self, answer: Answer, on_progress: Callable[[], None] = lambda: None
     ) -> Iterator[asyncio.Future]:
         """Admits an answer, and gives a future of its end. Leaving the block abandons the rest."""

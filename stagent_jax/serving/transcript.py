@@ -1,21 +1,21 @@
-"""One choice as it is drawn. It takes a token at a time, so nothing depends on how they were batched."""
+"""One choice as it is sampled. It takes a token at a time, so nothing depends on how they were batched."""
 
 import codecs
 from typing import Literal
 
 from stagent_jax.agent.parsing import CALL, END_CALL, END_THINK, THINK, Call, Reply, parse_reply
-from stagent_jax.sampling.shaping import Odds
+from stagent_jax.sampling.shaping import RawLogprobs
 from stagent_jax.serving.jobs import Job
 from stagent_jax.serving.vocabulary import Vocabulary
 
 
 class Transcript:
-    """`text` and `reply` only grow: they hold back whatever later tokens could change."""
+    """A choice's tokens and text. `text` and `reply` hold back whatever later tokens could change."""
 
     def __init__(self, job: Job, vocabulary: Vocabulary) -> None:
         self.job, self.vocabulary = job, vocabulary
         self.tokens: list[int] = []
-        self.odds: list[Odds] = []
+        self.raw_logprobs: list[RawLogprobs] = []
         self.offsets: list[int] = []
         """Where in the text each token starts."""
         self.finish: Literal["stop", "length"] | None = None
@@ -40,18 +40,18 @@ class Transcript:
         text = THINK + self._text if self.job.reasoning == "open" else self._text
         return text.rfind(THINK) > text.rfind(END_THINK)
 
-    def add(self, token: int, odds: Odds | None) -> None:
+    def add(self, token: int, raw_logprobs: RawLogprobs | None) -> None:
         job, start = self.job, len(self._text)
         self.tokens.append(token)
         self.offsets.append(start)
-        self.odds += [odds] if odds else []
+        self.raw_logprobs += [raw_logprobs] if raw_logprobs else []
         stopped, full = token in job.stop_ids, len(self.tokens) == job.max_tokens
         self._text += self._decoder.decode(
             b"" if stopped else self.vocabulary.bytes_of(token), stopped or full
         )
         found = (self._text.find(stop, max(start - len(stop), 0)) for stop in job.stop)
-        if places := [place for place in found if place >= 0]:
-            self._text, self.finish = self._text[: min(places)], "stop"
+        if starts := [at for at in found if at >= 0]:
+            self._text, self.finish = self._text[: min(starts)], "stop"
         elif stopped or (job.calls == "one" and self._has_just_called()):
             self.finish = "stop"
         elif full:

@@ -288,7 +288,14 @@ def test_parquets_types_become_json(write):
         **{"id": "line-1", "query": "a", "time": "2026-06-01T09:30:00", "size": {"x": 60.5, "y": 25.0}},
         **{"seen": {"on": "2026-06-01"}, "score": None},
     }
-    assert second == {"id": "line-2", "query": "b", "seen": {"fare": 2.5}, "score": 1.0}
+    assert second == {
+        "id": "line-2",
+        "query": "b",
+        "time": None,
+        "size": None,
+        "seen": {"fare": 2.5},
+        "score": 1.0,
+    }
 
 
 @pytest.mark.parametrize(

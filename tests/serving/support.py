@@ -3,7 +3,7 @@ import concurrent.futures
 import contextlib
 import time
 
-import httpx
+import httpx2
 import openai
 
 from stagent_jax import serving
@@ -40,7 +40,7 @@ def running(make_engine, chat, **options):
 
 def wait_for_health(url, **wanted):
     for _ in range(3000):
-        if (health := httpx.get(url.removesuffix("v1") + "health").json()).items() >= wanted.items():
+        if (health := httpx2.get(url.removesuffix("v1") + "health").json()).items() >= wanted.items():
             return
         time.sleep(0.02)
     raise AssertionError(health)

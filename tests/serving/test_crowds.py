@@ -4,7 +4,7 @@ import asyncio
 import json
 import urllib.parse
 
-import httpx
+import httpx2
 import jax
 import openai
 import pytest
@@ -74,7 +74,7 @@ async def test_64_clients_at_once_each_get_their_own_answer_or_error_and_nothing
         for _ in range(9):
             yield b" " * (MAX_BODY_BYTES // 8)
 
-    async with client_of(url, openai.AsyncOpenAI) as client, httpx.AsyncClient(timeout=300) as http:
+    async with client_of(url, openai.AsyncOpenAI) as client, httpx2.AsyncClient(timeout=300) as http:
         oversized = [b" " * (MAX_BODY_BYTES + 1)] * 2 + [without_a_length(), without_a_length()]
         answers, _, statuses = await asyncio.gather(
             asyncio.gather(*map(whole, range(20)), *map(streamed, range(20, 40))),
@@ -129,11 +129,11 @@ def test_weights_that_are_not_finite_give_a_500_and_stop_the_server(demo, demo_e
 
 def test_other_routes_answer_in_openais_shape(url):
     for method, path, status in [("POST", "embeddings", 404), ("GET", "completions", 405)]:
-        response = httpx.request(method, f"{url}/{path}", headers=HEADERS)
+        response = httpx2.request(method, f"{url}/{path}", headers=HEADERS)
         assert (
             response.status_code == status and "/v1/chat/completions" in response.json()["error"]["message"]
         )
-    assert httpx.post(f"{url}/completions", json={"prompt": "a"}).status_code == 401
+    assert httpx2.post(f"{url}/completions", json={"prompt": "a"}).status_code == 401
 
 
 def test_a_port_that_is_taken_is_refused():

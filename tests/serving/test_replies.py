@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 from stagent_jax.agent import ChatFormat
 from stagent_jax.serving import Service
-from stagent_jax.serving.errors import ApiError
-from stagent_jax.serving.requests import ChatRequest
+from stagent_jax.serving.requests import ApiError, ChatRequest
 from tests.agent.conftest import shipped
 from tests.agent.scripted import call
 from tests.serving.scripted import ScriptedEngine
@@ -47,19 +46,19 @@ def with_template(chat, name):
 def reply(chat, text, steps=1, **options):
     """The answer to a request, which must be the same when it is streamed."""
 
-    async def draw(stream):
+    async def ask(stream):
         service = Service(ScriptedEngine(chat, text, steps if stream else 1000), chat, name="agent")
         body = {"messages": [{"role": "user", "content": "?"}], "stream": stream, "return_token_ids": True}
         answer, chunks = service.plan(ChatRequest.read(json.dumps(body | options).encode())), []
-        with service.drawing(answer) as drawn:
-            while stream and not drawn.done():
+        with service.generating(answer) as generated:
+            while stream and not generated.done():
                 chunks += answer.chunks()
                 await asyncio.sleep(0)
-            await drawn
+            await generated
         return joined(chunks + answer.last_chunks())[0] if stream else summary(answer.whole()["choices"][0])
 
-    whole = asyncio.run(draw(False))
-    assert asyncio.run(draw(True)) == whole
+    whole = asyncio.run(ask(False))
+    assert asyncio.run(ask(True)) == whole
     return whole
 
 

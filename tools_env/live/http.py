@@ -1,8 +1,7 @@
-"""The one way out to a service: rate-limited, retried, bounded, and silent about keys."""
+"""HTTP requests to a service, with a rate limit, retries, a size limit, and keys masked in errors."""
 
 import asyncio
 import contextlib
-import email.utils
 import functools
 import logging
 import os
@@ -12,11 +11,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import aiolimiter
-import httpx
+import httpx2
 import pydantic
 import pydantic_core
 import tenacity
 
+from stagent_jax.llm.client import retry_after_seconds
 from tools_env.errors import DataError, RefusalError
 from tools_env.live.errors import ServiceError, TransientError
 from tools_env.live.settings import Settings
@@ -26,7 +26,7 @@ _MAX_PAUSE = 3600  # seconds
 _TRANSIENT = frozenset({408, 429, 500, 502, 503, 504})
 _KEY_IN_URL = re.compile(r"""\b((?:api)?key=)[^&\s'"]+""")
 _BACKOFF = tenacity.wait_exponential(0.25, max=4) + tenacity.wait_random(0, 0.25)
-_ssl_context = functools.cache(httpx.create_ssl_context)
+_ssl_context = functools.cache(httpx2.create_ssl_context)
 
 
 class Http:
@@ -54,10 +54,10 @@ class Http:
         self._settings, self._check, self._key = settings, check, dict(key or {})
         self._paused_until = 0.0
         # Each of these works only in the event loop that first used it.
-        self._clients: dict[asyncio.AbstractEventLoop, httpx.AsyncClient] = {}
+        self._clients: dict[asyncio.AbstractEventLoop, httpx2.AsyncClient] = {}
         self._limiters: dict[asyncio.AbstractEventLoop, aiolimiter.AsyncLimiter] = {}
         if key:
-            for logger in ("httpx", "httpcore.http11"):  # These log URLs, and the headers of redirects.
+            for logger in ("httpx2", "httpcore2.http11"):  # These log URLs, and the headers of redirects.
                 logging.getLogger(logger).addFilter(_hide_keys)
 
     async def get[T: pydantic.BaseModel](self, path: str, reply: type[T], **parameters: Any) -> T:
@@ -94,15 +94,15 @@ class Http:
                     body += chunk
                     if len(body) > MAX_BYTES:
                         raise ServiceError(f"{self.name} sent more than {MAX_BYTES // 2**20} MiB")
-        except (httpx.TimeoutException, httpx.NetworkError, httpx.RemoteProtocolError) as error:
+        except (httpx2.TimeoutException, httpx2.NetworkError, httpx2.RemoteProtocolError) as error:
             raise TransientError(f"{self.name} cannot be reached ({type(error).__name__})") from None
-        except (httpx.HTTPError, httpx.InvalidURL) as error:  # Their own messages may hold the URL.
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:  # Their own messages may hold the URL.
             raise ServiceError(f"{self.name} cannot be read ({type(error).__name__})") from None
         status, json = response.status_code, None
         with contextlib.suppress(ValueError):
             json = pydantic_core.from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
         if status in _TRANSIENT:
-            pause = _seconds(response.headers.get("Retry-After", ""))
+            pause = retry_after_seconds(response.headers.get("Retry-After", ""))
             self._paused_until = max(self._paused_until, time.monotonic() + min(pause, _MAX_PAUSE))
         self._check(status, json)
         if status != 200:
@@ -113,7 +113,7 @@ class Http:
         return json
 
     async def _wait_for_turn(self) -> None:
-        """A Retry-After holds back every call, and not only the one that got it."""
+        """Waits for the rate limit and for any Retry-After, which holds back every call."""
         loop = asyncio.get_running_loop()
         if loop not in self._limiters:
             self._limiters = {old: kept for old, kept in self._limiters.items() if not old.is_closed()}
@@ -126,11 +126,11 @@ class Http:
             if self._paused_until <= time.monotonic():
                 return
 
-    def _client(self) -> httpx.AsyncClient:
+    def _client(self) -> httpx2.AsyncClient:
         loop = asyncio.get_running_loop()
         if loop not in self._clients:
             timeout = self._settings.deadline / 2  # A silent connection leaves time for another try.
-            self._clients[loop] = httpx.AsyncClient(timeout=timeout, verify=_ssl_context())
+            self._clients[loop] = httpx2.AsyncClient(timeout=timeout, verify=_ssl_context())
         return self._clients[loop]
 
 
@@ -140,16 +140,6 @@ def key_in(variable: str) -> str:
     if not re.fullmatch(r"[\w.~-]*", key, re.ASCII):
         raise DataError(f"{variable} holds more than a key. Remove any quotes or spaces.")
     return key
-
-
-def _seconds(retry_after: str) -> float:
-    """Reads Retry-After, which is a number of seconds or a date."""
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after):
-        return float(retry_after)
-    try:
-        return email.utils.parsedate_to_datetime(retry_after).timestamp() - time.time()
-    except (ValueError, OverflowError):
-        return 0
 
 
 def _hide_keys(record: logging.LogRecord) -> bool:

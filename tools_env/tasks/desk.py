@@ -1,4 +1,4 @@
-"""How a solution uses the tools, whether a server answers them or the world itself does."""
+"""The tool calls of a task's scripted solution, answered by a server or by the world itself."""
 
 import datetime
 import re

@@ -22,7 +22,7 @@ from tools_env.world import World, embedded_world
 
 _FIRST_DAY = datetime.datetime(2026, 1, 1)
 _DAYS = 3 * 365
-_PATIENCE = 2000  # Draws in a row without a new task, after which a family has run out.
+_MAX_FAILED_DRAWS = 2000  # Draws in a row without a new task, after which a family has run out.
 _LOCATIONS = ("center", "origin", "destination", "location", "region")
 _REQUESTS = {request.tool: request for request in TOOLS}
 
@@ -46,7 +46,7 @@ def draw_tasks(
     family, world = FAMILIES[name], world or embedded_world()
     generator = random.Random(f"{name} {split} {seed}" + ("" if language == "en" else f" {language}"))
     misses = 0
-    while (misses := misses + 1) <= _PATIENCE:
+    while (misses := misses + 1) <= _MAX_FAILED_DRAWS:
         time = _FIRST_DAY + datetime.timedelta(generator.randrange(_DAYS), hours=generator.randrange(7, 22))
         scene = Scene(world, split, generator, time)
         try:

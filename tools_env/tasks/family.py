@@ -109,7 +109,7 @@ class Family:
     tools: tuple[type[Request], ...]
     """Those that `solve` calls."""
     intent: str
-    """A leaf of curation's taxonomy, by which the cascade breaks down its figures."""
+    """A leaf of curation's taxonomy, by which the cascade breaks down its metrics."""
     difficulty: int
     """From -1 to 5, as docs/tasks.md defines it."""
     scenario: Literal["planning", "retrieval", "consultation"]

@@ -91,8 +91,8 @@ class SearchPlaces(Request):
                 raise RefusalError(f"give '{parts['where']}' as center or region, not in the query")
 
     def rank(self, hit: Hit, criteria: Criteria) -> float:
-        """The key of an order by rating or price. Places without the figure come last."""
-        figure = hit.place.rating if self.sort_by == "rating:d" else criteria.price(hit.place)
-        if figure is None:
+        """The key of an order by rating or price. Places without one come last."""
+        value = hit.place.rating if self.sort_by == "rating:d" else criteria.price(hit.place)
+        if value is None:
             return math.inf
-        return figure if self.sort_by == "price:a" else -figure
+        return value if self.sort_by == "price:a" else -value

@@ -19,8 +19,8 @@ from stagent_jax.data.curation.shards import Shards, save
 from stagent_jax.data.curation.stages import Stage
 from stagent_jax.data.queries import QUERY_COLUMNS, parse_query
 from stagent_jax.errors import InputError
-from stagent_jax.files.faults import OnFault
 from stagent_jax.files.records import NoRecordsError, Record, read_records
+from stagent_jax.files.text import OnFault
 from stagent_jax.trajectory import Row
 
 LONGEST_QUERY = 10_000

@@ -11,7 +11,7 @@ from tools_env.live.backend import Reply, clipped
 from tools_env.world.geo import Point
 
 
-def _figure(value: Any) -> float | None:
+def _number(value: Any) -> float | None:
     """A rating or a cost. Amap also writes 0, or words, where it has none."""
     with contextlib.suppress(TypeError, ValueError, OverflowError):
         if 0 < float(value) < 1e7:
@@ -20,7 +20,7 @@ def _figure(value: Any) -> float | None:
 
 
 type Name = Annotated[str, AfterValidator(clipped)]
-type Figure = Annotated[float | None, BeforeValidator(_figure)]
+type OptionalNumber = Annotated[float | None, BeforeValidator(_number)]
 type Amount = Annotated[float, Field(ge=0, le=1e8)]  # Metres or seconds.
 type Celsius = Annotated[float, Field(ge=-100, le=100)]
 type Position = Annotated[Point, PlainValidator(lambda location: Point.rounded(*from_amap(str(location))))]
@@ -37,8 +37,8 @@ class _Part(Reply):
 
 
 class Business(_Part):
-    rating: Figure = None
-    cost: Figure = None
+    rating: OptionalNumber = None
+    cost: OptionalNumber = None
     opentime_today: str = ""
     alias: str = ""
 

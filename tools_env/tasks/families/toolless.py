@@ -1,4 +1,4 @@
-"""Tasks on which any tool call is a waste: the user gave every figure, or no tool can do the thing."""
+"""Tasks on which any tool call is a waste: the user gave every number, or no tool can do the thing."""
 
 from tools_env.tasks.desk import Desk, clock, times
 from tools_env.tasks.family import Answer, Draft, Family, Scene
