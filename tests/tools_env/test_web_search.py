@@ -112,14 +112,13 @@ def test_a_broken_corpus_is_named_with_the_cause(town_file, tmp_path, content, m
         tools_env.create_server(town_file, corpus=tmp_path / "a.jsonl")
 
 
-def test_indexing_does_not_start_jax_and_a_kept_index_needs_no_bm25s(tmp_path):
+def test_indexing_does_not_import_jax(tmp_path):
     (tmp_path / "a.txt").write_text("Trams run all night.\n")
     script = (
         "import pathlib, sys; from tools_env.world.corpus import Corpus;"
         "assert Corpus(pathlib.Path(sys.argv[1]), None, None, None).search('tram');"
-        "print(sorted({'jax', 'bm25s'} & set(sys.modules)))"
+        "print('jax' in sys.modules)"
     )
     command = [sys.executable, "-c", script, tmp_path / "a.txt"]
     environment = os.environ | {"TOOLS_ENV_CACHE": str(tmp_path)}
-    runs = [subprocess.check_output(command, env=environment, text=True) for _ in range(2)]
-    assert runs == ["['bm25s']\n", "[]\n"]
+    assert subprocess.check_output(command, env=environment, text=True) == "False\n"

@@ -1,13 +1,11 @@
 """The texts that `web_search` searches, ranked by BM25."""
 
-import logging
-import sys
 import zlib
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from types import ModuleType
 
 import numpy as np
+from scipy import sparse
 
 from tools_env.world.corpus.facts import place_passage, world_facts
 from tools_env.world.corpus.passages import Passage, read_passages
@@ -18,6 +16,7 @@ from tools_env.world.places import SETTLEMENTS, Places
 
 __all__ = ["Corpus", "Passage"]
 
+_K1, _B = 1.2, 0.4  # Facts differ in length by their kind, not by how wordy they are, so `_B` is low.
 _SHORTLIST = 100  # The passages that are ranked again, by whether the query names their subject.
 _NAMED = 1.5  # What that multiplies a score by.
 _WEAKEST = 0.6  # The share of the best score that another result needs.
@@ -45,7 +44,7 @@ class Corpus:
 
 
 class _Index:
-    """Keeps the scores that bm25s gives each term in each passage, so that a search need not import it."""
+    """The BM25 score of each term in each passage."""
 
     def __init__(self, passages: Sequence[Passage]) -> None:
         self._passages = [tuple(passage._replace(keywords="")) for passage in passages]
@@ -54,11 +53,8 @@ class _Index:
         self._terms = {
             term: index for index, term in enumerate(dict.fromkeys(t for text in texts for t in text))
         }
-        numbered = [[self._terms[term] for term in text] for text in texts]
-        # Facts differ in length by their kind, not by how wordy they are, so length counts for little.
-        bm25 = _import_bm25s().BM25(k1=1.2, b=0.4)
-        bm25.index((numbered, self._terms), create_empty_token=False, show_progress=False)
-        self._scores, self._rows, self._starts = (bm25.scores[part] for part in ("data", "indices", "indptr"))
+        scores = _bm25([[self._terms[term] for term in text] for text in texts])
+        self._scores, self._rows, self._starts = scores.data, scores.indices, scores.indptr
 
     def search(self, query: str, limit: int, idle: Collection[str]) -> list[Passage]:
         """The terms in `idle` count only if no other is telling."""
@@ -85,16 +81,13 @@ class _Index:
         return [passage for score, passage in ranked[:limit] if score >= _WEAKEST * ranked[0][0]]
 
 
-def _import_bm25s() -> ModuleType:
-    """Where it can import JAX, bm25s runs an operation on it, which would take the trainer's accelerator."""
-    loaded = sys.modules.get("jax.lax")
-    sys.modules["jax.lax"] = None  # type: ignore[assignment]
-    try:
-        import bm25s
-    finally:
-        if loaded:
-            sys.modules["jax.lax"] = loaded
-        else:
-            del sys.modules["jax.lax"]
-    logging.getLogger("bm25s").setLevel(logging.WARNING)
-    return bm25s
+def _bm25(texts: list[list[int]]) -> sparse.csc_array:
+    """Returns Lucene's BM25 score of each term in each text, with a row per text and a column per term."""
+    lengths = np.array(list(map(len, texts)))
+    where = np.repeat(np.arange(len(texts)), lengths), np.concatenate(texts)
+    counts = sparse.csc_array((np.ones(lengths.sum()), where))  # Repeats are summed.
+    texts_with = np.diff(counts.indptr)
+    idf = np.log(1 + (len(texts) - texts_with + 0.5) / (texts_with + 0.5)).astype(np.float32)
+    damping = _K1 * (1 - _B + _B * lengths[counts.indices] / lengths.mean())
+    counts.data = idf.repeat(texts_with) * (counts.data / (damping + counts.data))
+    return counts.astype(np.float32)
