@@ -11,16 +11,14 @@ if TYPE_CHECKING:
     from stagent_jax.errors import InputError, RunError
     from stagent_jax.hosts import on_device
     from stagent_jax.model.pretrained import load_config, load_pretrained, save_pretrained
-    from stagent_jax.rollout import Group
     from stagent_jax.runs.run import Run
-    from stagent_jax.trajectory import Score, Trajectory
+    from stagent_jax.trajectory import Group, Score, Trajectory
 
 _PUBLIC = {
     "api": ("train", "train_sft", "evaluate"),
     "config": ("default_config", "Domain"),
     "envs.base": ("Env", "Observation"),
-    "trajectory": ("Trajectory", "Score"),
-    "rollout": ("Group",),
+    "trajectory": ("Trajectory", "Score", "Group"),
     "runs.run": ("Run",),
     "hosts": ("on_device",),
     "model.pretrained": ("load_config", "load_pretrained", "save_pretrained"),

@@ -1,7 +1,8 @@
 """What an episode leaves behind: its tokens as arrays, a readable view of them, and its score."""
 
 import dataclasses
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -126,3 +127,29 @@ class Trajectory:
     def _append(self, count: int, **values: ArrayLike) -> None:
         for name, value in values.items():
             setattr(self, name, np.append(getattr(self, name), np.full(count, value, _PER_TOKEN[name])))
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """The episodes of one row, which are compared with each other."""
+
+    row: Row
+    trajectories: Sequence[Trajectory]
+
+    @property
+    def scores(self) -> list[Score]:
+        return [episode.score for episode in self.trajectories]
+
+    @property
+    def rewards(self) -> list[float]:
+        """NaN for an unscored episode."""
+        return [math.nan if score.reward is None else score.reward for score in self.scores]
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        """Each episode as plain data, as a workdir stores it."""
+        return ({"row": self.row, **episode.record()} for episode in self.trajectories)
+
+    @classmethod
+    def of_records(cls, records: Sequence[dict[str, Any]]) -> Self:
+        """The inverse of `records`."""
+        return cls(records[0]["row"], [Trajectory.of_record(record) for record in records])

@@ -1,41 +1,12 @@
-"""A group: several scored episodes of one row."""
+"""Rolls out a group of episodes, and summarizes groups."""
 
 import collections
-import dataclasses
-import math
 import statistics
-from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from collections.abc import Sequence
 
 from stagent_jax.agent import AnyAgent
 from stagent_jax.concurrency import all_of
-from stagent_jax.trajectory import Row, Score, Trajectory
-
-
-@dataclasses.dataclass(frozen=True)
-class Group:
-    """The episodes of one row, which are compared with each other."""
-
-    row: Row
-    trajectories: Sequence[Trajectory]
-
-    @property
-    def scores(self) -> list[Score]:
-        return [episode.score for episode in self.trajectories]
-
-    @property
-    def rewards(self) -> list[float]:
-        """NaN for an unscored episode."""
-        return [math.nan if score.reward is None else score.reward for score in self.scores]
-
-    def records(self) -> Iterator[dict[str, Any]]:
-        """Each episode as plain data, as a workdir stores it."""
-        return ({"row": self.row, **episode.record()} for episode in self.trajectories)
-
-    @classmethod
-    def of_records(cls, records: Sequence[dict[str, Any]]) -> Self:
-        """The inverse of `records`."""
-        return cls(records[0]["row"], [Trajectory.of_record(record) for record in records])
+from stagent_jax.trajectory import Group, Row
 
 
 async def roll_out(agent: AnyAgent, row: Row, size: int, seed: Sequence[int], temperature: float) -> Group:

@@ -13,8 +13,8 @@ from jax.sharding import Mesh
 from pydantic import PositiveInt
 
 from stagent_jax.model import sharding
-from stagent_jax.rollout import Group
 from stagent_jax.settings import Settings
+from stagent_jax.trajectory import Group
 
 
 class BatchConfig(Settings):

@@ -11,9 +11,9 @@ from stagent_jax.model import sharding
 from stagent_jax.model.flops import gradient_flops
 from stagent_jax.model.lora import on_base
 from stagent_jax.model.sharding import PyTree
-from stagent_jax.rollout import Group
 from stagent_jax.training.batching import BatchConfig, Microbatch, Minibatch, policy_minibatches
 from stagent_jax.training.trainer import Trainer, TrainState
+from stagent_jax.trajectory import Group
 
 
 class Learner:
