@@ -1,4 +1,4 @@
-"""Which implementation of each kernel a device gets."""
+"""Chooses the implementation of each kernel for a device."""
 
 import dataclasses
 import functools

@@ -24,7 +24,7 @@ def xla_attention(
     v: Float[Array, "B T KV D"],
     segment_ids: Int[Array, "B T"] | None,
 ) -> Float[Array, "B T H D"]:
-    """`attention` in plain XLA, in memory that grows linearly with T."""
+    """Computes `attention` in plain XLA, in memory that grows linearly with T."""
     batch, length, heads, head_dim = q.shape
     kv_heads = k.shape[2]
     # Held in float32 so that their gradients add up over the blocks in float32.

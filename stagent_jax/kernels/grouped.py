@@ -43,7 +43,7 @@ def _matmul(kernels: ModuleType, rows: Array, weights: Array, group_sizes: Array
 
 
 def _forward(kernels: ModuleType, *inputs: CustomVJPPrimal) -> tuple[Array, tuple]:
-    """Only the weights' gradient needs the rows, and frozen weights have none."""
+    """Saves the rows for the backward pass only if the weights need a gradient."""
     rows, weights, group_sizes = (each.value for each in inputs)
     kept = rows if inputs[1].perturbed else None
     return _matmul(kernels, rows, weights, group_sizes), (kept, weights, group_sizes)

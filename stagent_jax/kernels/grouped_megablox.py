@@ -13,7 +13,7 @@ def matmul(
     *,
     transpose: bool,
 ) -> Float[Array, "M N"]:
-    """Each group's rows times its weights, which are [G, N, K] if `transpose` and else [G, K, N]."""
+    """Multiplies each group's rows by its weights: [G, N, K] if `transpose`, and else [G, K, N]."""
     if tpu_stores_transposed(weights.shape):  # Read that way, it is not copied.
         weights, transpose = weights.swapaxes(1, 2), not transpose
     tiling = _tiling(rows, weights.shape[1 if transpose else 2], len(group_sizes))
@@ -26,14 +26,14 @@ def matmul(
 def weight_gradient(
     rows: Float[Array, "M K"], cotangent: Float[Array, "M N"], group_sizes: Int[Array, " G"]
 ) -> Float[Array, "G K N"]:
-    """Each group's rows, transposed, times its cotangents."""
+    """Multiplies each group's rows, transposed, by its cotangents."""
     tiling = _tiling(rows, cotangent.shape[1], len(group_sizes))
     rows, cotangent = (pad_to_multiple(x, tiling[0]) for x in (rows, cotangent))
     return tgmm(rows.T, cotangent, group_sizes, rows.dtype, tiling)
 
 
 def _tiling(rows: Float[Array, "M K"], columns: int, num_groups: int) -> tuple[int, int, int]:
-    """Tile sizes along M, K and N that fit the 16 MiB of vector memory that a v5e gives a kernel."""
+    """Returns tile sizes along M, K and N that fit a v5e's 16 MiB of vector memory."""
     widest = 2048 // rows.dtype.itemsize
     # A tile is computed in full for every group that it touches, so small groups get small tiles.
     tile_rows = 512 if len(rows) >= 512 * num_groups else 128

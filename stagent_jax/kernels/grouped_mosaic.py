@@ -1,7 +1,9 @@
 """The grouped matmul on Hopper GPUs, by JAX's Mosaic kernels. They leave unused rows uninitialised."""
 
+import functools
 from typing import Any
 
+import jax
 from jax.experimental.pallas.ops.gpu.ragged_dot_mgpu import ragged_dot
 from jax.experimental.pallas.ops.gpu.transposed_ragged_dot_mgpu import transposed_ragged_dot
 from jaxtyping import Array, Float, Int
@@ -12,6 +14,7 @@ _BLOCK_ROWS = 128
 _PIPELINE: dict[str, Any] = {"block_k": 64, "max_concurrent_steps": 4, "grid_block_n": 4}
 
 
+@functools.partial(jax.jit, static_argnames="transpose")  # So that all layers share one trace and lowering.
 def matmul(
     rows: Float[Array, "M K"],
     weights: Float[Array, "G _ _"],
@@ -19,7 +22,7 @@ def matmul(
     *,
     transpose: bool,
 ) -> Float[Array, "M N"]:
-    """Each group's rows times its weights, which are [G, N, K] if `transpose` and else [G, K, N]."""
+    """Multiplies each group's rows by its weights: [G, N, K] if `transpose`, and else [G, K, N]."""
     out = ragged_dot(
         pad_to_multiple(rows, _BLOCK_ROWS),
         weights,
@@ -32,10 +35,11 @@ def matmul(
     return clear_unused_rows(out[: len(rows)], group_sizes)
 
 
+@jax.jit
 def weight_gradient(
     rows: Float[Array, "M K"], cotangent: Float[Array, "M N"], group_sizes: Int[Array, " G"]
 ) -> Float[Array, "G K N"]:
-    """Each group's rows, transposed, times its cotangents."""
+    """Multiplies each group's rows, transposed, by its cotangents."""
     # The kernel masks a group's neighbours by multiplying them by zero, which a NaN would survive.
     rows, cotangent = (
         pad_to_multiple(clear_unused_rows(x, group_sizes), _BLOCK_ROWS) for x in (rows, cotangent)
@@ -51,7 +55,7 @@ def weight_gradient(
 
 
 def _block(width: int, candidates: tuple[int, ...]) -> int:
-    """The first candidate that divides `width`."""
+    """Returns the first candidate that divides `width`."""
     for block in candidates:
         if width % block == 0:
             return block

@@ -21,7 +21,7 @@ def matmul(
     *,
     transpose: bool,
 ) -> Float[Array, "M N"]:
-    """Each group's rows times its weights, which are [G, N, K] if `transpose` and else [G, K, N]."""
+    """Multiplies each group's rows by its weights: [G, N, K] if `transpose`, and else [G, K, N]."""
     formula = "mk,nk->mn" if transpose else "mk,kn->mn"
 
     def visit(out: Array, group: Array, start: Array, in_group: Array) -> Array:
@@ -39,7 +39,7 @@ def matmul(
 def weight_gradient(
     rows: Float[Array, "M K"], cotangent: Float[Array, "M N"], group_sizes: Int[Array, " G"]
 ) -> Float[Array, "G K N"]:
-    """Each group's rows, transposed, times its cotangents."""
+    """Multiplies each group's rows, transposed, by its cotangents."""
 
     def visit(out: Array, group: Array, start: Array, in_group: Array) -> Array:
         tiles = (

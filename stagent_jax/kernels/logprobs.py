@@ -35,7 +35,7 @@ def token_logprobs(
         head: The output embedding.
         targets: The id to score at each position, counted over the whole vocabulary.
         wanted: The positions to score; by default all. The others give 0, and take no time.
-        temperature: The sampler's.
+        temperature: The sampling temperature.
         valid_vocab: Ids from this one on are padding rows of the head, and get no probability.
         vocab_axis: The `shard_map` axis along which `head` is one slice of the vocabulary. `hidden`,
             `targets` and the results are the same all along it.
@@ -75,7 +75,7 @@ class _Softmax:
     def logits(
         self, hidden: Float[Array, "C W"], head: Float[Array, "V W"], targets: Int[Array, " C"]
     ) -> tuple[Float[Array, "C V"], Bool[Array, "C V"]]:
-        """This shard's logits, and where the targets are among them."""
+        """Returns this shard's logits, and a mask of the targets among them."""
         ids = jnp.arange(len(head)) + (lax.axis_index(self.axis) * len(head) if self.axis else 0)
         logits = jnp.einsum("cw,vw->cv", hidden, head, preferred_element_type=jnp.float32) / self.temperature
         if self.valid_vocab is not None:
@@ -118,7 +118,7 @@ def _forward(
 
 
 def _forward_for_gradient(softmax: _Softmax, *inputs: CustomVJPPrimal) -> tuple[tuple[Array, Array], tuple]:
-    """Lists the head among the residuals a second time if it needs a gradient; a frozen one has none."""
+    """Runs the forward pass. The last residual is the head if it needs a gradient, and else None."""
     results, residuals = _forward(softmax, *(each.value for each in inputs))
     return results, (*residuals, inputs[1].value if inputs[1].perturbed else None)
 
@@ -127,7 +127,7 @@ def _backward(
     softmax: _Softmax, residuals: tuple, cotangents: tuple[Array, Array]
 ) -> tuple[Array, Array | None, None, None]:
     hidden, head, targets, used, logsumexp, trained = residuals
-    # `shard_map` gives each shard a share of a replicated result's cotangent, and adds up the shards'
+    # `shard_map` gives each shard a fraction of a replicated result's cotangent, and adds up the shards'
     # gradients of a replicated argument. So the cotangent is summed here, and `d_hidden` is not.
     cotangent = softmax.sum_over_shards(cotangents[0]) / softmax.temperature
 

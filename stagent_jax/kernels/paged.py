@@ -10,7 +10,7 @@ from stagent_jax.kernels.backends import PagedBackend
 from stagent_jax.kernels.paged_looped import looped_attention
 
 type Pages = Float[Array, "pages size 2*KV D"]
-"""Each head's key and then its value, as the TPU's kernel reads them."""
+"""A KV cache. Each head's key is followed by its value, as the TPU's kernel reads them."""
 
 
 def write_pages(
@@ -51,7 +51,7 @@ def paged_attention(
 
 
 def _gathered(q: Array, pages: Pages, table: Array, positions: Array, backend: PagedBackend) -> Array:
-    """Copies out every page of the table, so its cost follows the table's width."""
+    """Gathers every page of the table and attends to the copy, so its cost follows the table's width."""
     entries = pages.at[table].get(mode="promise_in_bounds").reshape(len(q), -1, *pages.shape[2:])
     k, v = entries[:, :, 0::2], entries[:, :, 1::2]
     implementation: Literal["cudnn"] | None = "cudnn" if backend == "cudnn" else None

@@ -19,7 +19,7 @@ _BLOCK, _BUNDLE = 64, 8
 _einsum = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
 
 type Softmax = tuple[Float[Array, "*B T KV G 1"], Float[Array, "*B T KV G 1"], Float[Array, "*B T KV G D"]]
-"""So far: the highest score, the total of the weights, and the weighted sum of the values."""
+"""An online softmax's state: the highest score, the sum of the weights, and the values' weighted sum."""
 
 
 @jax.jit

@@ -6,14 +6,14 @@ from jaxtyping import Array, Int
 
 
 def sorting(keys: Array) -> tuple[Int[Array, " rows"], Int[Array, " rows"]]:
-    """The stable order that sorts `keys`, and its inverse."""
+    """Returns the stable order that sorts `keys`, and its inverse."""
     order = jnp.argsort(keys)
     return order, jnp.zeros_like(order).at[order].set(jnp.arange(len(order)), unique_indices=True)
 
 
 @jax.custom_vjp
 def permute(rows: Array, order: Array, inverse: Array) -> Array:
-    """`rows[order]`, whose gradient gathers by the inverse where autodiff would scatter and add."""
+    """Returns `rows[order]`. Its gradient gathers by the inverse where autodiff would scatter and add."""
     return rows[order]
 
 

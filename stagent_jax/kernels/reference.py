@@ -9,10 +9,12 @@ def grouped_matmul(
     rows: Float[Array, "M K"], weights: Float[Array, "G K N"], group_sizes: Int[Array, " G"]
 ) -> Float[Array, "M N"]:
     """Multiplies every row by every group's weights, and keeps the product with its own."""
-    ends = jnp.cumsum(group_sizes)
-    index = jnp.arange(len(rows))[:, None]
-    member = (ends - group_sizes <= index) & (index < ends)
-    return jnp.einsum("mg,mgn->mn", member, jnp.einsum("mk,gkn->mgn", rows, weights))
+    group = jnp.searchsorted(jnp.cumsum(group_sizes), jnp.arange(len(rows)), side="right")[:, None]
+
+    def add(index: Array, out: Array) -> Array:  # One group at a time, so that the 30B shapes fit.
+        return out + (group == index) * (rows @ weights[index])
+
+    return jax.lax.fori_loop(0, len(weights), add, jnp.zeros((len(rows), weights.shape[2]), rows.dtype))
 
 
 def attention(
@@ -48,7 +50,7 @@ def token_logprobs(
     temperature: float = 1.0,
     valid_vocab: int | None = None,
 ) -> tuple[Float[Array, "B T"], Float[Array, "B T"]]:
-    """The targets' log-probabilities, and the entropy, from the full logits."""
+    """Returns the targets' log-probabilities and the entropy, from the full logits."""
     logprobs = jax.nn.log_softmax(hidden @ head[:valid_vocab].T / temperature)
     entropy = -jnp.sum(jnp.exp(logprobs) * logprobs, axis=-1)
     return jnp.take_along_axis(logprobs, targets[..., None], axis=-1)[..., 0], jax.lax.stop_gradient(entropy)
