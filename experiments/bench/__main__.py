@@ -27,17 +27,15 @@ These are commands of their own, as in python -m experiments.bench.tools:
 import dataclasses
 import difflib
 import importlib
-import os
 import sys
 import traceback
-from pathlib import Path
 from typing import Any
 
 from absl import flags
 
 from experiments.bench import machine
 from experiments.bench.harness import Harness
-from experiments.bench.results import GIB, Result, table
+from experiments.bench.results import GIB, Result, has_large_gpu, table, without_targets, writable
 from experiments.common import cli, process
 from stagent_jax.errors import InputError, RunError, describe
 from stagent_jax.files.writing import write_json
@@ -53,12 +51,11 @@ ON_GPU = ("decode", "prefill", "train", "lora")
 ON_CPU = ("experts", "episodes", "gspo_step", "overlap", "scaling", "long_run", "serving")
 NAMES = (*ON_GPU, *ON_CPU, "logprob_gap")
 _OWN_COMMANDS = ("tools", "veto", "curation.lexical", "curation.intents", "curation.coverage")
-_GPU_BYTES = 70 * GIB
 
 
 def main(asked: list[str]) -> None:
     names, small = _known(asked), _SIZE.value == "small"
-    output = _writable(_OUTPUT.value) if _OUTPUT.value else None
+    output = writable("--output", _OUTPUT.value) if _OUTPUT.value else None
     found = Harness(platform="any").ours(machine.describe)
     names = suited(names, found, small=small)
     harness = Harness(small=small, long=_LONG.value, peers=_PEERS.value and _has_peers(found))
@@ -83,17 +80,17 @@ def main(asked: list[str]) -> None:
 
 
 def measure(name: str, harness: Harness, found: dict[str, Any]) -> list[Result]:
-    """A target is kept only at the size, and on the kind of GPU, that it was set for."""
+    """Runs one benchmark, on the platform that it is for."""
     harness = dataclasses.replace(harness, platform="cpu" if name in ON_CPU else found["platform"])
     results = importlib.import_module(f"experiments.bench.{name}").run(harness)
     if harness.small or (name in ON_GPU and "H100" not in found["device"]):
-        return [dataclasses.replace(result, target=None) for result in results]
+        return without_targets(results)
     return results
 
 
 def suited(names: list[str], found: dict[str, Any], *, small: bool) -> list[str]:
-    """The names that were given, or else all that this machine can run."""
-    if small or (found["platform"] == "gpu" and found["device_bytes"] >= _GPU_BYTES):
+    """Returns the names that were given, or else all that this machine can run."""
+    if small or has_large_gpu(found):
         return names or list(NAMES)
     if unsuited := [name for name in names if name in ON_GPU]:
         raise InputError(f"{unsuited[0]} needs a GPU with 80 GB. --size=small runs its code on this machine.")
@@ -113,13 +110,6 @@ def _known(names: list[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _writable(name: str) -> Path:
-    path = Path(name).expanduser()
-    if path.is_dir() or not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
-        raise InputError(f"--output={name} cannot be written. Give a file in a folder that exists.")
-    return path
-
-
 def _has_peers(found: dict[str, Any]) -> bool:
     if missing := [name for name in machine.PEERS if name not in found["versions"]]:
         print(f"Peers are not measured, for want of {', '.join(missing)}. Run: pip install -e '.[peers]'")
@@ -132,7 +122,7 @@ def _heading(found: dict[str, Any], small: bool) -> str:
         hardware if found["platform"] == "cpu" else f"{found['device']}; {hardware}",
         ", ".join(f"{name} {version}" for name, version in found["versions"].items()),
     ]
-    return "\n".join(lines + ["These are toy sizes, whose figures say nothing of speed."] * small)
+    return "\n".join(lines + ["These are toy sizes, whose timings say nothing of speed."] * small)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Four-turn tool episodes in groups of 8 on SmolLM2-135M, against transformers' `generate` at each turn.
 
-The model cannot call tools. So it draws a fixed number of tokens at each turn, and the agent is told that
+The model cannot call tools. So it samples a fixed number of tokens at each turn, and the agent is told that
 they spell the scripted teacher's call, which it then runs. The peer reads the same prompts and results.
 """
 
@@ -17,13 +17,13 @@ from typing import Any
 from experiments.bench.harness import Harness
 from experiments.bench.results import Result, Target, rate
 from experiments.bench.synthetic import SEED
-from experiments.common import scripted
 from experiments.config import load_config
 from stagent_jax import RunError, load_pretrained
 from stagent_jax.agent import Agent, AgentConfig, ChatFormat, Toolbox, load_tokenizer
 from stagent_jax.agent.parsing import Call, Reply
 from stagent_jax.sampling import Completion, Engine, EngineConfig
 from stagent_jax.trajectory import Row, Trajectory
+from tools_env.domain import Travel
 from tools_env.tasks import generate_tasks
 
 _TURNS = 4
@@ -68,7 +68,7 @@ def _compare(harness: Harness, work: Workload) -> list[Result]:
 
 
 async def measure(work: Workload) -> tuple[float, list[list[list[int]]]]:
-    """The seconds, and the tokens that each episode read before each of its turns."""
+    """Returns the seconds, and the tokens that each episode read before each of its turns."""
     demo, chat = load_config("demo"), ChatFormat(load_tokenizer(work.model))
     model, params = load_pretrained(work.model, scan=False)
     model = model.clone(config=model.config.model_copy(update={"stop_ids": ()}))
@@ -82,16 +82,18 @@ async def measure(work: Workload) -> tuple[float, list[list[list[int]]]]:
     ):
         agent, scripts = Agent(engine, chat, tools, config), []
         for row in generate_tasks("train", work.groups, families=["weather_plan"], languages=["en"]):
-            uses = (await scripted.demonstrate(demo, tools, row)).tool_uses
+            uses = (await Travel(demo).demonstrate(tools, row)).tool_uses
             scripts += [(row, [Call(use.name, use.arguments) for use in uses])] * work.group_size
         for version in (1, 2):  # The first pass compiles. New weights keep its KV from the second.
             await engine.load(params, version)
             start = time.perf_counter()
-            episodes = await asyncio.gather(*(_play(agent, *each, seed) for seed, each in enumerate(scripts)))
+            episodes = await asyncio.gather(
+                *(_roll_out(agent, *each, seed) for seed, each in enumerate(scripts))
+            )
             seconds = time.perf_counter() - start
 
     for episode in episodes:
-        if sum(episode.mask) != _TURNS * work.turn_tokens or not all(use.ok for use in episode.tool_uses):
+        if episode.mask.sum() != _TURNS * work.turn_tokens or not all(use.ok for use in episode.tool_uses):
             raise RunError(f"An episode did not follow its script: {episode.status}, {episode.tool_uses}")
     return seconds, [_contexts(episode) for episode in episodes]
 
@@ -108,7 +110,7 @@ class _WholeTurns(Engine):
             yield types.SimpleNamespace(generate=generate)
 
 
-async def _play(agent: Agent, row: Row, calls: list[Call], seed: int) -> Trajectory:
+async def _roll_out(agent: Agent, row: Row, calls: list[Call], seed: int) -> Trajectory:
     unmade, chat = iter(calls), copy.copy(agent.chat)
 
     def parse(tokens: list[int]) -> Reply:
@@ -119,5 +121,7 @@ async def _play(agent: Agent, row: Row, calls: list[Call], seed: int) -> Traject
 
 
 def _contexts(episode: Trajectory) -> list[list[int]]:
-    runs = itertools.groupby(zip(episode.tokens, episode.mask, strict=True), key=lambda pair: pair[1])
+    runs = itertools.groupby(
+        zip(episode.tokens.tolist(), episode.mask, strict=True), key=lambda pair: pair[1]
+    )
     return [[token for token, _ in run] for sampled, run in runs if not sampled]

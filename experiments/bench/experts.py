@@ -7,8 +7,7 @@ import jax
 from experiments.bench import synthetic
 from experiments.bench.harness import Harness, median_seconds
 from experiments.bench.results import Result, Target
-from stagent_jax.model import ModelConfig, Transformer, init_params
-from stagent_jax.training import LossConfig, OptimizerConfig, Trainer, policy_objective
+from stagent_jax.model import ModelConfig, Transformer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,8 +31,6 @@ def run(harness: Harness) -> list[Result]:
 
 
 def measure(work: Workload, experts: int) -> float:
-    model = Transformer(work.model.model_copy(update={"num_experts": experts}))
-    trainer = Trainer(model, policy_objective(LossConfig()), OptimizerConfig(), steps=1)
-    params = init_params(model, 0)
-    minibatch = synthetic.minibatch(synthetic.random_tokens(work.model, work.batch, work.length))
-    return median_seconds(lambda: jax.block_until_ready(trainer.gradient(params, minibatch)), work.repeats)
+    learner = synthetic.make_learner(Transformer(work.model.model_copy(update={"num_experts": experts})))
+    minibatch = synthetic.minibatch(learner, synthetic.random_tokens(work.model, work.batch, work.length))
+    return median_seconds(lambda: jax.block_until_ready(learner.gradient(minibatch)), work.repeats)

@@ -54,28 +54,28 @@ def ceilings(small: bool) -> Ceilings:
 
 
 def decode(config: ModelConfig, batch: int, context: float) -> Cost:
-    """One step reads the KV, and each weight that even routing would touch, once."""
+    """Returns the cost of one step, which reads the KV and each weight that even routing would touch."""
     kv = 2 * config.num_layers * config.num_kv_heads * config.head_dim * batch * context
     flops = forward_flops(config, tokens=batch, attended=batch * context, predicted=batch)
     return Cost(_BF16 * (_touched(config, batch) + kv), flops)
 
 
 def prefill(config: ModelConfig, batch: int, length: int) -> Cost:
-    """Only a prompt's last token needs logits."""
+    """Returns the cost of prefill, in which only a prompt's last token needs logits."""
     tokens = batch * length
     flops = forward_flops(config, tokens=tokens, attended=tokens * length / 2, predicted=batch)
     return Cost(_BF16 * _touched(config, tokens), flops)
 
 
 def train(config: ModelConfig, batch: int, length: int) -> Cost:
-    """The backward pass costs twice the forward. Recomputing and the optimizer count for nothing."""
+    """Returns the cost of a gradient: three forward passes, without recomputation or the optimizer."""
     tokens = batch * length
     flops = forward_flops(config, tokens=tokens, attended=tokens * length / 2, predicted=tokens)
     return Cost(3 * _BF16 * _touched(config, tokens), 3 * flops)
 
 
 def _touched(config: ModelConfig, tokens: int) -> float:
-    """How many weights these tokens are expected to multiply by."""
+    """Returns how many weights these tokens are expected to multiply by."""
     experts = config.num_experts * (1 - (1 - config.top_k / config.num_experts) ** tokens)
     attention = 2 * (config.num_heads + config.num_kv_heads) * config.head_dim
     layer = attention + config.num_experts + 3 * experts * config.mlp_width

@@ -1,4 +1,4 @@
-"""What `decode` and `prefill` share: random prompts through the engine, and through transformers."""
+"""Times random prompts through the engine and through transformers, for `decode` and `prefill`."""
 
 import asyncio
 import contextlib
@@ -31,7 +31,7 @@ class Workload:
     """The most prompts that we prefill in one dispatch."""
 
     def prompts(self) -> np.ndarray:
-        """A batch to warm up with, and one for each repeat. No two prompts share even their first token."""
+        """Returns a batch to warm up with, and one for each repeat. No two prompts share a prefix."""
         tokens = synthetic.random_tokens(self.model, 1 + self.repeats, self.batch, self.length)
         tokens[..., 0] = np.arange(tokens[..., 0].size).reshape(-1, self.batch)
         return tokens
@@ -42,7 +42,7 @@ SMALL = Workload(synthetic.TOY, batch=4, length=16, steps=4, repeats=1, prefill_
 
 
 def compare(harness: Harness, work: Workload) -> tuple[dict[str, float], dict[str, float]]:
-    """Our seconds and the peer's, for the whole `prefill` and for one `step` of decoding."""
+    """Returns our seconds and the peer's, for the whole `prefill` and for one `step` of decoding."""
     peer = (synthetic.for_transformers(work.model), work.prompts(), work.steps)
     return harness.ours(measure, work), harness.peer("generation", *peer)
 
@@ -65,7 +65,7 @@ async def measure(work: Workload) -> dict[str, float]:
 
 
 async def _generate(engine: Engine, sequences: list[list[int]], steps: int) -> dict[str, float]:
-    """All prompts get their first token before any goes on, so that the two phases are timed apart."""
+    """Times prefill and decode apart: all prompts get their first token before any goes on."""
 
     async def extend(count: int) -> float:
         start = time.perf_counter()
@@ -79,8 +79,7 @@ async def _generate(engine: Engine, sequences: list[list[int]], steps: int) -> d
     with contextlib.ExitStack() as stack:
         sessions = [stack.enter_context(engine.session(seed)) for seed in range(len(sequences))]
         seconds, before = {"prefill": await extend(1)}, engine.counts.copy()
-        if steps:
-            seconds["step"] = await extend(steps) / steps
+        seconds["step"] = await extend(steps) / steps
     decoding = engine.counts - before
     if before["shared"] or decoding["prefilled"] or decoding["decoded"] != steps * len(sequences):
         raise RunError(f"The engine did other work than was to be timed: {before}, then {decoding}.")

@@ -13,7 +13,7 @@ from stagent_jax import load_config, save_pretrained
 from stagent_jax.agent import load_tokenizer
 from stagent_jax.model import Transformer, init_params
 
-_FIGURES = ("seconds", "time/sampling", "time/training", "sampled_tokens")
+_METRICS = ("seconds", "time/sampling", "time/training", "sampled_tokens")
 _MODEL = {"width": 256, "num_layers": 4, "num_heads": 8, "mlp_width": 128, "num_experts": 32, "top_k": 4}
 FULL = StepShapes(queries=8, group_size=8, new_tokens=64, microbatch=16, warm_up=1, repeats=3), _MODEL
 SMALL = (
@@ -37,7 +37,7 @@ def run(harness: Harness) -> list[Result]:
 
     def result(count: int, record: loop.Record) -> Result:
         timed = record.steps[work.warm_up :]
-        median = {name: statistics.median(row[name] for row in timed) for name in _FIGURES}
+        median = {name: statistics.median(row[name] for row in timed) for name in _METRICS}
         ours = (
             f"Prompts average {statistics.fmean(map(len, record.prompts)):.1f} tokens, and our replies "
             f"{median['sampled_tokens']:.1f}. We sample for {median['time/sampling']:.3g} s and train for "
@@ -51,19 +51,19 @@ def run(harness: Harness) -> list[Result]:
 
 
 async def train_on(devices: int, fields: loop.Fields) -> loop.Record:
-    """XLA runs a loop of small matmuls on one core, so data parallelism is what uses the others."""
+    """Trains on this many CPU devices. XLA runs a loop of small matmuls on only one core of each."""
     jax.config.update("jax_num_cpu_devices", devices)
     return await loop.train(fields)
 
 
 def write_model(shapes: dict[str, int], folder: str) -> None:
-    """Random weights that both sides load, with the demo's tokenizer."""
+    """Writes the random weights that both sides load, with the demo's tokenizer."""
     model = Transformer(load_config(synthetic.SEED).model_copy(update=shapes))
     save_pretrained(model, init_params(model, 0), folder, tokenizer=load_tokenizer(synthetic.SEED))
 
 
 def _fields(work: StepShapes, folder: str) -> loop.Fields:
-    """One update a step, so that neither side needs a pass for old log-probs. No group is left out."""
+    """Returns the config of one update a step, so that neither side needs a pass for old log-probs."""
     return {
         "steps": work.warm_up + work.repeats,
         "model.path": folder,

@@ -11,10 +11,12 @@ import dataclasses
 import inspect
 import multiprocessing
 import os
+import pickle
 import pkgutil
 import resource
 import statistics
 import sys
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -32,22 +34,44 @@ class Harness:
     peers: bool = True
     platform: str = "cpu"
     """Where both sides compute: `cpu`, or whatever JAX finds by itself."""
+    set_up: str | None = "experiments.common.process:set_up"
+    """What each process calls first. By default both sides get the commands' allocator settings."""
+    deadline: float | None = None
+    """The `time.monotonic()` at which a process is killed."""
+    measured: dict[bytes, Any] = dataclasses.field(default_factory=dict, repr=False)
+    """Earlier results, which copies of a harness share, so that nothing is measured twice."""
 
     def ours(self, function: Callable[..., Any], *args: Any) -> Any:
-        """The result of a module's function, which may be a coroutine function."""
-        return self._isolated(f"{function.__module__}:{function.__name__}", args)
+        """Returns the result of a module's function, which may be a coroutine function."""
+        return self.run(f"{function.__module__}:{function.__name__}", *args)
 
     def peer(self, name: str, *args: Any) -> dict[str, Any]:
-        """The figures from `measure` in `peers/NAME.py`; none if peers are left out."""
-        return self._isolated(f"experiments.bench.peers.{name}:measure", args) if self.peers else {}
+        """Returns the metrics from `measure` in `peers/NAME.py`, or none if peers are left out."""
+        return self.run(f"experiments.bench.peers.{name}:measure", *args) if self.peers else {}
+
+    def run(self, function: str, *args: Any) -> Any:
+        """Calls `module:name` in a new process, and returns its result or raises its exception."""
+        key = pickle.dumps((function, self.platform, args))
+        if key not in self.measured:
+            self.measured[key] = self._isolated(function, args)
+        return self.measured[key]
 
     def _isolated(self, function: str, args: tuple) -> Any:
         spawn = multiprocessing.get_context("spawn")
-        with concurrent.futures.ProcessPoolExecutor(1, spawn, _set_up, (self.platform,)) as pool:
+        with concurrent.futures.ProcessPoolExecutor(1, spawn, _set_up, (self.platform, self.set_up)) as pool:
+            others = set(spawn.active_children())
+            future = pool.submit(call, function, args)
             try:
-                return pool.submit(call, function, args).result()
+                if not concurrent.futures.wait(
+                    [future], self.deadline and self.deadline - time.monotonic()
+                ).done:
+                    raise RunError(f"The process of {function} was killed at its deadline.")
+                return future.result()
             except concurrent.futures.BrokenExecutor:
                 raise RunError(f"The process of {function} died. It may have run out of memory.") from None
+            finally:
+                for worker in set(spawn.active_children()) - others:
+                    worker.kill()  # Even one that has answered, since it may hang as it frees its device.
 
 
 def call(function: str, args: tuple) -> Any:
@@ -56,19 +80,25 @@ def call(function: str, args: tuple) -> Any:
         return asyncio.run(result) if inspect.iscoroutine(result) else result
 
 
-def _set_up(platform: str) -> None:
+def _set_up(platform: str, more: str | None) -> None:
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     if platform == "cpu":
         os.environ.update(JAX_PLATFORMS="cpu", CUDA_VISIBLE_DEVICES="")
     os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.95")
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL would report each trainer that is made.
+    if more:
+        pkgutil.resolve_name(more)()  # Imported only now, since JAX reads its environment on import.
 
-    from experiments.common import process  # Only now, since it imports JAX.
 
-    process.set_up()  # The peers get its allocator settings too.
+def _exit_with_parent() -> None:
+    """Ends this process if the command is killed, since it would go on holding the device."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def median_seconds(work: Callable[[], object], repeats: int) -> float:
-    """Times `work`, which must wait for its device, after two calls to warm up."""
+    """Returns the median time of `work`, which must wait for its device, after two calls to warm up."""
     seconds = []
     for _ in range(2 + repeats):
         start = time.perf_counter()
@@ -78,12 +108,12 @@ def median_seconds(work: Callable[[], object], repeats: int) -> float:
 
 
 def peak_resident_bytes() -> int:
-    """Of this process alone. On Linux, `ru_maxrss` starts from the peak of the process that started it."""
+    """Returns this process's peak resident memory. On Linux, `ru_maxrss` would count its parent's too."""
     if sys.platform == "linux":
         return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def cores() -> int:
-    """How many this process may use. XLA starts a thread for each, and PyTorch is told to."""
+    """Returns how many cores this process may use. XLA starts a thread for each, and PyTorch is told to."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,4 +1,4 @@
-"""Runs `experiments.gspo` on the demo's config, with delays in its tools and judge if they are wanted."""
+"""Runs GSPO on the demo's config, with delays in its tools and judge if they are wanted."""
 
 import asyncio
 import collections
@@ -6,17 +6,19 @@ import dataclasses
 import math
 import random
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import psutil
 
-from experiments import gspo
 from experiments.bench import harness
 from experiments.config import load_config
 from stagent_jax.agent import Toolbox, ToolsConfig
-from stagent_jax.reward import Judge, RewardConfig
+from stagent_jax.reward import Judge
+from stagent_jax.runs.loops import learn
+from stagent_jax.runs.run import Run, run_rl
 from stagent_jax.runs.services import Services
 from stagent_jax.storage.logs import read_episodes, read_metrics
 from stagent_jax.trajectory import Row, Score, ToolUse, Trajectory
@@ -31,22 +33,24 @@ _COMMON: Fields = {"eval.queries": 0, "checkpoint_every": 0, "rollout.replace_fl
 
 @dataclasses.dataclass
 class Delays:
-    """Log-normal waits. Each depends only on the seed, the query and how many that query has had, so two
-    runs meet the same ones in whatever order they play."""
+    """Log-normal waits, which depend only on the seed, the query and how many that query has had.
+
+    So two runs meet the same ones, in whatever order their episodes come.
+    """
 
     median: float = 0.0
     sigma: float = 1.0
     seed: int = 0
-    _drawn: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter, init=False)
+    _counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter, init=False)
 
-    def draw(self, row: Row) -> float:
-        self._drawn[row["id"]] += 1
-        noise = random.Random(f"{self.seed} {row['id']} {self._drawn[row['id']]}").gauss()
+    def sample(self, row: Row) -> float:
+        self._counts[row["id"]] += 1
+        noise = random.Random(f"{self.seed} {row['id']} {self._counts[row['id']]}").gauss()
         return self.median * math.exp(self.sigma * noise)
 
     async def wait(self, row: Row) -> None:
         if self.median:
-            await asyncio.sleep(self.draw(row))
+            await asyncio.sleep(self.sample(row))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +59,7 @@ class Record:
     """The metrics of each step, with `resident_bytes` and `compile_seconds`."""
     evaluations: list[Fields]
     prompts: list[list[int]]
-    """Of the first step's groups."""
+    """The prompt of each group of the first step."""
     peak_bytes: int
 
 
@@ -72,14 +76,11 @@ class SlowToolbox(Toolbox):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _Watched(Services):
-    """Delays the judge, and adds the process's figures to each step's."""
-
+class _SlowJudging(Services):
     delays: Delays
-    compilations: list[float] = dataclasses.field(default_factory=list)
 
-    def judge_for(self, config: RewardConfig, rows: list[Row]) -> Judge:
-        judge = super().judge_for(config, rows)
+    def judge_for(self, rows: Sequence[Row]) -> Judge:
+        judge = super().judge_for(rows)
 
         async def slow(row: Row, trajectory: Trajectory) -> Score:
             await self.delays.wait(row)
@@ -87,27 +88,26 @@ class _Watched(Services):
 
         return slow
 
-    def listen(self, event: str, duration_secs: float, **_: Any) -> None:
-        if event.endswith("backend_compile_duration"):
-            self.compilations.append(duration_secs)
 
-    def take_metrics(self) -> dict[str, float]:
-        own = {
-            "resident_bytes": psutil.Process().memory_info().rss,
-            "compile_seconds": sum(self.compilations),
-        }
-        self.compilations.clear()
-        return super().take_metrics() | own
+async def _gspo(run: Run) -> None:
+    """GSPO, which also logs each step's resident memory and time spent compiling."""
+    seconds = collections.Counter[str]()
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, duration_secs, **_: seconds.update({event.rpartition("/")[2]: duration_secs})
+    )
+    for _ in run.steps():
+        await learn(run, await run.roll_out())
+        await run.load_weights()
+        resident, compiling = psutil.Process().memory_info().rss, seconds.pop("backend_compile_duration", 0)
+        await run.finish_step({"resident_bytes": resident, "compile_seconds": compiling})
 
 
 async def train(fields: Fields, tools: Delays | None = None, judge: Delays | None = None) -> Record:
-    """A whole run in a temporary workdir. It evaluates and saves on the way only if `fields` say so."""
+    """Trains in a temporary workdir. It evaluates and saves on the way only if `fields` say so."""
     config = load_config("demo", _COMMON | fields)
     async with SlowToolbox(config.tools, tools or Delays()) as toolbox:
-        services = _Watched(toolbox, delays=judge or Delays())
-        jax.monitoring.register_event_duration_secs_listener(services.listen)
         with tempfile.TemporaryDirectory() as folder:
-            await gspo.run_with(config, services, Path(folder))
+            await run_rl(_SlowJudging(config, toolbox, delays=judge or Delays()), Path(folder), _gspo)
             rows, episodes = read_metrics(Path(folder)), read_episodes(Path(folder), "train", 1)
     prompts = {each["group"]: each["tokens"][: each["mask"].index(True)] for each in episodes}
     return Record(

@@ -4,18 +4,18 @@ Nothing is downloaded: the weights are random, and the tokenizer is the demo's. 
 fill the prompt, but a random policy seldom writes a call that they can run.
 """
 
+import contextlib
 import tempfile
 from pathlib import Path
-from unittest import mock
 
-from experiments import gspo
+import stagent_jax
 from experiments.bench import machine, synthetic
 from experiments.bench.harness import Harness
 from experiments.bench.loop import Fields
 from experiments.bench.results import GIB, Result, Target
 from experiments.config import load_config
-from stagent_jax import load_config as load_shapes
 from stagent_jax.errors import RunError
+from stagent_jax.runs.loops import gspo
 from stagent_jax.storage.logs import read_metrics
 
 FULL: Fields = {
@@ -25,13 +25,14 @@ FULL: Fields = {
     "model.tokenizer": synthetic.SEED,
     "data.tasks": 64,
     "reward.function": f"{synthetic.__name__}:reward",
-    "rollout.staleness": 0,  # Each step then draws its own episodes, and so is whole.
+    "rollout.staleness": 0,  # Each step then samples its own episodes, and so is whole.
     "loss.min_spread": 0,
     "eval.queries": 0,
     "export.format": "merged",
 }
+_VOCAB_SIZE = stagent_jax.load_config(synthetic.SEED).vocab_size
 SMALL: Fields = FULL | {
-    "model.architecture": synthetic.TOY.model_dump() | {"vocab_size": load_shapes(synthetic.SEED).vocab_size},
+    "model.architecture": synthetic.TOY.model_dump() | {"vocab_size": _VOCAB_SIZE},
     "agent.prompt": {"system": "", "tools": "names", "show": ()},
     **{"agent.max_tokens": 256, "agent.max_turn_tokens": 16, "batch.length_step": 256},
     **{"rollout.queries": 2, "rollout.group_size": 2, "data.tasks": 8},
@@ -46,7 +47,7 @@ def run(harness: Harness) -> list[Result]:
             f"LoRA GSPO step {row['step']}",
             "s",
             row["seconds"],
-            note=f"{row['tokens/decoded']:,.0f} tokens drawn and {row['tokens/trained']:,.0f} trained, "
+            note=f"{row['tokens/decoded']:,.0f} tokens sampled and {row['tokens/trained']:,.0f} trained, "
             f"{row['tool_calls']:.2f} tool calls an episode{'; it includes compiling' * (row['step'] == 1)}.",
         )
         for row in steps
@@ -55,14 +56,20 @@ def run(harness: Harness) -> list[Result]:
     return [*times, Result("Peak memory, LoRA GSPO", "GiB", peak_bytes / GIB, target=limit)]
 
 
-async def measure(fields: Fields) -> tuple[list[Fields], int]:
-    """The metrics of each step, and the peak of memory. The run saves a checkpoint, and exports nothing."""
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        mock.patch("stagent_jax.runs.run.save_pretrained"),
-        mock.patch("stagent_jax.runs.summary.closing", return_value="The model is not exported."),
-    ):
-        await gspo.train(load_config("qwen3_30b_a3b_lora_gpu", fields), Path(folder))
+class _NoExportError(Exception):
+    """Ends the run before it exports 30B random weights."""
+
+
+def measure(fields: Fields) -> tuple[list[Fields], int]:
+    """Returns the metrics of each step, and the peak memory. The run saves a checkpoint."""
+
+    async def loop(run: stagent_jax.Run) -> None:
+        await gspo(run)
+        raise _NoExportError
+
+    with tempfile.TemporaryDirectory() as folder:
+        with contextlib.suppress(_NoExportError):
+            stagent_jax.train(load_config("qwen3_30b_a3b_lora_gpu", fields), folder, loop)
         steps = read_metrics(Path(folder))
     if not all(row["grad_norm"] > 0 for row in steps):
         raise RunError("A step had no gradient, so its timing means nothing.")

@@ -1,4 +1,4 @@
-"""What a run was measured on."""
+"""Describes the hardware and the versions that a run was measured on."""
 
 import contextlib
 import importlib.metadata
@@ -29,7 +29,7 @@ def describe() -> dict[str, Any]:
 
 
 def versions() -> dict[str, str]:
-    """Of the packages that matter and are installed."""
+    """Returns the versions of the packages that matter and are installed."""
     found = {}
     for name in ("stagent-jax", "jax", "flax", "transformers", *PEERS):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -38,7 +38,7 @@ def versions() -> dict[str, str]:
 
 
 def peak_bytes() -> int:
-    """The most that this process has held on its accelerator, or in main memory if it has none."""
+    """Returns the most that this process has held on its accelerator, or in main memory if it has none."""
     stats = jax.devices()[0].memory_stats()
     return stats["peak_bytes_in_use"] if stats else harness.peak_resident_bytes()
 

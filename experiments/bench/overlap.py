@@ -32,7 +32,7 @@ def run(harness: Harness) -> list[Result]:
 
 
 def _evaluated(work: Workload, small: bool) -> Workload:
-    """The whole demo, with its held-out queries."""
+    """Returns the workload of the whole demo, with its held-out queries."""
     if small:
         return dataclasses.replace(work, fields=work.fields | {"eval.queries": 4})
     demo = load_config("demo")
@@ -49,8 +49,8 @@ def _compare(harness: Harness, work: Workload, label: str, target: Target | None
         for staleness in (work.staleness, 0)
     ]
 
-    def totals(figure: str) -> list[float]:
-        return [sum(row[figure] for row in each.steps[work.warm_up :][: work.timed]) for each in records]
+    def totals(metric: str) -> list[float]:
+        return [sum(row[metric] for row in each.steps[work.warm_up :][: work.timed]) for each in records]
 
     rollout = load_config("demo", fields).rollout
     ours, peer = (

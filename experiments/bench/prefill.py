@@ -1,14 +1,12 @@
 """Prefilling 64 prompts of 1,024 tokens, against transformers and the matmul rate."""
 
-import dataclasses
-
 from experiments.bench import floors, generation
 from experiments.bench.harness import Harness
 from experiments.bench.results import Result, Target, rate
 
 
 def run(harness: Harness) -> list[Result]:
-    work = dataclasses.replace(generation.SMALL if harness.small else generation.FULL, steps=0)
+    work = generation.SMALL if harness.small else generation.FULL  # As in `decode`, so one run serves both.
     ceilings = harness.ours(floors.ceilings, harness.small)
     ours, peer = generation.compare(harness, work)
     tokens = work.batch * work.length

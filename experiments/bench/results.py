@@ -1,8 +1,12 @@
-"""A benchmark's figures, their targets, and the table that shows them."""
+"""A benchmark's results, their targets, and the table that shows them."""
 
 import dataclasses
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Literal
+
+from stagent_jax.errors import InputError
 
 GIB = 2**30
 
@@ -20,11 +24,11 @@ class Result:
     unit: str
     ours: float
     peer: float | None = None
-    """The same figure for what ours is compared with."""
+    """The same metric for what ours is compared with."""
     against: str = ""
-    """What that is."""
+    """The peer's name."""
     floor: float | None = None
-    """The figure if the hardware's measured limits were the only cost."""
+    """The value if the hardware's measured limits were the only cost."""
     target: Target | None = None
     speedup: bool = False
     """Whether the ratio is the peer's time over ours. Otherwise it is ours over the peer's."""
@@ -47,6 +51,24 @@ class Result:
         return dataclasses.asdict(self) | {"ratio": self.ratio, "met": self.met}
 
 
+def without_targets(results: Sequence[Result]) -> list[Result]:
+    """Drops the targets, which hold only at the size and on the hardware that they were set for."""
+    return [dataclasses.replace(result, target=None) for result in results]
+
+
+def has_large_gpu(machine: dict[str, Any]) -> bool:
+    """Whether `machine.describe` found a GPU that holds the whole 30B model."""
+    return machine["platform"] == "gpu" and machine["device_bytes"] >= 70 * GIB
+
+
+def writable(flag: str, name: str) -> Path:
+    """Returns the path of a report, and refuses one that could not be written."""
+    path = Path(name).expanduser()
+    if path.is_dir() or not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        raise InputError(f"{flag}={name} cannot be written. Give a file in a folder that exists.")
+    return path
+
+
 def scaled(value: float | None, factor: float) -> float | None:
     return None if value is None else value * factor
 
@@ -56,7 +78,7 @@ def rate(count: float, seconds: float | None) -> float | None:
 
 
 def table(results: Sequence[Result]) -> str:
-    """In Markdown, with the notes below it."""
+    """Returns a Markdown table, with the notes below it."""
     rows = [["Work", "Unit", "Ours", "Peer", "Against", "Floor", "Ratio", "Target", "Verdict"]]
     rows += map(_cells, results)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -71,12 +93,12 @@ def _cells(result: Result) -> list[str]:
     if goal := result.target:
         target = f"{goal.relation} {goal.bound:,g}{times if goal.of == 'ratio' else ' ' + result.unit}"
         verdict = {True: "met", False: "missed", None: "no peer"}[result.met]
-    ours, peer, floor, ratio = map(_figure, (result.ours, result.peer, result.floor, result.ratio))
+    ours, peer, floor, ratio = map(_formatted, (result.ours, result.peer, result.floor, result.ratio))
     against = result.against if peer else ""
     return [result.work, result.unit, ours, peer, against, floor, ratio and ratio + times, target, verdict]
 
 
-def _figure(value: float | None) -> str:
+def _formatted(value: float | None) -> str:
     if value is None:
         return ""
     return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"

@@ -16,7 +16,7 @@ def run(harness: Harness) -> list[Result]:
         "rollout.group_size": _GROUP_SIZE,
         "rollout.staleness": 0,  # So that each step samples its own episodes,
         "optimizer.learning_rate": 0,  # and both runs have the same policy.
-        "loss.balance": 0.01,  # Trains flat groups too, whose share would otherwise decide the work.
+        "loss.balance": 0.01,  # Trains zero-variance groups too, so that their number does not matter.
     }
     many, few = (
         harness.ours(loop.train, fields | {"rollout.queries": count})

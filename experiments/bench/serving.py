@@ -28,7 +28,7 @@ class Workload:
     label: str
     model: str
     requests: int
-    """For each client, in a round."""
+    """How many each client sends in a round."""
     tools: bool
     """Whether the model is asked to solve each query, or to write at length about it."""
     rounds: int = 3
@@ -48,7 +48,7 @@ def run(harness: Harness) -> list[Result]:
 
 
 async def measure(work: Workload) -> tuple[float, float]:
-    """The median rates with one client and with all. No prompt is sent twice."""
+    """Returns the median rates with one client and with all. No prompt is sent twice."""
     families = load_config("demo").data.families
     count = 2 * _CLIENTS + (1 + _CLIENTS) * work.requests * work.rounds
     rows = iter(generate_tasks("train", count, 0, families=families, languages=["en"]))
@@ -83,7 +83,7 @@ async def measure(work: Workload) -> tuple[float, float]:
 
 @contextlib.contextmanager
 def started(*flags: str, **options: Any) -> Iterator[tuple[subprocess.Popen, str]]:
-    """The server's process, on a free port, and its URL. The options are `Popen`'s."""
+    """Starts the server on a free port, and yields its process and URL. The options are `Popen`'s."""
     command = [sys.executable, "-m", "experiments.serve", "--port=0", *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as server:
         try:

@@ -1,22 +1,21 @@
 """Random weights, batches and rewards, for the benchmarks that need only a model's shapes."""
 
 import functools
+import importlib.resources
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from experiments.bench.peers import even_share
-from experiments.config import load_config
-from stagent_jax.model import QWEN3_30B_A3B, ModelConfig, hf_config
+from experiments.bench.peers import even_fraction
+from stagent_jax.model import QWEN3_30B_A3B, ModelConfig, Transformer, hf_config
 from stagent_jax.model.sharding import PyTree
-from stagent_jax.rollout import Group
-from stagent_jax.training import BatchConfig
-from stagent_jax.training.batching import Minibatch, policy_minibatches
-from stagent_jax.trajectory import Row, Score, Trajectory
+from stagent_jax.training import BatchConfig, Learner, LossConfig, OptimizerConfig, Trainer, policy_objective
+from stagent_jax.training.batching import Minibatch
+from stagent_jax.trajectory import Group, Row, Score, Trajectory
 
-SEED = load_config("demo").model.path
+SEED = str(importlib.resources.files("configs") / "seed")
 """The folder of the demo's checkpoint and tokenizer."""
 
 QWEN = QWEN3_30B_A3B.model_copy(update={"stop_ids": ()})
@@ -38,9 +37,9 @@ TOY = ModelConfig(
 
 
 def random_weights(abstract: PyTree) -> PyTree:
-    """Weights of these shapes and types, from the distribution that transformers starts with.
+    """Returns weights of these shapes and types, from the distribution that transformers starts with.
 
-    Each is drawn by itself and in its own type, so a model may fill most of the device.
+    Each is made by itself and in its own type, so a model may fill most of the device.
     """
     leaves, tree = jax.tree.flatten_with_path(abstract)
     return jax.tree.unflatten(
@@ -69,18 +68,23 @@ def random_tokens(config: ModelConfig, *shape: int) -> np.ndarray:
 
 def reward(row: Row, trajectory: Trajectory) -> float:
     """The peers' reward, as a `reward.function`."""
-    drawn = [token for token, own in zip(trajectory.tokens, trajectory.mask, strict=True) if own]
-    return even_share(drawn) if drawn else 0.0
+    return even_fraction(trajectory.tokens[trajectory.mask].tolist()) if trajectory.mask.any() else 0.0
 
 
-def minibatch(tokens: np.ndarray) -> Minibatch:
-    """One microbatch of RL episodes, in which every token but the first is trained."""
+def make_learner(model: Transformer, state_dtype: str = "float32") -> Learner:
+    """Returns a GSPO learner with random weights. They and Adam's moments are in `state_dtype`."""
+    # One minibatch is trained many times, which GSPO's own range would clip to no gradient.
+    objective = policy_objective(LossConfig(clip_low=1, clip_high=1e9))
+    trainer = Trainer(model, objective, OptimizerConfig(), steps=1, param_dtype=jnp.dtype(state_dtype))
+    return Learner(trainer, trainer.init(random_weights(trainer.abstract_state.params)))
+
+
+def minibatch(learner: Learner, tokens: np.ndarray) -> Minibatch:
+    """Returns one microbatch of RL episodes, in which every token but the first is trained."""
     rows, length = tokens.shape
-    episodes = [Trajectory() for _ in tokens]
+    episodes = [Trajectory(score=Score(reward=(-1) ** row)) for row in range(rows)]
     for episode, (first, *rest) in zip(episodes, tokens.tolist(), strict=True):
         episode.add_context([first])
         episode.add_sampled(rest, [-10.0] * len(rest), [0] * len(rest))
-    advantages = np.array([[(-1) ** row for row in range(rows)]], np.float32)
-    group = Group({}, episodes, [Score(reward=reward) for reward in advantages[0].tolist()])
-    config = BatchConfig(minibatches=1, microbatch=rows, length_step=length)
-    return policy_minibatches([group], advantages, config, None)[0]
+    group, config = Group({}, episodes), BatchConfig(minibatches=1, microbatch=rows, length_step=length)
+    return learner.make_batch([group], [group.rewards], config)[0]

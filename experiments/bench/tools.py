@@ -34,11 +34,11 @@ _EPISODES = 256
 type Call = tuple[str, dict[str, Any]]
 
 
-def draw_calls(world: World, draw: random.Random) -> Iterator[tuple[str, Call]]:
-    """One call of each kind, with its label, between places chosen at random from the whole map."""
-    a, b, c = (str(place.point) for place in draw.sample(world.places.all, 3))
+def random_calls(world: World, rng: random.Random) -> Iterator[tuple[str, Call]]:
+    """Yields one call of each kind, with its label, between places chosen at random from the whole map."""
+    a, b, c = (str(place.point) for place in rng.sample(world.places.all, 3))
     towns = [place for place in world.places.all if place.category in SETTLEMENTS] or world.places.all
-    query, trip = {"query": draw.choice(_QUERIES)}, {"origin": a, "destination": b}
+    query, trip = {"query": rng.choice(_QUERIES)}, {"origin": a, "destination": b}
     yield "map_search_places", ("map_search_places", query | {"center": a})
     for mode in _MODES:
         yield f"map_compute_routes, {mode}", ("map_compute_routes", trip | {"modes": [mode]})
@@ -46,7 +46,7 @@ def draw_calls(world: World, draw: random.Random) -> Iterator[tuple[str, Call]]:
         along = query | {"origin": c, "destination": a, "transport_mode": mode}
         yield f"map_search_along_route, {mode}", ("map_search_along_route", along)
     yield "map_search_central_places", ("map_search_central_places", query | {"origins": [a, b, c]})
-    yield "map_search_ranking_list", ("map_search_ranking_list", query | {"region": draw.choice(towns).name})
+    yield "map_search_ranking_list", ("map_search_ranking_list", query | {"region": rng.choice(towns).name})
 
 
 def toolbox(entry: dict[str, Any]) -> Toolbox:
@@ -54,7 +54,7 @@ def toolbox(entry: dict[str, Any]) -> Toolbox:
 
 
 async def start_up(call: Call) -> float:
-    """Seconds from launching `python -m tools_env` to its first result."""
+    """Returns the seconds from launching `python -m tools_env` to its first result."""
     command = {"command": sys.executable, "args": ["-m", "tools_env", f"--osm={_OSM.value}"]}
     started = time.perf_counter()
     async with toolbox(command | {"env": dict(os.environ)}) as tools:
@@ -63,7 +63,7 @@ async def start_up(call: Call) -> float:
 
 
 async def time_uncached(entry: dict[str, Any], calls: list[tuple[str, Call]]) -> None:
-    """Refusals are quick, so they are counted and not timed."""
+    """Prints each kind's latency. Refusals are quick, so they are left out."""
     timings: dict[str, list[float]] = {label: [] for label, _ in calls}
     async with toolbox(entry) as tools:
         for label, call in calls:
@@ -77,7 +77,7 @@ async def time_uncached(entry: dict[str, Any], calls: list[tuple[str, Call]]) ->
 
 
 async def cached_rate(entry: dict[str, Any], calls: list[Call], each: int) -> float:
-    """Calls a second, when many episodes at once each repeat `each` earlier calls."""
+    """Returns the calls a second, when many episodes at once each repeat `each` earlier calls."""
     async with toolbox(entry) as tools:
         known = [call for call in calls if (await tools.call(*call, _ROW)).ok]
 
@@ -91,8 +91,8 @@ async def cached_rate(entry: dict[str, Any], calls: list[Call], each: int) -> fl
 
 
 async def measure(world: World) -> None:
-    draw = random.Random(0)
-    labelled = [call for _ in range(_CALLS.value) for call in draw_calls(world, draw)]
+    rng = random.Random(0)
+    labelled = [call for _ in range(_CALLS.value) for call in random_calls(world, rng)]
     calls = [call for _, call in labelled[:200]]
     with tempfile.TemporaryDirectory() as indexes:
         os.environ["TOOLS_ENV_CACHE"] = indexes  # It is empty, so the first start-up has to index the map.

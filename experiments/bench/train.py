@@ -10,7 +10,6 @@ from experiments.bench.harness import Harness, median_seconds
 from experiments.bench.results import GIB, Result, Target, scaled
 from stagent_jax.errors import RunError
 from stagent_jax.model import ModelConfig, Transformer
-from stagent_jax.training import LossConfig, OptimizerConfig, Trainer, policy_objective
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,17 +57,14 @@ def run(harness: Harness) -> list[Result]:
 
 
 def measure(work: Workload, state_dtype: str) -> dict[str, float]:
-    """Computes in bfloat16, with weights and Adam's moments in `state_dtype`."""
-    model, objective = Transformer(work.model, jnp.bfloat16), policy_objective(LossConfig())
-    trainer = Trainer(model, objective, OptimizerConfig(), steps=1, param_dtype=jnp.dtype(state_dtype))
-    state = trainer.init(synthetic.random_weights(trainer.abstract_state.params))
-    minibatch = synthetic.minibatch(synthetic.random_tokens(work.model, work.batch, work.length))
+    """Returns an update's `seconds` and peak `bytes`, in bfloat16 with the train state in `state_dtype`."""
+    learner = synthetic.make_learner(Transformer(work.model, jnp.bfloat16), state_dtype)
+    minibatch = synthetic.minibatch(learner, synthetic.random_tokens(work.model, work.batch, work.length))
 
     def update() -> None:
-        nonlocal state
-        state, figures = trainer.update(state, minibatch)
-        jax.block_until_ready(state)
-        if not figures["grad_norm"] > 0:
-            raise RunError(f"The gradient's norm is {figures['grad_norm']}, so the timing means nothing.")
+        metrics = learner.update(minibatch)
+        jax.block_until_ready(learner.state)
+        if not metrics["grad_norm"] > 0:
+            raise RunError(f"The gradient's norm is {metrics['grad_norm']}, so the timing means nothing.")
 
     return {"seconds": median_seconds(update, work.repeats), "bytes": machine.peak_bytes()}

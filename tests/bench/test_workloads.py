@@ -46,11 +46,12 @@ def test_no_two_prompts_share_a_prefix():
 
 
 def test_the_train_step_trains_every_token_in_one_pass():
-    (batch,) = synthetic.minibatch(synthetic.random_tokens(synthetic.TOY, 4, 32))
+    learner = synthetic.make_learner(Transformer(synthetic.TOY))
+    (batch,) = synthetic.minibatch(learner, synthetic.random_tokens(synthetic.TOY, 4, 32))
     assert batch.tokens.shape == (4, 32) and batch.mask[:, 1:].all() and batch.advantages.all()
 
 
-def test_the_reward_counts_only_the_tokens_that_were_drawn():
+def test_the_reward_counts_only_the_tokens_that_were_sampled():
     episode = Trajectory()
     episode.add_context([2, 4])
     assert synthetic.reward({}, episode) == 0
@@ -73,8 +74,8 @@ def test_the_engine_does_exactly_the_work_that_is_timed(in_process):
 def test_delays_are_log_normal_whatever_the_order_of_queries():
     rows = [{"id": index} for index in range(1000)] * 4
     forward, backward = loop.Delays(0.25), loop.Delays(0.25)
-    waits = sorted(map(forward.draw, rows))
-    assert waits == sorted(map(backward.draw, reversed(rows))) and len(set(waits)) == len(rows)
+    waits = sorted(map(forward.sample, rows))
+    assert waits == sorted(map(backward.sample, reversed(rows))) and len(set(waits)) == len(rows)
     assert statistics.median(waits) == pytest.approx(0.25, rel=0.1)
     assert np.log(waits).std() == pytest.approx(1, rel=0.05)
 

@@ -20,7 +20,7 @@ def no_telemetry(monkeypatch):
 
 
 @pytest.mark.parametrize("benchmark", [decode, prefill, train, episodes, gspo_step])
-def test_each_target_has_its_peers_figure(benchmark, monkeypatch):
+def test_each_target_has_its_peers_result(benchmark, monkeypatch):
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "1")
     judged = [result for result in benchmark.run(harness.Harness(small=True)) if result.target]
     assert judged and all(result.ours > 0 and result.peer > 0 for result in judged)
@@ -35,13 +35,13 @@ def test_the_peer_builds_the_full_model_with_our_shapes_in_bfloat16():
 
 
 @pytest.mark.parametrize("keep_cache", [False, True])
-def test_the_peers_padded_episodes_equal_those_played_alone(keep_cache):
+def test_the_peers_padded_episodes_equal_those_rolled_out_alone(keep_cache):
     model = transformers.AutoModelForCausalLM.from_pretrained(synthetic.SEED, dtype=torch.float32)
     common.sample_plainly(model)
     model.generation_config.do_sample = False
     contexts = [[[300, 301, 302, 303], [400], [500, 501]], [[310], [410, 411, 412], [510]]]
-    alone = [peer_episodes.play(model, [each], 3, False)[0] for each in contexts]
-    assert peer_episodes.play(model, contexts, 3, keep_cache) == alone
+    alone = [peer_episodes.roll_out(model, [each], 3, False)[0] for each in contexts]
+    assert peer_episodes.roll_out(model, contexts, 3, keep_cache) == alone
     assert list(map(len, alone)) == [7 + 9, 5 + 9]
 
 

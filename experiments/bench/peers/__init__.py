@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class StepShapes:
-    """A GSPO step, and how many of them to run."""
+    """The size of a GSPO step, and how many to run."""
 
     queries: int
     group_size: int
@@ -18,6 +18,6 @@ class StepShapes:
     learning_rate: float = 1e-6
 
 
-def even_share(tokens: Sequence[int]) -> float:
-    """A reward that costs nothing, and varies within every group."""
+def even_fraction(tokens: Sequence[int]) -> float:
+    """Returns the fraction of even ids: a reward that costs nothing, and varies within every group."""
     return statistics.fmean(token % 2 == 0 for token in tokens)

@@ -17,7 +17,7 @@ def set_up() -> torch.device:
 
 
 def now() -> float:
-    """The time, once the device has done all that was asked of it."""
+    """Returns the time, once the device has done all that was asked of it."""
     if torch.cuda.is_available():
         torch.cuda.synchronize()
     return time.perf_counter()
@@ -28,7 +28,7 @@ def peak_bytes() -> int:
 
 
 def random_model(fields: dict[str, Any], device: torch.device) -> Any:
-    """Made on the device and in bfloat16, so that it may fill most of it."""
+    """Returns a model with random weights, made on the device and in bfloat16 so that it may fill it."""
     with device:
         return transformers.AutoModelForCausalLM.from_config(
             transformers.AutoConfig.for_model(**fields),
@@ -39,5 +39,5 @@ def random_model(fields: dict[str, Any], device: torch.device) -> Any:
 
 
 def sample_plainly(model: Any) -> None:
-    """From the whole distribution, as the engine does, and with no stop token."""
+    """Makes the model sample from the whole distribution, as the engine does, and with no stop token."""
     model.eval().generation_config = transformers.GenerationConfig(do_sample=True, top_k=0, pad_token_id=0)

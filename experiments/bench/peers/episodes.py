@@ -16,15 +16,17 @@ def measure(path: str, contexts: Contexts, turn_tokens: int, keep_cache: bool) -
     common.set_up()
     model = transformers.AutoModelForCausalLM.from_pretrained(path, dtype=torch.float32)
     common.sample_plainly(model)
-    play(model, [[turn[:8] for turn in episode] for episode in contexts], 2, keep_cache)  # Nothing compiles.
+    roll_out(
+        model, [[turn[:8] for turn in episode] for episode in contexts], 2, keep_cache
+    )  # Nothing compiles.
     start = common.now()
-    play(model, contexts, turn_tokens, keep_cache)
+    roll_out(model, contexts, turn_tokens, keep_cache)
     return {"seconds": common.now() - start}
 
 
 @torch.inference_mode()
-def play(model: Any, contexts: Contexts, turn_tokens: int, keep_cache: bool) -> list[list[int]]:
-    """Each turn reads the whole conversation again, as TRL's tool loop does, unless `keep_cache`.
+def roll_out(model: Any, contexts: Contexts, turn_tokens: int, keep_cache: bool) -> list[list[int]]:
+    """Returns each episode's tokens. Unless `keep_cache`, each turn reads them all again, as in TRL.
 
     A kept cache fixes the columns of earlier tokens, so each turn's padding then lies between the turns.
     """
@@ -35,11 +37,11 @@ def play(model: Any, contexts: Contexts, turn_tokens: int, keep_cache: bool) -> 
         if not keep_cache:
             tokens = _left_padded(_unpadded(tokens))
         mask = (tokens >= 0).long()
-        drawn = model.generate(
+        sampled = model.generate(
             tokens * mask, attention_mask=mask, past_key_values=cache, max_new_tokens=turn_tokens
         )[:, tokens.shape[1] :]
-        assert drawn.shape[1] == turn_tokens
-        tokens = torch.cat([tokens, drawn], 1)
+        assert sampled.shape[1] == turn_tokens
+        tokens = torch.cat([tokens, sampled], 1)
     return _unpadded(tokens)
 
 

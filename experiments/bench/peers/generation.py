@@ -10,7 +10,7 @@ from experiments.bench.peers import common
 
 
 def measure(fields: dict[str, Any], prompts: np.ndarray, steps: int) -> dict[str, float]:
-    """The first batch of `prompts` warms up."""
+    """Returns the median seconds of `prefill` and of one decode `step`. The first batch warms up."""
     device = common.set_up()
     model = common.random_model(fields, device)
     common.sample_plainly(model)
@@ -33,4 +33,4 @@ def _generate(model: Any, prompts: torch.Tensor, steps: int) -> dict[str, float]
     )
     end = common.now()
     assert tokens.shape[1] == prompts.shape[1] + 1 + steps
-    return {"prefill": first_logits[0] - start} | ({"step": (end - first_logits[0]) / steps} if steps else {})
+    return {"prefill": first_logits[0] - start, "step": (end - first_logits[0]) / steps}

@@ -10,7 +10,7 @@ import torch
 import transformers
 import trl
 
-from experiments.bench.peers import StepShapes, common, even_share
+from experiments.bench.peers import StepShapes, common, even_fraction
 
 
 class _Clock(transformers.TrainerCallback):
@@ -22,12 +22,12 @@ class _Clock(transformers.TrainerCallback):
 
 
 def measure(folder: str, prompts: list[list[int]], work: StepShapes) -> dict[str, dict[str, float]]:
-    """The figures for each way in which transformers runs experts on a CPU."""
+    """Returns the metrics for each way in which transformers runs experts on a CPU."""
     return {experts: train(folder, prompts, work, experts) for experts in ("eager", "grouped_mm")}
 
 
 def train(folder: str, prompts: list[list[int]], work: StepShapes, experts: str) -> dict[str, float]:
-    """The median `seconds` of a step, and the mean `tokens` of a reply."""
+    """Returns the median `seconds` of a step, and the mean `tokens` of a reply."""
     common.set_up()
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     texts = tokenizer.batch_decode(prompts)
@@ -36,7 +36,7 @@ def train(folder: str, prompts: list[list[int]], work: StepShapes, experts: str)
 
     def reward(completion_ids: list[list[int]], **_: Any) -> list[float | None]:
         lengths.append(statistics.fmean(map(len, completion_ids)))
-        return list(map(even_share, completion_ids))
+        return list(map(even_fraction, completion_ids))
 
     with tempfile.TemporaryDirectory() as output:
         trainer = trl.GRPOTrainer(
