@@ -1,4 +1,4 @@
-# Each target sets up what it needs in .venv (or .venv-peers) when that is missing or out of date.
+# Each target but check-accelerator sets up what it needs in .venv (or .venv-peers) when that is missing or out of date.
 
 PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12; do \
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && echo $$p && break; done)
@@ -6,7 +6,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12; do \
 CONSTRAINTS ?= constraints.txt
 INSTALL = -m pip install --quiet --disable-pip-version-check --constraint $(CONSTRAINTS)
 
-.PHONY: demo test test-slow test-peers lint
+.PHONY: demo test test-slow test-peers lint check-accelerator
 
 demo: .venv/.run
 	.venv/bin/python -m experiments.gspo --config=configs/demo.py
@@ -26,6 +26,9 @@ lint: .venv/.dev
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+check-accelerator:
+	$(or $(wildcard .venv/bin/python),python3) -m experiments.check_accelerator $(ARGS)
 
 .venv/bin/python .venv-peers/bin/python:
 	@test -n "$(PYTHON)" || { echo "Python 3.12 or later is needed: install it, or set PYTHON."; exit 1; }
