@@ -12,7 +12,9 @@ from collections.abc import Coroutine, Iterator
 from pathlib import Path
 from typing import Any
 
+from stagent_jax import evaluation
 from stagent_jax.config import AnyConfig, Config, checked
+from stagent_jax.evaluation.config import checked_evaluation
 from stagent_jax.plugins import forget_edited_files
 from stagent_jax.runs import stopping
 from stagent_jax.runs.loops import gspo, run_sft
@@ -46,6 +48,20 @@ def train_sft(config: AnyConfig, workdir: Workdir) -> dict[str, float]:
     """As `train`, on the assistant's turns in `data.conversations`."""
     forget_edited_files()
     return block(train_sft_async(checked(config, Config), locate(os.fspath(workdir))))
+
+
+def evaluate(config: AnyConfig, workdir: Workdir) -> dict[str, float]:
+    """Scores `model.path`, or `endpoint`, on the held-out rows. An evaluation that is already there resumes.
+
+    Args:
+        config: Any config that `train` takes. `model.path` is a run's workdir, a folder or a hub id.
+        workdir: A folder or a `gs://` URL, other than a training run's.
+
+    Returns:
+        What `results.json` holds: `eval/reward` and so on.
+    """
+    forget_edited_files()
+    return block(evaluation.evaluate(checked_evaluation(config), locate(os.fspath(workdir))))
 
 
 async def train_async(config: Config, workdir: Path, loop: Loop = gspo) -> dict[str, float]:

@@ -1,49 +1,26 @@
-"""An evaluation's fields: those of training, so that any training config serves, and these."""
+"""The command's fields: the library's, and those of the paper's benchmarks."""
 
-from typing import Annotated, Any, Literal, Self
+import json
+import re
+import typing
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import (
-    Field,
-    JsonValue,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveInt,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, JsonValue, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator
 
-from stagent_jax.config import Config
-from stagent_jax.config.schema import ModelSource
+from stagent_jax.evaluation import EvaluationConfig
 from stagent_jax.llm import EndpointConfig
-from stagent_jax.llm.config import REPLY_FIELDS
+from stagent_jax.plugins import Code
 from stagent_jax.settings import AS_NAMES, Settings
-from tools_env.travelbench import TravelBenchConfig
+from tools_env.travelbench.config import TravelBenchConfig
 
 type InEvalscope = Literal["acebench", "ifeval", "mmlu_pro", "aime24", "aime25", "live_code_bench"]
-type Name = Literal[
-    "tasks",
-    "travelbench",
-    "bfcl",
-    "acebench",
-    "ifeval",
-    "mmlu_pro",
-    "aime24",
-    "aime25",
-    "live_code_bench",
-    "arena_hard",
-]
 
-
-class Checkpoint(ModelSource):
-    path: str = ""
-    """What to score: a workdir, a Hugging Face folder or a hub id."""
-    step: PositiveInt | None = None
-    """Which of a workdir's checkpoints; by default the latest."""
-
-    @model_validator(mode="after")
-    def _check_source(self) -> Self:
-        """An endpoint or a comparison needs no path."""
-        return self
+HARNESS_OF = {
+    "bfcl": "bfcl",
+    **dict.fromkeys(typing.get_args(InEvalscope.__value__), "evalscope"),
+    "arena_hard": "arena",
+}
 
 
 class GeneralConfig(Settings):
@@ -74,32 +51,26 @@ class GeneralConfig(Settings):
     """evalscope's `dataset_args` for each benchmark, such as {"aime25": {"local_path": "data/aime25"}}."""
     judge: EndpointConfig = EndpointConfig()
 
+    @field_validator("datasets")
+    @classmethod
+    def _refuse_keys(cls, datasets: dict[str, Any]) -> dict[str, Any]:
+        if named := re.search(r'"(\w*api_key)": "[^"]', json.dumps(datasets)):
+            raise ValueError(
+                f"it has {named[1]}, and configs are saved. Remove it, and give that model as general.judge, "
+                "with its key_env"
+            )
+        return datasets
 
-class EvaluateConfig(Config):
-    model: Checkpoint = Checkpoint()
-    endpoint: EndpointConfig = EndpointConfig()
-    benchmarks: Annotated[tuple[Name, ...], AS_NAMES, Field(min_length=1)] = ("tasks",)
-    """Any of tasks (the held-out queries), travelbench, bfcl, acebench, ifeval, mmlu_pro, aime24, aime25,
-    live_code_bench and arena_hard, as in tasks,bfcl."""
-    compare: tuple[str, ...] = ()
-    """Checkpoints, finished evaluations or a cascade's workdir, oldest first, as in runs/a,runs/b. They
-    take the place of `model.path`."""
-    max_drop: float = Field(default=0.05, ge=0, le=1)
-    """A comparison flags a score that is this share lower than the best before it."""
-    max_unscored: float = Field(default=0.05, ge=0, le=1)
-    """The share of episodes that a judge, a user or an endpoint may fail on. With more there is no score."""
+
+class EvaluateConfig(EvaluationConfig):
+    short_names: ClassVar[Mapping[str, str]] = {
+        **EvaluationConfig.short_names,
+        "travelbench": "tools_env.travelbench.benchmark:TravelBench",
+        **dict.fromkeys(HARNESS_OF, "experiments.evaluate.harnesses:Harness"),
+    }
+
+    suite: Code = "experiments.evaluate.config:EvaluateConfig"
+    """It adds these to `benchmarks`: travelbench, bfcl, acebench, ifeval, mmlu_pro, aime24, aime25,
+    live_code_bench and arena_hard."""
     travelbench: TravelBenchConfig = TravelBenchConfig()
     general: GeneralConfig = GeneralConfig()
-
-    @field_validator("compare", mode="before")
-    @classmethod
-    def _at_commas(cls, given: Any) -> Any:
-        """Unlike a name, a path may hold spaces and brackets."""
-        return (
-            [each.strip() for each in given.split(",") if each.strip()] if isinstance(given, str) else given
-        )
-
-
-def reply_fields(endpoint: EndpointConfig) -> dict[str, Any]:
-    """The settings that bear on its replies, and so on a score. Its address and its key do not."""
-    return endpoint.model_dump(mode="json", include=set(REPLY_FIELDS))

@@ -9,21 +9,20 @@ import subprocess
 import typing
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-from experiments.evaluate.benchmark import digest_of
-from experiments.evaluate.config import EvaluateConfig, InEvalscope, reply_fields
-from experiments.evaluate.subject import Subject
+from experiments.evaluate.config import HARNESS_OF, EvaluateConfig, InEvalscope
 from stagent_jax.errors import InputError, RunError, describe
+from stagent_jax.evaluation.benchmark import Benchmark, Headline, Headlines
+from stagent_jax.evaluation.config import reply_fields
+from stagent_jax.evaluation.fingerprint import digest_of
+from stagent_jax.evaluation.subject import Subject
 from stagent_jax.files.digests import contents, digest
 from stagent_jax.llm import config as endpoints
 from stagent_jax.rollout.intervals import Estimates, of_fraction
 from stagent_jax.settings import Settings
 
 _DRIVERS = Path(__file__).with_name("drivers")
-_HARNESS_OF = {"bfcl": "bfcl", "arena_hard": "arena"} | dict.fromkeys(
-    typing.get_args(InEvalscope.__value__), "evalscope"
-)
 _INSTALLS = {
     "bfcl": "bfcl-eval==2025.8.6.2 soundfile",  # One of its dependencies imports that unasked.
     "evalscope": "'evalscope[ifeval]==1.14.1'",
@@ -34,12 +33,25 @@ _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "TRANSFORMERS_OFF
 _NOT_INHERITED = ("PYTHONPATH", "PYTHONHOME", "OPENAI_", "WANDB_", "EVALSCOPE_API", "MODELSCOPE_SDK_TOKEN")
 
 
-class Harness:
+class Harness(Benchmark):
     """One benchmark. Its harness keeps each reply as it comes, and so resumes by itself."""
 
+    config: EvaluateConfig
+    headlines: ClassVar[Headlines] = {
+        "bfcl/overall": Headline("BFCL v3, overall"),
+        "bfcl/score": Headline("BFCL v3, questions run"),
+        "acebench/score": Headline("ACEBench"),
+        "ifeval/score": Headline("IFEval"),
+        "mmlu_pro/score": Headline("MMLU-Pro"),
+        "aime24/score": Headline("AIME 2024"),
+        "aime25/score": Headline("AIME 2025"),
+        "live_code_bench/score": Headline("LiveCodeBench"),
+        "arena_hard/score": Headline("ArenaHard-v2"),
+    }
+
     def __init__(self, name: str, config: EvaluateConfig) -> None:
-        general, harness = config.general, _HARNESS_OF[name]
-        self.name, self._config = name, config
+        super().__init__(name, config)
+        general, harness = config.general, HARNESS_OF[name]
         self._command = [_python(config, harness), str(_DRIVERS / f"run_{harness}.py")]
         self._environment = _environment(config)
         self._judged = name in ("arena_hard", "acebench") and general.judge.is_set
@@ -56,23 +68,20 @@ class Harness:
         self._job |= general.model_dump(include={"run_code", "download"}) | {"judge": self._judged}
         self._try_out(harness)
 
-    def check(self, subject: Subject) -> None:
-        """The harness has the prompts. It counts those that the subject refuses."""
-
     async def run(self, subject: Subject, folder: Path) -> Estimates:
         scores = folder / "scores.json"
         if (found := _read_scores(scores)) is None or found["unscored"][0]:
             scores.unlink(missing_ok=True)
             async with subject.served() as endpoint:
-                judge = _reach(self._config.general.judge, "general.judge") if self._judged else None
+                judge = _reach(self.config.general.judge, "general.judge") if self._judged else None
                 reached = {"model": _reach(endpoint, "endpoint"), "judge": judge}
                 await self._drive(self._job | reached, folder)
             if (found := _read_scores(scores)) is None:
                 raise RunError(f"{self.name} gave no scores. See {folder / 'harness.log'}.")
-        share, count = found["unscored"]
-        if share == 1 or share > self._config.max_unscored:
+        fraction, count = found["unscored"]
+        if fraction == 1 or fraction > self.config.max_unscored:
             raise RunError(
-                f"{round(share * count)} of {self.name}'s {count} questions met an error, which "
+                f"{round(fraction * count)} of {self.name}'s {count} questions met an error, which "
                 f"{folder / 'harness.log'} shows. Run again with this --workdir to retry them, or raise "
                 "max_unscored. If prompts were too long, raise agent.max_tokens."
             )

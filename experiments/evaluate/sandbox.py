@@ -1,54 +1,26 @@
-"""Joins TravelBench's sandbox to an endpoint, for evaluation and for training.
+"""TravelBench's sandbox as a training config sets it up: from a folder's name and an endpoint's settings.
 
 "tools.servers": {"travel": {"python": "experiments.evaluate.sandbox:create_server", "kwargs": {...}}}
 """
 
-import contextlib
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import platformdirs
 from fastmcp import FastMCP
 
-from stagent_jax.errors import RunError
-from stagent_jax.llm import Endpoint, EndpointConfig, EndpointError
-from stagent_jax.trajectory import Message
-from tools_env.sandbox import Recordings, SimulationError, create_sandbox
+from stagent_jax.llm import Endpoint, EndpointConfig
+from tools_env.sandbox import Recordings
+from tools_env.travelbench.simulator import simulated_sandbox
 
 
-def create_server(
-    folder: str | Recordings | None = None,
-    simulator: Mapping[str, Any] | EndpointConfig | None = None,
-    field: str = "simulator",
-) -> FastMCP:
+def create_server(folder: str | None = None, simulator: Mapping[str, Any] | None = None) -> FastMCP:
     """The ten tools, answered from recordings and then by a language model.
 
     Args:
         folder: It holds the `<tool>_cache.json`.
         simulator: An endpoint's settings. Its replies are kept in its `cache`, by default the user's.
-        field: What messages call that endpoint.
     """
-    recordings = folder if isinstance(folder, Recordings) else Recordings(folder)
-    if not simulator:
-        return create_sandbox(recordings)
-    kept = platformdirs.user_cache_path("stagent-jax") / "sandbox"
-    endpoint = Endpoint(EndpointConfig.model_validate(simulator), field, kept)
-
-    @contextlib.asynccontextmanager
-    async def lifespan(_: FastMCP) -> AsyncIterator[None]:
-        async with endpoint:
-            yield
-
-    async def simulate(messages: list[dict[str, str]]) -> str:
-        try:
-            return await endpoint.chat(messages, parse=_whole_text)
-        except (EndpointError, RunError) as error:
-            raise SimulationError(str(error)) from None
-
-    return create_sandbox(recordings, simulate, lifespan)
-
-
-def _whole_text(reply: Message) -> str:
-    if reply.get("cut") or not reply["content"]:
-        raise ValueError("the simulated result is empty or cut short")
-    return reply["content"]
+    cache = platformdirs.user_cache_path("stagent-jax") / "sandbox"
+    endpoint = Endpoint(EndpointConfig.model_validate(simulator), "simulator", cache) if simulator else None
+    return simulated_sandbox(Recordings(folder), endpoint)

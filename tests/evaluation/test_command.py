@@ -4,9 +4,9 @@ import shutil
 import pytest
 from fastmcp import FastMCP
 
-from experiments.evaluate.compare import Comparison, read_columns
-from experiments.evaluate.report import Report
 from stagent_jax import InputError, RunError
+from stagent_jax.evaluation.compare import Comparison, read_columns
+from stagent_jax.evaluation.report import Report
 from stagent_jax.files.writing import write_json, write_lines
 from stagent_jax.rollout.intervals import Estimate
 from stagent_jax.storage import workdir

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from stagent_jax.evaluation.comparison import find_drops
-from stagent_jax.rollout.intervals import Estimate, estimate, mean_of, of_share
+from stagent_jax.evaluation.compare import find_drops
+from stagent_jax.rollout.intervals import Estimate, estimate, mean_of, of_fraction
 
 
 def test_repeating_each_querys_episode_does_not_narrow_the_interval():
@@ -17,7 +17,7 @@ def test_the_interval_covers_the_truth_where_one_for_independent_episodes_does_n
     for _ in range(400):
         chances = random.beta(rate, 1 - rate, (queries, 1))  # Episodes of one query correlate by 0.5.
         outcomes = (random.random((queries, 8)) < chances).astype(float)
-        ours, naive = estimate(outcomes.tolist()), of_share(outcomes.mean(), outcomes.size)
+        ours, naive = estimate(outcomes.tolist()), of_fraction(outcomes.mean(), outcomes.size)
         covered.append(ours.low <= rate <= ours.high)
         if_independent.append(naive.low <= rate <= naive.high)
     assert 0.92 <= np.mean(covered) < 0.995 and np.mean(if_independent) < 0.75
@@ -25,7 +25,7 @@ def test_the_interval_covers_the_truth_where_one_for_independent_episodes_does_n
 
 def test_one_answer_to_each_of_many_queries_gives_wilsons_interval():
     wilson = stats.binomtest(300, 1000).proportion_ci(method="wilson")
-    assert of_share(0.3, 1000)[1:3] == pytest.approx(wilson, abs=1e-4)
+    assert of_fraction(0.3, 1000)[1:3] == pytest.approx(wilson, abs=1e-4)
     assert estimate([[1.0]] * 300 + [[0.0]] * 700)[1:3] == pytest.approx(wilson, abs=1e-4)
 
 

@@ -16,7 +16,7 @@ from stagent_jax.llm import Endpoint, EndpointError
 from stagent_jax.llm.wire import prompt
 from stagent_jax.reward import Judge
 from stagent_jax.reward.llm_judge import SchemasFor
-from stagent_jax.trajectory import Interrupted, Message, Row, Score, Trajectory
+from stagent_jax.trajectory import Message, Row, Score, Trajectory
 from tools_env.travelbench import prompts
 
 _OBJECT = re.compile(r'\{\s*"')
@@ -29,26 +29,22 @@ class Rating(pydantic.BaseModel):
 
 def score(ratings: Sequence[int], tool_errors: int, tool_calls: int, meta_rating: int) -> float:
     """The benchmark's formula. `ratings` and `meta_rating` run from 1 to 5."""
-    sound_calls = 1 - tool_errors / tool_calls if tool_calls else 1
-    return (statistics.fmean(ratings) - 1) / 4 * 100 * sound_calls * meta_rating / 5
+    valid_calls = 1 - tool_errors / tool_calls if tool_calls else 1
+    return (statistics.fmean(ratings) - 1) / 4 * 100 * valid_calls * meta_rating / 5
 
 
 async def judge_refusal(row: Row, episode: Trajectory) -> Score:
     """100 if the first reply has the marker, outside its reasoning."""
-    if isinstance(episode, Interrupted):
-        return Score(reward=None, note=episode.cause)
     first = next((each["content"] for each in episode.messages if each["role"] == "assistant"), "")
     return Score(reward=100.0 * (prompts.MARKER in first))
 
 
 def make_judge(judge: Endpoint, meta_judge: Endpoint, schemas_for: SchemasFor, *, multi_turn: bool) -> Judge:
-    """An episode is unscored if a judge, the user or a tool's server failed. None of those is the agent."""
+    """Rates episodes. One is unscored if a judge or a tool's server failed, since neither is the agent."""
     dimensions = tuple(name for name in prompts.DIMENSIONS if multi_turn or name != "interaction")
 
     async def rate(row: Row, episode: Trajectory) -> Score:
         uses, name = episode.tool_uses, judge.config.model
-        if isinstance(episode, Interrupted):
-            return Score(reward=None, note=episode.cause, judge=name)
         if lost := [use.result for use in uses if was_lost(use)]:
             return Score(reward=None, note=lost[0], judge=name)
         said = [each["content"] for each in episode.messages if each["role"] == "assistant"]

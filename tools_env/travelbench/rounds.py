@@ -11,6 +11,7 @@ from stagent_jax.envs.prompt import PromptConfig
 from stagent_jax.envs.users import User, Users
 from stagent_jax.errors import InputError
 from stagent_jax.trajectory import Row, Seed, Trajectory
+from tools_env.rows import FIELDS
 from tools_env.travelbench import prompts
 from tools_env.travelbench.config import TravelBenchConfig
 
@@ -77,7 +78,7 @@ def _find(name: str) -> Path:
 
 
 def _read(path: Path, limit: int) -> list[Row]:
-    rows = read_queries(path)
+    rows = read_queries(path, FIELDS)
     if 0 < limit < len(rows):  # The files are in order of intent.
         rows = [rows[index] for index in sorted(random.Random(0).sample(range(len(rows)), limit))]
     for row in rows:

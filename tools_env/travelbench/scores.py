@@ -1,4 +1,4 @@
-"""The benchmark's figures, from the judged episodes of its rounds."""
+"""The benchmark's metrics, from the judged episodes of its rounds."""
 
 import collections
 from collections.abc import Callable, Mapping, Sequence
@@ -16,10 +16,10 @@ _CAUSES = ("missing_tool", "missing_info", "no_actionable")
 _OVERALL = ("single_turn/score", "multi_turn/score", "unsolvable/score")
 
 
-def figures(played: Mapping[str, Sequence[Group]], is_recorded: IsRecorded | None = None) -> Estimates:
-    """`played` has the groups of each round that was run. `is_recorded` tells the sandbox's hits."""
+def estimate_all(rounds: Mapping[str, Sequence[Group]], is_recorded: IsRecorded | None = None) -> Estimates:
+    """The metrics, from the groups of each round that was run. `is_recorded` tells the sandbox's hits."""
     found: dict[str, list[Observations]] = collections.defaultdict(list)
-    for name, groups in played.items():
+    for name, groups in rounds.items():
         for group in groups:
             seen = observe(group)
             scores = {"score": seen.get("reward", [])}
@@ -33,13 +33,13 @@ def figures(played: Mapping[str, Sequence[Group]], is_recorded: IsRecorded | Non
                 found[f"{name}/{part}"].append(scores)
 
     own = {
-        f"{scope}/{name}": figure
+        f"{scope}/{name}": metric
         for scope, queries in found.items()
-        for name, figure in estimate_each(queries, _TOPS).items()
+        for name, metric in estimate_each(queries, _TOPS).items()
     }
     if all(name in own for name in _OVERALL):
         own = {"score": mean_of([own[name] for name in _OVERALL])} | own
-    return {f"travelbench/{name}": figure for name, figure in own.items()}
+    return {f"travelbench/{name}": metric for name, metric in own.items()}
 
 
 def _conduct(group: Group, seen: Observations, is_recorded: IsRecorded | None) -> Observations:

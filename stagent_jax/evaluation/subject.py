@@ -3,26 +3,24 @@
 import asyncio
 import contextlib
 import dataclasses
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Protocol
 
-from experiments.evaluate.config import EvaluateConfig, reply_fields
-from experiments.load import load
 from stagent_jax import serving
-from stagent_jax.agent import Agent, AgentConfig, ChatFormat, EndpointAgent, Toolbox
-from stagent_jax.envs.prompt import list_tools, opening
-from stagent_jax.envs.users import Users
+from stagent_jax.agent import Agent, AgentConfig, AnyAgent, ChatFormat, EndpointAgent
+from stagent_jax.envs.base import Envs, Observation
+from stagent_jax.envs.prompt import list_tools
 from stagent_jax.errors import InputError
+from stagent_jax.evaluation.config import EvaluationConfig, reply_fields
 from stagent_jax.files.digests import contents
 from stagent_jax.hosts import on_device
 from stagent_jax.llm import Endpoint, EndpointConfig
-from stagent_jax.rollout.groups import Player
 from stagent_jax.runs import prepare
+from stagent_jax.runs.load import load_agent
 from stagent_jax.sampling import Engine
-from stagent_jax.trajectory import Row
 
-_PATIENCE = 3600.0  # Seconds for a reply. To ask our own engine again would not make it faster.
+_DEADLINE = 3600.0  # Seconds for a reply. To ask our own engine again would not make it faster.
 
 
 class Subject(Protocol):
@@ -32,13 +30,14 @@ class Subject(Protocol):
     slots: int
     """How many episodes it can work on at once."""
 
-    def agent(self, config: AgentConfig, tools: Toolbox, users: Users) -> Player: ...
+    def agent(self, config: AgentConfig, envs: Envs) -> AnyAgent:
+        """The subject as an agent in these environments."""
 
-    def check_room(self, config: AgentConfig, tools: Toolbox, rows: Sequence[Row]) -> None:
-        """Refuses prompts that leave no room for a reply, as far as that can be known."""
+    def check_room(self, config: AgentConfig, opening: Observation, name: str) -> None:
+        """Refuses a prompt that leaves no room for a reply, if that can be known. `name` says whose."""
 
     def served(self) -> contextlib.AbstractAsyncContextManager[EndpointConfig]:
-        """Where a harness reaches it."""
+        """Serves it as an OpenAI-compatible endpoint, for a harness that makes its own calls."""
 
 
 @dataclasses.dataclass
@@ -49,17 +48,16 @@ class _Checkpoint:
     engine: Engine
     chat: ChatFormat
 
-    def agent(self, config: AgentConfig, tools: Toolbox, users: Users) -> Player:
-        return Agent(self.engine, self.chat, tools, config, users)
+    def agent(self, config: AgentConfig, envs: Envs) -> AnyAgent:
+        return Agent(self.engine, self.chat, envs, config)
 
-    def check_room(self, config: AgentConfig, tools: Toolbox, rows: Sequence[Row]) -> None:
-        for row in rows:
-            listed = list_tools(config.prompt, opening(config.prompt, row), tools.schemas_for(row))
-            if (length := len(self.chat.prompt(*listed))) >= config.max_tokens:
-                raise InputError(
-                    f"The prompt of query {row['id']} has {length} tokens, and agent.max_tokens is "
-                    f"{config.max_tokens}. Raise it, or set agent.prompt.tools=names."
-                )
+    def check_room(self, config: AgentConfig, opening: Observation, name: str) -> None:
+        length = len(self.chat.prompt(*list_tools(config.prompt, list(opening.messages), opening.tools)))
+        if length >= config.max_tokens:
+            raise InputError(
+                f"The prompt of {name} has {length} tokens, and agent.max_tokens is {config.max_tokens}. "
+                "Raise it, or set agent.prompt.tools=names."
+            )
 
     @contextlib.asynccontextmanager
     async def served(self) -> AsyncIterator[EndpointConfig]:
@@ -69,7 +67,7 @@ class _Checkpoint:
             url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
             answering = asyncio.create_task(serving.serve(service, listener))
             try:
-                yield EndpointConfig(url=url, model=service.name, concurrency=self.slots, deadline=_PATIENCE)
+                yield EndpointConfig(url=url, model=service.name, concurrency=self.slots, deadline=_DEADLINE)
             finally:
                 service.closing.set()
                 await answering
@@ -82,10 +80,10 @@ class _Remote:
     slots: int
     endpoint: Endpoint
 
-    def agent(self, config: AgentConfig, tools: Toolbox, users: Users) -> Player:
-        return EndpointAgent(self.endpoint, tools, config, users, may_say_nothing=True)
+    def agent(self, config: AgentConfig, envs: Envs) -> AnyAgent:
+        return EndpointAgent(self.endpoint, envs, config, may_say_nothing=True)
 
-    def check_room(self, config: AgentConfig, tools: Toolbox, rows: Sequence[Row]) -> None:
+    def check_room(self, config: AgentConfig, opening: Observation, name: str) -> None:
         """Only its server knows how long its context is."""
 
     def served(self) -> contextlib.AbstractAsyncContextManager[EndpointConfig]:
@@ -94,10 +92,14 @@ class _Remote:
 
 @contextlib.asynccontextmanager
 async def open_checkpoint(
-    config: EvaluateConfig, source: str, step: int | None = None
+    config: EvaluationConfig, source: str, step: int | None = None
 ) -> AsyncIterator[Subject]:
-    """It has its own tokenizer, and otherwise the config's settings, whatever it was trained with."""
-    loaded = await on_device(lambda: load(source, step=step, dtype=config.model.dtype, mesh=config.mesh))
+    """Loads a checkpoint with its own tokenizer, and otherwise the config's settings."""
+    loaded = await on_device(
+        lambda: load_agent(
+            source, step=step, dtype=config.model.dtype, mesh=config.mesh, domain=config.domain
+        )
+    )
     prepare.model_on(config, loaded.model.config)  # Refuses limits that this model cannot meet.
     chat = ChatFormat(loaded.chat.tokenizer, thinking=config.agent.thinking)
     identity, capacity = f"{contents(loaded.origin)} in {config.model.dtype}", config.agent.max_tokens

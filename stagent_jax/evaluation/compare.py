@@ -2,24 +2,27 @@
 
 import dataclasses
 import json
+import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from experiments.evaluate import report
-from experiments.evaluate.report import Report
-from stagent_jax import load_config
 from stagent_jax.config.cascade import TRAINING_STAGES
 from stagent_jax.errors import InputError
-from stagent_jax.evaluation.comparison import Drop, find_drops
+from stagent_jax.evaluation import report
+from stagent_jax.evaluation.benchmark import Headlines
+from stagent_jax.evaluation.report import Report
 from stagent_jax.files.writing import write_json, write_whole
+from stagent_jax.model.pretrained import load_config
+from stagent_jax.rollout.intervals import Estimate
 from stagent_jax.storage.stages import StageFolder, first_change
 from stagent_jax.storage.workdir import read_config
 
-_RESERVED = ("llm", "model", "superseded", "trajectories", "checkpoints")
-"""Folders that mean something else in a workdir, so no column may be named after them."""
+TABLE = "comparison.txt"
+RESERVED = ("llm", "model", "superseded", "trajectories", "checkpoints")
+"""Folders that mean something else in a workdir, so no column or benchmark may be named after them."""
 
 
 class Column(NamedTuple):
@@ -28,12 +31,12 @@ class Column(NamedTuple):
 
 
 def read_columns(sources: tuple[str, ...]) -> dict[str, Column]:
-    """By a distinct label that can name a folder. A cascade stands for its start and its finished stages."""
+    """The columns, by labels that can name folders. A cascade gives its start and its finished stages."""
     columns: dict[str, Column] = {}
     for source in sources:
         for name, column in _columns_of(source).items():
             label = re.sub(r"[^\w-]+", "_", name).strip("_") or "model"
-            while label in columns or label in _RESERVED:
+            while label in columns or label in RESERVED:
                 label += f"_{len(columns) + 1}"
             columns[label] = column
     if len(columns) < 2:
@@ -62,7 +65,7 @@ def _columns_of(source: str) -> dict[str, Column]:
 
 
 def _checked(model: str) -> Column:
-    """So that a mistyped name is refused before those ahead of it have run."""
+    """Refuses a mistyped name before the columns ahead of it have run."""
     try:
         load_config(model)
     except InputError as error:
@@ -77,51 +80,101 @@ def _is_workdir(folder: Path) -> bool:
         return False
 
 
+class Drop(NamedTuple):
+    column: int
+    best: int
+    """The earlier column that it is measured against."""
+    fraction: float
+    """How much of that column's score is lost."""
+    beyond_noise: bool
+    """Whether the two intervals do not overlap."""
+
+
+def find_drops(row: Sequence[Estimate | None], limit: float, *, is_fault: bool = False) -> list[Drop]:
+    """The columns that are lower than the best before them by more than `limit`, relative to that best.
+
+    With `is_fault` the row is a rate of faults, and the score is the fraction without one. Otherwise a rise
+    from one fault in a thousand to two would count as 100%.
+    """
+    known = {column: each for column, each in enumerate(row) if each}
+    scores = {column: 1 - each.value if is_fault else each.value for column, each in known.items()}
+    drops = []
+    for column in list(known)[1:]:
+        best = max((earlier for earlier in known if earlier < column), key=scores.__getitem__)
+        lost = scores[best] - scores[column]
+        fraction = lost / abs(scores[best]) if scores[best] else float(lost > 0)
+        if fraction > limit and not math.isclose(fraction, limit):
+            drops.append(Drop(column, best, fraction, _apart(known[best], known[column])))
+    return drops
+
+
+def _apart(one: Estimate, other: Estimate) -> bool:
+    lower, upper = sorted((one, other), key=lambda each: each.value)
+    return lower.high is not None and upper.low is not None and lower.high < upper.low
+
+
 @dataclasses.dataclass(frozen=True)
 class Comparison:
     reports: Mapping[str, Report]
     limit: float
+    headlines: Headlines = dataclasses.field(default_factory=dict)
 
     @property
     def drops(self) -> dict[str, list[Drop]]:
-        """Of each headline figure that some column has."""
-        rows = {name: [each.figures.get(name) for each in self.reports.values()] for name in report.HEADLINES}
+        """The drops in each headline metric that some column has."""
         return {
-            name: find_drops(row, self.limit, is_fault=name.endswith(report.FAULTS))
-            for name, row in rows.items()
-            if any(row)
+            name: find_drops(row, self.limit, is_fault=headline.is_fault)
+            for name, headline in self._shown.items()
+            if any(row := self._row(name))
         }
 
-    def write(self, folder: Path) -> None:
-        labels, results = list(self.reports), {"drops": float(sum(map(len, self.drops.values())))}
+    @property
+    def results(self) -> dict[str, float]:
+        results = {"drops": float(sum(map(len, self.drops.values())))}
         for label, each in self.reports.items():
-            results |= {f"{label}/{name}": figure.value for name, figure in each.figures.items()}
+            results |= {f"{label}/{name}": value for name, value in each.results.items()}
+        return results
+
+    def write(self, folder: Path) -> None:
+        labels = list(self.reports)
         drops = [
-            {"figure": name, **drop._asdict(), "column": labels[drop.column], "best": labels[drop.best]}
+            {
+                "figure": name,
+                "column": labels[drop.column],
+                "best": labels[drop.best],
+                "share": drop.fraction,
+                "beyond_noise": drop.beyond_noise,
+            }
             for name, found in self.drops.items()
             for drop in found
         ]
         columns = {label: each.subject for label, each in self.reports.items()}
         write_json(folder / report.REPORT, {"format": report.FORMAT, "columns": columns, "drops": drops})
-        write_whole(folder / "comparison.txt", [self.tables(), "\n"])
-        write_json(folder / report.RESULTS, results)
+        write_whole(folder / TABLE, [self.tables(), "\n"])
+        write_json(folder / report.RESULTS, self.results)
 
     def tables(self) -> str:
         labels, notes = list(self.reports), []
         rows = [["", *(f"{label}  " for label in labels)]]
         for name, drops in self.drops.items():
-            figures = [each.figures.get(name) for each in self.reports.values()]
-            flagged = {drop.column for drop in drops}
-            cells = (report.number(name, figure.value) if figure else "-" for figure in figures)
-            title = report.HEADLINES[name]
+            (title, decimals, _), flagged = self._shown[name], {drop.column for drop in drops}
+            cells = (report.number(metric, decimals) for metric in self._row(name))
             rows.append([title, *(cell + (" !" if at in flagged else "  ") for at, cell in enumerate(cells))])
             notes += [
-                f"! {title}: {labels[drop.column]} is {drop.share:.1%} worse than {labels[drop.best]}; their "
-                f"intervals {'are apart' if drop.beyond_noise else 'overlap, so it may be chance'}."
+                f"! {title}: {labels[drop.column]} is {drop.fraction:.1%} worse than {labels[drop.best]}; "
+                f"their intervals {'are apart' if drop.beyond_noise else 'overlap, so it may be chance'}."
                 for drop in drops
             ]
         notes = notes or [f"No score is over {100 * self.limit:g}% worse than an earlier one."]
         return "\n".join([report.table(rows), "", *notes, *self._mismatches()])
+
+    @property
+    def _shown(self) -> Headlines:
+        benchmarks = (name for each in self.reports.values() for name in each.conditions)
+        return report.with_scores(self.headlines, benchmarks)
+
+    def _row(self, name: str) -> list[Estimate | None]:
+        return [each.metrics.get(name) for each in self.reports.values()]
 
     def _mismatches(self) -> list[str]:
         first: dict[str, str] = {}
