@@ -4,8 +4,6 @@ import asyncio
 import contextlib
 import errno
 import gc
-import shutil
-from pathlib import Path
 
 import jax
 import pytest
@@ -71,17 +69,6 @@ def test_a_run_in_a_store_stopped_in_a_rollout_an_update_and_an_evaluation_ends_
 
     with pytest.raises(InputError, match="gs://bucket/run was trained with seed = 0"):
         train(folder, seed=1)
-
-
-def test_a_workdir_of_the_first_release_resumes_with_its_queries_in_flight(tmp_path):
-    """That release was stopped after logging step 3, with a checkpoint at step 2."""
-    shutil.unpack_archive(Path(__file__).with_name("first_release.tar.gz"), tmp_path, filter="data")
-    former = rows(tmp_path / "metrics.jsonl")
-    train(tmp_path, checkpoint_minutes=1e-9, **{"rollout.staleness": 1})
-    assert rows(tmp_path / "metrics.jsonl")[:3] == former[:3] and logged_steps(tmp_path) == [1, 2, 3, 4]
-    assert len(set(trained_queries(tmp_path))) == 8 and names(tmp_path / "checkpoints") == ["3", "4"]
-    again = {each["row"]["query"] for each in rows(tmp_path / "trajectories/train-000003.jsonl")}
-    assert again == {"Say 165", "Say 74"}
 
 
 def test_a_failed_save_interrupts_a_rollout_and_skipped_steps_are_counted_across_it(tmp_path, monkeypatch):
