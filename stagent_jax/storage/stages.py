@@ -47,20 +47,24 @@ class StageFolder:
         upload(self.path)
 
 
-def open_stage(path: Path, inputs: dict[str, Any], extent: dict[str, Any]) -> tuple[StageFolder, str]:
+def open_stage(
+    path: Path, inputs: dict[str, Any], extent: dict[str, Any], implied: dict[str, Any] | None = None
+) -> tuple[StageFolder, str]:
     """Returns the stage for these inputs, with the extent that it last had, and a message on what moved.
 
     Results of other inputs move to `superseded/` beside it, and come back if those inputs ever do.
+    `implied` has the values of inputs that either side may leave out.
     """
+    implied = implied or {}
     stage, superseded, remark = StageFolder.read(path), path.parent / "superseded", ""
-    if stage and (change := first_change(stage.inputs, inputs)):
+    if stage and (change := first_change(implied | stage.inputs, implied | inputs)):
         superseded.mkdir(exist_ok=True)
         names = (superseded / f"{path.name}-{number}" for number in itertools.count(1))
         moved = move(path, next(name for name in names if not name.exists()))
         stage, remark = None, f"{change} has changed; the former results are in {home(moved)}"
     if not stage:
         for former in filter(None, map(StageFolder.read, sorted(superseded.glob(f"{path.name}-*")))):
-            if not first_change(former.inputs, inputs):
+            if not first_change(implied | former.inputs, implied | inputs):
                 stage = dataclasses.replace(former, path=move(former.path, path))
                 remark = f"{remark}, and those of {home(former.path)} are back" if remark else ""
                 break
