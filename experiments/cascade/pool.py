@@ -1,80 +1,48 @@
 """The first stage: sorts the queries into the pool, the negative set and the held-out set."""
 
 import hashlib
-import random
 from pathlib import Path
 
-from experiments.cascade.stage import Cascade, Figures
-from experiments.common import scripted, task_world
-from stagent_jax.config import Config
-from stagent_jax.data import read_conversations, read_queries
+from experiments.cascade import travel
+from experiments.cascade.stage import Cascade, Metrics
 from stagent_jax.errors import InputError
 from stagent_jax.files.writing import write_lines
 from stagent_jax.runs import datasets, prepare
+from stagent_jax.runs.services import Services
 from stagent_jax.trajectory import Row
-from tools_env.tasks.renaming import as_negative
-
-_FEW_TASKS = 64
 
 
-async def gather(cascade: Cascade, folder: Path) -> Figures:
-    sets = dict(zip(("queries", "negatives", "held_out"), _sets(cascade.config), strict=True))
+async def gather(cascade: Cascade, folder: Path) -> Metrics:
+    sets = dict(zip(("queries", "negatives", "held_out"), _sets(cascade.services), strict=True))
     for name, rows in sets.items():
         write_lines(folder / f"{name}.jsonl", rows)
     return {name: len(rows) for name, rows in sets.items()}
 
 
 def shuffled(rows: list[Row], seed: int) -> list[Row]:
-    """In a random order that follows from their text, so that a pool that grows keeps what was paid for."""
-    return sorted(rows, key=lambda row: name_of(row, seed))
+    """Shuffles by a hash of each query, so that a pool that grows keeps the episodes that were paid for."""
+    return sorted(rows, key=lambda row: query_hash(row, seed))
 
 
-def name_of(row: Row, salt: int = 0) -> str:
-    """Hexadecimal digits that follow from the query's text."""
+def query_hash(row: Row, salt: int = 0) -> str:
     return hashlib.sha256(f"{salt} {row['query']!a}".encode()).hexdigest()[:12]
 
 
-def check(cascade: Cascade, *, teaching: bool) -> None:
-    """Refuses at the start the queries and files that a later stage would fail on."""
-    config, services = cascade.config, cascade.services
-    few = {  # Generated tasks are alike, and all of them would take a while.
-        "data": config.data.model_copy(update={"tasks": min(config.data.tasks, _FEW_TASKS)}),
-    }
-    queries, negatives, held_out = _sets(config.model_copy(update=few))
-    prepare.check_queries(config, services, queries + negatives, held_out)
-    prepare.check_model(config, services, queries)
-    if not teaching:
-        return
-    if not services.teacher and (
-        unknown := [row for row in queries + negatives if not scripted.can_solve(row)]
-    ):
-        raise InputError(
-            f"Query {unknown[0]['id']} is no generated task, so the scripted teacher cannot solve it. "
-            "Set teacher.url and teacher.model."
-        )
-    if (
-        services.teacher
-        and config.cascade.synthesis.long_tail
-        and not (services.judge or config.reward.function)
-    ):
-        raise InputError(
-            "The queries that cascade.synthesis.long_tail asks for have no checker. "
-            "Set reward.judge.url or reward.function, or make it 0."
-        )
-    if config.cascade.mix.general:
-        read_conversations(config.cascade.mix.general)
+async def check(cascade: Cascade) -> list[Row]:
+    """Refuses the queries, or the model, that a later stage would fail on. Returns those to be taught."""
+    services = cascade.services_for(travel.with_few_tasks(cascade.config))
+    queries, negatives, held_out = _sets(services)
+    prepare.check_rows(services, queries + negatives, held_out)
+    await prepare.check_model(services, queries)
+    return queries + negatives
 
 
-def _sets(config: Config) -> tuple[list[Row], list[Row], list[Row]]:
-    rows, held_out = datasets.queries(config, uncut=True)
-    if file := config.cascade.mix.negatives:
-        extra = [row | {"id": f"negative-{row['id']}"} for row in read_queries(file)]
-    else:
-        extra = []
-    if not config.data.queries:
-        chosen = (row for row in rows if random.Random(row["query"]).random() < config.data.unanswerable)
-        world = task_world.load(config)
-        extra += filter(None, (as_negative(row, world) for row in chosen))
+def _sets(services: Services) -> tuple[list[Row], list[Row], list[Row]]:
+    config, (rows, held_out) = services.config, datasets.split_rows(services, uncut=True)
+    file = config.cascade.mix.negatives
+    extra = [row | {"id": f"negative-{row['id']}"} for row in datasets.read(services, file)] if file else []
+    if not config.data.queries and (scripted := travel.scripted_teacher(services.domain)):
+        extra += scripted.negatives(rows)
 
     unseen = {row["query"] for row in held_out}
     queries = [row for row in rows if row.get("difficulty", 1) > 0 and row["query"] not in unseen]

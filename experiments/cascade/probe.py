@@ -9,7 +9,7 @@ from typing import Any
 from absl import logging
 
 from experiments.cascade import plot, pool, training
-from experiments.cascade.stage import Cascade, Figures
+from experiments.cascade.stage import Cascade, Metrics
 from stagent_jax.data.curriculum import CurriculumConfig, Placement, place_queries
 from stagent_jax.data.journal import work_through
 from stagent_jax.data.mixing import count_for
@@ -17,20 +17,21 @@ from stagent_jax.errors import InputError, RunError
 from stagent_jax.files.records import read_records
 from stagent_jax.files.writing import write_lines
 from stagent_jax.hosts import on_device
-from stagent_jax.rollout import play_group, summarize
+from stagent_jax.rollout import roll_out, summarize
 from stagent_jax.runs import prepare
 from stagent_jax.storage.workdir import home
 from stagent_jax.trajectory import Row
 
 
-async def sample(cascade: Cascade, folder: Path) -> Figures:
+async def sample(cascade: Cascade, folder: Path) -> Metrics:
+    """Rolls out the seed policy on the pool, and writes each query's rewards."""
     config, settings = training.starting_from(cascade, "seed_sft"), cascade.config.cascade.probe
     rows = pool.shuffled(cascade.queries("pool/queries.jsonl"), config.seed)[-settings.queries :]
-    inputs = prepare.for_rl(config, cascade.services, (rows, []))
+    inputs = await prepare.for_rl(cascade.services_for(config), (rows, []))
 
     async def work(row: Row) -> dict[str, Any]:
-        seed, heat = (config.seed, int(pool.name_of(row)[:8], 16)), config.rollout.temperature
-        group = await play_group(agent, inputs.judge, row, settings.samples, seed, heat)
+        seed = config.seed, int(pool.query_hash(row)[:8], 16)
+        group = await roll_out(agent, row, settings.samples, seed, config.rollout.temperature)
         rewards = [score.reward for score in group.scores]
         if wrong := [reward for reward in rewards if reward is not None and not 0 <= reward <= 1]:
             raise RunError(f"The regions need rewards from 0 to 1, and one is {wrong[0]}. Scale the reward.")
@@ -47,7 +48,7 @@ async def sample(cascade: Cascade, folder: Path) -> Figures:
             folder / "rewards.jsonl",
             at_once=at_once,
             max_failures=config.rollout.max_failures,
-            dealt=True,
+            all_hosts=True,
         )
     if not (rewards := [each["figures"]["reward"] for each in records if "failed" not in each]):
         raise RunError(f"The probe scored no query, so the split would be empty: {records[0]['failed']}")
@@ -55,7 +56,8 @@ async def sample(cascade: Cascade, folder: Path) -> Figures:
     return {"queries": len(rows), "failed_queries": failed, "reward": statistics.fmean(rewards)}
 
 
-async def split(cascade: Cascade, folder: Path) -> Figures:
+async def split(cascade: Cascade, folder: Path) -> Metrics:
+    """Splits the probed queries between the second SFT and RL."""
     config, settings = cascade.config, cascade.config.cascade
     rows, rewards = _probed(cascade)
     placements = place_queries(
@@ -79,12 +81,12 @@ async def split(cascade: Cascade, folder: Path) -> Figures:
     uncertain = [(at, each) for at, each in zip(placements, rewards, strict=True) if at.use == "rl"]
     warnings = _warn_of_little_signal(uncertain, settings.curriculum)
 
-    share = settings.mix.negative_share
+    fraction = settings.mix.negative_share
     # Where a tool refuses, the checker cannot tell whether the agent tried it: RL would learn not to.
     negatives = [row for row in cascade.queries("pool/negatives.jsonl") if not row.get("unanswerable")]
     negatives = pool.shuffled(negatives, config.seed)[::-1]  # The seed has learnt from the other end.
     write_lines(folder / "sft.jsonl", for_sft)
-    write_lines(folder / "rl.jsonl", for_rl + negatives[: count_for(share, len(for_rl), share)])
+    write_lines(folder / "rl.jsonl", for_rl + negatives[: count_for(fraction, len(for_rl), fraction)])
     return {**regions, "sft": len(for_sft), "rl": len(for_rl), **warnings}
 
 
@@ -94,11 +96,11 @@ def _probed(cascade: Cascade) -> tuple[list[Row], list[list[float | None]]]:
     for record in read_records(cascade.folder / "probe/rewards.jsonl", ["rewards"]):
         with record.located():
             match record.value:
-                case {"id": str(name), "rewards": list(marks)} if name in by_id and all(
-                    map(_is_reward, marks)
+                case {"id": str(name), "rewards": list(scores)} if name in by_id and all(
+                    map(_is_reward, scores)
                 ):
                     rows.append(by_id[name])
-                    rewards.append(marks)
+                    rewards.append(scores)
                 case _:
                     raise InputError("it needs a pool query's `id`, and `rewards` from 0 to 1. Probe again.")
     return rows, rewards
@@ -110,12 +112,12 @@ def _is_reward(value: Any) -> bool:
 
 def _warn_of_little_signal(
     for_rl: list[tuple[Placement, list[float | None]]], config: CurriculumConfig
-) -> Figures:
+) -> Metrics:
     hopeless = statistics.fmean(max(filter(None, each), default=0) <= config.noise_mean for _, each in for_rl)
-    flat = statistics.fmean((at.variance or 0) <= config.flat_variance for at, _ in for_rl)
+    constant = statistics.fmean((at.variance or 0) <= config.flat_variance for at, _ in for_rl)
     remedy = "Train a stronger seed, or change cascade.curriculum."
     if hopeless > 0.5:
         logging.warning("The seed never solved %.0f%% of the RL set. %s", 100 * hopeless, remedy)
-    if flat > 0.5:
-        logging.warning("%.0f%% of the RL set had no variance in the probe. %s", 100 * flat, remedy)
-    return {"rl_hopeless": hopeless, "rl_flat": flat}
+    if constant > 0.5:
+        logging.warning("%.0f%% of the RL set had no variance in the probe. %s", 100 * constant, remedy)
+    return {"rl_hopeless": hopeless, "rl_flat": constant}

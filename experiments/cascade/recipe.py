@@ -7,8 +7,8 @@ import contextlib
 import itertools
 from pathlib import Path
 
-from experiments.cascade import pool, probe, report, teaching, training
-from experiments.cascade.stage import Cascade, Figures, Stage
+from experiments.cascade import pool, probe, report, teaching, training, travel
+from experiments.cascade.stage import Cascade, Metrics, Stage
 from stagent_jax import hosts
 from stagent_jax.config import Config
 from stagent_jax.files.writing import write_json
@@ -16,6 +16,7 @@ from stagent_jax.llm.config import REPLY_FIELDS
 from stagent_jax.report import Report
 from stagent_jax.runs import stopping
 from stagent_jax.runs.services import open_services
+from stagent_jax.settings import fields
 from stagent_jax.storage import workdir
 from stagent_jax.storage.multihost import claim_together
 from stagent_jax.storage.stages import StageFolder
@@ -25,24 +26,21 @@ def _endpoint(name: str) -> tuple[str, ...]:
     return tuple(f"{name}.{field}" for field in REPLY_FIELDS)
 
 
-_MARKING = (
-    *("reward.function", "reward.rubric", "reward.concise_words", "reward.max_rivals", "reward.rounding"),
-    *_endpoint("reward.judge"),
-)
-_WEIGHING = (
-    *("reward.veto", "reward.soft_penalty", "reward.wrong_answer_cap"),
+_GRADING = ("reward.function", "reward.rubric", *travel.GRADING_FIELDS, *_endpoint("reward.judge"))
+_WEIGHTING = (
+    *("reward.veto", "reward.soft_penalty", *travel.WEIGHTING_FIELDS),
     *("reward.planning", "reward.retrieval", "reward.consultation"),
 )
-_PLAYING = ("agent", "tools.servers", "tools.max_result_chars", *_endpoint("user"))
+_EPISODE = ("agent", "tools.servers", "tools.max_result_chars", *_endpoint("user"))
 _TEACHING = (
-    *(*_PLAYING, *_MARKING, *_endpoint("teacher")),
+    *(*_EPISODE, *_GRADING, *_endpoint("teacher")),
     *("cascade.synthesis.samples", "cascade.synthesis.pass_mark"),
 )
 _MIXING = (
-    *("seed", "data.rename_places", "pool/held_out.jsonl"),
+    *("seed", *travel.MIXING_FIELDS, "pool/held_out.jsonl"),
     *("cascade.mix.negative_share", "cascade.mix.general", "cascade.mix.general_share"),
 )
-_SAMPLING = (*_PLAYING, *_MARKING, *_WEIGHING, "rollout.temperature")
+_SAMPLING = (*_EPISODE, *_GRADING, *_WEIGHTING, "rollout.temperature")
 _TRAINING = (
     *("seed", "model.dtype", "model.scan", "model.lora"),
     *("agent.prompt.tools", "agent.thinking", "agent.max_tokens"),
@@ -55,8 +53,7 @@ STAGES = (
         pool.gather,
         fields=(
             *("data.queries", "data.eval_queries", "data.held_out", "eval.queries", "cascade.mix.negatives"),
-            *("data.tasks", "data.families", "data.languages", "data.task_seed", "data.unanswerable"),
-            "the map",
+            *travel.POOL_FIELDS,
         ),
         writes=("queries.jsonl", "negatives.jsonl", "held_out.jsonl"),
     ),
@@ -127,17 +124,20 @@ NAMES = tuple(stage.name for stage in STAGES)
 
 
 async def train(config: Config, folder: Path) -> None:
+    """Runs the stages that are not done, and prints the held-out metrics of those that train."""
+    training.check(config, folder)
     chosen = config.cascade.stages or NAMES
-    async with open_services(
-        config, folder, teacher=not {"seed_data", "sft_data"}.isdisjoint(chosen)
-    ) as used:
-        cascade = Cascade(config, used, folder)
-        training.check(config, folder)
+    needs_teacher = not {"seed_data", "sft_data"}.isdisjoint(chosen)
+    async with open_services(config, folder, teacher=needs_teacher) as services:
+        cascade = Cascade(services, folder, _common_fields(config))
         if "pool" in chosen:
-            pool.check(cascade, teaching="seed_data" in chosen)
+            rows = await pool.check(cascade)
+            if "seed_data" in chosen:
+                teaching.check(cascade, rows)
+        page = Report(folder, NAMES, view=services.domain.episode_view)
         async with claim_together(folder), stopping.watching(lambda: workdir.check_held(folder)) as watch:
             await hosts.from_first(report.write_config, cascade)
-            with Report(folder, NAMES).refreshing() if hosts.is_first() else contextlib.nullcontext():
+            with page.refreshing() if hosts.is_first() else contextlib.nullcontext():
                 for stage in filter(lambda stage: stage.name in chosen, STAGES):
                     await watch.look()
                     try:
@@ -149,8 +149,14 @@ async def train(config: Config, folder: Path) -> None:
             print(report.table(trained))
 
 
-def _trained(cascade: Cascade) -> dict[str, Figures]:
-    """The figures of the finished stages that train, up to the first stage that is out of date."""
+def _common_fields(config: Config) -> tuple[str, ...]:
+    """The fields that every stage depends on. Any stage may read one that a user's domain adds."""
+    known = {*dict(fields(Config)), *(name for stage in STAGES for name in (*stage.fields, *stage.extent))}
+    return ("domain", "tools.meta", *(name for name, _ in fields(type(config)) if name not in known))
+
+
+def _trained(cascade: Cascade) -> dict[str, Metrics]:
+    """The metrics of the finished stages that train, up to the first stage that is out of date."""
     current = itertools.takewhile(lambda stage: not stage.is_outdated(cascade), STAGES)
     found = (StageFolder.read(cascade.folder / stage.name) for stage in current if "model" in stage.writes)
     return {each.path.name: each.metrics for each in found if each and each.metrics is not None}

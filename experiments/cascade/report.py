@@ -1,4 +1,4 @@
-"""The cascade's results: its stored config, each stage's figures, and the table that it prints."""
+"""The cascade's results: its stored config, each stage's metrics, and the table that it prints."""
 
 import collections
 import json
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from experiments.cascade.stage import Cascade, Figures
+from experiments.cascade.stage import Cascade, Metrics
 from stagent_jax.errors import InputError
 from stagent_jax.runs.services import ROLES
 from stagent_jax.storage import workdir
@@ -28,23 +28,23 @@ def write_config(cascade: Cascade) -> None:
     workdir.write_config(cascade.folder, {"command": "cascade", **cascade.config.model_dump(mode="json")})
 
 
-def final_figures(folder: Path) -> Figures:
+def final_metrics(folder: Path) -> Metrics:
     """A training stage's last evaluation, in all and for each family or intent, and its endpoints' counts."""
-    rows, figures = read_metrics(folder), collections.Counter[str]()
+    rows, metrics = read_metrics(folder), collections.Counter[str]()
     for row in rows:
-        figures.update({name: count for name, count in row.items() if name.partition("/")[0] in ROLES})
+        metrics.update({name: count for name, count in row.items() if name.partition("/")[0] in ROLES})
     if "eval/reward" not in rows[-1]:
-        return dict(figures)
+        return dict(metrics)
     episodes, families = read_episodes(folder, "eval", rows[-1]["step"]), collections.defaultdict(list)
     for episode in episodes:
         if family := episode["row"].get("family") or episode["row"].get("intent"):
             families[str(family)].append(episode)
     by_family = {family: _means(own) for family, own in families.items()}
-    return rows[-1] | _means(episodes) | dict(figures) | {"families": by_family}
+    return rows[-1] | _means(episodes) | dict(metrics) | {"families": by_family}
 
 
-def table(trained: dict[str, Figures]) -> str:
-    stages = {name: figures for name, figures in trained.items() if "families" in figures}
+def table(trained: dict[str, Metrics]) -> str:
+    stages = {name: metrics for name, metrics in trained.items() if "families" in metrics}
     if not stages:
         return ""
 
@@ -58,10 +58,10 @@ def table(trained: dict[str, Figures]) -> str:
     for family in families:
         rewards = [each["families"].get(family, {}).get("eval/reward") for each in stages.values()]
         lines.append(line(json.dumps(family, ensure_ascii=False)[1:-1], rewards))
-    return "\n".join([*lines, "", "The workdir's report.html and stages.json have these figures and more."])
+    return "\n".join([*lines, "", "The workdir's report.html and stages.json have these metrics and more."])
 
 
-def _means(episodes: Sequence[dict[str, Any]]) -> Figures:
+def _means(episodes: Sequence[dict[str, Any]]) -> Metrics:
     """A right refusal is a success on a query that cannot be done, so it needs a checker."""
     values = {
         "eval/reward": [each["reward"] for each in episodes],

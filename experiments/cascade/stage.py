@@ -1,20 +1,22 @@
 """What a stage of the cascade is, and when it runs."""
 
+import contextlib
 import dataclasses
 import functools
+import sys
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from absl import logging
 
-from experiments.common import task_world
+from experiments.cascade import travel
 from stagent_jax import hosts
 from stagent_jax.config import Config
-from stagent_jax.data import read_queries
-from stagent_jax.errors import InputError, RunError, describe
-from stagent_jax.files.digests import digest
+from stagent_jax.errors import InputError, RunError
+from stagent_jax.files.digests import contents, digest
+from stagent_jax.plugins import name_of
 from stagent_jax.runs import datasets
 from stagent_jax.runs.services import Services, of_all_hosts
 from stagent_jax.storage.multihost import fetched
@@ -22,32 +24,41 @@ from stagent_jax.storage.stage_store import shared
 from stagent_jax.storage.stages import StageFolder, first_change, open_stage
 from stagent_jax.trajectory import Row
 
-type Figures = dict[str, Any]
+type Metrics = dict[str, Any]
 
 _FILE_FIELDS = (
     *("model.path", "model.tokenizer", "data.queries", "data.eval_queries"),
     *("reward.rubric", "cascade.mix.negatives", "cascade.mix.general"),
 )
-FUNCTION_FIELDS = ("reward.function", "loss.kind")
+CODE_FIELDS = ("reward.function", "loss.kind", "env.factory", "domain")
 
 
 @dataclasses.dataclass(frozen=True)
 class Cascade:
     """What every stage is given."""
 
-    config: Config
     services: Services
     folder: Path
+    common_fields: tuple[str, ...]
+    """The fields that every stage depends on."""
+
+    @property
+    def config(self) -> Config:
+        return self.services.config
+
+    def services_for(self, config: Config) -> Services:
+        """The same tools and endpoints, under a stage's own config."""
+        return dataclasses.replace(self.services, config=config)
 
     def queries(self, name: str) -> list[Row]:
-        """The rows of a stage's file, which may be none. A user may have edited it."""
+        """The rows of a stage's file, which may be empty, and which a user may have edited."""
         path = self.folder / name
-        rows = read_queries(path) if path.stat().st_size else []
-        datasets.check_tools(rows, self.services.tools, "data.queries")
+        rows = datasets.read(self.services, str(path)) if path.stat().st_size else []
+        self.services.tools.check_rows(rows, "data.queries")
         return rows
 
     def check_failures(self, records: Sequence[dict[str, Any]]) -> int:
-        """How many queries had an episode that was not scored. Too many leave the stage unfinished."""
+        """Counts the queries with an unscored episode, and raises `RunError` if there are too many."""
         causes = [record["failed"] for record in records if "failed" in record]
         if causes:
             message = f"{len(causes)} of {len(records)} queries could not be scored. One cause: {causes[-1]}"
@@ -58,28 +69,56 @@ class Cascade:
 
     @functools.cached_property
     def values(self) -> dict[str, Any]:
-        return by_contents(self.config)
+        return fingerprint(self.config)
+
+    def current(self, names: Iterable[str], stage: str) -> dict[str, Any]:
+        """The digests of these files of earlier stages, and the values of these fields, for a `stage`."""
+        found = {}
+        for name in names:
+            maker, is_file, _ = name.partition("/")
+            if not is_file:
+                found |= select(self.values, [name])
+                continue
+            earlier, path = StageFolder.read(self.folder / maker), self.folder / name
+            if not (earlier and earlier.metrics is not None and path.exists()):
+                raise InputError(f"{stage} needs {path}. Run the stage {maker} first.")
+            found[name] = digest(path)
+        # Leaving these out keeps the keys of `cascade.store`, which are digests of the rest.
+        return {name: value for name, value in found.items() if (name, value) not in travel.IMPLIED.items()}
 
 
-def by_contents(config: Config) -> dict[str, Any]:
+def fingerprint(config: Config) -> dict[str, Any]:
     """The config with files' digests for their names, so that a file may move and an edit is noticed."""
     values = config.model_dump(mode="json")
-    for field in (*_FILE_FIELDS, *FUNCTION_FIELDS):
+    for field in (*_FILE_FIELDS, *CODE_FIELDS):
         *groups, last = field.split(".")
+        value = functools.reduce(getattr, field.split("."), config)
         group = functools.reduce(dict.__getitem__, groups, values)
-        file, _, function = group[last].rpartition(":") if field in FUNCTION_FIELDS else (group[last], "", "")
-        if file and (path := Path(file).expanduser()).exists():
-            group[last] = digest(path) + function
-    try:
-        return values | {"the map": "" if config.data.queries else task_world.identity(config)}
-    except (TypeError, AttributeError) as error:  # A sweep asks before any server has checked its kwargs.
-        raise InputError(f"tools.servers has wrong kwargs ({describe(error)}). Correct them.") from None
+        group[last] = _code_digest(value) if field in CODE_FIELDS else contents(value)
+    return values | {travel.MAP: travel.map_digest(config)}
+
+
+def select(values: dict[str, Any], fields: Iterable[str]) -> dict[str, Any]:
+    """The values of dotted fields, without those that only another domain has."""
+    found = {}
+    for field in fields:
+        with contextlib.suppress(KeyError):
+            found[field] = functools.reduce(dict.__getitem__, field.split("."), values)
+    return found
+
+
+def _code_digest(code: Any) -> str:
+    """The digest of the file that has a class or function, and its name. `module:name` stands for itself."""
+    file, _, name = name_of(code).rpartition(":")
+    if not isinstance(code, str):
+        file = getattr(sys.modules.get(file), "__file__", "")
+    return digest(path) + name if file and (path := Path(file).expanduser()).is_file() else name_of(code)
 
 
 @dataclasses.dataclass(frozen=True)
 class Stage:
     name: str
-    work: Callable[[Cascade, Path], Awaitable[Figures]]
+    work: Callable[[Cascade, Path], Awaitable[Metrics]]
     """Fills the stage's folder, going on from whatever an interrupted attempt left there."""
     _: dataclasses.KW_ONLY
     reads: tuple[str, ...] = ()
@@ -94,12 +133,12 @@ class Stage:
     async def run(self, cascade: Cascade) -> None:
         """Does the work, unless it has been done on the same inputs. Host 0 decides, and keeps the record."""
         if not hosts.is_first():
-            if await self._others_join(due=False):
+            if await self._all_hosts_work(due=False):
                 await self._work(cascade)
             return
-        inputs = {name: self._state(cascade, name) for name in (*self.reads, *self.fields)}
-        extent = {name: self._state(cascade, name) for name in self.extent}
-        found, remark = open_stage(cascade.folder / self.name, inputs, extent)
+        inputs = cascade.current((*cascade.common_fields, *self.reads, *self.fields), self.name)
+        extent = cascade.current(self.extent, self.name)
+        found, remark = open_stage(cascade.folder / self.name, inputs, extent, travel.IMPLIED)
         if not (store := cascade.config.cascade.store):
             await self._finish(cascade, found, inputs, extent, remark)
             return
@@ -124,15 +163,15 @@ class Stage:
         folder, started = StageFolder(found.path, inputs, extent), time.monotonic()
         if not done:
             folder.write()
-        await self._others_join(due=not done)
+        await self._all_hosts_work(due=not done)
         if done:
             return
         try:
-            figures = await self._work(cascade)
+            metrics = await self._work(cascade)
         except InputError:
             found.write()  # A change that is refused leaves a finished stage finished.
             raise
-        folder.metrics = figures | {"seconds": time.monotonic() - started}
+        folder.metrics = metrics | {"seconds": time.monotonic() - started}
         folder.write()
 
     def is_outdated(self, cascade: Cascade) -> bool:
@@ -141,24 +180,15 @@ class Stage:
         paths = {name: cascade.folder / name for name in self.reads if (cascade.folder / name).exists()}
         return bool(found and first_change(found.inputs, {name: digest(p) for name, p in paths.items()}))
 
-    async def _others_join(self, *, due: bool) -> bool:
+    async def _all_hosts_work(self, *, due: bool) -> bool:
+        """Tells the other hosts whether host 0 has found work that they take part in."""
         return self.on_devices and any(await hosts.share(due))
 
-    async def _work(self, cascade: Cascade) -> Figures:
+    async def _work(self, cascade: Cascade) -> Metrics:
         cascade.services.take_metrics()
         async with fetched(cascade.folder / name for name in (*self.reads, *self.extent) if "/" in name):
-            figures = await self.work(cascade, cascade.folder / self.name)
-        spent = cascade.services.take_endpoint_figures()
+            metrics = await self.work(cascade, cascade.folder / self.name)
+        spent = cascade.services.take_endpoint_metrics()
         for name, count in (await of_all_hosts(spent) if self.on_devices else spent).items():
-            figures[name] = figures.get(name, 0) + count
-        return figures
-
-    def _state(self, cascade: Cascade, name: str) -> Any:
-        """A file's digest, or a field's value."""
-        maker, is_file, _ = name.partition("/")
-        if not is_file:
-            return functools.reduce(dict.__getitem__, name.split("."), cascade.values)
-        earlier = StageFolder.read(cascade.folder / maker)
-        if not (earlier and earlier.metrics is not None and (cascade.folder / name).exists()):
-            raise InputError(f"{self.name} needs {cascade.folder / name}. Run the stage {maker} first.")
-        return digest(cascade.folder / name)
+            metrics[name] = metrics.get(name, 0) + count
+        return metrics

@@ -4,35 +4,35 @@ import math
 from pathlib import Path
 from typing import Any
 
-from experiments import gspo, sft
-from experiments.cascade import report
-from experiments.cascade.stage import Cascade, Figures
+from experiments.cascade import report, travel
+from experiments.cascade.stage import Cascade, Metrics
 from stagent_jax import hosts
 from stagent_jax.config import Config
 from stagent_jax.config.cascade import CascadeConfig, SftStage
-from stagent_jax.config.schema import DataConfig, ExportConfig
+from stagent_jax.config.schema import ExportConfig
 from stagent_jax.errors import InputError
-from stagent_jax.runs import prepare
+from stagent_jax.runs import loops, prepare
+from stagent_jax.runs.run import run_rl
 from stagent_jax.settings import Settings
 from stagent_jax.storage import workdir
 from stagent_jax.training import LossConfig, policy_objective
 
 
-async def seed_sft(cascade: Cascade, folder: Path) -> Figures:
+async def seed_sft(cascade: Cascade, folder: Path) -> Metrics:
     return await _sft(cascade, cascade.config, cascade.config.cascade.seed_sft, "seed_data", folder)
 
 
-async def second_sft(cascade: Cascade, folder: Path) -> Figures:
+async def second_sft(cascade: Cascade, folder: Path) -> Metrics:
     config = starting_from(cascade, "seed_sft")
     return await _sft(cascade, config, config.cascade.sft, "sft_data", folder)
 
 
-async def rl(cascade: Cascade, folder: Path) -> Figures:
+async def rl(cascade: Cascade, folder: Path) -> Metrics:
     config = starting_from(cascade, "sft")
     queries = str(cascade.folder / "split/rl.jsonl")
     config = _on_files(cascade, config, queries=queries, by_difficulty=config.data.by_difficulty)
-    await gspo.run_with(config, cascade.services, folder)
-    return await hosts.from_first(report.final_figures, folder)
+    await run_rl(cascade.services_for(config), folder, loops.gspo)
+    return await hosts.from_first(report.final_metrics, folder)
 
 
 def starting_from(cascade: Cascade, stage: str) -> Config:
@@ -43,6 +43,11 @@ def starting_from(cascade: Cascade, stage: str) -> Config:
 
 def check(config: Config, folder: Path) -> None:
     """Refuses at the start what would stop a training stage, after the teacher has been paid."""
+    if config.env.factory:
+        raise InputError(
+            "The cascade cannot use env.factory, since its stages need queries and a teacher. Set "
+            "data.queries, tools.servers, teacher.url and a reward, or train your Env with experiments.gspo."
+        )
     if config.cascade.store and ("://" in config.cascade.store or workdir.home(folder) != folder):
         raise InputError(
             "cascade.store works only between folders, not URLs. Remove it, or mount the bucket."
@@ -57,7 +62,7 @@ def check(config: Config, folder: Path) -> None:
     policy_objective(config.loss)
 
 
-async def _sft(cascade: Cascade, config: Config, stage: SftStage, source: str, folder: Path) -> Figures:
+async def _sft(cascade: Cascade, config: Config, stage: SftStage, source: str, folder: Path) -> Metrics:
     conversations = cascade.folder / source / "conversations.jsonl"
     with conversations.open("rb") as file:
         count = sum(map(bool, map(bytes.strip, file)))
@@ -65,13 +70,13 @@ async def _sft(cascade: Cascade, config: Config, stage: SftStage, source: str, f
         _on_files(cascade, config, conversations=str(conversations), skip_long=True),
         steps=max(1, math.ceil(stage.epochs * count / stage.conversations)),
         batch=_with(config.batch, conversations=stage.conversations),
-        loss=LossConfig(balance=stage.balance),
-        optimizer=stage.optimizer,
+        loss=_with(config.loss, **dict(LossConfig(balance=stage.balance))),
+        optimizer=_with(config.optimizer, **dict(stage.optimizer)),
         eval=config.eval if stage.eval_every is None else _with(config.eval, every=stage.eval_every),
-        export=ExportConfig(),  # Merged, in float32: the next stage trains these weights further.
+        export=_with(config.export, **dict(ExportConfig())),  # Merged, in float32, to be trained further.
     )
-    await sft.run_with(config, cascade.services, folder)
-    return await hosts.from_first(report.final_figures, folder)
+    await loops.run_sft(cascade.services_for(config), folder)
+    return await hosts.from_first(report.final_metrics, folder)
 
 
 def _on_files(cascade: Cascade, config: Config, **data: Any) -> Config:
@@ -79,8 +84,12 @@ def _on_files(cascade: Cascade, config: Config, **data: Any) -> Config:
     held_out = cascade.folder / "pool/held_out.jsonl"
     if held_out.stat().st_size:
         data["eval_queries"] = str(held_out)
-    return _with(config, data=DataConfig(held_out=0, **data), cascade=CascadeConfig())
+    data = dict(travel.default_data(config)) | {"held_out": 0.0} | data
+    return _with(
+        config, data=_with(config.data, **data), cascade=_with(config.cascade, **dict(CascadeConfig()))
+    )
 
 
 def _with[T: Settings](settings: T, **changes: Any) -> T:
+    """A changed copy, of the same class: a domain's group has fields that the library's lacks."""
     return settings.model_copy(update=changes)

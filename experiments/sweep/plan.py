@@ -14,7 +14,7 @@ import pydantic
 from absl import logging
 
 from experiments.cascade import training
-from experiments.cascade.stage import FUNCTION_FIELDS, by_contents
+from experiments.cascade.stage import CODE_FIELDS, fingerprint
 from experiments.config import load_config
 from experiments.evaluate.config import EvaluateConfig
 from experiments.sweep.axes import Choice, Sweep
@@ -125,7 +125,7 @@ def _trial(sweep: Sweep, file: Path, choice: Choice, overrides: Mapping[str, Any
         commands = [
             _arguments(sweep.command, file, fields | store if sweep.command == "cascade" else fields, own)
         ]
-        identity = {"command": sweep.command, "config": by_contents(config), "evaluation": None}
+        identity = {"command": sweep.command, "config": fingerprint(config), "evaluation": None}
         if sweep.evaluation is not None:
             fields |= _as_flags(sweep.evaluation) | later
             identity["evaluation"] = load_config(str(file), fields, EvaluateConfig).model_dump(mode="json")
@@ -157,7 +157,7 @@ def _warn_of_edits(trial: Trial) -> None:
     """A run knows a user's function only by name. This is no refusal, since the edit may be beside it."""
     former, error = trial.last_run() or ({}, "")
     for field, _, _ in workdir.differences(former.get("config", {}), trial.identity["config"]):
-        if field in FUNCTION_FIELDS and not error:
+        if field in CODE_FIELDS and not error:
             logging.warning(
                 "The file of %s has changed since %s finished, and its steps will not be trained again. "
                 "If the function has changed, remove %s.",

@@ -37,7 +37,7 @@ class MixConfig(Settings):
     @model_validator(mode="after")
     def _leaves_room(self) -> Self:
         if round(self.negative_share + self.general_share * bool(self.general) + self.replay_share, 6) >= 1:
-            raise ValueError("its shares add up to 1 or more, which leaves none for the pool")
+            raise ValueError("its fractions add up to 1 or more, which leaves none for the pool")
         return self
 
 

@@ -29,14 +29,14 @@ class CurriculumConfig(Settings):
     split: Literal["mean", "variance", "random"] = "mean"
     """What makes a learnable query certain: a high mean, a low variance, or chance."""
     quantile: float = Field(default=0.5, gt=0, lt=1)
-    """The share of learnable queries, the least certain ones, that goes to RL. The rest goes to SFT."""
+    """The fraction of learnable queries, the least certain ones, that goes to RL. The rest goes to SFT."""
     keep_noise: float = Field(default=0.0, ge=0, le=1)
-    """The share of the noise region that goes to RL too."""
+    """The fraction of the noise region that goes to RL too."""
 
 
 @dataclasses.dataclass(kw_only=True)
 class Placement:
-    """Where one query stands, and what becomes of it."""
+    """One query's region and reward statistics, and the training set that it goes to."""
 
     region: Region
     mean: float | None = None
@@ -44,7 +44,7 @@ class Placement:
     learnability: float = 0.0
     use: Literal["sft", "rl", "none"] = "none"
     budget: int = 0
-    """How many episodes the teacher plays for the second SFT."""
+    """How many episodes the teacher samples for the second SFT."""
 
 
 def place_queries(

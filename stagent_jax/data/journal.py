@@ -1,4 +1,4 @@
-"""Does slow work for each of many queries, and loses only the work in flight to a kill."""
+"""Runs slow work on many rows and journals each result, so that a kill loses only the work in flight."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,7 @@ from stagent_jax.trajectory import Row
 type Record = dict[str, Any]
 type _Work = Callable[[Row], Awaitable[Record]]
 
-_SHARE_SECONDS = 1.0
+_EXCHANGE_SECONDS = 1.0
 
 
 async def work_through(
@@ -31,18 +31,18 @@ async def work_through(
     *,
     at_once: int,
     max_failures: int,
-    dealt: bool = False,
+    all_hosts: bool = False,
 ) -> list[Record]:
-    """Returns each row's record with its `id`, in order, as `path` then starts.
+    """Runs `work` on each row, and returns the records, each with its `id`, in order. `path` gets them too.
 
     Records already in `path` are kept. Those that give a cause under `failed` are tried once more, last.
-    With `dealt`, every host calls this and works on its own rows, `at_once` each, and host 0 writes the file.
+    With `all_hosts`, every host calls this and works on its own rows, `at_once` each. Host 0 writes the file.
 
     Raises:
         RunError: `max_failures` rows in a row have failed at their first try.
     """
-    dealt, writes = dealt and jax.process_count() > 1, hosts.is_first()
-    former = await hosts.from_first(lambda: list(_read(path))) if dealt else list(_read(path))
+    all_hosts, writes = all_hosts and jax.process_count() > 1, hosts.is_first()
+    former = await hosts.from_first(lambda: list(_read(path))) if all_hosts else list(_read(path))
     records = {record["id"]: record for record in former}
     new, failures = [row for row in rows if row["id"] not in records], 0
     pause, done = 0.5 if sys.stderr.isatty() else 10, len(rows) - len(new)
@@ -63,7 +63,7 @@ async def work_through(
         if failures >= max_failures:
             raise RunError(f"{failures} queries in a row failed (rollout.max_failures). The last: {cause}")
 
-    for_each, journal = _deal if dealt else _for_each, path if writes else Path(os.devnull)
+    for_each, journal = _on_all_hosts if all_hosts else _for_each, path if writes else Path(os.devnull)
     if writes:
         write_lines(path, records.values())
     with bar, journal.open("a", encoding="utf-8", errors="backslashreplace") as file:
@@ -78,20 +78,22 @@ async def work_through(
 async def _for_each(rows: Sequence[Row], work: _Work, keep: Callable[[Record], None], at_once: int) -> None:
     waiting = iter(rows)
 
-    async def take_turns() -> None:
+    async def worker() -> None:
         for row in waiting:
             keep({"id": row["id"], **await work(row)})
 
-    await all_of(take_turns() for _ in range(at_once))
+    await all_of(worker() for _ in range(at_once))
 
 
-async def _deal(rows: Sequence[Row], work: _Work, keep: Callable[[Record], None], at_once: int) -> None:
-    """Every host keeps every record, a moment after it is made."""
+async def _on_all_hosts(
+    rows: Sequence[Row], work: _Work, keep: Callable[[Record], None], at_once: int
+) -> None:
+    """Works on this host's rows, and exchanges new records with the other hosts until all are done."""
     fresh: list[Record] = []
     own = asyncio.create_task(_for_each(hosts.own_part(rows), work, fresh.append, at_once))
     try:
         while True:
-            await asyncio.wait([own], timeout=_SHARE_SECONDS)
+            await asyncio.wait([own], timeout=_EXCHANGE_SECONDS)
             if done := own.done():
                 own.result()
             sent, fresh[:] = fresh[:], []
@@ -106,7 +108,7 @@ async def _deal(rows: Sequence[Row], work: _Work, keep: Callable[[Record], None]
 
 
 def _read(path: Path) -> Iterator[Record]:
-    """A line that a kill tore is left out, so its query is done again."""
+    """The journal's records. A line that a kill cut short is left out, so its row is done again."""
     with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
         for line in file:
             with contextlib.suppress(ValueError):

@@ -5,19 +5,23 @@ import random
 from collections.abc import Sequence
 
 
-def count_for(share: float, main: int, all_shares: float) -> int:
-    """How many items make `share` of a mixture in which `main` items are all that `all_shares` leaves."""
-    return max(round(main * share / (1 - all_shares)), share > 0)
+def count_for(fraction: float, main: int, all_fractions: float) -> int:
+    """How many items make `fraction` of a mixture of `main` items and extras that make `all_fractions`."""
+    return max(round(main * fraction / (1 - all_fractions)), fraction > 0)
 
 
 def mix[T](main: Sequence[T], *extras: tuple[Sequence[T], float], seed: int) -> list[T]:
-    """All of `main`, and enough of each extra set to make its share of the result. An empty set has none.
+    """All of `main`, and enough of each extra set to make its fraction of the result.
 
-    No item of a set is repeated until all have been taken.
+    An empty set is ignored. No item of a set is repeated until all have been taken.
     """
-    extras = tuple((items, share) for items, share in extras if items)
-    generator, all_shares, mixture = random.Random(seed), sum(share for _, share in extras), list(main)
-    for items, share in extras:
+    extras = tuple((items, fraction) for items, fraction in extras if items)
+    generator, all_fractions, mixture = (
+        random.Random(seed),
+        sum(fraction for _, fraction in extras),
+        list(main),
+    )
+    for items, fraction in extras:
         shuffled = generator.sample(items, len(items))
-        mixture += itertools.islice(itertools.cycle(shuffled), count_for(share, len(main), all_shares))
+        mixture += itertools.islice(itertools.cycle(shuffled), count_for(fraction, len(main), all_fractions))
     return mixture

@@ -32,15 +32,15 @@ def tools_used(messages: Iterable[Message]) -> frozenset[str]:
 
 
 def _fault(episode: Trajectory, pass_mark: float) -> str:
-    """Why an episode is not kept, or empty. Each mark must pass and no fact be unsupported, at any veto."""
+    """Why an episode is rejected, or empty. The rubric's weights and the kind of veto play no part."""
     score = episode.score
     if episode.status != "answered":
         return f"it reached the limit on {'turns' if episode.status == 'turns' else 'tokens'}"
-    if score.judge == "function":
+    if score.judge == "function" or not score.parts.keys() >= {*DIMENSIONS, "vetoed"}:  # No rubric.
         perfect = (score.reward or 0) >= pass_mark
     else:
-        marked = all(score.parts[name] >= pass_mark for name in DIMENSIONS)
-        perfect = marked and not score.parts["vetoed"] and (score.judge != "offline" or bool(score.success))
+        passed = all(score.parts[name] >= pass_mark for name in DIMENSIONS)
+        perfect = passed and not score.parts["vetoed"] and (score.judge != "offline" or bool(score.success))
     if not perfect:
         return f"reward {score.reward:.2f}" + (f": {score.note}" if score.note else "")
     try:

@@ -7,12 +7,15 @@ import pytest
 
 from configs import demo
 from experiments import config as configs
-from experiments import gspo
 from experiments.cascade import recipe
-from experiments.cascade.stage import by_contents
+from experiments.cascade.stage import fingerprint
+from experiments.schema import TRAVEL
 from stagent_jax import InputError, RunError
+from stagent_jax.api import train_async
+from stagent_jax.config import Config, with_domain
 from stagent_jax.llm import EndpointConfig
 from stagent_jax.llm.config import REPLY_FIELDS
+from stagent_jax.settings import fields
 from stagent_jax.storage.stages import StageFolder
 from tests.cascade.support import lines, reply, run, write_files
 from tests.llm.stand_in import Raw, stand_in, verdict
@@ -42,8 +45,8 @@ def test_the_seed_set_has_perfect_episodes_the_long_tail_negatives_and_general_d
     assert len(written) == 2 and written < asked and not {"Sum 3", "Sum 11"} & asked  # Wrong, and held out.
     first = conversations[0]
     assert (first["teacher"], first["messages"][1]["reasoning_content"]) == ("teacher", "Add.")
-    figures = StageFolder.read(tmp_path / "run/seed_data").metrics
-    assert figures["rejected"] == 2 and figures["teacher/cost"] == pytest.approx(figures["teacher/calls"])
+    metrics = StageFolder.read(tmp_path / "run/seed_data").metrics
+    assert metrics["rejected"] == 2 and metrics["teacher/cost"] == pytest.approx(metrics["teacher/calls"])
 
 
 def test_a_stage_runs_again_only_for_a_change_that_it_reads_and_nothing_is_lost(cascade, tmp_path, capsys):
@@ -105,19 +108,20 @@ def test_every_field_belongs_to_a_stage_unless_it_changes_only_speed_or_limits()
     known |= {"mesh", "engine", "model.remat", "batch.microbatch", "batch.length_step", "cascade.stages"}
     known |= {"checkpoint_every", "keep_checkpoints", "rollout.max_failures", "cascade.max_unscored"}
     known |= {"checkpoint_minutes", "keep_every", "cascade.store"}
+    known |= {"domain", "tools.meta", "env"}  # Every stage has the first two, and an Env is refused.
     known |= {"model.remat_keeps", "profile", "wandb"}
     known |= {"batch.conversations", "data.conversations", "data.skip_long"}  # The cascade sets these.
     limits = {*EndpointConfig.model_fields, "timeout", "start_deadline", "cache_size"} - {*REPLY_FIELDS}
-    for field, _ in configs.fields():
+    for field, _ in fields(with_domain(Config, TRAVEL)):
         covered = any(f"{field}.".startswith(f"{name}.") for name in known)
         assert covered or field.rpartition(".")[2] in limits, field
 
 
-@pytest.mark.parametrize("field", ["reward.function", "loss.kind"])
+@pytest.mark.parametrize("field", ["reward.function", "loss.kind", "env.factory"])
 def test_a_function_in_a_file_is_known_by_its_contents_and_name(field, tmp_path):
     def identity(file, source, name="f"):
         (tmp_path / file).write_text(source)
-        return by_contents(configs.load_config("demo", {field: f"{tmp_path / file}:{name}"}))
+        return fingerprint(configs.load_config("demo", {field: f"{tmp_path / file}:{name}"}))
 
     assert identity("a.py", "one") == identity("moved.py", "one")
     assert identity("a.py", "one") != identity("a.py", "two")
@@ -230,7 +234,7 @@ async def test_the_offline_cascade_mixes_in_verified_negatives_and_keeps_other_c
     assert answers >= {"I could not look", "Sorry, I cannot ", "Where are you go"}
     assert len(lines(tmp_path / "seed_data/long_tail_episodes.jsonl")) == 6
     with pytest.raises(InputError, match="holds a cascade"):
-        await gspo.train(configs.load_config("demo", {"data.tasks": 8, "eval.queries": 0}), tmp_path)
+        await train_async(configs.load_config("demo", {"data.tasks": 8, "eval.queries": 0}), tmp_path)
 
 
 @pytest.mark.anyio

@@ -23,6 +23,8 @@ async def test_only_episodes_that_are_perfect_on_every_dimension_are_kept():
     cases = [
         (said("perfect"), Score(reward=1, parts=PERFECT, judge="llm")),
         (said("by function"), Score(reward=1, parts=PERFECT | {"fidelity": 0}, judge="function")),
+        (said("by checker"), Score(reward=1, judge="offline")),
+        (said("low by checker"), Score(reward=0.5, judge="offline")),
         (said("weightless"), Score(reward=1, parts=PERFECT | {"presentation": 0.9}, judge="llm")),
         (said("no veto"), Score(reward=1, parts=PERFECT | {"vetoed": 1}, judge="llm")),
         (said("decoy"), Score(reward=0.3, parts=PERFECT, success=False, judge="offline")),
@@ -33,14 +35,12 @@ async def test_only_episodes_that_are_perfect_on_every_dimension_are_kept():
     ]
 
     async def teacher(row, sample):
-        return cases[sample][0]
+        episode, episode.score = cases[sample]
+        return episode
 
-    async def judge(row, episode):
-        return next(score for each, score in cases if each is episode)
-
-    record = await synthesize(teacher, judge, {}, len(cases), pass_mark=1)
-    assert [messages[0]["content"] for messages in record["kept"]] == ["perfect", "by function"]
-    assert (len(record["rejected"]), record["failed"]) == (6, "the judge is away")
+    record = await synthesize(teacher, {}, len(cases), pass_mark=1)
+    assert [messages[0]["content"] for messages in record["kept"]] == ["perfect", "by function", "by checker"]
+    assert (len(record["rejected"]), record["failed"]) == (7, "the judge is away")
 
 
 async def test_a_journal_repeats_only_what_failed_was_torn_or_never_ran(tmp_path):
