@@ -159,5 +159,5 @@ def test_the_cache_answers_for_an_evaluated_endpoint_that_calls_tools(stored):
 def test_a_report_is_rebuilt_with_the_stored_episodes(stored, workdir, episodes):
     (page := stored / workdir / "report.html").unlink()
     make.command(ROOT, stored, "report", f"--workdir={workdir}")
-    query = rows(stored / episodes / "trajectories/train-000001.jsonl")[0]["row"]["id"]
+    query = rows(stored / episodes / "trajectories/train-000001.jsonl")[0]["row"]["query"]
     assert query in page.read_text("utf-8")
