@@ -150,12 +150,16 @@ def write(checkout, folder):
     (folder / "expected").mkdir()
     (folder / "tiny.py").write_text(CONFIG)
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in ROWS))
-    for workdir in ("sft", "gspo", "cascade", "evaluation"):
+    for workdir in ("sft", "gspo", "cascade"):
         run(checkout, folder, workdir)
     write_unfinished_lora(checkout, folder)
     write_cache(checkout, folder)
     for workdir in RESUMED_FROM:
         write_continuation(checkout, folder, workdir)
+
+    for path in [*folder.rglob("commit_success.txt"), *folder.rglob("adapter_config.json")]:
+        path.write_text(path.read_text().replace(f"{folder}/", ""))
+    run(checkout, folder, "evaluation")  # Last, since it knows a checkpoint by a digest of those files too.
 
 
 def pack(checkout, folder):
@@ -165,8 +169,6 @@ def pack(checkout, folder):
         for path in sorted(folder.rglob("*"), key=lambda path: (path.name, path)):
             if path.is_file() and not path.match("events.out.*") and path.suffix != ".pyc":
                 data = path.read_bytes()
-                if path.name in ("commit_success.txt", "adapter_config.json"):
-                    data = data.replace(f"{folder}/".encode(), b"")
                 assert not any(each in data for each in local), f"{path} holds a local path"
                 member = tarfile.TarInfo(str(path.relative_to(folder)))
                 member.size = len(data)
