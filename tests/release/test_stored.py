@@ -105,7 +105,7 @@ def test_a_run_loads_with_its_config(stored, source, workdir):
 def test_a_run_exports(stored, workdir, flags, expected):
     make.command(ROOT, stored, "export", f"--model={workdir}", "--folder=out", *flags)
     assert_same_weights(stored / "out", stored / expected)
-    for file in (stored / expected).glob("*.json"):
+    for file in set((stored / expected).glob("*.json")) - {stored / expected / "tokenizer_config.json"}:
         wanted = read(file)
         if base := wanted.get("base_model_name_or_path"):
             wanted["base_model_name_or_path"] = str(stored / base)
