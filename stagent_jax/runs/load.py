@@ -52,6 +52,8 @@ def load_agent(
 ) -> Loaded:
     """Loads the agent in a workdir, finished or not, or in a Hugging Face folder or hub id.
 
+    No code that a stored config names is imported or started, except `domain` and its own tool servers.
+
     Args:
         source: A cascade's workdir stands for its last stage that has weights. Name a stage as `DIR/sft`.
         step: A workdir's checkpoint, which `DIR/checkpoints/40` names too; by default the latest.
@@ -69,7 +71,7 @@ def load_agent(
         folder = _last_stage(folder)
     if source and (config := _config(folder, domain)):
         if saved_steps(folder / "checkpoints") or step is not None:
-            return _from_checkpoint(folder, config, step, dtype or config.model.dtype, devices)
+            return _from_checkpoint(folder, config, domain, step, dtype or config.model.dtype, devices)
         if not _has_weights(folder):
             raise InputError(f"{folder} has no checkpoint yet. Wait for one, or lower checkpoint_every.")
         source = folder = folder / "model"
@@ -84,7 +86,14 @@ def load_agent(
     return Loaded(model, load_base(source, model, fsdp=False), chat, config, str(source))
 
 
-def _from_checkpoint(folder: Path, config: Config, step: int | None, dtype: str, mesh: Mesh | None) -> Loaded:
+def is_of_domain(stored: dict[str, Any], domain: Any) -> bool:
+    """Whether a stored config names this domain, or has no such field. The stored name is not imported."""
+    return stored.get("domain", name_of(domain)) == name_of(domain)
+
+
+def _from_checkpoint(
+    folder: Path, config: Config, domain: Any, step: int | None, dtype: str, mesh: Mesh | None
+) -> Loaded:
     source, export = config.model, folder / "model"
     if (export / CONFIG).exists():  # It has the shapes and the tokenizer, wherever the first weights are now.
         shapes = load_config(export)
@@ -100,7 +109,7 @@ def _from_checkpoint(folder: Path, config: Config, step: int | None, dtype: str,
     elif source.lora.rank:
         as_trained = model.clone(dtype=jnp.dtype(source.dtype))
         params = Adapted(init_base(as_trained, config.seed, fsdp=False), params)
-    chat = ChatFormat(_tokenizer(folder, config, shapes), thinking=config.agent.thinking)
+    chat = ChatFormat(_tokenizer(folder, config, domain, shapes), thinking=config.agent.thinking)
     origin = str(folder / "checkpoints" / str(step))
     return Loaded(prepare.fit_vocabulary(model, chat), params, chat, config, origin, base)
 
@@ -126,26 +135,38 @@ def _first_weights(folder: Path, config: Config) -> str:
     )
 
 
-def _tokenizer(folder: Path, config: Config, shapes: ModelConfig) -> Any:
+def _tokenizer(folder: Path, config: Config, domain: Any, shapes: ModelConfig) -> Any:
     if (folder / "model/tokenizer.json").exists():
         return load_tokenizer(str(folder / "model"))
     if config.model.tokenizer or config.model.path:
         return load_tokenizer(config.model.tokenizer or _first_weights(folder, config))
+    if not (config.data.conversations or is_of_domain(_stored(folder), domain)):
+        raise InputError(
+            f"{folder} has not written its tokenizer yet, and only {config.domain} can generate the data "
+            "that it came from. Let the run finish, or give that domain to load_agent."
+        )
 
     async def train_again() -> tuple[ChatFormat, list]:
         """SFT from random weights trains its own, and writes it only at the end."""
-        whole = _config(folder, config.domain) or config
-        async with Toolbox(ToolsConfig() if config.data.conversations else whole.tools) as tools:
-            return prepare.tokenize(whole, shapes, await datasets.conversations(Services(whole, tools)))
+        async with Toolbox(ToolsConfig() if config.data.conversations else _domain_tools(config)) as tools:
+            return prepare.tokenize(config, shapes, await datasets.conversations(Services(config, tools)))
 
     with concurrent.futures.ThreadPoolExecutor(1) as thread:  # The caller may have an event loop running.
         chat, examples = thread.submit(asyncio.run, train_again()).result()
     if prepare.digest_of(examples) != _stored(folder)[workdir.DATA_DIGEST]:
         raise InputError(
-            f"{folder} has not written its tokenizer yet, and the data that it came from has changed. "
-            "Put that back, or let the run finish."
+            f"{folder} has not written its tokenizer yet, and the data that it came from has changed or "
+            "needs tools of your own. Put that data back, or let the run finish."
         )
     return chat.tokenizer
+
+
+def _domain_tools(config: Config) -> ToolsConfig:
+    """The domain's own in-process servers, with the run's arguments. No other stored server is started."""
+    defaults = type(config).model_fields["tools"].default.servers
+    known = {entry["python"] for entry in defaults.values() if "python" in entry}
+    servers = {name: entry for name, entry in config.tools.servers.items() if entry.get("python") in known}
+    return config.tools.model_copy(update={"servers": servers or defaults})
 
 
 def _last_stage(folder: Path) -> Path:
@@ -170,8 +191,8 @@ def _config(folder: Path, domain: Any) -> Config | None:
     if stored["command"] not in ("gspo", "sft"):
         raise InputError(f"{folder} is a workdir of {stored['command']}. Give that of a training run.")
     try:
-        own = stored.get("domain", name_of(domain)) == name_of(domain)  # A stored name is not imported.
-        return (with_domain(Config, domain) if own else Config).model_validate(stored, extra="ignore")
+        schema = with_domain(Config, domain) if is_of_domain(stored, domain) else Config
+        return schema.model_validate(stored, extra="ignore")
     except pydantic.ValidationError as error:
         field = ".".join(map(str, error.errors()[0]["loc"]))
         raise InputError(
