@@ -12,7 +12,7 @@ from stagent_jax.runs.load import Loaded, load_agent
 def load(
     source: str | Path, *, step: int | None = None, dtype: str | None = None, mesh: MeshConfig | None = None
 ) -> Loaded:
-    """`load_agent`, which describes the arguments. The demo's starting checkpoint gets the demo's config."""
+    """Loads an agent as `load_agent` does. The demo's starting checkpoint gets the demo's config."""
     loaded = load_agent(source, step=step, dtype=dtype, mesh=mesh, domain=TRAVEL)
     folder = Path(source).expanduser().resolve()
     if folder.name == "seed" and Path((demo := load_config("demo")).model.path).resolve() == folder:

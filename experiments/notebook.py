@@ -1,4 +1,4 @@
-"""What the notebooks in colab/ share.
+"""Helpers for the notebooks in colab/.
 
 Each command runs in a process of its own. So the notebook never holds the accelerator, and needs no restart
 when installing has replaced JAX.
@@ -31,7 +31,7 @@ def run(command: str) -> None:
 
 
 def fastest_dtype() -> str:
-    """For `model.dtype`: bfloat16 where the hardware has it, which a T4 and a CPU do not."""
+    """The fastest `model.dtype` here: bfloat16 if the hardware has it, which a T4 and a CPU do not."""
     asked = subprocess.run([sys.executable, "-c", _ASK_JAX], stdout=subprocess.PIPE, text=True, check=True)
     platform, capability = asked.stdout.split()[-2:]
     return "bfloat16" if platform == "tpu" or (platform == "gpu" and float(capability) >= 8) else "float32"

@@ -78,7 +78,7 @@ async def _serve(loaded: Loaded, listener: socket.socket, key: str) -> None:
 
 
 def _key() -> str:
-    """An empty one is refused: it is more likely a script's unset variable than a wish for no key."""
+    """The API key, or "" for none. An empty value is refused, as it is likely a script's unset variable."""
     key = os.environ.get(_KEY_VARIABLE) if _API_KEY.value is None else _API_KEY.value
     if key is not None and not re.fullmatch("[!-~]+", key.strip()):
         where = f"${_KEY_VARIABLE}" if _API_KEY.value is None else "--api_key"

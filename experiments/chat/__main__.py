@@ -5,22 +5,25 @@ python -m experiments.chat --model=PATH
 
 import asyncio
 import contextlib
-import dataclasses
+import functools
 import importlib
 import secrets
 import sys
+from collections.abc import Callable
 
 from absl import flags
 
 from experiments.chat.conversation import HELP, Conversation
 from experiments.common import cli, model_flags, process
 from experiments.config import load_config
-from stagent_jax.agent import Agent, Toolbox
-from stagent_jax.config import Config
-from stagent_jax.config.schema import ModelSource
+from experiments.schema import TRAVEL
+from stagent_jax.agent import Toolbox, ToolsConfig
+from stagent_jax.config import Config, checked
 from stagent_jax.errors import InputError
 from stagent_jax.runs.load import Loaded
+from stagent_jax.sampling import Engine
 from stagent_jax.trajectory import Row
+from tools_env.config import TravelData
 from tools_env.tasks import generate_tasks
 
 _TOOLS = flags.DEFINE_list("tools", None, "The tools on offer; by default those of the run's tasks, or all.")
@@ -35,24 +38,30 @@ def main() -> None:
         raise InputError(f"--temperature is {_TEMPERATURE.value:g}. Give 0, or from 0.01 to 2.")
     given = load_config(name) if (name := flags.FLAGS["config"].value) else None
     loaded = model_flags.load_model()
-    config, stack = given or _stored_config(loaded), contextlib.AsyncExitStack()
+    config = given or loaded.config or checked({"domain": TRAVEL, "model": {"path": loaded.origin}}, Config)
+    if config.env.factory:
+        config = _without_env(config)
+    if not given:
+        _refuse_hidden_servers(config)
+    stack = contextlib.AsyncExitStack()
     with asyncio.Runner() as runner:  # The loop rests while the person types, so Ctrl-C works at the prompt.
         try:
-            agent = runner.run(_open(stack, loaded, config))
-            row = _row(config, agent.tools)
-            print(f"{loaded.origin}, with the tools: {', '.join(agent.tools.offered(row)) or 'none'}")
+            tools, engine = runner.run(_open(stack, loaded, config))
+            chat, row = loaded.chat.with_thinking(config.agent.thinking), _row(config, tools)
+            print(f"{loaded.origin}, with the tools: {', '.join(tools.offered(row)) or 'none'}")
             print(HELP)
-            while _converse(runner, agent, row):
+            start = functools.partial(Conversation, engine, chat, config=config.agent, row=row)
+            while _converse(runner, tools, start):
                 pass
         finally:
             runner.run(stack.aclose())
 
 
-def _converse(runner: asyncio.Runner, agent: Agent, row: Row) -> bool:
-    """Returns whether the person wants another conversation."""
+def _converse(runner: asyncio.Runner, tools: Toolbox, start: Callable[..., Conversation]) -> bool:
+    """Runs one conversation, and returns whether the person wants another."""
     seed, stack = secrets.randbits(32) if _SEED.value is None else _SEED.value, contextlib.AsyncExitStack()
-    tools = runner.run(stack.enter_async_context(agent.tools.for_episode()))
-    conversation = Conversation(dataclasses.replace(agent, tools=tools), row, seed, _TEMPERATURE.value)
+    sessions = runner.run(stack.enter_async_context(tools.for_episode()))
+    conversation = start(sessions, seed=seed, temperature=_TEMPERATURE.value)
     try:
         while (text := conversation.screen.ask()) not in ("/new", "/quit"):
             try:
@@ -66,33 +75,40 @@ def _converse(runner: asyncio.Runner, agent: Agent, row: Row) -> bool:
         runner.run(stack.aclose())
 
 
-async def _open(stack: contextlib.AsyncExitStack, loaded: Loaded, config: Config) -> Agent:
+async def _open(stack: contextlib.AsyncExitStack, loaded: Loaded, config: Config) -> tuple[Toolbox, Engine]:
     tools = await stack.enter_async_context(Toolbox(config.tools))
-    engine = await stack.enter_async_context(model_flags.make_engine(loaded, slots=1))
-    return Agent(engine, loaded.chat.with_thinking(config.agent.thinking), tools, config.agent)
+    return tools, await stack.enter_async_context(model_flags.make_engine(loaded, slots=1))
 
 
-def _stored_config(loaded: Loaded) -> Config:
-    if not loaded.config:
-        return Config(model=ModelSource(path=loaded.origin))
-    for name, entry in loaded.config.tools.servers.items():
+def _without_env(config: Config) -> Config:
+    """The person takes the place of the run's `Env`, so there are no tools and no system prompt."""
+    prompt = config.agent.prompt.model_copy(update={"system": "", "show": ()})
+    agent = config.agent.model_copy(update={"prompt": prompt})
+    return config.model_copy(update={"agent": agent, "tools": ToolsConfig()})
+
+
+def _refuse_hidden_servers(config: Config) -> None:
+    for name, entry in config.tools.servers.items():
         if "url" in entry or "hidden" in entry.values():
             raise InputError(
                 f"A workdir does not store the address and credentials of tools.servers.{name}. "
                 "Give the run's own --config."
             )
-    return loaded.config
 
 
 def _row(config: Config, tools: Toolbox) -> Row:
     names, data = _TOOLS.value, config.data
-    if names is None and data.families and not (data.queries or data.conversations):
+    generated = not (config.env.factory or data.queries or data.conversations)
+    if names is None and generated and isinstance(data, TravelData) and data.families:
         names = generate_tasks("heldout", 1, 0, families=data.families, languages=data.languages)[0]["tools"]
     if missing := [name for name in names or () if name not in tools.schemas]:
         raise InputError(
-            f"No server has the tool {missing[0]}. Choose --tools from: {', '.join(tools.schemas)}."
+            f"No server has the tool {missing[0]}. Choose --tools from: {', '.join(tools.schemas) or 'none'}."
         )
-    return {"tools": names, "time": _TIME.value, "position": _POSITION.value}
+    fields = {flag.name: flag.value for flag in (_TIME, _POSITION) if flag.value}
+    if unread := [name for name in fields if name not in (*config.agent.prompt.show, *config.tools.meta)]:
+        raise InputError(f"Neither the prompt nor the tools of this run read --{unread[0]}. Leave it out.")
+    return {"tools": names, **fields}
 
 
 if __name__ == "__main__":

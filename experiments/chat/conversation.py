@@ -1,18 +1,21 @@
 """A person's conversation with the agent, printed as it happens."""
 
+import contextlib
 import dataclasses
 import json
 import re
 import sys
 
-from stagent_jax.agent import Agent
-from stagent_jax.agent.episode import Turn, play
+from stagent_jax.agent import AgentConfig, ChatFormat, Toolbox
+from stagent_jax.agent.episode import Turn, run_episode
 from stagent_jax.agent.parsing import Reply, parse_reply
+from stagent_jax.envs.base import Observation
 from stagent_jax.envs.prompt import list_tools, opening
+from stagent_jax.envs.tool_env import ToolEnv, ToolEnvs
 from stagent_jax.errors import InputError
 from stagent_jax.runs.summary import printable
-from stagent_jax.sampling import Completion
-from stagent_jax.trajectory import Message, Row, Trajectory
+from stagent_jax.sampling import Completion, Engine
+from stagent_jax.trajectory import Message, Row, Schemas, Trajectory
 
 HELP = "/new clears the conversation, Ctrl-C stops a reply, and Ctrl-D or /quit leaves."
 
@@ -30,7 +33,7 @@ class Screen:
         self._label = ""
 
     def ask(self) -> str:
-        """The person's next message, or /new or /quit."""
+        """Returns the person's next message, or /new or /quit."""
         print()
         while True:
             text = self._read_line()
@@ -72,33 +75,48 @@ class Screen:
         self._label = ""
 
 
+class _Exchange(ToolEnv):
+    """An episode that starts from the conversation so far, and ends at the agent's next answer."""
+
+    def __init__(self, row: Row, messages: list[Message], shared: ToolEnvs) -> None:
+        super().__init__(row, 0, shared)
+        self._messages = messages
+
+    async def reset(self) -> Observation:
+        self._tools = self._shared.tools  # It opens no sessions, since a tool's state outlasts one message.
+        return Observation(self._messages, self._tools.schemas_for(self.row))
+
+
 @dataclasses.dataclass
 class Conversation:
-    agent: Agent
+    """Runs one episode for each of the person's messages."""
+
+    engine: Engine
+    chat: ChatFormat
+    tools: Toolbox
+    config: AgentConfig
     row: Row
-    """The user's `time` and `position`, and the `tools` on offer."""
+    """The `tools` on offer, and the fields that the prompt shows or the tools are sent."""
     seed: int
     temperature: float
     messages: list[Message] = dataclasses.field(default_factory=list)
     screen: Screen = dataclasses.field(default_factory=Screen)
 
     async def say(self, text: str) -> None:
-        """Plays until the agent answers. Only then does the exchange join the conversation."""
-        agent, row = self.agent, self.row | {"query": text}
-        asked = [*self.messages, {"role": "user", "content": text}]
-        episode = Trajectory(messages=asked if self.messages else opening(agent.config.prompt, row))
+        """Runs the agent until it answers. Only then does the exchange join the conversation."""
+        config, row = self.config, self.row | {"query": text}
+        asked = {"role": "user", "content": text}
+        messages = [*self.messages, asked] if self.messages else opening(config.prompt, row)
+        env = _Exchange(row, messages, ToolEnvs(self.tools, config.prompt, config.max_turns))
 
-        async def policy(results: list[Message]) -> Turn | None:
-            for result in results:
+        async def policy(episode: Trajectory, added: list[Message], tools: Schemas) -> Turn | None:
+            for result in added if len(episode.messages) > len(messages) else ():
                 self.screen.block("tool", result["content"])
-            listed = list_tools(agent.config.prompt, episode.messages, agent.tools.schemas_for(row))
-            return await self._take_turn(agent.chat.prompt(*listed))
-
-        async def silent(_: Trajectory) -> None:
-            return None
+            listed = list_tools(config.prompt, episode.messages, tools)
+            return await self._take_turn(self.chat.prompt(*listed))
 
         try:
-            ended = await play(episode, row, policy, silent, agent.tools, agent.config)
+            ended = await run_episode(env, contextlib.nullcontext(policy), config)
         finally:
             self.screen.close()
         if ended.status == "answered":
@@ -107,8 +125,8 @@ class Conversation:
             print(_ENDINGS[ended.status])
 
     async def _take_turn(self, prompt: list[int]) -> Turn | None:
-        engine, chat, shown = self.agent.engine, self.agent.chat, Reply("", "", [])
-        if (room := min(engine.capacity - len(prompt), self.agent.config.max_turn_tokens)) < 1:
+        engine, chat, shown = self.engine, self.chat, Reply("", "", [])
+        if (room := min(engine.capacity - len(prompt), self.config.max_turn_tokens)) < 1:
             return None
 
         def show(reply: Reply) -> None:
@@ -122,16 +140,16 @@ class Conversation:
                 self.screen.block("call", f"{call.name} {arguments}")
             shown = reply
 
-        def watch(drawn: Completion) -> bool:
-            text = chat.decode(_spoken(drawn)).rstrip("\ufffd")  # The next token may complete a character.
+        def watch(sampled: Completion) -> bool:
+            text = chat.decode(_without_stop(sampled)).rstrip("\ufffd")  # A character may be incomplete.
             show(parse_reply(text, in_reasoning=chat.opens_reasoning, partial=True))
             return False
 
         with engine.session(self.seed, self.temperature) as session:
-            drawn = await session.generate(prompt, room, watch=watch)
-        show(reply := chat.parse(_spoken(drawn)))
-        return Turn(reply, not drawn.stopped)
+            sampled = await session.generate(prompt, room, watch=watch)
+        show(reply := chat.parse(_without_stop(sampled)))
+        return Turn(reply, not sampled.stopped)
 
 
-def _spoken(drawn: Completion) -> list[int]:
-    return drawn.tokens[:-1] if drawn.stopped else drawn.tokens
+def _without_stop(sampled: Completion) -> list[int]:
+    return sampled.tokens[:-1] if sampled.stopped else sampled.tokens

@@ -2,9 +2,10 @@
 
 from absl import flags
 
-from experiments import load
+from experiments.load import load
 from stagent_jax.errors import InputError
 from stagent_jax.model import MeshConfig
+from stagent_jax.runs.load import Loaded
 from stagent_jax.sampling import Engine, EngineConfig
 
 _DEFAULT_CONTEXT = 8192
@@ -28,15 +29,15 @@ _CONTEXT = flags.DEFINE_integer(
 NAMES = ["model", "step", "dtype", "mesh"]
 
 
-def load_model() -> load.Loaded:
+def load_model() -> Loaded:
     if not MODEL.value:
         raise InputError("Give --model: a workdir, a Hugging Face folder or a hub id.")
     mesh = _mesh(_MESH.value) if _MESH.value else None
-    return load.load(MODEL.value, step=_STEP.value, dtype=_DTYPE.value, mesh=mesh)
+    return load(MODEL.value, step=_STEP.value, dtype=_DTYPE.value, mesh=mesh)
 
 
-def make_engine(loaded: load.Loaded, *, slots: int, cache_tokens: int | None = None) -> Engine:
-    """It consumes the weights. Its dispatches are short, so that text streams and newcomers start soon."""
+def make_engine(loaded: Loaded, *, slots: int, cache_tokens: int | None = None) -> Engine:
+    """Makes a sampler that consumes the weights. Its dispatches are short, for low latency."""
     positions = loaded.model.config.max_positions
     trained = loaded.config.agent.max_tokens if loaded.config else 0
     context = _CONTEXT.value or min(max(_DEFAULT_CONTEXT, trained), positions)

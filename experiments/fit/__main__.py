@@ -2,7 +2,7 @@
 
 python -m experiments.fit --config=qwen3_30b_a3b --topology=v5p:4x4x4 [--slices=N] [--config.FIELD=VALUE ...]
 
-It exits with 1 if the run does not fit, and says what to change. docs/tpu.md explains the figures.
+It exits with 1 if the run does not fit, and says what to change. docs/tpu.md explains each line.
 """
 
 import signal

@@ -18,7 +18,7 @@ _NEEDED = re.compile(r"(?:temporaries \(|Used )([\d.]+)([KMGT])(?:\) exceeds ava
 
 @dataclasses.dataclass(frozen=True)
 class Program:
-    """A step as the compiler made it, in bytes on one chip."""
+    """A compiled step. Its sizes are bytes on one chip."""
 
     name: str
     temporaries: int
@@ -30,13 +30,13 @@ class Program:
 
 @dataclasses.dataclass(frozen=True)
 class Budget:
-    """Every resident array counts beside the worst program, though the gradient is often absent."""
+    """One chip's memory: every resident array, plus the temporaries of the program that needs most."""
 
     plan: Plan
     capacity: int
     resident: dict[str, int]
     programs: list[Program]
-    """They stop at the first that does not fit."""
+    """The compiled steps, up to the first that does not fit."""
 
     @property
     def worst(self) -> Program:
@@ -71,7 +71,7 @@ class Budget:
 
 
 def measure(plan: Plan) -> Budget:
-    """Compiling takes minutes, so it ends as soon as the run is known not to fit."""
+    """Compiles the plan's steps, which takes minutes. It stops as soon as the run is known not to fit."""
     capacity = plan.model.device().device_memory_bytes_limit
     resident = {name: _padded_bytes(tree) for name, tree in plan.resident.items()}
     budget = Budget(plan, capacity, resident, [])
@@ -102,7 +102,7 @@ def compile_step(step: Step) -> Program:
 
 
 def _padded_bytes(tree: PyTree) -> int:
-    """What one chip holds of these arrays, by the compiler's own count, which includes padding."""
+    """The bytes of these arrays on one chip, with the compiler's padding."""
     if not jax.tree.leaves(tree):
         return 0
     try:
@@ -116,7 +116,7 @@ def _padded_bytes(tree: PyTree) -> int:
 
 
 def _needed_bytes(step: Step, error: Exception) -> int:
-    """Reads the compiler's complaint, whose figure includes the program's arguments."""
+    """The bytes that an out-of-memory error asks for, which include the program's arguments."""
     if match := _NEEDED.search(str(error)):
         return round(float(match[1]) * 1024 ** ("KMGT".index(match[2]) + 1))
     if "RESOURCE_EXHAUSTED" not in str(error):

@@ -9,7 +9,6 @@ from typing import Any
 import jax
 from jax.typing import DTypeLike
 
-from experiments import gspo
 from stagent_jax.config import Config
 from stagent_jax.config.schema import ModelSource
 from stagent_jax.model import QWEN3_30B_A3B, ModelConfig, Transformer, sharding
@@ -19,6 +18,7 @@ from stagent_jax.model.lora import Adapted, on_base
 from stagent_jax.model.pretrained import load_config
 from stagent_jax.model.sharding import PyTree
 from stagent_jax.runs import prepare
+from stagent_jax.runs.run import make_trainer
 from stagent_jax.sampling.config import Shapes
 from stagent_jax.sampling.programs import Chunks, Cursors, Programs
 from stagent_jax.storage import checkpoints
@@ -55,7 +55,7 @@ class Plan:
     resident: dict[str, PyTree]
     steps: list[Step]
     rows: int
-    """Of a microbatch."""
+    """The rows of a microbatch."""
     length: int
 
 
@@ -64,6 +64,7 @@ type _Side = tuple[dict[str, PyTree], list[Step]]
 
 
 def make_plan(config: Config, devices: Sequence[Any]) -> Plan:
+    """Lists the arrays and programs of the config's run on these devices, without compiling any."""
     prepare.check_minibatches(config)
     shapes = _shapes(config.model)
     model = prepare.model_on(config, shapes, devices).clone(valid_vocab=shapes.vocab_size - 1)
@@ -75,7 +76,7 @@ def make_plan(config: Config, devices: Sequence[Any]) -> Plan:
 
 
 def shard_bytes(tree: PyTree) -> int:
-    """What one chip holds of abstract arrays, before the compiler pads them to its tiles."""
+    """The bytes of these arrays on one chip, before the compiler pads them to its tiles."""
     return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in jax.tree.leaves(tree))
 
 
@@ -86,7 +87,7 @@ def _shapes(source: ModelSource) -> ModelConfig:
 
 
 def _training(config: Config, model: Transformer, base: PyTree, batch: Microbatch) -> _Side:
-    trainer = gspo.make_trainer(config, model)
+    trainer = make_trainer(config, model)
     state, lengths = trainer.abstract_state, batch.tokens.shape[1] // config.batch.length_step
     trained, params = state.params, on_base(base, state.params)
     resident = {"frozen base": base, "adapters": trained} if base else {"weights": trained}
@@ -149,7 +150,7 @@ def _longest_microbatch(config: Config, model: Transformer) -> Microbatch:
         tokens=_rows(model, "int32", rows, length),
         lengths=_rows(model, "int32", rows),
         mask=_rows(model, bool, rows, length),
-        share=per_row,
+        weight=per_row,
         advantages=per_row,
         sampler_logprobs=per_token,
         old_logprobs=per_token,
@@ -168,6 +169,6 @@ def _records_routes(config: Config, model: Transformer) -> bool:
 
 
 def _staged_bytes(state: PyTree) -> int:
-    """Orbax has each replica of an array cut out its share on the device, before that goes to the host."""
-    shares = ((x.size * x.dtype.itemsize // x.sharding.num_devices, x) for x in jax.tree.leaves(state))
-    return sum(share for share, x in shares if share < shard_bytes(x))
+    """The bytes that a save adds to a chip: orbax copies out each replica's slice of an array there."""
+    slices = ((x.size * x.dtype.itemsize // x.sharding.num_devices, x) for x in jax.tree.leaves(state))
+    return sum(size for size, x in slices if size < shard_bytes(x))

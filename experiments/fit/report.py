@@ -1,4 +1,4 @@
-"""Puts a budget into words: its tables, and what to change if it is over."""
+"""Formats a memory budget: its tables, and what to change if the run does not fit."""
 
 import math
 
@@ -60,7 +60,7 @@ def shortfall(budget: Budget, config: Config) -> str:
 
 
 def _remedies(part: str, budget: Budget, config: Config) -> list[str]:
-    """Those that apply, the least painful first."""
+    """The config changes that would shrink this part, the least costly first."""
     plan, source, engine = budget.plan, config.model, config.engine
     mesh, shapes = plan.model.mesh, plan.model.config
     assert mesh is not None
@@ -106,7 +106,7 @@ def _remedies(part: str, budget: Budget, config: Config) -> list[str]:
 
 
 def _smaller_cache(budget: Budget, config: Config) -> dict[str, bool]:
-    """The size that would make up the shortfall, or else the least that holds an episode on each shard."""
+    """Advises the cache size that makes up the shortfall, or the least that holds an episode a shard."""
     each = Shapes.of(config.engine, config.agent.max_tokens, budget.plan.model.mesh)
     kept = 1 - (budget.total - budget.capacity) / budget.resident["KV cache"]
     pages = max(math.floor(each.pages * kept), each.table_width)

@@ -44,7 +44,7 @@ def _sides(name: str) -> list[int]:
 
 
 def set_up_libtpu() -> None:
-    """libtpu reads these as it loads, which JAX puts off until it is first asked for a TPU."""
+    """Sets libtpu up to compile with no TPU attached. Call it before JAX is first asked for a TPU."""
     if not (importlib.util.find_spec("libtpu") or os.environ.get("TPU_LIBRARY_PATH")):
         raise InputError(
             "Compiling for a TPU needs libtpu, which runs on x86-64 Linux. Run: pip install -e '.[tpu]'"

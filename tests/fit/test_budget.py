@@ -65,9 +65,9 @@ def test_the_plan_holds_every_copy_of_the_weights_and_the_whole_cache(pod):
     config, plan = pod
     sizes = {name: shard_bytes(tree) for name, tree in plan.resident.items()}
     weights = sum(4 * leaf.size for leaf in jax.tree.leaves(plan.resident["weights"]))
-    shares = {"weights": 1 / 64, "optimizer": 2 / 64, "gradient": 1 / 64, "reference": 1 / 128}
-    assert {name: sizes[name] / weights for name in shares} == pytest.approx(
-        shares, rel=0.05
+    fractions = {"weights": 1 / 64, "optimizer": 2 / 64, "gradient": 1 / 64, "reference": 1 / 128}
+    assert {name: sizes[name] / weights for name in fractions} == pytest.approx(
+        fractions, rel=0.05
     )  # Routers are whole.
     assert weights / 16 < sizes["sampler copy"] < weights / 4
     assert sizes["KV cache"] * 64 == config.engine.cache_tokens * 2 * 4 * 128 * 2

@@ -44,7 +44,7 @@ async def test_the_stock_client_completes_the_tool_loop_that_a_rollout_does(url,
     assert (choice.finish_reason, choice.message.content) == ("stop", ANSWER)
     async with demo_engine() as engine:
         episode = await Agent(engine, demo.chat, tools, demo.config.agent).run(ROW, seed=0, temperature=0)
-    assert choice.prompt_token_ids + choice.token_ids == episode.tokens
+    assert choice.prompt_token_ids + choice.token_ids == episode.tokens.tolist()
 
 
 async def test_our_own_endpoint_layer_can_use_the_server(url, tools, demo, tmp_path, monkeypatch):
@@ -59,7 +59,7 @@ async def test_a_conversation_shows_calls_and_results_and_forgets_an_interrupted
     tools, demo, demo_engine, capsys
 ):
     async with demo_engine() as engine:
-        conversation = Conversation(Agent(engine, demo.chat, tools, demo.config.agent), ROW, 0, 0.0)
+        conversation = Conversation(engine, demo.chat, tools, demo.config.agent, ROW, 0, 0.0)
         await conversation.say(ROW["query"])
         lines, kept = capsys.readouterr().out.splitlines(), list(conversation.messages)
         assert [line.split()[0] for line in lines] == ["call", "tool", "call", "tool", "agent"]
