@@ -23,5 +23,5 @@ def uneven_travel_server():
 
 def low_tokens(row, trajectory):
     """A reward that varies within any group, and that any model can learn to raise."""
-    drawn = [token for token, marked in zip(trajectory.tokens, trajectory.mask, strict=True) if marked]
-    return sum(token < 130 for token in drawn) / len(drawn)
+    sampled = [token for token, marked in zip(trajectory.tokens, trajectory.mask, strict=True) if marked]
+    return sum(token < 130 for token in sampled) / len(sampled)

@@ -1,20 +1,22 @@
-import asyncio
 import json
 import subprocess
 import sys
 
 import pytest
 
-from experiments import gspo, sft
 from experiments.common import cli
 from experiments.config import load_config, packaged_configs
-from stagent_jax import InputError
+from experiments.schema import TRAVEL
+from stagent_jax import InputError, train, train_sft
+from stagent_jax.config import Config, with_domain
 from stagent_jax.settings import fields
 from tests.support import compilations
 
+FIELDS = dict(fields(with_domain(Config, TRAVEL)))
+
 
 def test_help_describes_every_field():
-    assert [name for name, info in fields() if not info.description] == []
+    assert [name for name, info in FIELDS.items() if not info.description] == []
 
 
 @pytest.mark.parametrize("name", packaged_configs())
@@ -74,7 +76,7 @@ def test_bad_input_is_refused_before_anything_compiles_or_is_written(
     (tmp_path / "plain.txt").write_text("Where is a cafe?\nWhere is a bar?\n")
     with compilations() as compiled, pytest.raises(InputError) as refusal:
         config = load_config("demo", {"data.tasks": 8, "eval.queries": 4} | overrides)
-        asyncio.run(gspo.train(config, tmp_path / "run"))
+        train(config, tmp_path / "run")
     assert message in str(refusal.value)
     assert compiled == [] and not (tmp_path / "run").exists()
 
@@ -90,14 +92,14 @@ def test_a_conversation_that_cannot_be_trained_is_refused_by_line(reply, message
     (tmp_path / "chats.jsonl").write_text("\n".join(lines))
     config = load_config("demo", {"data.conversations": str(tmp_path / "chats.jsonl"), "eval.queries": 0})
     with pytest.raises(InputError, match=rf"chats\.jsonl:2.*{message}"):
-        asyncio.run(sft.train(config, tmp_path / "run"))
+        train_sft(config, tmp_path / "run")
 
 
 @pytest.mark.parametrize("name", ["config.json", "metrics.jsonl"])
 def test_a_folder_with_someone_elses_files_is_left_alone(name, tmp_path):
     (tmp_path / name).write_text('{"mine": true}')
     with pytest.raises(InputError, match="another --workdir"):
-        asyncio.run(gspo.train(load_config("demo", {"data.tasks": 8, "eval.queries": 0}), tmp_path))
+        train(load_config("demo", {"data.tasks": 8, "eval.queries": 0}), tmp_path)
     assert (tmp_path / name).read_text() == '{"mine": true}'
 
 
@@ -143,4 +145,4 @@ def test_a_refusal_is_one_line_and_a_failing_exit():
 def test_help_lists_every_field():
     done = run("--help")
     assert done.returncode == 0
-    assert all(f"--config.{field}=" in done.stdout for field, _ in fields())
+    assert all(f"--config.{field}=" in done.stdout for field in FIELDS)

@@ -1,16 +1,17 @@
 import contextlib
+import dataclasses
 
 import pytest
 
 from stagent_jax import RunError
-from stagent_jax.rollout import evaluate
+from stagent_jax.rollout import score_held_out
 from stagent_jax.runs import summary
 from stagent_jax.storage.logs import Logs
 from stagent_jax.trajectory import Score
 from tests.support import group
 
 
-def test_before_and_after_are_figures_on_the_same_queries(tmp_path):
+def test_before_and_after_are_metrics_on_the_same_queries(tmp_path):
     with contextlib.closing(Logs(tmp_path, 0)) as logs:
         for step, query in [(0, "easy"), (5, "hard"), (9, "hard")]:
             logs.write_episodes("greedy", step, [group([1.0], query=query).records()])
@@ -22,10 +23,8 @@ def test_before_and_after_are_figures_on_the_same_queries(tmp_path):
 async def test_an_evaluation_with_no_scored_episode_stops_the_run():
     class Agent:
         async def run(self, row, **_):
-            return group().trajectories[0]
-
-    async def judge(row, trajectory):
-        return Score(reward=None, note="the reward function raised KeyError: 'depot'")
+            score = Score(reward=None, note="the reward function raised KeyError: 'depot'")
+            return dataclasses.replace(group().trajectories[0], score=score)
 
     with pytest.raises(RunError, match=r"No held-out episode was scored.*KeyError: 'depot'"):
-        await evaluate(Agent(), judge, [{"query": "?"}], samples=2, temperature=1.0)
+        await score_held_out(Agent(), [{"query": "?"}], samples=2, temperature=1.0)

@@ -10,12 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from experiments import gspo, sft
+import stagent_jax
 from experiments.config import load_config
 from stagent_jax import InputError, RunError
-from stagent_jax.runs.run import Run
+from stagent_jax.api import train_async
+from stagent_jax.runs.job import Job
 from stagent_jax.storage import workdir
-from stagent_jax.training import Trainer
+from stagent_jax.training import Learner
 from tests.support import TINY_GQA, compilations
 
 PLUGINS = Path(__file__).with_name("plugins.py")
@@ -39,7 +40,7 @@ SHORT_DEMO = {
 
 
 def train(folder, **changes):
-    asyncio.run(gspo.train(load_config("demo", SHORT_DEMO | changes), folder))
+    asyncio.run(train_async(load_config("demo", SHORT_DEMO | changes), folder))
 
 
 def rows(path):
@@ -83,13 +84,13 @@ def test_a_synchronous_run_repeats_bit_for_bit_across_tool_timing_and_a_resume(t
     assert max(abs(row["ratio"] - 1) for row in metrics[1:4]) > 1e-5
     assert any(whole.glob("events.out.tfevents.*"))
 
-    def interrupt(run, every):  # After step 2 is logged, and before it is saved.
-        if run.step == 2:
+    def interrupt(job, every):  # After step 2 is logged, and before it is saved.
+        if job.step == 2:
             raise KeyboardInterrupt
         return every > 0
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Run, "_due", interrupt)
+        patch.setattr(Job, "is_due", interrupt)
         train(resumed)
     with (resumed / "metrics.jsonl").open("a") as file:
         file.write('{"step": 3, "lo')
@@ -174,11 +175,9 @@ def get_config():
 
 
 def test_a_run_whose_gradients_are_never_finite_stops_and_exports_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        Trainer, "update", lambda self, state, *_: (state, {"loss": float("nan"), "skipped": 1})
-    )
+    monkeypatch.setattr(Learner, "update", lambda *_: {"loss": float("nan"), "skipped": 1})
     config = load_config("demo", {"data.tasks": 8, "eval.queries": 0})
     with pytest.raises(RunError, match="No gradient has been finite"):
-        asyncio.run(sft.train(config, tmp_path))
+        stagent_jax.train_sft(config, tmp_path)
     assert [row["loss"] for row in rows(tmp_path / "metrics.jsonl")] == [None] * 5
     assert not (tmp_path / "model").exists()

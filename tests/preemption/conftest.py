@@ -1,8 +1,7 @@
 import jax
 import pytest
 
-from experiments import gspo
-from stagent_jax.runs import prepare, stopping
+from stagent_jax.runs import prepare, run, stopping
 from stagent_jax.storage import lease
 from tests.preemption import object_store, support
 from tests.support import weights
@@ -17,9 +16,9 @@ def _tiny_files(tmp_path_factory):
 @pytest.fixture
 def tiny(_tiny_files, monkeypatch):
     """Makes `support.train` work. To compile little, its runs share a trainer and NumPy's weights."""
-    (folder, shared), make = _tiny_files, gspo.Trainer
+    (folder, shared), make = _tiny_files, run.Trainer
     monkeypatch.chdir(folder)
-    monkeypatch.setattr(gspo, "Trainer", lambda *a, **k: shared.setdefault("trainer", make(*a, **k)))
+    monkeypatch.setattr(run, "Trainer", lambda *a, **k: shared.setdefault("trainer", make(*a, **k)))
     monkeypatch.setattr(prepare, "init_params", lambda model, *_: weights(model.config))
     jax.config.update("jax_disable_most_optimizations", True)
     yield

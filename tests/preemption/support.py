@@ -1,13 +1,12 @@
 """The smallest run that really trains. Its files are named relative to the current folder."""
 
-import asyncio
 import json
 import struct
 import sys
 
 from tensorboardX.proto.event_pb2 import Event
 
-from experiments import gspo
+import stagent_jax
 from experiments.config import load_config
 from stagent_jax.agent.tokenizer import train_tokenizer
 
@@ -51,7 +50,7 @@ def write_files(folder):
 
 
 def train(folder, **changes):
-    asyncio.run(gspo.train(load_config("tiny.py", changes), folder))
+    stagent_jax.train(load_config("tiny.py", changes), folder)
 
 
 def command(name, workdir, **changes):

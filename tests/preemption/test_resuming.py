@@ -9,11 +9,10 @@ import jax
 import pytest
 from orbax.checkpoint import CompositeCheckpointHandler
 
-from experiments import gspo
 from stagent_jax import InputError, RunError
-from stagent_jax.runs import run, stopping
+from stagent_jax.runs import job, run, stopping
 from stagent_jax.storage import workdir
-from stagent_jax.training import Trainer
+from stagent_jax.training import Learner
 from tests.preemption.object_store import ObjectStore
 from tests.preemption.support import damage, logged_steps, names, rows, train, trained_queries, weights
 
@@ -45,11 +44,11 @@ def test_a_run_in_a_store_stopped_in_a_rollout_an_update_and_an_evaluation_ends_
     train(tmp_path / "whole")
     folder, changes = workdir.locate("gs://bucket/run"), []
     monkeypatch.setattr(ObjectStore, "before_change", staticmethod(changes.append))
-    with stopped_in(gspo, "play_group", 3, "step 1 is saved"):
+    with stopped_in(run, "roll_out", 3, "step 1 is saved"):
         train(folder)
-    with stopped_in(Trainer, "update", 3, "step 3 is saved"):  # The first of two consumes step 2's state.
+    with stopped_in(Learner, "update", 3, "step 3 is saved"):  # The first of two consumes step 2's state.
         train(folder)
-    with stopped_in(run, "evaluate", 1, "step 4 is saved"):
+    with stopped_in(job, "score_held_out", 1, "step 4 is saved"):
         train(folder)
     damage(bucket / "run/checkpoints/4/state/manifest.ocdbt", "truncated")
     train(folder)
@@ -72,27 +71,26 @@ def test_a_run_in_a_store_stopped_in_a_rollout_an_update_and_an_evaluation_ends_
 
 
 def test_a_failed_save_interrupts_a_rollout_and_skipped_steps_are_counted_across_it(tmp_path, monkeypatch):
-    update, play, finalize = Trainer.update, gspo.play_group, CompositeCheckpointHandler.finalize
+    update, roll_out, finalize = Learner.update, run.roll_out, CompositeCheckpointHandler.finalize
 
     def not_finite(*arguments):
-        state, figures = update(*arguments)
-        return state, figures | {"skipped": 1}
+        return update(*arguments) | {"skipped": 1}
 
     def full_at_step_2(self, directory):
         if directory.name.startswith("2."):
             raise OSError(errno.ENOSPC, "No space left on device")
         finalize(self, directory)
 
-    def play_until_step_3(agent, judge, row, size, seed, temperature):
-        return play(agent, judge, row, size, seed, temperature) if seed[1] < 4 else asyncio.sleep(60)
+    def roll_out_until_step_3(agent, row, size, seed, temperature):
+        return roll_out(agent, row, size, seed, temperature) if seed[1] < 4 else asyncio.sleep(60)
 
     with (
         monkeypatch.context() as patch,
         pytest.raises(RunError, match=r"Step 2 could not be saved.*No space"),
     ):
-        patch.setattr(Trainer, "update", not_finite)
+        patch.setattr(Learner, "update", not_finite)
         patch.setattr(CompositeCheckpointHandler, "finalize", full_at_step_2)
-        patch.setattr(gspo, "play_group", play_until_step_3)
+        patch.setattr(run, "roll_out", roll_out_until_step_3)
         train(tmp_path, checkpoint_every=1, keep_checkpoints=1)
     assert names(tmp_path / "checkpoints") == ["1"] and logged_steps(tmp_path) == [1, 2]
     train(tmp_path)
@@ -100,21 +98,36 @@ def test_a_failed_save_interrupts_a_rollout_and_skipped_steps_are_counted_across
 
 
 def test_a_stop_whose_save_fails_does_not_say_that_the_step_is_saved(tmp_path, monkeypatch):
-    play = gspo.play_group
+    roll_out = run.roll_out
 
     def full(self, directory):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    def stop_in_step_2(agent, judge, row, size, seed, temperature):
+    def stop_in_step_2(agent, row, size, seed, temperature):
         if seed[1] < 2:
-            return play(agent, judge, row, size, seed, temperature)
+            return roll_out(agent, row, size, seed, temperature)
         stopping.REQUESTED.set()
         return asyncio.sleep(60)
 
     monkeypatch.setattr(CompositeCheckpointHandler, "finalize", full)
-    monkeypatch.setattr(gspo, "play_group", stop_in_step_2)
+    monkeypatch.setattr(run, "roll_out", stop_in_step_2)
     with pytest.raises(RunError, match=r"Step 1 could not be saved.*No space"):
         train(tmp_path, **{"eval.queries": 0})
+
+
+def test_a_bug_in_an_episode_stops_the_run_once_its_last_step_is_saved(tmp_path, monkeypatch):
+    roll_out = run.roll_out
+
+    async def fail_in_step_3(agent, row, size, seed, temperature):
+        if seed[1] == 4:
+            raise ZeroDivisionError("ours")
+        return await roll_out(agent, row, size, seed, temperature)
+
+    monkeypatch.setattr(run, "roll_out", fail_in_step_3)
+    with pytest.raises(ZeroDivisionError, match="ours"):
+        train(tmp_path, **{"eval.queries": 0})
+    assert names(tmp_path / "checkpoints") == ["2"] and logged_steps(tmp_path) == [1, 2]
+    assert not (tmp_path / "model").exists()
 
 
 def test_a_finished_run_frees_its_arrays_without_the_garbage_collector(tmp_path):

@@ -4,12 +4,12 @@ import functools
 import shutil
 from pathlib import Path
 
-from experiments import gspo
 from stagent_jax import RunError
+from stagent_jax.runs import run
 from tests.preemption import support
 
-shared, make = {}, gspo.Trainer
-gspo.Trainer = lambda *a, **k: shared.setdefault("trainer", make(*a, **k))  # So only the first run compiles.
+shared, make = {}, run.Trainer
+run.Trainer = lambda *a, **k: shared.setdefault("trainer", make(*a, **k))  # So only the first run compiles.
 train = functools.partial(support.train, **{"eval.queries": 0})
 first, whole, folder, ballast = map(Path, ("first", "whole", "disk/run", "disk/ballast"))
 

@@ -51,7 +51,7 @@ def reports(folder):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_each_process_reads_its_own_share_once_and_nothing_else(reports, case):
+def test_each_process_reads_its_own_shards_once_and_nothing_else(reports, case):
     total = sum(tensor.size for tensor in random_tensors().values())
     for report in reports:
         assert report[case]["read"] == report[case]["held"]

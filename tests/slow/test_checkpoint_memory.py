@@ -1,6 +1,6 @@
 """Peak resident memory while a checkpoint of Qwen3-30B-A3B's width and vocabulary loads and exports.
 
-With -sv, each case prints its figures. The cases need 12 GB of memory and 15 GB of disk.
+With -sv, each case prints its metrics. The cases need 12 GB of memory and 15 GB of disk.
 """
 
 import json
@@ -164,10 +164,10 @@ def test_loading_and_export_take_under_a_gigabyte_beyond_the_parameters(
         env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)},
         cwd=Path(__file__).parents[2],
     )
-    figures = json.loads(printed)
-    print(figures)
-    assert figures["parameters_gb"] > 4
-    assert figures["beyond_after_export_gb"] < 1  # Counts the interpreter and its libraries.
+    metrics = json.loads(printed)
+    print(metrics)
+    assert metrics["parameters_gb"] > 4
+    assert metrics["beyond_after_export_gb"] < 1  # Counts the interpreter and its libraries.
 
     exported = mapped(export)
     for name, tensor in meant(checkpoint):
@@ -183,16 +183,16 @@ def peak_gb():
 
 def measure(source, export, layout, dtype):
     mesh = make_mesh(MeshConfig(fsdp=2, expert=2, tensor=2)) if jax.device_count() > 1 else None
-    figures = {"interpreter_gb": peak_gb()}
+    metrics = {"interpreter_gb": peak_gb()}
     start = time.process_time()
     model, params = load_pretrained(source, dtype, mesh=mesh, scan=layout == "stacked")
     size = sum(leaf.nbytes for leaf in jax.tree.leaves(params)) / 1e9
-    figures |= {"parameters_gb": size, "beyond_after_load_gb": peak_gb() - size}
+    metrics |= {"parameters_gb": size, "beyond_after_load_gb": peak_gb() - size}
     loaded = time.process_time()
     save_pretrained(model, params, export, dtype="bfloat16")
-    figures["beyond_after_export_gb"] = peak_gb() - size
-    figures |= {"load_cpu_s": loaded - start, "export_cpu_s": time.process_time() - loaded}
-    print(json.dumps({name: round(value, 3) for name, value in figures.items()}))
+    metrics["beyond_after_export_gb"] = peak_gb() - size
+    metrics |= {"load_cpu_s": loaded - start, "export_cpu_s": time.process_time() - loaded}
+    print(json.dumps({name: round(value, 3) for name, value in metrics.items()}))
 
 
 if __name__ == "__main__":

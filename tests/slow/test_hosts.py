@@ -181,7 +181,7 @@ def test_the_cascade_in_a_bucket_pays_its_teacher_once_and_counts_both_hosts_jud
     taught = [json.dumps(each["messages"]) for each in requests if each["model"] == "teacher"]
     assert max(map(taught.count, taught)) == 2  # The teacher's two samples.
 
-    figures = json.loads((folder / "probe/stage.json").read_bytes())["figures"]
-    assert figures["judge/calls"] + figures["judge/cache_hits"] > 8 * len(pool) / 2
+    metrics = json.loads((folder / "probe/stage.json").read_bytes())["figures"]
+    assert metrics["judge/calls"] + metrics["judge/cache_hits"] > 8 * len(pool) / 2
     assert any(tmp_path.glob("cache/*/mirrors-host-1/*/llm/host-1/endpoints.sqlite"))
     assert not any(tmp_path.glob("cache/**/*.safetensors"))

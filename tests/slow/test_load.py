@@ -1,4 +1,3 @@
-import asyncio
 import json
 import shutil
 
@@ -6,10 +5,9 @@ import jax
 import numpy as np
 import pytest
 
-from experiments import sft
 from experiments.config import load_config
 from experiments.load import load
-from stagent_jax import InputError, load_pretrained
+from stagent_jax import InputError, load_pretrained, train_sft
 from stagent_jax.model.lora import variables
 from stagent_jax.storage import snapshots, workdir
 from tests.preemption import support
@@ -26,8 +24,8 @@ def runs(tmp_path_factory):
     second = first | {"model.path": "seed_sft/model", "model.lora.rank": 2}
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        asyncio.run(sft.train(load_config("tiny.py", first), folder / "seed_sft"))
-        asyncio.run(sft.train(load_config("tiny.py", second), folder / "sft"))
+        train_sft(load_config("tiny.py", first), folder / "seed_sft")
+        train_sft(load_config("tiny.py", second), folder / "sft")
     workdir.write_config(folder, {"command": "cascade"})
     return folder
 

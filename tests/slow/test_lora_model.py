@@ -14,7 +14,7 @@ from tests.lora.test_model import assert_close
 
 
 @pytest.mark.anyio
-async def test_the_sampler_draws_from_the_adapters_that_it_was_last_given():
+async def test_the_sampler_uses_the_adapters_that_it_was_last_given():
     model, params = adapted()
     shapes = EngineConfig(slots=1, prefill_rows=1, prefill_chunk=4)
     async with Engine(
@@ -22,9 +22,11 @@ async def test_the_sampler_draws_from_the_adapters_that_it_was_last_given():
     ) as engine:
         for expected in (params.base, merge(*params)):
             with engine.session(seed=0) as session:
-                drawn = await session.generate([1, 2, 3], max_tokens=6)
-            logits = jax.jit(model.apply)({"params": expected}, np.array([[1, 2, 3, *drawn.tokens]]))
-            assert_close(drawn.logprobs, np.asarray(jax.nn.log_softmax(logits))[0, range(2, 8), drawn.tokens])
+                sampled = await session.generate([1, 2, 3], max_tokens=6)
+            logits = jax.jit(model.apply)({"params": expected}, np.array([[1, 2, 3, *sampled.tokens]]))
+            assert_close(
+                sampled.logprobs, np.asarray(jax.nn.log_softmax(logits))[0, range(2, 8), sampled.tokens]
+            )
             await engine.load(params, version=1)
 
 

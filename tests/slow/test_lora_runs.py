@@ -1,6 +1,5 @@
 """Whole runs with adapters, from the demo's checkpoint, on a mesh with every axis that splits weights."""
 
-import asyncio
 from pathlib import Path
 
 import jax
@@ -10,15 +9,14 @@ import pytest
 import safetensors.numpy
 
 import stagent_jax
-from experiments import gspo, sft
 from experiments.config import load_config
 from stagent_jax.model import Transformer, init_params
 from stagent_jax.model.adapters import init_base
-from stagent_jax.runs.run import Run
+from stagent_jax.runs.job import Job
 from stagent_jax.sampling.runner import Runner
 from stagent_jax.storage.checkpoints import Checkpoints
 from stagent_jax.storage.logs import read_metrics
-from stagent_jax.training import Trainer
+from stagent_jax.training import Learner
 from tests.support import TINY_GQA
 
 PLUGINS = Path(__file__).parents[1] / "experiments/plugins.py"
@@ -49,14 +47,14 @@ class PreemptedError(Exception):
 
 
 def train(command, folder, **changes):
-    asyncio.run(command.train(load_config("demo", SHORT | changes), folder))
+    command(load_config("demo", SHORT | changes), folder)
 
 
 def tensors(folder, name="model"):
     return safetensors.numpy.load_file(Path(folder, f"{name}.safetensors"))
 
 
-@pytest.mark.parametrize("command", [sft, gspo], ids=["sft", "gspo"])
+@pytest.mark.parametrize("command", [stagent_jax.train_sft, stagent_jax.train], ids=["sft", "gspo"])
 def test_a_run_trains_only_adapters_resumes_bit_for_bit_and_exports_both_ways(command, tmp_path, monkeypatch):
     whole, resumed, seed = tmp_path / "whole", tmp_path / "resumed", Path(load_config("demo").model.path)
     saved, save = [], Checkpoints.save
@@ -69,7 +67,7 @@ def test_a_run_trains_only_adapters_resumes_bit_for_bit_and_exports_both_ways(co
     train(command, whole)
     steps = read_metrics(whole)
     assert len(steps) == 3 and all(row["grad_norm"] > 0 for row in steps)
-    if command is gspo:  # The sampler follows the adapters, and the reference does not.
+    if command is stagent_jax.train:  # The sampler follows the adapters, and the reference does not.
         assert all(row["logprob_gap"] < 1e-4 for row in steps) and steps[-1]["kl"] > 1e-5
 
     first, merged = tensors(seed), tensors(whole / "model")
@@ -77,14 +75,14 @@ def test_a_run_trains_only_adapters_resumes_bit_for_bit_and_exports_both_ways(co
     assert all("_proj" in name for name in changed)
     assert {name.split(".")[-2] for name in changed} == {f"{x}_proj" for x in ("gate", "up", "down", *"qkvo")}
 
-    async def interrupt(run, *args):
-        if run.step == 1:
+    async def interrupt(job, *args):
+        if job.step == 1:
             raise PreemptedError
-        await finish_step(run, *args)
+        await finish_step(job, *args)
 
-    finish_step = Run.finish_step
+    finish_step = Job.finish_step
     with monkeypatch.context() as patch, pytest.raises(PreemptedError):
-        patch.setattr(Run, "finish_step", interrupt)
+        patch.setattr(Job, "finish_step", interrupt)
         train(command, resumed)
     train(command, resumed)
     np.testing.assert_equal(tensors(resumed / "model"), merged)
@@ -108,8 +106,8 @@ def test_the_trainer_the_sampler_and_the_reference_read_one_random_base(tmp_path
         seen[who].add(frozenset(shard.data.unsafe_buffer_pointer() for shard in shards))
 
     def watch(owner, method, look):
-        def watched(*args):
-            result = original(*args)
+        def watched(*args, **options):
+            result = original(*args, **options)
             look(*args)
             return result
 
@@ -117,12 +115,18 @@ def test_the_trainer_the_sampler_and_the_reference_read_one_random_base(tmp_path
         monkeypatch.setattr(owner, method, watched)
 
     watch(Runner, "load", lambda runner, *_: note("sampler", runner._params))
-    watch(Trainer, "gradient", lambda _, params, minibatch: note("trainer", params))
-    watch(Trainer, "with_reference", lambda _, minibatch, params: note("reference", params))
+    watch(Learner, "gradient", lambda learner, _: note("trainer", learner.params))
+    watch(Learner, "make_batch", lambda learner, *_: note("reference", learner.reference))
     seed = load_config("demo").model.path
     shapes = stagent_jax.load_config(seed).model_dump() | {"num_layers": 1}
     random = {"model.path": "", "model.tokenizer": seed, "model.architecture": shapes}
-    train(gspo, tmp_path, **random, steps=2, **{"model.dtype": "bfloat16", "agent.max_turn_tokens": 8})
+    train(
+        stagent_jax.train,
+        tmp_path,
+        **random,
+        steps=2,
+        **{"model.dtype": "bfloat16", "agent.max_turn_tokens": 8},
+    )
     assert len(seen["sampler"]) == 1 and seen["sampler"] == seen["trainer"] == seen["reference"]
 
 
