@@ -107,7 +107,7 @@ async def test_the_demos_checkpoint_is_scored_with_no_key(tmp_path):
     assert all(episode["tokens"] and episode["judge"] == "offline" for episode in greedy)
 
 
-async def test_a_killed_evaluation_plays_only_what_it_had_not_kept(score, tmp_path):
+async def test_a_killed_evaluation_rolls_out_only_what_it_had_not_kept(score, tmp_path):
     results, _ = await score(agent())
     journal = tmp_path / "run/tasks/episodes.jsonl"
     journal.write_bytes(journal.read_bytes()[:-100])
@@ -118,11 +118,11 @@ async def test_a_killed_evaluation_plays_only_what_it_had_not_kept(score, tmp_pa
 
 async def test_a_workdir_in_a_bucket_resumes_on_another_machine(score, tmp_path, monkeypatch):
     object_store.install(tmp_path / "store")
-    played = []
+    sent = []
     for machine in ("one", "other"):
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / machine))
-        played.append(len((await score(agent(), workdir.locate("gs://bucket/run")))[1]))
-    assert played[0] > 0 == played[1] and (tmp_path / "store/bucket/run/results.json").exists()
+        sent.append(len((await score(agent(), workdir.locate("gs://bucket/run")))[1]))
+    assert sent[0] > 0 == sent[1] and (tmp_path / "store/bucket/run/results.json").exists()
 
 
 async def test_another_model_or_other_queries_never_inherit_episodes(score, tmp_path):
@@ -189,8 +189,8 @@ def test_a_benchmark_that_only_one_column_ran_is_named_as_not_compared():
 
 def test_a_cascade_stands_for_its_start_and_its_finished_stages(tmp_path):
     write_json(tmp_path / "config.json", {"format": 1, "command": "cascade", "model": {"path": SEED}})
-    for name, figures in {"seed_sft": {}, "probe": {}, "sft": {}, "rl": None}.items():
-        StageFolder(tmp_path / name, {}, {}, figures).write()
+    for name, metrics in {"seed_sft": {}, "probe": {}, "sft": {}, "rl": None}.items():
+        StageFolder(tmp_path / name, {}, {}, metrics).write()
     columns = read_columns((str(tmp_path), SEED, SEED))
     assert list(columns) == ["start", "seed_sft", "sft", "seed", "seed_5"]
     assert columns["sft"].source == str(tmp_path / "sft")

@@ -3,10 +3,11 @@ import json
 import pytest
 
 from stagent_jax import RunError
-from stagent_jax.agent import Toolbox, ToolsConfig
+from stagent_jax.agent import Toolbox
 from tests.evaluation.support import key, shown, write_sandbox
 from tests.llm.stand_in import Raw, stand_in
 from tools_env import DataError
+from tools_env.config import TravelTools
 from tools_env.sandbox import Recordings
 
 pytestmark = pytest.mark.anyio
@@ -20,7 +21,7 @@ def tools(folder, url=None, **settings):
     simulator = url and {"url": url, "model": "simulator", "retries": 0, "cache": f"{folder}/llm"}
     arguments = {"folder": folder, "simulator": simulator}
     server = {"python": "experiments.evaluate.sandbox:create_server", "kwargs": arguments}
-    return Toolbox(ToolsConfig(servers={"travel": server}, **settings))
+    return Toolbox(TravelTools(servers={"travel": server}, **settings))
 
 
 async def test_a_call_finds_its_recording_by_its_arguments_and_time(tmp_path):

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from fastmcp import FastMCP
 
 from stagent_jax import InputError, RunError
 from tests.evaluation.support import (
@@ -18,9 +19,17 @@ from tests.evaluation.support import (
 )
 from tests.llm.stand_in import Raw, calling, stand_in
 from tests.tools_env.support import public
+from tools_env.tools import wire
 from tools_env.travelbench.judging import score
 
 pytestmark = pytest.mark.anyio
+
+server = FastMCP("echo")
+
+
+@server.tool
+def web_search(query: str) -> str:
+    return repr(wire.call_meta())
 
 
 @pytest.fixture
@@ -74,6 +83,21 @@ async def test_the_three_subtasks_make_the_overall_score(sit, tmp_path):
     assert await sit(cast(), sandbox=sandbox, trials=3) == (results, [])
 
 
+async def test_the_tools_get_each_rows_time_and_position_under_any_domain(tmp_path):
+    (tmp_path / "plain.py").write_text("from stagent_jax import default_config as get_config")
+    fields = {
+        "travelbench.folder": write_travelbench(tmp_path / "data"),
+        "travelbench.subtasks": "single_turn",
+        "tools.servers": {"echo": {"python": "tests.evaluation.test_travelbench:server"}},
+    }
+    with stand_in(cast()) as (url, _):
+        roles = {name: value for name, value in every_role(url).items() if "simulator" not in name}
+        await run(tmp_path / "run", roles | fields, str(tmp_path / "plain.py"))
+    (query,) = lines(tmp_path / "run/travelbench/single_turn.jsonl")
+    (use,) = query["episodes"]["sampled"][0]["tool_uses"]
+    assert "'2025-10-24T10:00:00'" in use["result"] and "'31.23040,121.47370'" in use["result"]
+
+
 async def test_each_role_sees_its_own_part(sit):
     def agent(body):
         return {"content": "好的", "reasoning_content": "私下的想法"}
@@ -107,7 +131,7 @@ async def test_the_marker_counts_only_in_the_first_replys_own_text(sit):
     assert results["unsolvable/score"] == 0 and len(requests) == 2
 
 
-async def test_a_wrong_call_costs_its_share_and_a_simulated_one_nothing(sit):
+async def test_a_wrong_call_costs_its_fraction_and_a_simulated_one_nothing(sit):
     def agent(body):
         calls = calling(("web_search", {"query": "新的"}), ("web_search", {}))
         return "找到了" if body["messages"][-1]["role"] == "tool" else calls

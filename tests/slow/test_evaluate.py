@@ -8,9 +8,8 @@ import time
 
 import pytest
 
-from experiments import gspo
 from experiments.config import load_config
-from stagent_jax import InputError
+from stagent_jax import InputError, train
 from tests.evaluation.support import at, cast, every_role, lines, run, sent_to, write_travelbench
 from tests.llm.stand_in import HANG, calling, stand_in
 from tests.tools_env.support import public
@@ -20,7 +19,7 @@ pytestmark = pytest.mark.anyio
 SMALL = {"eval.queries": 8, "engine.slots": 8, "engine.halvings": 0}
 
 
-async def test_a_run_and_its_start_get_the_figures_that_training_logged(tmp_path):
+async def test_a_run_and_its_start_get_the_metrics_that_training_logged(tmp_path):
     harmful = {
         "steps": 1,
         "data.tasks": 16,
@@ -33,13 +32,13 @@ async def test_a_run_and_its_start_get_the_figures_that_training_logged(tmp_path
         "optimizer.warmup_steps": 0,
         "optimizer.schedule": "constant",
     }
-    await gspo.train(load_config("demo", SMALL | harmful), tmp_path / "trained")
+    train(load_config("demo", SMALL | harmful), tmp_path / "trained")
     results = await run(tmp_path / "both", SMALL | {"compare": f"configs/seed,{tmp_path}/trained"})
 
     logged = [row for row in lines(tmp_path / "trained/metrics.jsonl") if "eval/reward" in row]
     for label, row in zip(("seed", "trained"), logged, strict=True):
-        figures = {name: value for name, value in row.items() if name.startswith("eval/")}
-        assert {name: results[f"{label}/{name}"] for name in figures} == pytest.approx(figures)
+        metrics = {name: value for name, value in row.items() if name.startswith("eval/")}
+        assert {name: results[f"{label}/{name}"] for name in metrics} == pytest.approx(metrics)
     assert "! reward: trained is" in (tmp_path / "both/comparison.txt").read_text()
     again = await run(tmp_path / "again", {"compare": f"{tmp_path}/both/seed,{tmp_path}/both/trained"})
     assert again == results
@@ -77,8 +76,8 @@ async def test_tasks_are_drawn_on_the_map_that_the_tools_have(tmp_path, caplog):
     fields |= {"data.families": ["route", "weather_plan"]}
     with stand_in(agent) as (url, _):
         await run(tmp_path, fields | at(url, "endpoint", "idle"))
-        played = (query["episodes"]["greedy"][0]["row"] for query in lines(tmp_path / "tasks/episodes.jsonl"))
-        rows |= {row["query"]: row for row in played}
+        saved = (query["episodes"]["greedy"][0]["row"] for query in lines(tmp_path / "tasks/episodes.jsonl"))
+        rows |= {row["query"]: row for row in saved}
         results = await run(tmp_path, fields | at(url, "endpoint", "able"))
     assert all(row["position"].startswith("43.7") for row in rows.values()) and len(rows) == 6
     assert results["eval/family/route/success"] == 1 and "task of the families weather_plan" in caplog.text
@@ -87,9 +86,9 @@ async def test_tasks_are_drawn_on_the_map_that_the_tools_have(tmp_path, caplog):
 async def test_the_public_slice_runs_through_all_three_subtasks(tmp_path):
     with stand_in(cast()) as (url, requests):
         results = await run(tmp_path, every_role(url) | {"travelbench.folder": str(public("travelbench"))})
-    figures = json.loads((tmp_path / "report.json").read_text())["figures"]
+    metrics = json.loads((tmp_path / "report.json").read_text())["figures"]
     counted = ("single_turn/score", "multi_turn/score", "unsolvable/score", "unsolvable/false_refusals")
-    assert [figures[f"travelbench/{name}"]["queries"] for name in counted] == [167, 25, 34, 167]
+    assert [metrics[f"travelbench/{name}"]["queries"] for name in counted] == [167, 25, 34, 167]
     assert [results[f"travelbench/{name}"] for name in counted] == pytest.approx([60, 50, 0, 0])
     assert len(sent_to("user", requests)) == 3 * 25 * 2
 
