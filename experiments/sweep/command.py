@@ -24,8 +24,7 @@ from absl import flags, logging
 
 from experiments.common import cli
 from experiments.sweep import report
-from experiments.sweep.launching import launch, spelled
-from experiments.sweep.on_ray import ray_launch
+from experiments.sweep.launching import launch, ray_launch
 from experiments.sweep.plan import Plan, make_plan, packaged_sweeps
 from experiments.sweep.results import Results
 from experiments.sweep.running import run_sweep
@@ -61,7 +60,8 @@ def _sweep(overrides: dict[str, str]) -> None:
     launchers = [_words(_LAUNCHER), _words(_LAUNCHER if _EVAL_LAUNCHER.value is None else _EVAL_LAUNCHER)]
     if _DRY_RUN.value:
         for trial in plan.chosen:
-            print(f"# {trial.name}: {trial.outcome()[0]}", *map(spelled, trial.commands), sep="\n")
+            commands = (shlex.join(["python", "-m", *command]) for command in trial.commands)
+            print(f"# {trial.name}: {trial.outcome()[0]}", *commands, sep="\n")
         print(f"The configs of all {len(plan.trials)} trials are valid.")
         return
     results = asyncio.run(_run_until_stopped(plan, launchers))
@@ -119,7 +119,7 @@ def _words(flag: flags.FlagHolder) -> list[str]:
 
 
 def _warn_of_absent_metrics(plan: Plan, results: Results) -> None:
-    known = {name for each in results.outcomes for name in each.figures}
+    known = {name for each in results.outcomes for name in each.metrics}
     for metric in filter(None, (*plan.sweep.metrics, plan.sweep.target_metric)):
         if known and metric not in known:
             close = difflib.get_close_matches(metric, known, n=1)

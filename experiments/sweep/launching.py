@@ -1,17 +1,18 @@
-"""Starts one command as a process of its own, which cannot outlive the process that started it."""
+"""Starts a command as a process that cannot outlive the sweep, directly or from a task of a local Ray."""
 
 import asyncio
 import contextlib
 import os
-import shlex
 import signal
 import subprocess
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
 
+from stagent_jax.local_ray import start_local_ray
+
 type Launch = Callable[[Sequence[str], Sequence[str], Path], Awaitable[int]]
-"""`launch`, here or elsewhere."""
+"""Takes a launcher's words, a command and its log file, and returns the exit status."""
 
 
 async def launch(
@@ -21,7 +22,7 @@ async def launch(
     with log.open("a", encoding="utf-8", errors="backslashreplace") as file:
         print(f"$ python -m {command[0]}", file=file, flush=True)  # Its arguments may hold a key.
         process = await asyncio.create_subprocess_exec(
-            *(*launcher, sys.executable, "-m", "experiments.sweep.tether", *command),
+            *(*launcher, sys.executable, "-m", "experiments.sweep.watchdog", *command),
             stdin=subprocess.PIPE,
             stdout=file,
             stderr=subprocess.STDOUT,
@@ -40,6 +41,25 @@ async def launch(
             os.killpg(process.pid, signal.SIGKILL)  # Whatever a crash has left behind.
 
 
-def spelled(command: Sequence[str]) -> str:
-    """For a shell."""
-    return shlex.join(["python", "-m", *command])
+@contextlib.contextmanager
+def ray_launch(parallel: int) -> Iterator[Launch]:
+    """Yields a `launch` that runs on Ray. Its workers end with the block, and so do their trials."""
+    environment = dict(os.environ)  # Ray would hide the accelerators from a task, and limit its threads.
+    ray = start_local_ray(parallel, "--ray")
+
+    @ray.remote(num_cpus=1, max_retries=0)
+    def task(launcher: Sequence[str], command: Sequence[str], log: Path) -> int:
+        return asyncio.run(launch(launcher, command, log, environment))
+
+    async def on_ray(launcher: Sequence[str], command: Sequence[str], log: Path) -> int:
+        try:
+            return await task.remote(launcher, command, log)
+        except ray.exceptions.RayError as error:
+            with log.open("a") as file:
+                print(f"\nerror: Ray lost the task ({type(error).__name__}).", file=file)
+            return 1
+
+    try:
+        yield on_ray
+    finally:
+        ray.shutdown()

@@ -13,8 +13,8 @@ from typing import Any
 import pydantic
 from absl import logging
 
-from experiments.cascade import training
-from experiments.cascade.stage import CODE_FIELDS, fingerprint
+from experiments.cascade import training, travel
+from experiments.cascade.stage import CODE_FIELDS, fingerprint, select
 from experiments.config import load_config
 from experiments.evaluate.config import EvaluateConfig
 from experiments.sweep.axes import Choice, Sweep
@@ -22,6 +22,7 @@ from experiments.sweep.trial import Trial, as_text
 from stagent_jax.config import Config
 from stagent_jax.config.cascade import TRAINING_STAGES
 from stagent_jax.config.schema import FREE_ON_RESUME
+from stagent_jax.envs.guarded import load_envs
 from stagent_jax.errors import InputError, describe
 from stagent_jax.plugins import load_object
 from stagent_jax.runs import prepare
@@ -125,7 +126,9 @@ def _trial(sweep: Sweep, file: Path, choice: Choice, overrides: Mapping[str, Any
         commands = [
             _arguments(sweep.command, file, fields | store if sweep.command == "cascade" else fields, own)
         ]
-        identity = {"command": sweep.command, "config": fingerprint(config), "evaluation": None}
+        values = fingerprint(config)
+        identity = {"command": sweep.command, "config": values, "evaluation": None}
+        identity |= select(values, travel.IMPLIED)
         if sweep.evaluation is not None:
             fields |= _as_flags(sweep.evaluation) | later
             identity["evaluation"] = load_config(str(file), fields, EvaluateConfig).model_dump(mode="json")
@@ -137,7 +140,7 @@ def _trial(sweep: Sweep, file: Path, choice: Choice, overrides: Mapping[str, Any
 
 
 def _check(command: str, config: Config, folder: Path) -> None:
-    """What can be refused without devices, tools or downloads."""
+    """Refuses what is known to be wrong without devices, tools or downloads."""
     for field in ("queries", "eval_queries", "conversations"):
         if (file := getattr(config.data, field)) and not Path(file).expanduser().exists():
             raise InputError(f"data.{field} is {file}, and there is no such file. Correct it.")
@@ -146,6 +149,8 @@ def _check(command: str, config: Config, folder: Path) -> None:
     if command == "cascade":
         training.check(config, folder)
         return
+    if config.env.factory:
+        load_envs(config.env)
     if command == "gspo":
         prepare.check_minibatches(config)
         policy_objective(config.loss)
@@ -154,13 +159,13 @@ def _check(command: str, config: Config, folder: Path) -> None:
 
 
 def _warn_of_edits(trial: Trial) -> None:
-    """A run knows a user's function only by name. This is no refusal, since the edit may be beside it."""
+    """Warns if a finished trial's code file has changed. It does not refuse: the edit may be unrelated."""
     former, error = trial.last_run() or ({}, "")
     for field, _, _ in workdir.differences(former.get("config", {}), trial.identity["config"]):
         if field in CODE_FIELDS and not error:
             logging.warning(
                 "The file of %s has changed since %s finished, and its steps will not be trained again. "
-                "If the function has changed, remove %s.",
+                "If the code has changed, remove %s.",
                 *(field, trial.name, trial.folder),
             )
 
@@ -184,7 +189,7 @@ def _arguments(command: str, file: Path, fields: Mapping[str, str], folder: Path
 
 
 def _folder_name(labels: Mapping[str, Any]) -> str:
-    """It follows from the labels alone, so a sweep may grow. One that no file system would alter is kept."""
+    """A trial's name, from its labels alone, so that a sweep may grow. An unsafe one gets a hash."""
     name = ",".join(f"{label}={as_text(value)}" for label, value in sorted(labels.items())) or "trial"
     safe = re.sub(r"[^a-z0-9_.,=+-]+", "_", name.lower())[:100]
     return name if safe == name else f"{safe}-{hashlib.sha256(ascii(name).encode()).hexdigest()[:8]}"
@@ -195,13 +200,14 @@ def _as_flags(fields: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _plain(value: Any) -> Any:
-    """As JSON would have it, so that NumPy's numbers and paths may be swept."""
+    """The value as JSON data, so that NumPy's numbers and paths may be swept."""
     try:
         text = json.dumps(
             value, default=lambda each: each.tolist() if hasattr(each, "tolist") else os.fspath(each)
         )
     except TypeError:
         raise InputError(
-            f"The sweep has the value {value!r}. Give numbers, text, lists or mappings."
+            f"The sweep has the value {value!r}, which cannot be passed to a trial's process. Give numbers, "
+            "text, lists or mappings, and name a class or a function as 'file.py:name'."
         ) from None
     return json.loads(text)

@@ -23,8 +23,8 @@ def draw(charts: Sequence[Chart], path: Path) -> None:
     columns = 2 if len(charts) == 4 else min(len(charts), _COLUMNS)
     rows, lines = math.ceil(len(charts) / columns), {}
     figure = Figure(figsize=(max(3.6 * columns, 6), 2.6 * rows + 0.5), dpi=120, layout="constrained")
-    for place, chart in enumerate(charts, 1):
-        axes = figure.add_subplot(rows, columns, place, xlabel=chart["axis"])
+    for index, chart in enumerate(charts, 1):
+        axes = figure.add_subplot(rows, columns, index, xlabel=chart["axis"])
         axes.set_title(chart["title"], fontsize=11, parse_math=False)
         axes.spines[["top", "right"]].set_visible(False)
         for series in chart["series"]:

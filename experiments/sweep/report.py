@@ -70,11 +70,11 @@ def _interval(estimate: Estimate) -> str:
 
 
 def _trial_rows(results: Results) -> list[dict[str, Any]]:
-    """Every row has the same first columns, whether its trial has figures or not."""
+    """Every row has the same first columns, whether its trial has metrics or not."""
     labels = dict.fromkeys(label for each in results.outcomes for label in each.trial.labels)
     return [
         {"trial": each.trial.name, **labels, **each.trial.labels, "seed": each.trial.seed}
-        | {"status": each.status, "error": each.error, **dict.fromkeys(results.comparisons), **each.figures}
+        | {"status": each.status, "error": each.error, **dict.fromkeys(results.comparisons), **each.metrics}
         for each in results.outcomes
     ]
 

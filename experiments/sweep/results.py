@@ -1,4 +1,4 @@
-"""Each trial's figures, and their means and intervals over the seeds of each arm."""
+"""Each trial's metrics, and their means and intervals over the seeds of each arm."""
 
 import collections
 import dataclasses
@@ -27,10 +27,10 @@ class Outcome:
     trial: Trial
     status: Status
     error: str = ""
-    figures: dict[str, float] = dataclasses.field(default_factory=dict)
+    metrics: dict[str, float] = dataclasses.field(default_factory=dict)
     curves: dict[str, Curve] = dataclasses.field(default_factory=dict)
     evaluations: list[tuple[int, dict[str, float]]] = dataclasses.field(default_factory=list)
-    """Each with the episodes that were played for training before it."""
+    """Each with the episodes that were sampled for training before it."""
 
 
 class Comparison(NamedTuple):
@@ -69,14 +69,15 @@ def read_outcome(trial: Trial) -> Outcome:
 
 def gather(plan: Plan, outcomes: Sequence[Outcome]) -> Results:
     outcomes = [
-        dataclasses.replace(each, figures=each.figures | _reaching(plan, each, outcomes)) for each in outcomes
+        dataclasses.replace(each, metrics=each.metrics | _target_metrics(plan, each, outcomes))
+        for each in outcomes
     ]
     arms: dict[str, list[Outcome]] = {}
     for each in outcomes:
         arms.setdefault(_arm(each.trial, plan.axes), []).append(each)
-    targeted = any("target" in each.figures for each in outcomes)
-    metrics = (*plan.sweep.metrics, TO_TARGET) if targeted else plan.sweep.metrics
-    return Results(outcomes, arms, {metric: _compare(arms, metric) for metric in metrics})
+    targeted = any("target" in each.metrics for each in outcomes)
+    compared = (*plan.sweep.metrics, TO_TARGET) if targeted else plan.sweep.metrics
+    return Results(outcomes, arms, {metric: _compare(arms, metric) for metric in compared})
 
 
 def over_seeds(values: Iterable[float]) -> Estimate:
@@ -85,7 +86,7 @@ def over_seeds(values: Iterable[float]) -> Estimate:
 
 
 def _finished(trial: Trial) -> Outcome:
-    """A cascade's figures are those of its last stage that trains; each stage's also go by its name."""
+    """A cascade's metrics are those of its last stage that trains; each stage's also go by its name."""
     stages = _read(trial.folder / "stages.json") if trial.identity["command"] == "cascade" else None
     last = trial.folder / next(reversed(stages or [""]))
     rows = read_metrics(last)
@@ -101,31 +102,31 @@ def _finished(trial: Trial) -> Outcome:
         episodes += row.get("episodes", 0)
         evaluations += [(episodes, _numbers(row))] if is_evaluation(row) else []
 
-    figures = dict(evaluations[-1][1] if evaluations else {})
+    metrics = dict(evaluations[-1][1] if evaluations else {})
     if trained:
-        figures |= {"episodes": episodes, "median/seconds": statistics.median(trained["seconds"])}
-    figures |= {f"mean/{name}": statistics.fmean(values) for name, values in trained.items()}
+        metrics |= {"episodes": episodes, "median/seconds": statistics.median(trained["seconds"])}
+    metrics |= {f"mean/{name}": statistics.fmean(values) for name, values in trained.items()}
     for stage, own in (stages or {}).items():
-        figures |= {f"{stage}/{name}": value for name, value in _numbers(own).items()}
+        metrics |= {f"{stage}/{name}": value for name, value in _numbers(own).items()}
     if trial.identity["evaluation"]:
         scored = _numbers(_read(trial.folder / "evaluation/results.json"))
-        figures |= {f"evaluation/{name}": value for name, value in scored.items()}
-    return Outcome(trial, "done", "", figures, dict(curves), evaluations)
+        metrics |= {f"evaluation/{name}": value for name, value in scored.items()}
+    return Outcome(trial, "done", "", metrics, dict(curves), evaluations)
 
 
-def _reaching(plan: Plan, outcome: Outcome, outcomes: Sequence[Outcome]) -> dict[str, float]:
+def _target_metrics(plan: Plan, outcome: Outcome, outcomes: Sequence[Outcome]) -> dict[str, float]:
     """The target, and the episodes before the first evaluation that reached it, if one did."""
     metric, target = plan.sweep.target_metric, plan.sweep.target
-    if not (outcome.figures.get("episodes") and metric in outcome.figures):
+    if not (outcome.metrics.get("episodes") and metric in outcome.metrics):
         return {}
     if target is None:  # A trial that got worse would set a target that all meet before they start.
         peers = [
-            each for each in outcomes if each.trial.seed == outcome.trial.seed and metric in each.figures
+            each for each in outcomes if each.trial.seed == outcome.trial.seed and metric in each.metrics
         ]
-        improved = [each for each in peers if each.figures[metric] > _series(each, metric)[0][1]]
+        improved = [each for each in peers if each.metrics[metric] > _series(each, metric)[0][1]]
         if not improved:
             return {}
-        target = min(each.figures[metric] for each in improved)
+        target = min(each.metrics[metric] for each in improved)
     reached = [episodes for episodes, value in _series(outcome, metric) if value >= target]
     return {"target": target} | ({TO_TARGET: reached[0]} if reached else {})
 
@@ -137,7 +138,7 @@ def _series(outcome: Outcome, metric: str) -> list[tuple[int, float]]:
 def _compare(arms: dict[str, list[Outcome]], metric: str) -> dict[str, Comparison]:
     comparisons: dict[str, Comparison] = {}
     for arm, outcomes in arms.items():
-        values = {each.trial.seed: each.figures[metric] for each in outcomes if metric in each.figures}
+        values = {each.trial.seed: each.metrics[metric] for each in outcomes if metric in each.metrics}
         states = collections.Counter(each.status for each in outcomes)
         mean = _mean(values.values()) if len(values) == states["done"] else None
         first, gaps = next(iter(comparisons.values()), None), []
@@ -149,7 +150,7 @@ def _compare(arms: dict[str, list[Outcome]], metric: str) -> dict[str, Compariso
 
 
 def _mean(values: Collection[float]) -> Estimate | None:
-    """Seeds often agree on a coarse figure by chance. An interval of no width would pass for certainty."""
+    """Seeds often agree on a coarse metric by chance. An interval of no width would pass for certainty."""
     if not values:
         return None
     mean = over_seeds(values)

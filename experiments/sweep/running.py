@@ -39,7 +39,7 @@ async def run_sweep(
         remark = f": {printable(outcome.error)} See {trial.log}." if outcome.error else ""
         print(f"{outcome.status:8}{trial.name}, after {time.monotonic() - started:.0f} s{remark}", flush=True)
 
-    async def take_turns(slot: int) -> None:
+    async def worker(slot: int) -> None:
         for trial in waiting:
             await run(trial, slot)
 
@@ -53,7 +53,7 @@ async def run_sweep(
         try:
             async with asyncio.TaskGroup() as slots:
                 for slot in range(parallel):
-                    slots.create_task(take_turns(slot))
+                    slots.create_task(worker(slot))
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
         return publish()

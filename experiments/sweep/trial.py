@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import Any, Literal
 
+from experiments.cascade.travel import IMPLIED
 from stagent_jax.files.writing import write_json
 from stagent_jax.storage.stages import first_change
 
@@ -21,7 +22,7 @@ class Trial:
     commands: list[list[str]]
     """Each is a module and its arguments. They run in turn."""
     identity: dict[str, Any]
-    """What its results follow from. With another, it runs again on the same workdir."""
+    """The fingerprint of its config. If that changes, the trial runs again on the same workdir."""
 
     @property
     def name(self) -> str:
@@ -33,7 +34,7 @@ class Trial:
 
     def outcome(self) -> tuple[Status, str]:
         """How it last ended, and the cause of a failure."""
-        if (last := self.last_run()) and not first_change(last[0], self.identity):
+        if (last := self.last_run()) and not first_change(IMPLIED | last[0], self.identity):
             return "failed" if last[1] else "done", last[1]
         return "unfinished", ""
 

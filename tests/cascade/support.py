@@ -4,6 +4,7 @@ import asyncio
 import json
 import zlib
 
+import stagent_jax
 from experiments.cascade import recipe
 from experiments.config import load_config
 from tests.llm.stand_in import calling, verdict
@@ -22,13 +23,15 @@ def adder():
     return server
 
 
+def mark(answer):
+    return {"Done.": 1, "I cannot.": 1, "Oops.": 0}.get(answer, zlib.crc32(answer.encode()) % 2)
+
+
 def reply(request):
     """The teacher is wrong about 3. The judge's marks for the policy vary with its words."""
     last = request["messages"][-1]
     if request["model"] == "judge":
-        answer = json.loads(last["content"])["conversation"][-1]["assistant"]
-        mark = {"Done.": 1, "I cannot.": 1, "Oops.": 0}.get(answer, zlib.crc32(answer.encode()) % 2)
-        return verdict(mark, mark, mark)
+        return verdict(*[mark(json.loads(last["content"])["conversation"][-1]["assistant"])] * 3)
     if "tools" not in request:
         return f"<request>Sum {zlib.crc32(last['content'].encode()) % 900 + 100}</request>"
     if last["role"] == "tool":
@@ -70,9 +73,23 @@ def settings(folder, url):
     }
 
 
-def run(folder, url, *stages, workdir=None, **changes):
+def own_reward(row, trajectory):
+    return mark(trajectory.messages[-1]["content"])
+
+
+def get_config():
+    """A config with no domain, whose reward is a function."""
+    config = stagent_jax.default_config()
+    config.reward.function = own_reward
+    return config
+
+
+NO_DOMAIN = {"config": __file__, "reward.judge": {}}
+
+
+def run(folder, url, *stages, workdir=None, config="cascade_demo", **changes):
     overrides = settings(folder, url) | {"cascade.stages": stages} | changes
-    asyncio.run(recipe.train(load_config("cascade_demo", overrides), workdir or folder / "run"))
+    asyncio.run(recipe.train(load_config(config, overrides), workdir or folder / "run"))
 
 
 def lines(path):

@@ -1,4 +1,4 @@
-"""The whole cascade, killed once in every stage."""
+"""The whole cascade: killed once in every stage, and on a config with no domain."""
 
 import collections
 import json
@@ -10,7 +10,7 @@ import pytest
 from experiments.cascade.recipe import STAGES
 from stagent_jax import InputError
 from tests.cascade.killing import run_until
-from tests.cascade.support import lines, reply, run, write_files
+from tests.cascade.support import NO_DOMAIN, lines, reply, run, write_files
 from tests.llm.stand_in import stand_in
 
 KILLS = [  # Each just before the nth time that a file is put in place, or a line is added to a journal.
@@ -23,6 +23,17 @@ KILLS = [  # Each just before the nth time that a file is put in place, or a lin
     ("sft/stage.json", 2),
     ("rl/trajectories/train-000002.jsonl", 1),
 ]
+
+
+def test_a_config_with_no_domain_goes_through_every_stage(tmp_path):
+    write_files(tmp_path)
+    with stand_in(reply) as (url, requests):
+        run(tmp_path, url, **NO_DOMAIN)
+    stages = json.loads((tmp_path / "run/stages.json").read_bytes())
+    assert list(stages) == ["seed_sft", "sft", "rl"] and stages["rl"]["step"] == 2
+    assert {each["model"] for each in requests} == {"teacher"}
+    stored = json.loads((tmp_path / "run/rl/config.json").read_bytes())
+    assert stored["domain"] == "" and "tasks" not in stored["data"]
 
 
 def test_after_a_kill_in_each_stage_the_cascade_finishes_and_has_paid_for_each_call_once(tmp_path, capsys):

@@ -17,7 +17,7 @@ from stagent_jax.llm import EndpointConfig
 from stagent_jax.llm.config import REPLY_FIELDS
 from stagent_jax.settings import fields
 from stagent_jax.storage.stages import StageFolder
-from tests.cascade.support import lines, reply, run, write_files
+from tests.cascade.support import NO_DOMAIN, lines, reply, run, write_files
 from tests.llm.stand_in import Raw, stand_in, verdict
 from tests.support import compilations
 
@@ -76,6 +76,37 @@ def test_a_stage_runs_again_only_for_a_change_that_it_reads_and_nothing_is_lost(
 
     (tmp_path / "general.jsonl").write_text((tmp_path / "general.jsonl").read_text().replace("Hi", "Hey"))
     assert skipped() == ["pool"] and b"Hey" in result.read_bytes()
+
+
+OWN_DOMAIN = """
+import stagent_jax
+from stagent_jax.config.schema import DataConfig
+
+class Data(DataConfig):
+    level: int = 1
+
+class Mine(stagent_jax.Domain):
+    groups = {"data": Data()}
+"""
+
+
+def test_a_stage_starts_afresh_for_another_domain_or_meta_though_its_record_has_neither(
+    cascade, tmp_path, capsys
+):
+    def printed(**changes):
+        cascade("pool", **changes)
+        return capsys.readouterr().out
+
+    printed()
+    assert not {"domain", "tools.meta"} & StageFolder.read(tmp_path / "run/pool").inputs.keys()
+    assert "tools.meta has changed" in printed(**{"tools.meta": ["time"]})
+    assert "done already" in printed()
+    assert "domain has changed" in printed(**NO_DOMAIN)
+
+    (tmp_path / "mine.py").write_text(OWN_DOMAIN)
+    own = NO_DOMAIN | {"domain": f"{tmp_path}/mine.py:Mine"}
+    assert "domain has changed" in printed(**own)
+    assert "data.level has changed" in printed(**own, **{"data.level": 2})
 
 
 def test_no_held_out_query_is_taught_even_from_general_data_or_past_eval_queries(cascade, tmp_path):
@@ -200,6 +231,8 @@ def test_a_stage_alone_names_the_one_that_must_run_first(cascade):
     ("changes", "message"),
     [
         ({"teacher": {}}, r"scripted teacher cannot solve it\. Set teacher\.url"),
+        (NO_DOMAIN | {"teacher": {}}, r"needs a teacher.*Set teacher\.url"),
+        ({"env.factory": "mine.py:Guess"}, r"cannot use env\.factory"),
         ({"reward.judge": {}}, "has no `check`"),
         ({"teacher.key_env": "NO_SUCH_KEY"}, "NO_SUCH_KEY"),
         ({"cascade.mix.general": "absent.jsonl"}, r"absent\.jsonl"),

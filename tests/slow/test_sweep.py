@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tests.preemption import support
-from tests.sweep.support import table
+from tests.sweep.support import ENV_SWEEP, table
 from tests.sweep.test_launching import is_alive, wait_for
 
 SWEEP = """
@@ -60,6 +60,16 @@ def test_a_sweep_killed_half_way_finishes_without_repeating_a_trial(files):
     assert "2 of 3 trials to run" in finish(files, "--parallel=2")
     assert stamps == {path: path.stat().st_mtime_ns for path in first.rglob("*")}
     assert support.logged_steps(second) == list(range(1, 31))
+
+
+def test_an_env_that_is_defined_in_the_sweeps_file_reaches_its_trials(files):
+    (files / "tiny.py").write_text(ENV_SWEEP)
+    fields = {"model.tokenizer": "tokenizer", "data.queries": "queries.txt"}
+    for due in (1, 0):
+        done = subprocess.run(support.command("sweep", "run", **fields), capture_output=True, text=True)
+        assert done.returncode == 0 and f"{due} of 1 trials to run" in done.stdout, done.stdout + done.stderr
+    (row,) = table(files / "run/results.csv")
+    assert (row["status"], row["episodes"]) == ("done", "16")
 
 
 def test_sigterm_lets_the_trial_save_its_step(files):

@@ -1,4 +1,4 @@
-"""Sweeps whose trials are played by a stand-in, which writes the metrics that it is told to."""
+"""Sweeps whose trials are run by a stand-in, which writes the metrics that it is told to."""
 
 import asyncio
 import csv
@@ -9,6 +9,34 @@ from experiments.sweep.plan import make_plan
 from experiments.sweep.running import run_sweep
 from stagent_jax.files.writing import write_lines
 from stagent_jax.storage import workdir
+
+ENV_SWEEP = """
+import stagent_jax
+from experiments.sweep import seeds
+
+class Guess(stagent_jax.Env):
+    def reset(self):
+        return stagent_jax.Observation(messages=[{"role": "user", "content": "Guess."}])
+
+    def step(self, message):
+        return stagent_jax.Observation(reward=len(message["content"]) % 2, done=True)
+
+def get_config():
+    config = stagent_jax.default_config()
+    config.env.factory = Guess
+    config.steps = 2
+    shapes = dict(vocab_size=272, width=8, num_layers=1, num_heads=2, num_kv_heads=1, head_dim=4, mlp_width=8)
+    config.model.architecture = dict(shapes, rope_theta=1e4, max_positions=64)
+    config.agent.update(max_tokens=32, max_turn_tokens=4)
+    config.engine.update(slots=8, prefill_chunk=32)
+    config.rollout.update(queries=2, group_size=4, staleness=0, replace_flat=0)
+    config.batch.update(minibatches=2, microbatch=8, length_step=32)
+    config.eval.queries = 2
+    return config
+
+def get_sweep():
+    return seeds(1)
+"""
 
 
 def plan_of(folder, sweep, **overrides):
@@ -27,7 +55,7 @@ def flags_of(command):
     return dict(word.removeprefix("--").removeprefix("config.").split("=", 1) for word in command[1:])
 
 
-def playing(rewards, started=None):
+def fake_launch(rewards, started=None):
     """`rewards` gives a trial's evaluations, 10 episodes apart, from its flags, or else its error."""
 
     async def launch(launcher, command, log):

@@ -1,5 +1,7 @@
 """Which trials a sweep's file makes, and what is refused before any runs."""
 
+import json
+
 import pytest
 
 from experiments.config import load_config
@@ -7,7 +9,7 @@ from experiments.sweep import grid, named, seeds, zipped
 from experiments.sweep.plan import make_plan, packaged_sweeps
 from stagent_jax import InputError
 from stagent_jax.storage import workdir
-from tests.sweep.support import flags_of, plan_of
+from tests.sweep.support import ENV_SWEEP, flags_of, plan_of
 
 VETOES = "grid({'reward.veto': ['hard', 'none']}, seeds(2))"
 
@@ -58,6 +60,9 @@ def test_a_trials_command_gives_the_config_that_was_checked_and_its_folder_is_it
         ("grid({'data.queries': ['absent.jsonl']})", {}, "no such file"),
         ("grid({'reward.veto': 'hard'})", {}, "reward.veto needs a list"),
         ("grid({'seed': [object()]})", {}, "Give numbers, text"),
+        ("grid({'env.factory': [Sweep]})", {}, "name a class or a function as 'file.py:name'"),
+        ("grid({'env.factory': ['absent.py:Guess']})", {}, "env.factory.*importing absent.py failed"),
+        ("Sweep(trials=seeds(1), command='cascade')", {"env.factory": "a.py:B"}, "cannot use env.factory"),
         ("zipped({'seed': [0, 1], 'steps': [1]})", {}, "2 and 1 values"),
         ("grid(seeds(2), seeds(3))", {}, "two axes set seed"),
         ("[]", {}, "trials: List should have at least 1"),
@@ -114,6 +119,30 @@ def test_an_edit_to_a_finished_trials_function_gets_a_warning(tmp_path, caplog, 
     file.write_text("def reward(row, trajectory): return 1")
     plan_of(tmp_path, "seeds(1)", **own)
     assert ("reward.function has changed since seed=0 finished" in caplog.text) == warned
+
+
+@pytest.mark.parametrize("factory", ["Guess", "__file__ + ':Guess'"])
+def test_a_trial_changes_with_the_file_of_its_env(tmp_path, caplog, factory):
+    source = ENV_SWEEP.replace("factory = Guess", f"factory = {factory}")
+    (file := tmp_path / "guessing.py").write_text(source)
+    trial = make_plan(str(file), {}, tmp_path / "run").trials[0]
+    trial.begin()
+    trial.end(0)
+    assert make_plan(str(file), {}, tmp_path / "run").trials[0].outcome()[0] == "done"
+    file.write_text(source.replace("Guess.", "Guess again."))
+    assert make_plan(str(file), {}, tmp_path / "run").trials[0].outcome()[0] == "unfinished"
+    assert "env.factory has changed since seed=0 finished" in caplog.text
+
+
+def test_a_record_without_domain_meta_or_env_stands_for_the_travel_agent(tmp_path):
+    (trial,) = plan_of(tmp_path, "seeds(1)").trials
+    identity = {name: trial.identity[name] for name in ("command", "config", "evaluation")}
+    del identity["config"]["domain"], identity["config"]["env"], identity["config"]["tools"]["meta"]
+    trial.begin()
+    (trial.folder / "trial.json").write_text(json.dumps({"error": "", "identity": identity}))
+    changes = [{}, {"tools.meta": ["time"]}, {"env.factory": "stagent_jax:Env"}]
+    outcomes = [plan_of(tmp_path, "seeds(1)", **each).trials[0].outcome()[0] for each in changes]
+    assert outcomes == ["done", "unfinished", "unfinished"]
 
 
 def test_an_evaluation_takes_its_own_fields_and_each_arms_last_model(tmp_path):

@@ -12,7 +12,7 @@ from scipy import stats
 from experiments.sweep import report
 from experiments.sweep.running import run_sweep
 from tests.browser import chromium, opened
-from tests.sweep.support import flags_of, plan_of, playing, run, table
+from tests.sweep.support import fake_launch, flags_of, plan_of, run, table
 
 VETOES = "grid({'reward.veto': ['none', 'hard']}, seeds(3))"
 CURVES = {
@@ -30,7 +30,7 @@ def summary(plan, metric):
 
 
 def test_means_intervals_and_paired_differences_are_students(tmp_path):
-    results = run(plan := plan_of(tmp_path, VETOES), playing(rewards), parallel=2)
+    results = run(plan := plan_of(tmp_path, VETOES), fake_launch(rewards), parallel=2)
     none, hard = ([curve[-1] for curve in CURVES[arm]] for arm in CURVES)
     row = summary(plan, "eval/reward")["hard"]
     assert [float(row[end]) for end in ("low", "high")] == pytest.approx(
@@ -51,7 +51,7 @@ def test_means_intervals_and_paired_differences_are_students(tmp_path):
 
 
 def test_the_target_is_the_worst_end_of_a_seed_and_an_arm_that_misses_a_fixed_one_has_no_mean(tmp_path):
-    run(plan := plan_of(tmp_path, VETOES), playing(rewards))
+    run(plan := plan_of(tmp_path, VETOES), fake_launch(rewards))
     rows = table(plan.folder / "results.csv")
     assert [row["target"] for row in rows] == ["0.4", "0.6", "0.8"] * 2
     assert [row["episodes_to_target"] for row in rows] == ["30", "30", "30", "10", "10", "20"]
@@ -63,27 +63,27 @@ def test_the_target_is_the_worst_end_of_a_seed_and_an_arm_that_misses_a_fixed_on
 
 def test_a_trial_that_got_worse_sets_no_target_and_misses_it(tmp_path):
     curves = {"none": [0.3, 0.2, 0.1], "hard": [0.3, 0.4, 0.5]}
-    run(plan := plan_of(tmp_path, VETOES, seed="0"), playing(lambda flags: curves[flags["reward.veto"]]))
+    run(plan := plan_of(tmp_path, VETOES, seed="0"), fake_launch(lambda flags: curves[flags["reward.veto"]]))
     assert [row["episodes_to_target"] for row in table(plan.folder / "results.csv")] == ["", "20"]
 
 
 def test_if_no_trial_improved_there_is_no_target_to_reach_in_no_episodes(tmp_path):
-    results = run(plan_of(tmp_path, VETOES, seed="0"), playing(lambda _: [0.3, 0.2]))
+    results = run(plan_of(tmp_path, VETOES, seed="0"), fake_launch(lambda _: [0.3, 0.2]))
     assert "episodes_to_target" not in results.comparisons
 
 
 def test_seeds_that_agree_give_no_interval(tmp_path):
     gains = {"none": 0.0, "hard": 0.1}
-    play = playing(lambda flags: [0, int(flags["seed"]) / 3 + gains[flags["reward.veto"]]])
-    hard = run(plan_of(tmp_path, VETOES), play).comparisons["eval/reward"]["hard"]
+    fake = fake_launch(lambda flags: [0, int(flags["seed"]) / 3 + gains[flags["reward.veto"]]])
+    hard = run(plan_of(tmp_path, VETOES), fake).comparisons["eval/reward"]["hard"]
     assert hard.mean.low < hard.mean.high and hard.difference[:3] == (pytest.approx(0.1), None, None)
 
 
 def test_a_mean_that_lacks_a_failed_trial_says_so_and_rewards_are_drawn_only_if_compared(tmp_path):
-    def play(flags):
+    def fake(flags):
         return "Diverged." if (flags["reward.veto"], flags["seed"]) == ("hard", "2") else rewards(flags)
 
-    results = run(plan := plan_of(tmp_path, VETOES), playing(play))
+    results = run(plan := plan_of(tmp_path, VETOES), fake_launch(fake))
     row, page = summary(plan, "eval/reward")["hard"], (plan.folder / "report.html").read_text()
     assert [row[name] for name in ("trials", "finished", "failed", "pairs")] == ["3", "2", "1", "2"]
     assert "hard 2/3, 1 failed 0.650" in " ".join(report.table(results).split())
@@ -95,8 +95,8 @@ def test_a_mean_that_lacks_a_failed_trial_says_so_and_rewards_are_drawn_only_if_
 
 
 def test_a_failed_trial_stops_no_other_and_only_what_is_not_done_runs_again(tmp_path):
-    def started_by(play, **overrides):
-        run(plan_of(tmp_path, VETOES, **overrides), playing(play, started := []))
+    def started_by(fake, **overrides):
+        run(plan_of(tmp_path, VETOES, **overrides), fake_launch(fake, started := []))
         return started
 
     assert len(started_by(lambda flags: "No judge." if flags["seed"] == "1" else rewards(flags))) == 6
@@ -113,18 +113,18 @@ def test_a_failed_trial_stops_no_other_and_only_what_is_not_done_runs_again(tmp_
 def test_some_trials_can_run_alone_and_the_results_keep_all(tmp_path):
     plan = plan_of(tmp_path, VETOES)
     for only in ("hard,seed=[01]", "none,seed=2"):
-        run(dataclasses.replace(plan, only=only), playing(rewards))
+        run(dataclasses.replace(plan, only=only), fake_launch(rewards))
     assert [row["status"] == "done" for row in table(plan.folder / "results.csv")] == [0, 0, 1, 1, 1, 0]
     assert summary(plan, "eval/reward")["hard"]["difference"] == ""  # They have no seed in common.
 
 
 def test_trials_that_run_at_once_have_slots_of_their_own(tmp_path):
-    busy, seen, play = set(), set(), playing(rewards)
+    busy, seen, fake = set(), set(), fake_launch(rewards)
 
     async def launch(launcher, command, log):
         assert launcher[0] not in busy
         busy.add(launcher[0])
-        status = await play(launcher, command, log)
+        status = await fake(launcher, command, log)
         seen.add(frozenset(busy))
         busy.remove(launcher[0])
         return status
@@ -143,7 +143,7 @@ def test_a_cascades_stages_and_its_evaluation_become_columns(tmp_path):
         (log.parent / "rl").mkdir()
         stages = {"sft": {"eval/reward": 0.1, "families": {}}, "rl": {"eval/reward": 0.2}}
         (log.parent / "stages.json").write_text(json.dumps(stages))
-        return await playing(lambda _: [0.1, 0.2])(launcher, ["", f"--workdir={log.parent}/rl"], log)
+        return await fake_launch(lambda _: [0.1, 0.2])(launcher, ["", f"--workdir={log.parent}/rl"], log)
 
     run(plan := plan_of(tmp_path, "Sweep(trials=seeds(1), command='cascade', evaluation={})"), launch)
     (row,) = table(plan.folder / "results.csv")
@@ -157,7 +157,7 @@ def test_a_cascades_stages_and_its_evaluation_become_columns(tmp_path):
 def test_the_picture_has_each_arms_means_and_its_name_as_text(tmp_path, monkeypatch):
     names, saved = [r"$\nope{$", "_无"], []
     plan = plan_of(tmp_path, f"grid({{'agent.prompt.system': {names}}}, seeds(2))")
-    results = run(plan, playing(lambda flags: [0.1, 0.2 + 0.2 * int(flags["seed"])]))
+    results = run(plan, fake_launch(lambda flags: [0.1, 0.2 + 0.2 * int(flags["seed"])]))
     save = Figure.savefig
     monkeypatch.setattr(Figure, "savefig", lambda figure, path: (saved.append(figure), save(figure, path)))
 
@@ -169,7 +169,7 @@ def test_the_picture_has_each_arms_means_and_its_name_as_text(tmp_path, monkeypa
 
 def test_a_sweep_with_no_finished_trial_has_no_picture(tmp_path):
     plan = plan_of(tmp_path, "seeds(1)")
-    results = run(plan, playing(lambda flags: "It broke."))
+    results = run(plan, fake_launch(lambda flags: "It broke."))
     (plan.folder / "curves.png").touch()
     assert not report.draw(plan, results)
     assert not (plan.folder / "curves.png").exists()
@@ -179,10 +179,10 @@ def test_text_stays_text_in_the_tables_and_on_the_page(tmp_path):
     texts = ["<script>alert(1)</script>", ' =HYPERLINK("x"),\n;=1', "@SUM(A1)"]
     plan = plan_of(tmp_path, f"grid({{'agent.prompt.system': {texts}}}, seeds(2))")
 
-    def play(flags):
+    def fake(flags):
         return "-2+<img src=x>" if "@" in flags["agent.prompt.system"] else [-1, int(flags["seed"]) - 0.5]
 
-    run(plan, playing(play))
+    run(plan, fake_launch(fake))
     rows = table(plan.folder / "results.csv")[::2]
     assert [row["agent.prompt.system"] for row in rows] == [texts[0], f"'{texts[1]}", f"'{texts[2]}"]
     assert (rows[0]["eval/reward"], rows[2]["error"]) == ("-0.5", "'-2+<img src=x>")

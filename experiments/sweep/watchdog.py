@@ -21,7 +21,7 @@ def _die_with(pipe: int) -> None:
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_die_with, args=[os.dup(0)], name="tether", daemon=True).start()
+    threading.Thread(target=_die_with, args=[os.dup(0)], name="watchdog", daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     del sys.argv[0]
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
