@@ -7,7 +7,7 @@ from tools_env.config import TOOLS, TravelTools
 
 
 class CurateConfig(CurationConfig):
-    domain: str = Field(
-        default="tools_env.curation:TRAVEL", description=CurationConfig.model_fields["domain"].description
+    rules: str = Field(
+        default="tools_env.curation:TRAVEL", description=CurationConfig.model_fields["rules"].description
     )
     tools: TravelTools = TOOLS

@@ -34,9 +34,9 @@ def test_tasks_can_be_pickled_though_a_domains_functions_cannot(tmp_path, monkey
 
     monkeypatch.setattr(funnel, "open_runners", lambda _: contextlib.nullcontext(Runners(pickling, pickling)))
     (tmp_path / "own.py").write_text(
-        "from stagent_jax.data.curation import Domain\nOWN = Domain(fields={'tier': lambda x: x.lower()})"
+        "from stagent_jax.data.curation import Rules\nOWN = Rules(fields={'tier': lambda x: x.lower()})"
     )
     write_log(tmp_path, [{"query": query, "tier": "GOLD"} for query in queries("Sum", 2)])
     with stand_in(embeddings) as (url, _):
-        sets, _ = curate(tmp_path, url, domain=f"{tmp_path}/own.py:OWN")
+        sets, _ = curate(tmp_path, url, rules=f"{tmp_path}/own.py:OWN")
     assert [row["tier"] for row in sets["curated"]] == ["gold", "gold"]

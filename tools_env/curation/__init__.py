@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from stagent_jax.data.curation import Domain
+from stagent_jax.data.curation import Rules
 from tools_env.rows import FIELDS
 
 _NUMBER = r"(?:\d+(?:[.,]\d+)?|\b(?:an?|one|two|three|four|five|six|seven|eight|nine|ten)\b)"
@@ -75,7 +75,7 @@ def _rename_epoch_time(fields: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-TRAVEL = Domain(
+TRAVEL = Rules(
     taxonomy=Path(__file__).with_name("taxonomy.toml"),
     fields=FIELDS,
     preprocess=_rename_epoch_time,
@@ -86,4 +86,5 @@ TRAVEL = Domain(
     missing_information=_MISSING_INFORMATION,
     action=_ACTION,
     hint="The tools know the present time and the user's position.",
+    unkeyed=("6951de07676ba28a", "773e358d95aa017a", "f56a9f506e1751ab"),  # These rules, as first released.
 )

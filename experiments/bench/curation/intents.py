@@ -31,7 +31,7 @@ _INPUT = flags.DEFINE_string("input", "", "A file, folder or pattern, of rows wi
 def measure(rows: list[Row], config: CurateConfig) -> list[Result]:
     taxonomy, embedder = Taxonomy.read(config.taxonomy or TRAVEL.taxonomy), Embedder(config.embedding, Path())
     nearest = prototypes.Prototypes.fit(taxonomy, embedder(prototypes.examples(taxonomy)))
-    annotator = Annotator(taxonomy, config.domain, tool_schemas(config), config.annotator, Path())
+    annotator = Annotator(taxonomy, config.rules, tool_schemas(config), config.annotator, Path())
     shown: list[Row] = [{field: row[field] for field in ("query", "context") if field in row} for row in rows]
     labels = annotator.by_rules(shown, embedder([row["query"] for row in rows]), nearest)
 

@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from stagent_jax.data.curation.calls import call_each, read_reply
-from stagent_jax.data.curation.domain import Domain, load_domain
 from stagent_jax.data.curation.labels import Annotation, grade, has_several_requests, label_table
 from stagent_jax.data.curation.prototypes import Prototypes
+from stagent_jax.data.curation.rules import Rules, load_rules
 from stagent_jax.data.curation.shards import Shards, to_numpy
 from stagent_jax.data.curation.stages import Stage
 from stagent_jax.data.curation.taxonomy import Taxonomy, matching_tools
@@ -53,8 +53,8 @@ def rows_of(table: pa.Table) -> list[Row]:
 @dataclasses.dataclass(frozen=True)
 class Annotator:
     taxonomy: Taxonomy
-    domain: str
-    """The reference that `load_domain` takes."""
+    rules: str
+    """The reference that `load_rules` takes."""
     schemas: Sequence[dict[str, Any]]
     """The schemas of the tools that the agent will have."""
     llm: EndpointConfig
@@ -89,25 +89,23 @@ class Annotator:
 
     def by_rules(self, rows: Sequence[Row], vectors: np.ndarray, nearest: Prototypes) -> list[dict[str, Any]]:
         """Each row's `Annotation.fields`: its intents by the nearest prototypes, and the rest by rules."""
-        domain, tools, labels = load_domain(self.domain), self.tools, []
+        rules, tools, labels = load_rules(self.rules), self.tools, []
         intents = nearest.intents([row["query"] for row in rows], vectors)
         for row, (main, near) in zip(rows, intents, strict=True):
-            second = near if near and has_several_requests(row["query"], domain) else None
-            labels.append(
-                grade(row, main, second, tools, domain).fields(self.taxonomy, "prototypes", "rules")
-            )
+            second = near if near and has_several_requests(row["query"], rules) else None
+            labels.append(grade(row, main, second, tools, rules).fields(self.taxonomy, "prototypes", "rules"))
         return labels
 
     def by_llm(self, rows: Sequence[Row], offline: Sequence[str]) -> pa.Table:
         """A `label_table`, from one call for each row. A row whose call fails keeps its `offline` label."""
-        replies = asyncio.run(self._ask(rows, load_domain(self.domain)))
+        replies = asyncio.run(self._ask(rows, load_rules(self.rules)))
         labels = [label or json.loads(kept) for label, kept in zip(replies, offline, strict=True)]
         return label_table(labels, self.taxonomy)
 
-    async def _ask(self, rows: Sequence[Row], domain: Domain) -> list[dict[str, Any] | None]:
+    async def _ask(self, rows: Sequence[Row], rules: Rules) -> list[dict[str, Any] | None]:
         """Each row's `Annotation.fields`, or None where its call failed. Many failures stop the run."""
-        instructions, parse = self._instructions(domain), functools.partial(self._parse, domain)
-        visible = ("query", *domain.fields, "context", "tools")
+        instructions, parse = self._instructions(rules), functools.partial(self._parse, rules)
+        visible = ("query", *rules.fields, "context", "tools")
         labeller, failures = f"llm:{self.llm.model}", 0
 
         async def label(row: Row) -> dict[str, Any] | None:
@@ -128,24 +126,24 @@ class Annotator:
         async with self._endpoint() as endpoint:
             return await call_each(endpoint, label, rows)
 
-    def _instructions(self, domain: Domain) -> str:
-        kinds = list(map(quote, domain.constraints))
+    def _instructions(self, rules: Rules) -> str:
+        kinds = list(map(quote, rules.constraints))
         listed = " and ".join(filter(None, [", ".join(kinds[:-1]), *kinds[-1:]]))
         constraints = f'- "constraints": an object with {listed}, each in the query\'s own words, or null.\n'
         return _INSTRUCTIONS.format(
             intents=quote(self.taxonomy.outline(_EXAMPLES)),
             tools=quote([schema["function"] for schema in self.schemas]),
             constraints=constraints if kinds else "",
-            hint=f" {domain.hint}".rstrip(),
+            hint=f" {rules.hint}".rstrip(),
         )
 
-    def _parse(self, domain: Domain, reply: Message) -> Annotation:
+    def _parse(self, rules: Rules, reply: Message) -> Annotation:
         """The label in a reply. On a `ValueError`, the endpoint asks again."""
         label = read_reply(reply, Annotation)
         main, second = label.intent, label.second_intent
         if unknown := {main, second or main} - self.taxonomy.labels.keys():
             raise ValueError(f"the taxonomy has no intent {unknown.pop()[:80]!r}")
-        quoted = {kind: label.constraints.get(kind) for kind in domain.constraints}
+        quoted = {kind: label.constraints.get(kind) for kind in rules.constraints}
         if wrong := [kind for kind, words in quoted.items() if not isinstance(words, str | None)]:
             raise ValueError(f"its constraints.{wrong[0]} is not text")
         label.constraints = {kind: words for kind, words in quoted.items() if words}

@@ -42,9 +42,9 @@ class CurationConfig(Settings):
     seed: NonNegativeInt = 0
     """Seeds the samples of held-out queries, and of the queries that a taxonomy is grown from."""
     taxonomy: str = ""
-    """A TOML file of intents. By default `curate` takes the domain's, and `evolve` starts from none."""
-    domain: str = ""
-    """A `Domain`, as file.py:name or module:name: the rows' own fields, and the offline annotator's rules."""
+    """A TOML file of intents. By default `curate` takes that of `rules`, and `evolve` starts from none."""
+    rules: str = ""
+    """A domain's `Rules`, as file.py:name or module:name: its rows' own fields, and patterns for labels."""
     tools: ToolsConfig = ToolsConfig()
     lexical: LexicalConfig = LexicalConfig()
     embedding: EmbeddingConfig = EmbeddingConfig()

@@ -12,11 +12,11 @@ import pyarrow as pa
 from stagent_jax.data.curation import job, lexical, prototypes, results, selection, semantic
 from stagent_jax.data.curation.annotation import Annotator, rows_of
 from stagent_jax.data.curation.config import CurationConfig
-from stagent_jax.data.curation.domain import Domain, load_domain
 from stagent_jax.data.curation.embedding import Embedder, embed_distinct, embed_texts
 from stagent_jax.data.curation.ray_runner import Runners, open_runners
 from stagent_jax.data.curation.reading import Reader
 from stagent_jax.data.curation.results import Selection, Step
+from stagent_jax.data.curation.rules import Rules, load_rules
 from stagent_jax.data.curation.selection import Drops
 from stagent_jax.data.curation.shards import Shards
 from stagent_jax.data.curation.stages import Runner, Stage, in_this_process
@@ -28,13 +28,13 @@ from stagent_jax.llm.config import REPLY_FIELDS
 
 def curate(config: CurationConfig, workdir: str | Path) -> None:
     """Writes the pool, the negatives, the held-out set and a report to a local workdir. It resumes."""
-    workdir, domain = job.local_workdir(workdir), load_domain(config.domain)
+    workdir, rules = job.local_workdir(workdir), load_rules(config.rules)
     reader, cache = job.open_reader(config, workdir), (workdir / "llm").absolute()
-    if not (file := config.taxonomy or domain.taxonomy):
+    if not (file := config.taxonomy or rules.taxonomy):
         raise InputError("The config needs taxonomy. Give a TOML file of intents; `evolve` grows one.")
     embedder = Embedder(config.embedding, cache)
     annotator = Annotator(
-        Taxonomy.read(file), config.domain, job.tool_schemas(config), config.annotator, cache
+        Taxonomy.read(file), config.rules, job.tool_schemas(config), config.annotator, cache
     )
     embedder.check()
     annotator.check(rules_decide=config.llm_labels == "selected")
@@ -42,14 +42,14 @@ def curate(config: CurationConfig, workdir: str | Path) -> None:
         open_runners(config.ray) as runners,
         job.claim(workdir, ".curation", (*results.FILES, "shards"), reader.files),
     ):
-        chosen = _Funnel(config, domain, workdir / "shards", runners, embedder, annotator).run(reader)
+        chosen = _Funnel(config, rules, workdir / "shards", runners, embedder, annotator).run(reader)
         results.write(workdir, config, annotator.taxonomy, chosen)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Funnel:
     config: CurationConfig
-    domain: Domain
+    rules: Rules
     folder: Path
     runners: Runners
     embedder: Embedder
@@ -156,5 +156,5 @@ class _Funnel:
         return stage, stage.each("labels", len(parts), label)
 
     def _stage(self, name: str, after: Stage | None, *settings: Any, runner: Runner | None = None) -> Stage:
-        depends_on = [after and after.key, *settings, *self.domain.fingerprint(name)]
+        depends_on = [after and after.key, *settings, *self.rules.fingerprint(name)]
         return Stage.open(self.folder / name, depends_on, runner or self.runners.tables)

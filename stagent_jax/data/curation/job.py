@@ -38,7 +38,7 @@ def open_reader(config: CurationConfig, workdir: Path) -> Reader:
         raise InputError("The config needs input. Give your queries as --config.input=FILE.")
     names = [config.input] if isinstance(config.input, str) else config.input
     files = [file.absolute() for file in list_files(names, "input", outside=workdir)]
-    found = Reader(files, config.column, config.max_bad_share, config.shard_rows, config.domain)
+    found = Reader(files, config.column, config.max_bad_share, config.shard_rows, config.rules)
     firsts = [next(found.rows(number, []), None) for number in range(len(files))]
     if not any(firsts):
         raise InputError(f"None of the {len(files)} files of input has a record. Give files with queries.")

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pydantic
 from pydantic import Field
 
-from stagent_jax.data.curation.domain import Domain, find_all
+from stagent_jax.data.curation.rules import Rules, find_all
 from stagent_jax.data.curation.taxonomy import Intent, Taxonomy, matching_tools
 from stagent_jax.trajectory import Row
 
@@ -75,30 +75,28 @@ def label_table(labels: Sequence[dict[str, Any]], taxonomy: Taxonomy) -> pa.Tabl
     return pa.table(columns, _TABLE)
 
 
-def has_several_requests(query: str, domain: Domain) -> bool:
-    return bool(_SECOND_SENTENCE.search(query) or find_all(domain.further_step, query))
+def has_several_requests(query: str, rules: Rules) -> bool:
+    return bool(_SECOND_SENTENCE.search(query) or find_all(rules.further_step, query))
 
 
-def grade(
-    row: Row, intent: Intent, second: Intent | None, tools: Sequence[str], domain: Domain
-) -> Annotation:
+def grade(row: Row, intent: Intent, second: Intent | None, tools: Sequence[str], rules: Rules) -> Annotation:
     """Grades a row whose intents are known. Its own `tools`, if it has any, narrow those given."""
     query, own = row["query"], row.get("tools")
     offered = tuple(tool for tool in tools if own is None or tool in own)
     found = {
-        kind: matches for kind, pattern in domain.constraints.items() if (matches := find_all(pattern, query))
+        kind: matches for kind, pattern in rules.constraints.items() if (matches := find_all(pattern, query))
     }
-    conditions = sum(map(len, found.values())) + len(find_all(domain.condition, query))
-    steps = len(intent.tools) + len(find_all(domain.further_step, query))
+    conditions = sum(map(len, found.values())) + len(find_all(rules.condition, query))
+    steps = len(intent.tools) + len(find_all(rules.further_step, query))
     further = [step for step in (second.tools if second else ()) if step not in intent.tools]
     choices = [matching_tools(step, offered) for step in {*intent.tools, *further}]
 
     needs: Needs
     if not intent.tools:
-        needs = "missing_tool" if find_all(domain.action, query) else "no_tool"
+        needs = "missing_tool" if find_all(rules.action, query) else "no_tool"
     elif not all(matching_tools(step, offered) for step in intent.tools):
         needs = "missing_tool"
-    elif not row.get("context") and find_all(domain.missing_information, query):
+    elif not row.get("context") and find_all(rules.missing_information, query):
         needs = "missing_information"
     else:
         needs = "tools"

@@ -12,9 +12,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from stagent_jax.data.curation.domain import Domain, load_domain
 from stagent_jax.data.curation.labels import LABEL_FIELDS
 from stagent_jax.data.curation.masking import mask
+from stagent_jax.data.curation.rules import Rules, load_rules
 from stagent_jax.data.curation.shards import Shards, save
 from stagent_jax.data.curation.stages import Stage
 from stagent_jax.data.queries import QUERY_COLUMNS, parse_query
@@ -40,8 +40,8 @@ class Reader:
     """The column that holds the query. If empty, `query` or `text`."""
     max_bad_share: float
     shard_rows: int
-    domain: str
-    """The reference that `load_domain` takes."""
+    rules: str
+    """The reference that `load_rules` takes."""
 
     def read(self, stage: Stage) -> tuple[Shards, Shards]:
         """The good rows, in the order of the files, and the file, line and cause of each bad one."""
@@ -55,7 +55,7 @@ class Reader:
     def rows(self, number: int, faults: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         """One file's good rows, as they are stored. Its bad ones are added to `faults`."""
         path, name, good = self.files[number], self.names[number], 0
-        domain = load_domain(self.domain)
+        rules = load_rules(self.rules)
 
         def set_aside(_path: Path, line: int, cause: str) -> None:
             faults.append({"file": name, "line": line, "cause": mask(_CUT_QUOTE.sub("'...'", cause))})
@@ -63,9 +63,9 @@ class Reader:
                 self._check_bad_rows(path, faults[0], good, len(faults))
 
         try:
-            for line, row in self._parsed(path, domain, set_aside):
+            for line, row in self._parsed(path, rules, set_aside):
                 safe = {
-                    field: value if field in domain.unmasked else mask(value) for field, value in row.items()
+                    field: value if field in rules.unmasked else mask(value) for field, value in row.items()
                 }
                 masked, query = safe != row, safe.pop("query")
                 if safe.get("id") != row.get("id"):  # It would name no row. Its file and line will.
@@ -96,11 +96,11 @@ class Reader:
             save(folder / f"rows-{number:06}-{part:06}.arrow", pa.Table.from_pylist(rows, _ROWS))
         return pa.Table.from_pylist(faults, _SET_ASIDE)
 
-    def _parsed(self, path: Path, domain: Domain, on_fault: OnFault) -> Iterator[tuple[int, Row]]:
+    def _parsed(self, path: Path, rules: Rules, on_fault: OnFault) -> Iterator[tuple[int, Row]]:
         column = self.column.strip().lower()
         for record in read_records(path, [column] if column else QUERY_COLUMNS, on_fault):
             try:
-                row = parse_query(_renamed(record, column, domain), domain.fields)
+                row = parse_query(_renamed(record, column, rules), rules.fields)
                 if len(row["query"]) > LONGEST_QUERY:
                     raise InputError(f"the query is over {LONGEST_QUERY:,} characters. Shorten it.")
             except InputError as error:
@@ -124,12 +124,12 @@ class Reader:
         )
 
 
-def _renamed(record: Record, column: str, domain: Domain) -> Record:
+def _renamed(record: Record, column: str, rules: Rules) -> Record:
     """Renames `column` to `query`, and keeps a field that curation would overwrite as `source_NAME`."""
     if not isinstance(record.value, dict):
         return record
-    known = (*LABEL_FIELDS, *domain.fields, *((column, "query") if column else ()))
-    fields = domain.preprocess(record.fields(known))
+    known = (*LABEL_FIELDS, *rules.fields, *((column, "query") if column else ()))
+    fields = rules.preprocess(record.fields(known))
     if column and column not in fields:
         raise InputError(f"no field is named `{column}` in {list(fields)[:20]}. Rename one.")
     query = {"query": fields.pop(column)} if column else {}

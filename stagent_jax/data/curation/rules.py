@@ -21,12 +21,10 @@ _STAGE_INPUTS = {
     "labels": ("constraints", "condition", "further_step", "missing_information", "action"),
     "llm": ("hint",),  # It follows the other two, so its key holds theirs.
 }
-_IMPLIED = ("6951de07676ba28a", "773e358d95aa017a", "f56a9f506e1751ab")
-"""The fingerprints of the one domain that the first release had. Its stored keys leave them out."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Domain:
+class Rules:
     """All of it is optional. A pattern given as text ignores case."""
 
     taxonomy: str | Path = ""
@@ -50,6 +48,8 @@ class Domain:
     """A request to do something. Under an intent that has no tools, it is graded `missing_tool`."""
     hint: str = ""
     """Tells an LLM annotator what the tools know without asking the user."""
+    unkeyed: tuple[str, ...] = ()
+    """Fingerprints that add nothing to a stage's key, so that work stored without them is still found."""
 
     def __post_init__(self) -> None:
         """Refuses a wrong pattern before any stage has run."""
@@ -58,22 +58,22 @@ class Domain:
             find_all(pattern, "")
 
     def fingerprint(self, stage: str) -> list[str]:
-        """What a stage's key gains from this domain: a digest of the fields that the stage reads."""
+        """What a stage's key gains from these rules: a digest of the fields that the stage reads."""
         if stage not in _STAGE_INPUTS:
             return []
         values = [getattr(self, name) for name in _STAGE_INPUTS[stage]]
         digest = hashlib.sha256(json.dumps(values, default=_described).encode()).hexdigest()[:16]
-        return [] if digest in _IMPLIED else [digest]
+        return [] if digest in self.unkeyed else [digest]
 
 
-def load_domain(reference: str) -> Domain:
-    """The `Domain` that a config names. Tasks carry the name, since a user's functions may not pickle."""
-    domain = load_object(reference, "domain") if reference else Domain()
-    if not isinstance(domain, Domain):
+def load_rules(reference: str) -> Rules:
+    """The `Rules` that a config names. Tasks carry the name, since a user's functions may not pickle."""
+    rules = load_object(reference, "rules") if reference else Rules()
+    if not isinstance(rules, Rules):
         raise InputError(
-            f"domain {reference!r} is a {type(domain).__name__}. Name a stagent_jax.data.curation.Domain."
+            f"rules {reference!r} is a {type(rules).__name__}. Name a stagent_jax.data.curation.Rules."
         )
-    return domain
+    return rules
 
 
 def find_all(pattern: Pattern, text: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Curation of a shop's queries, and what ties the travel domain to stored work."""
+"""Curation of a shop's queries, and what ties the travel rules to stored work."""
 
 import json
 import subprocess
@@ -16,7 +16,7 @@ from tools_env.curation import TRAVEL
 SHOP = r"""
 import fastmcp
 
-from stagent_jax.data.curation import Domain
+from stagent_jax.data.curation import Rules
 from stagent_jax.errors import InputError
 
 server = fastmcp.FastMCP()
@@ -33,7 +33,7 @@ def tier(value):
     return value.lower()
 
 
-SHOP = Domain(
+SHOP = Rules(
     fields={"tier": tier},
     unmasked=("order",),
     constraints={"price": r"(under|over) \$\d+"},
@@ -76,7 +76,7 @@ def settings(tmp_path):
         yield {
             "input": f"{tmp_path}/log.jsonl",
             "taxonomy": f"{tmp_path}/intents.toml",
-            "domain": f"{tmp_path}/shop.py:SHOP",
+            "rules": f"{tmp_path}/shop.py:SHOP",
             "tools": {"servers": {"shop": {"python": f"{tmp_path}/shop.py:server"}}},
             "embedding": {"endpoint": {"url": url, "model": "words"}},
         }
@@ -99,7 +99,7 @@ def test_the_library_alone_curates_a_shops_queries(tmp_path, settings):
 
 
 def test_a_taxonomy_is_enough_and_a_domain_given_later_is_applied(tmp_path, settings):
-    plain = pool(tmp_path, settings, domain="")
+    plain = pool(tmp_path, settings, rules="")
     assert (list(plain), plain["a"]["order"], plain["a"]["constraints"]) == (list("abce"), "[phone]", {})
     assert list(pool(tmp_path, settings)) == list("ab")
 
@@ -109,7 +109,7 @@ def test_a_changed_pattern_labels_again_and_embeds_nothing(tmp_path, settings):
     vectors = tmp_path / "run/shards/embedding/vectors-00000.arrow"
     written = vectors.stat().st_mtime_ns
     (tmp_path / "edited.py").write_text(SHOP.replace('{"price": r"', '{"price": r"cheap|'))
-    assert pool(tmp_path, settings, domain=f"{tmp_path}/edited.py:SHOP")["b"]["constraints"] == {
+    assert pool(tmp_path, settings, rules=f"{tmp_path}/edited.py:SHOP")["b"]["constraints"] == {
         "price": "cheap"
     }
     assert vectors.stat().st_mtime_ns == written
@@ -130,17 +130,17 @@ def test_an_llm_is_told_of_the_domains_own_constraints_and_fields(tmp_path, sett
     assert (row["constraints"], data) == ({"price": "$20"}, {"query": LOG[0]["query"], "tier": "gold"})
     assert 'an object with "price", each' in instructions
     assert "something. The tools know the customer's basket.\n" in instructions
-    assert '"constraints"' not in asked(tmp_path, settings, {}, domain="")[1]
+    assert '"constraints"' not in asked(tmp_path, settings, {}, rules="")[1]
 
 
 def test_the_travel_domain_keeps_the_prompt_and_the_stage_keys_of_stored_runs(tmp_path, settings):
-    _, instructions, _ = asked(tmp_path, settings, {}, domain="tools_env.curation:TRAVEL")
+    _, instructions, _ = asked(tmp_path, settings, {}, rules="tools_env.curation:TRAVEL")
     assert (
         'or null.\n- "constraints": an object with "range", "time", "transport" and "budget", each in the '
         'query\'s own words, or null.\n- "needs"'
     ) in instructions
     assert "something. The tools know the present time and the user's position.\n" in instructions
-    # After an edit that changes no result, put the new fingerprint in `domain._IMPLIED`.
+    # After an edit that changes no result, put the new fingerprint in `TRAVEL.unkeyed`.
     assert [TRAVEL.fingerprint(stage) for stage in ("read", "labels", "llm")] == [[], [], []]
 
 
@@ -148,8 +148,8 @@ def test_the_travel_domain_keeps_the_prompt_and_the_stage_keys_of_stored_runs(tm
     ("changes", "message"),
     [
         ({"taxonomy": ""}, "needs taxonomy"),
-        ({"domain": "json:loads"}, "domain 'json:loads' is a function"),
-        ({"domain": "absent.py:SHOP"}, "domain 'absent.py:SHOP'"),
+        ({"rules": "json:loads"}, "rules 'json:loads' is a function"),
+        ({"rules": "absent.py:SHOP"}, "rules 'absent.py:SHOP'"),
         ({"tools": {}}, "tools.servers"),
     ],
 )
@@ -161,5 +161,5 @@ def test_a_wrong_domain_is_refused_before_anything_is_written(tmp_path, settings
 
 def test_a_wrong_pattern_is_refused_when_the_domain_is_loaded(tmp_path, settings):
     (tmp_path / "wrong.py").write_text(SHOP.replace("(under|over)", "(under"))
-    with pytest.raises(InputError, match=r"domain .*wrong.py.*missing \)"):
-        pool(tmp_path, settings, domain=f"{tmp_path}/wrong.py:SHOP")
+    with pytest.raises(InputError, match=r"rules .*wrong.py.*missing \)"):
+        pool(tmp_path, settings, rules=f"{tmp_path}/wrong.py:SHOP")
