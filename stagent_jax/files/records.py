@@ -20,9 +20,10 @@ from stagent_jax.files.tables import (
     stream_parquet,
     stream_table,
 )
-from stagent_jax.files.text import MAX_RECORD, TABLE_SUFFIXES, OnFault, damage, read_lines, stop
+from stagent_jax.files.text import MAX_RECORD, OnFault, damage, read_lines, stop
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_TABLE_SUFFIXES = (".csv", ".tsv")
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[{"\]])')
 _BARE_NAMES = re.compile(r'"?\w+"?((?P<separator>[,;|])"?\w+"?)+', re.ASCII)
 
@@ -101,7 +102,7 @@ def _records(path: Path, lines: Iterator[str], columns: Sequence[str], on_fault:
         return (Record(path, line, value) for line, value in stream_json(path, lines, on_fault))
 
     lines = _whole_lines(path, lines, on_fault)
-    named_as_table = name.endswith(TABLE_SUFFIXES)
+    named_as_table = name.endswith(_TABLE_SUFFIXES)
     if columns:
         header = find_header(head if named_as_table else _possible_headers(head), columns)
     else:
@@ -122,7 +123,7 @@ def _records(path: Path, lines: Iterator[str], columns: Sequence[str], on_fault:
 def _looks_like_json(name: str, head: Sequence[str]) -> bool:
     """Whether most lines are JSON. A log may open with a banner, or with half a record."""
     lines = [line for line in head if line.strip()]
-    objects = 0 if name.endswith(TABLE_SUFFIXES) else sum(bool(_JSON_START.match(line)) for line in lines)
+    objects = 0 if name.endswith(_TABLE_SUFFIXES) else sum(bool(_JSON_START.match(line)) for line in lines)
     return bool(_JSON_START.match("".join(head))) or 0 < len(lines) <= 2 * objects
 
 

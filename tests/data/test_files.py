@@ -125,32 +125,27 @@ def test_gb18030_is_recognised_far_into_the_file(write):
     ("encoding", "query"),
     [
         ("cp949", "가장 가까운 카페는 어디입니까?"),
-        ("cp1252", "Hämeentie"),
-        ("cp1252", "Où est le café?"),
-        ("cp1251", "Где ближайшее кафе?"),
         ("cp932", "一番近いカフェはどこですか"),
+        ("big5", "最近的咖啡館在哪裡"),
     ],
 )
-def test_a_table_in_a_code_page_is_read_with_a_warning_and_other_files_are_refused(
-    write, caplog, encoding, query
-):
-    content = f"query\n{query}\n".encode(encoding)
-    assert read_queries(write("q.csv", content))[0]["query"] == query
-    assert "q.csv is read as" in caplog.text
-    with pytest.raises(InputError, match=r"q\.txt:2: .* Save the file as UTF-8"):
-        read_queries(write("q.txt", content))
+def test_korean_japanese_and_traditional_chinese_are_not_read_as_gb18030(write, encoding, query):
+    assert read_queries(write("q.csv", f"query\n{query}\n".encode(encoding)))[0]["query"] == query
+
+
+@pytest.mark.parametrize(("encoding", "query"), [("cp1252", "Hämeentie"), ("cp1251", "Где ближайшее кафе?")])
+def test_a_code_page_is_refused_and_not_misread(write, encoding, query):
+    with pytest.raises(InputError, match=r"q\.csv:2: .* Save the file as UTF-8"):
+        read_queries(write("q.csv", f"query\n{query}\n".encode(encoding)))
 
 
 @pytest.mark.parametrize(
-    ("encoding", "query"),
-    [("utf-8", "Töölö"), ("utf-8", "今天天气怎么样"), ("gb18030", "今天天气怎么样"), ("utf-8", "plain")],
+    ("encoding", "query"), [("utf-8", "Töölö"), ("utf-8", "今天天气怎么样"), ("utf-8", "plain")]
 )
 @pytest.mark.parametrize("junk", [b"Caf\xc3", b"\xff\xfe", b"\0" * 64])
 @pytest.mark.parametrize("at", [0, 3])
 def test_one_damaged_line_does_not_change_how_the_rest_are_read(write, encoding, query, junk, at):
     for name, header, form in [("q.jsonl", [], b'{"query": "%s"}'), ("q.csv", [b"query"], b"%s")]:
-        if query.isascii() and header:
-            continue  # Nothing then tells it from a table in a code page.
         lines, faults = [form % query.encode(encoding)] * 3, []
         lines.insert(at, form % junk)
         path = write(name, b"\n".join([*header, *lines, b""]))
@@ -314,7 +309,7 @@ def test_parquets_types_become_json(write):
         ),
         ("q.json", '[\n{"query": "a"},\n{"query": "b"},\n{"query" 1}\n]\n', [4]),
         ("q.csv", 'query\n"open\na\nleft, right\nb\n', [2, 4]),
-        ("q.csv", b'query\na\n"two\n\0lines"\n"x"y\nb\n', [3, 5]),
+        ("q.csv", b'query\na\n"two\n\xe4lines"\n"x"y\nb\n', [3, 5]),
         ("q.tsv", 'id\tquery\n1\t"open\n2\ta\n3\tb\n4\t\0 55"\n', [2, 5]),
         ("q.log", 'Started\n{"query": "a"}\n{"query": "b"}\n', [1]),
         ("q.txt", b"a\n\xe4\nx\0\nb", [2, 3]),
