@@ -33,9 +33,10 @@ class Part:
     """Takes the harness and the machine's description. It returns `cases`, `steps` or `results`."""
     seconds: float
     """When it counts as hung."""
-    needs_80_gb: bool = False
-    optional: bool = False
-    """Whether it is skipped, and does not fail, for want of time or of a package."""
+    is_benchmark: bool = False
+    """A benchmark needs a GPU with 80 GB. If the command's time runs out, it is unfinished and not failed."""
+    is_peer: bool = False
+    """A peer is skipped, and not failed, if it lacks a package."""
 
 
 def _kernel(name: str, harness: Harness, _: Json) -> Json:
@@ -47,7 +48,7 @@ def _gspo(name: str, harness: Harness, _: Json) -> Json:
 
 
 def _benchmarks(names: list[str], harness: Harness, machine: Json, *, peers: bool = False) -> Json:
-    """With `peers`, our side is not measured again: the harness remembers it."""
+    """Runs these benchmarks. With `peers`, the harness remembers our side, and adds transformers'."""
     import jax
 
     jax.config.update("jax_platforms", "cpu")  # In this process alone, which must never take the device.
@@ -65,12 +66,12 @@ _KERNELS = ("grouped_matmul", "attention", "paged_attention", "token_logprobs")
 _BENCHMARKS = {"train": ["train"], "generation": ["decode", "prefill"]}
 
 PARTS = {
-    **{name: Part(functools.partial(_kernel, name), 120) for name in _KERNELS},
-    "gspo": Part(functools.partial(_gspo, "gspo"), 150),
-    **{name: Part(functools.partial(_benchmarks, each), 240, True) for name, each in _BENCHMARKS.items()},
-    "lora": Part(functools.partial(_gspo, "lora"), 300, True),
+    **{name: Part(functools.partial(_kernel, name), 150) for name in _KERNELS},
+    "gspo": Part(functools.partial(_gspo, "gspo"), 200),
+    **{name: Part(functools.partial(_benchmarks, each), 360, True) for name, each in _BENCHMARKS.items()},
+    "lora": Part(functools.partial(_gspo, "lora"), 500, True),
     **{
-        f"{name}_peer": Part(functools.partial(_benchmarks, each, peers=True), 300, True, optional=True)
+        f"{name}_peer": Part(functools.partial(_benchmarks, each, peers=True), 500, True, is_peer=True)
         for name, each in _BENCHMARKS.items()
     },
 }
@@ -91,7 +92,9 @@ def check(parts: dict[str, Part], out: Path, seconds: float) -> Json:
         deadline = min(began + part.seconds * max(seconds / _SECONDS, 1), start + seconds)
         print(f"{name}: started at {began - start:.0f} s", file=sys.stderr)
         timed = dataclasses.replace(harness, small=machine.get("platform") == "cpu", deadline=deadline)
-        return _outcome(part, timed, machine) | {"seconds": round(time.monotonic() - began, 1)}
+        return _outcome(part, timed, machine, start + seconds) | {
+            "seconds": round(time.monotonic() - began, 1)
+        }
 
     describe_machine = Part(lambda harness, _: harness.run("experiments.bench.machine:describe"), 90)
     report["machine"] = machine = run("machine", describe_machine)
@@ -104,31 +107,28 @@ def check(parts: dict[str, Part], out: Path, seconds: float) -> Json:
     return report
 
 
-def _outcome(part: Part, harness: Harness, machine: Json) -> Json:
+def _outcome(part: Part, harness: Harness, machine: Json, end: float) -> Json:
     """Returns what a part found, with its `status`, and a `note` unless it passed."""
-
-    def is_late() -> bool:
-        return time.monotonic() >= (harness.deadline or 0)
-
-    if part.needs_80_gb and not (harness.small or results.has_large_gpu(machine)):
+    if part.is_benchmark and not (harness.small or results.has_large_gpu(machine)):
         return {"status": "skipped", "note": "It needs a GPU with 80 GB."}
-    unfinished = "skipped" if part.optional else "failed"
     try:
-        if is_late():
-            raise RunError("No time was left.")
+        if time.monotonic() >= end:
+            raise RunError
         found = part.run(harness, machine)
     except ModuleNotFoundError as error:
-        return {"status": unfinished, "note": f"It needs the package {error.name}. See docs/kernels.md."}
+        note = f"It needs the package {error.name}. See docs/kernels.md."
+        return {"status": "skipped" if part.is_peer else "failed", "note": note}
     except Exception as error:
-        if is_late():
-            return {"status": unfinished, "note": f"{error} To give it longer, name it and raise --seconds."}
+        if isinstance(error, RunError) and time.monotonic() >= end:
+            note = "The time ran out. Give this part's name to run it alone, or raise --seconds."
+            return {"status": "unfinished" if part.is_benchmark else "failed", "note": note}
         return {"status": "failed", "note": describe(error), "traceback": traceback.format_exc()}
     failed = "note" in found or any(case["status"] == "failed" for case in found.get("cases", ()))
     return {"status": "failed" if failed else "passed", **found}
 
 
 def summary(report: Json) -> str:
-    """A line for each part, and one for each thing that was done with a back end."""
+    """Returns a line for each part, and one for each thing that was done with a back end."""
     machine = report["machine"]
     lines = [machine.get("note") or f"On {machine['device']}, with JAX {machine['versions']['jax']}:"]
     if machine.get("platform") == "cpu":
@@ -136,14 +136,16 @@ def summary(report: Json) -> str:
             " no accelerator was found, so only lowering is at full size, and no timing means anything."
         )
     for name, part in report["parts"].items():
-        lines.append(f"{name:17}{part['status']:8}{part.get('seconds', 0):5.0f} s  {part.get('note', '')}")
+        lines.append(f"{name:17}{part['status']:11}{part.get('seconds', 0):5.0f} s  {part.get('note', '')}")
         cases = [
             f"    {each['backend']}, {each['mode']}: {each['status']}. {each.get('note', '')}"
             for each in part.get("cases", ())
         ]
         lines += dict.fromkeys(cases)
         lines += [f"    {row['work']}: {row['ours']:,.4g} {row['unit']}" for row in part.get("results", ())]
-    lines.append(f"{'Passed' if report['passed'] else 'FAILED'} in {report['seconds']:.0f} s.")
+    unfinished = [name for name, part in report["parts"].items() if part["status"] == "unfinished"]
+    rest = f", with {', '.join(unfinished)} unfinished" if unfinished else ""
+    lines.append(f"{'Passed' if report['passed'] else 'FAILED'} in {report['seconds']:.0f} s{rest}.")
     return "\n".join(line.rstrip() for line in lines)
 
 

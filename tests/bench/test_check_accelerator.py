@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+import types
 
 import jax
 import jax.numpy as jnp
@@ -95,6 +96,11 @@ def run_parts(monkeypatch, tmp_path, machine, parts, *flags):
     return status, json.loads((tmp_path / "out.json").read_text())
 
 
+def hangs(harness, _):
+    assert harness.deadline <= time.monotonic()
+    raise RunError("Killed at its deadline.")
+
+
 def lacks_a_package(*_):
     import no_such_package  # noqa: F401
 
@@ -104,7 +110,7 @@ def test_a_failed_part_stops_no_other_and_the_report_is_written_as_it_goes(monke
     parts = {
         "raises": command.Part(lambda *_: 1 / 0, 1e4),
         "lacks": command.Part(lacks_a_package, 1e4),
-        "late": command.Part(lambda *_: {}, 0),
+        "hung": command.Part(hangs, 0, is_benchmark=True),
         "wrong": command.Part(lambda *_: {"cases": [wrong]}, 1e4),
         "last": command.Part(lambda *_: {"seen": json.loads((tmp_path / "out.json").read_text())}, 1e4),
     }
@@ -113,15 +119,27 @@ def test_a_failed_part_stops_no_other_and_the_report_is_written_as_it_goes(monke
     assert status == 1 and not report["passed"] and not seen["passed"]
     assert [part["status"] for part in report["parts"].values()] == ["failed"] * 4 + ["passed"]
     assert [part["status"] for part in seen["parts"].values()] == ["failed"] * 4 + ["not run"]
-    for text in ("ZeroDivisionError", "package no_such_package", "No time was left", "mosaic, ran: failed"):
+    for text in ("ZeroDivisionError", "package no_such_package", "at its deadline", "mosaic, ran: failed"):
         assert text in printed
+
+
+@pytest.mark.parametrize(("is_benchmark", "expected"), [(False, (1, "failed")), (True, (0, "unfinished"))])
+def test_running_out_of_time_fails_a_check_and_not_a_benchmark(is_benchmark, expected, monkeypatch, tmp_path):
+    clock = types.SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(command, "time", clock)
+    parts = {
+        "slow": command.Part(lambda *_: setattr(clock, "monotonic", lambda: 600) or {}, 1e4),
+        "late": command.Part(lambda *_: {}, 1e4, is_benchmark),
+    }
+    status, report = run_parts(monkeypatch, tmp_path, CPU, parts)
+    assert (status, report["parts"]["late"]["status"]) == expected
 
 
 def test_a_small_gpu_or_a_missing_peer_is_no_failure(monkeypatch, tmp_path):
     parts = {
         "size": command.Part(lambda harness, _: {"small": harness.small}, 1e4),
-        "large": command.Part(lambda *_: 1 / 0, 1e4, needs_80_gb=True),
-        "peer": command.Part(lacks_a_package, 1e4, optional=True),
+        "large": command.Part(lambda *_: 1 / 0, 1e4, is_benchmark=True),
+        "peer": command.Part(lacks_a_package, 1e4, is_peer=True),
     }
     status, report = run_parts(monkeypatch, tmp_path, T4, parts)
     assert status == 0 and report["passed"] and report["parts"]["size"]["small"] is False
