@@ -22,7 +22,7 @@ class Call(pydantic.BaseModel, extra="forbid"):
 
     @property
     def constraints(self) -> int:
-        """Without arguments, making the call is the one constraint."""
+        """The number of constraints: one for each argument, or 1 for a call with none."""
         return len(self.arguments) or 1
 
     def constraints_met(self, use: ToolUse) -> int:
@@ -59,8 +59,8 @@ class Check(pydantic.BaseModel, extra="forbid", coerce_numbers_to_str=True):
             raise ValueError("give `calls` or `no_tools`, not both")
         return self
 
-    def share_of_constraints_met(self, uses: Sequence[ToolUse]) -> float:
-        """Each needed call is held against the successful call that matches it best."""
+    def fraction_of_constraints_met(self, uses: Sequence[ToolUse]) -> float:
+        """The fraction of constraints met, each needed call by its best match among successful calls."""
         if not self.calls:
             return float(not (self.no_tools and uses))
         met = sum(max(map(call.constraints_met, uses), default=0) for call in self.calls)

@@ -43,7 +43,10 @@ class Fact:
         return claims.phrases.count(own) > longer
 
     def is_supported(self, evidence: Evidence) -> bool:
-        """Only phrases need this: the veto sees every figure, but not a name in lower case or Chinese."""
+        """Whether the evidence holds this fact.
+
+        Only phrases need this: the veto sees every figure, but not a name in lower case or Chinese.
+        """
         return bool(self.figures) or self.phrase in evidence.phrases
 
     def misspellings(self, claims: Claims, evidence: Evidence) -> list[str]:

@@ -19,7 +19,7 @@ from tools_env.judge.presentation import is_pasted, presentation
 def judge_offline(config: TravelReward, task: Task, row: Row, trajectory: Trajectory) -> Score:
     """The score against whichever of the task's right answers the episode comes closest to."""
     if not words(trajectory.answer):
-        reasoning = task.check.share_of_constraints_met(trajectory.tool_uses)
+        reasoning = task.check.fraction_of_constraints_met(trajectory.tool_uses)
         parts = {"reasoning": reasoning, "fidelity": 0.0, "presentation": 0.0, "vetoed": 0.0}
         return Score(reward=0.0, success=False, parts=parts, note="no answer")
     scores = (
@@ -78,7 +78,7 @@ def _judge(config: TravelReward, task: Task, facts: list[Fact], row: Row, trajec
 
     needed = len(facts) + len(check.cues)
     marks = {
-        "reasoning": check.share_of_constraints_met(trajectory.tool_uses),
+        "reasoning": check.fraction_of_constraints_met(trajectory.tool_uses),
         "fidelity": (fidelity(facts, stated, rivals) + len(check.cues) - len(unsaid)) / needed,
         "presentation": 0.0 if pasted else presentation(answer, row["query"], results, config.concise_words),
     }

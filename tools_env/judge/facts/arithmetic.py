@@ -11,7 +11,7 @@ _DAY = 24 * 60
 
 
 def sums(cells: Sequence[Cell]) -> Iterator[float]:
-    """Of one record's figures or steps, and of legs from several calls."""
+    """The sums of two to four figures of one record, or of legs from several calls."""
     if len(cells) > _MOST_CELLS:
         return
     for size in range(2, min(len(cells), 4) + 1):
@@ -21,7 +21,7 @@ def sums(cells: Sequence[Cell]) -> Iterator[float]:
 
 
 def running_totals(stated: Sequence[float]) -> Iterator[float]:
-    """Of the last two figures stated, of the last three, and so on."""
+    """The sums of the last two figures stated, of the last three, and so on."""
     return itertools.islice(itertools.accumulate(reversed(stated)), 1, None)
 
 
@@ -31,7 +31,7 @@ def multiples(values: Collection[float], factors: Collection[float]) -> Iterator
 
 
 def differences(cells: Sequence[Cell], others: Sequence[Cell]) -> set[float]:
-    """Between like figures of two records, or the two ends of one."""
+    """The differences between like figures of two records, or between the two ends of one."""
     if len(cells) > _MOST_CELLS:
         return set()
     return {

@@ -1,4 +1,4 @@
-"""Holds each figure of an answer against the record that its clause speaks of."""
+"""Checks each figure of an answer against the record that its clause speaks of."""
 
 import dataclasses
 from typing import Literal
@@ -77,7 +77,10 @@ def _is_a_saving(text: str, said: Span) -> bool:
 
 
 def _check_number(sources: Sources, text: str, said: Span, rounding: float) -> _Standing:
-    """A whole number may also count records or people, number a step, or be a record's day of the month."""
+    """Whether a bare number is sourced, worked out or unsupported.
+
+    A whole number may also count records or people, number a step, or be a record's day of the month.
+    """
     figure, records = said.figure, sources.catalogue.records
     if sources.results.has_figure(figure, rounding) or sources.given.has_figure(figure, rounding):
         return "sourced"

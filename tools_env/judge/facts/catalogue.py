@@ -57,7 +57,7 @@ class Catalogue:
         return self.by_kind[figure.kind] + self.by_kind["field"]
 
     def mentions(self, text: str) -> Iterator[Mention]:
-        """Whole names in any case, the longest first, and else any one capitalised word of a name."""
+        """Finds whole names in any case, the longest first, and else any one capitalised word of a name."""
         spans = word_spans(text)
         folded = tuple(span[0].casefold() for span in spans)
         position = 0

@@ -61,7 +61,10 @@ def split_clauses(answer: str, catalogue: Catalogue) -> list[Clause]:
 
 
 def _mask(text: str, found: Sequence[Span], catalogue: Catalogue) -> tuple[str, list[Span], list[Mention]]:
-    """A name may hold a bare number, as "Charger 3" does, but never a quantity."""
+    """The text with `#` over its figures and `@` over its names, and those figures and names.
+
+    A name may hold a bare number, as "Charger 3" does, but never a quantity.
+    """
     mask = [character.lower()[0] for character in text.replace("#", " ").replace("@", " ")]
 
     def cover(item: Span | Mention, sign: str) -> None:

@@ -7,7 +7,7 @@ import re
 
 
 def _cue(english: str, chinese: str = "(?!)") -> re.Pattern[str]:
-    """Alternatives parted by commas. The English ones match whole words."""
+    """Compiles a pattern of alternatives. The English ones are comma-separated, and match whole words."""
     either = "|".join(" ".join(each.split()) for each in english.split(","))
     return re.compile(rf"(?<![a-z])(?:{either})(?![a-z])|{'|'.join(chinese.split())}")
 
@@ -19,7 +19,7 @@ class Choice:
         self._pattern = re.compile("|".join(f"(?P<{name}>{cue.pattern})" for name, cue in cues.items()))
 
     def meanings(self, text: str) -> list[str]:
-        """In the order written, with repeats in a row counted once."""
+        """The meanings of the cues in `text`, in order, with repeats in a row counted once."""
         found = [str(match.lastgroup) for match in self._pattern.finditer(text)]
         return [meaning for i, meaning in enumerate(found) if not i or found[i - 1] != meaning]
 
@@ -87,7 +87,7 @@ ROLES = {
         ),
     ),
 }
-"""For each kind of figure, the parts that it may play in a record."""
+"""For each kind of figure, the roles that it may have in a record."""
 
 OPPOSITES = {
     role: other

@@ -39,7 +39,10 @@ class Evidence:
         )
 
     def has_figure(self, figure: Figure, rounding: float) -> bool:
-        """A number without a unit needs only to appear; one with a unit must agree in kind and size."""
+        """Whether the texts support this figure.
+
+        A number without a unit needs only to appear; one with a unit must agree in kind and size.
+        """
         bare = figure.kind in ("number", "field")
         return any(
             figure.restates(source, rounding) or (bare and figure.amount == source.amount)
@@ -71,7 +74,7 @@ class Claims:
         return [name for name in names if not evidence.has_name(name)]
 
     def _numbered_names(self, evidence: Evidence) -> Iterator[str]:
-        """Such as "Oulu Charger 4", where the sources know that name only with a number."""
+        """Finds names such as "Oulu Charger 4", where the sources know that name only with a number."""
         text, spans = find_figures(self.text)
         for start, _, figure in spans:
             if figure.kind == "number":
@@ -119,7 +122,7 @@ def _unescape(text: str) -> str:
 
 
 def _calendar_words(text: str) -> Iterator[str]:
-    """A date also supports the names of its weekday and its month."""
+    """The names of the weekday and the month of each date in `text`, which the date supports too."""
     for written in _ISO_DATE.findall(text):
         with contextlib.suppress(ValueError):
             date = datetime.date.fromisoformat(written)

@@ -16,7 +16,7 @@ from tools_env.judge.facts.lexicon import (
 )
 
 _MOST_DEGREES = 2.0
-"""How far rounding may move a temperature, whose zero is arbitrary, so that a share of it means nothing."""
+"""How far rounding may move a temperature, whose zero is arbitrary, so a fraction of it means nothing."""
 
 
 class Figure(NamedTuple):
@@ -31,7 +31,7 @@ class Figure(NamedTuple):
     """The number as written: 0.9 for "0.9 km"."""
 
     def restates(self, source: "Figure", rounding: float) -> bool:
-        """Whether this is `source`, perhaps in another unit, rounded by at most the share `rounding`."""
+        """Whether this is `source`, perhaps in another unit, rounded by at most the fraction `rounding`."""
         if self.kind != source.kind:
             return source.kind == "field" and self.amount == source.amount
         most = _MOST_DEGREES if self.kind == "temperature" else rounding * abs(source.value)

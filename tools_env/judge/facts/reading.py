@@ -54,7 +54,7 @@ class Reading:
         return {cell for clause in clauses for mention in clause.mentions for cell in mention.own}
 
     def wording(self, at: int) -> str:
-        """A clause shares the words of one that leads into it: "in all, 2 km and 25 min"."""
+        """The text of a clause, after that of one that leads into it: "in all, 2 km and 25 min"."""
         if not at:
             return self.clauses[0].text
         clause, before = self.clauses[at], self.clauses[at - 1]

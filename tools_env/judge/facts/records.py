@@ -115,7 +115,7 @@ def _objects(value: Any, above: tuple[str, ...]) -> Iterator[tuple[list[Field], 
 
 
 def _blocks(text: str) -> Iterator[list[Field]]:
-    """A line is a record, with the indented lines or the `key: value` lines that follow it."""
+    """Splits text into records: a line each, with the indented or `key: value` lines that follow it."""
     fields: list[Field] = []
     for line in text.splitlines():
         bare = _BULLET.sub("", line).strip()
@@ -154,7 +154,7 @@ def _record(tool: str, fields: list[Field], names: list[str], lists: tuple[tuple
     record.names += [stop for ride in record.rides for stop in ride]
     _infer_roles(record)
     for items in lists:
-        _share_out(record, items)
+        _assign_distances(record, items)
     return record
 
 
@@ -197,7 +197,7 @@ def _role(kind: str, text: str) -> str:
 
 
 def _infer_roles(record: Record) -> None:
-    """Two bare times are a departure and an arrival, and a range of temperatures is a low and a high."""
+    """Labels two bare times as departure and arrival, and a range of temperatures as low and high."""
     roles: dict[Cell, str] = {}
     for kind, pair in [("time", ("leaves", "arrives")), ("temperature", ("low", "high"))]:
         cells = [cell for cell in record.cells if cell.figure.kind == kind]
@@ -210,8 +210,8 @@ def _infer_roles(record: Record) -> None:
     ]
 
 
-def _share_out(record: Record, items: tuple[str, ...]) -> None:
-    """A call that lists three places gets three distances in each record, one for each."""
+def _assign_distances(record: Record, items: tuple[str, ...]) -> None:
+    """Assigns a record's distances to the places that the call listed, one to each, if they are as many."""
     cells = [cell for cell in record.cells if cell.figure.kind == "distance"]
     if len(cells) != len(items):
         record.names += items

@@ -1,4 +1,4 @@
-"""The part that a figure or a stop plays in its clause: departure or arrival, low or high, step or whole."""
+"""The role of a figure or a stop in its clause: departure or arrival, low or high, step or whole."""
 
 from tools_env.judge.facts import cues
 from tools_env.judge.facts.figures import Span
@@ -22,7 +22,7 @@ def find_roles(reading: Reading, at: int) -> dict[Span, str]:
 
 
 def _cued_roles(reading: Reading, at: int, kind: str) -> list[str]:
-    """By the clause's own words, or else by those of the clause before."""
+    """The roles that the clause's own words give, or else those of the clause before."""
     clause, choice = reading.clauses[at], cues.ROLES[kind]
     end = clause.of_kind(kind)[-1].end
     text = (
@@ -45,7 +45,7 @@ def _cued_roles(reading: Reading, at: int, kind: str) -> list[str]:
 
 
 def _ends_of_a_range(text: str, first: Span, last: Span, cells: list[Cell]) -> list[str]:
-    """A range of one record, such as 08:20 to 10:15, gives its two ends in order. So does a table's row."""
+    """The roles of the two ends of one record's range, such as 08:20 to 10:15, or of a table's row."""
     is_range = cues.RANGE.fullmatch(text, first.end, last.start) or "|" in text
     if not is_range or len(cells) != 2 or cells[0].record is not cells[1].record:
         return []

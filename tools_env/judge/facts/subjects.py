@@ -103,7 +103,10 @@ def follow(clauses: Sequence[Clause], calendar: Calendar, asked_days: frozenset[
 
 
 def _apply_trailing_days(clauses: Sequence[Clause], subjects: list[Subject], calendar: Calendar) -> None:
-    """In "a high of 9°C, and a low of 4°C on Friday", the day may be that of the whole sentence."""
+    """Applies a day that is named late in a sentence to the clauses before it.
+
+    In "a high of 9°C, and a low of 4°C on Friday", the day may be that of the whole sentence.
+    """
     waiting: list[int] | None = []
     for at, clause in enumerate(clauses):
         if clause.opening == "sentence":
@@ -121,7 +124,10 @@ def _apply_trailing_days(clauses: Sequence[Clause], subjects: list[Subject], cal
 
 
 def _apply_the_only_name(clauses: Sequence[Clause], subjects: list[Subject]) -> None:
-    """An answer that names one record speaks of it from the start: "It leaves at 08:20. Ask for G292"."""
+    """Makes the only record that an answer names the subject of the clauses before that name.
+
+    An answer that names one record speaks of it from the start: "It leaves at 08:20. Ask for G292".
+    """
     titled = {mention.own: mention.cells for clause in clauses for mention in clause.mentions if mention.own}
     if len(titled) != 1:
         return
@@ -134,7 +140,7 @@ def _apply_the_only_name(clauses: Sequence[Clause], subjects: list[Subject]) -> 
 
 
 def respectively(subject: Subject, clause: Clause, said: Span) -> Subject:
-    """In "A and B cost 5 and 7 euros", each figure has a subject of its own."""
+    """The subject of one figure, which in "A and B cost 5 and 7 euros" is its own for each."""
     figures = clause.of_kind(said.figure.kind)
     if not 2 <= len(figures) <= _REMEMBERED:
         return subject
@@ -205,7 +211,7 @@ class _Thread:
         return subject if _FIGURE_FIRST.match(clause.text) and subject != self.topic else subject | self.topic
 
     def _look_ahead(self, clause: Clause, following: Clause) -> Subject:
-        """The next clause may name what a figure is of: "At 120 m, Ekberg is closest"."""
+        """The subject of a figure that the next clause may name: "At 120 m, Ekberg is closest"."""
         ahead = self._turn(self.topic, following)
         if cues.MODES.meanings(clause.text):
             ahead = dataclasses.replace(ahead, modes=self.topic.modes)

@@ -45,13 +45,16 @@ def workings(
 
 
 def _is_of_one_thing(clause: Clause) -> bool:
-    """Such as one place, one way of travel, or the way from one place to another."""
+    """Whether the clause is about one place, one way of travel, or the way from one place to another."""
     places = min(len(clause.mentions), 1) if cues.LINK.search(clause.text) else len(clause.mentions)
     return max(places, len(cues.MODES.meanings(clause.text))) == 1
 
 
 def _differences(reading: Reading, at: int, kind: str, cells: list[Cell], *, widely: bool) -> set[float]:
-    """From what is named nearby. `widely` adds the user's figures, and any record if none is named."""
+    """The differences between `cells` and the figures of what is named nearby.
+
+    `widely` adds the user's figures, and any record if none is named.
+    """
     by_kind, last_two = reading.sources.catalogue.by_kind, reading.stated[kind][-2:]
     of_kind = by_kind[kind] + by_kind["field"]
     named = [
@@ -81,14 +84,14 @@ def _totals(reading: Reading, at: int, kind: str, cells: list[Cell]) -> Iterator
 
 
 def _everyones(cells: list[Cell]) -> list[Cell]:
-    """The subject may be one person's figure, where a total is of all in its record."""
+    """The figures of every person in the records of `cells`, since a total is of them all."""
     return list(
         dict.fromkeys(other for cell in cells if cell.name for other in cell.record.cells if other.name)
     )
 
 
 def _factors(reading: Reading, at: int, kind: str) -> set[float]:
-    """Two for there and back, and for a price the size of the party."""
+    """What a figure may be multiplied by: 2 for there and back, and for a price the size of the party."""
     clauses = reading.clauses[max(0, at - 2) : at + 1]
     clauses += [clause for clause in reading.clauses[at + 1 : at + 2] if not clause.of_kind(kind)]
     text = "".join(clause.text for clause in clauses)
