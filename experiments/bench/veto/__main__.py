@@ -17,14 +17,19 @@ from experiments.bench.veto.scenes import SCENES
 from experiments.common import cli, process
 from stagent_jax.errors import InputError, RunError
 from stagent_jax.llm import Endpoint, EndpointConfig
-from stagent_jax.reward import RewardConfig, make_judge
+from stagent_jax.reward import make_judge
+from stagent_jax.trajectory import Row, Score, Trajectory
+from tools_env.config import TOOLS, TravelReward
+from tools_env.domain import Travel
+from tools_env.judge.check import Task
+from tools_env.judge.offline import judge_offline
 from tools_env.tasks.drawing import draw_tasks
 from tools_env.tasks.words import LANGUAGES
 
 _WORDINGS = flags.DEFINE_enum("wordings", "held_back", ["held_back", "development"], "The answers' wordings.")
 _ANSWERS = flags.DEFINE_integer("answers", 1000, "How many answers, half of them false.", lower_bound=2)
 _TASKS = flags.DEFINE_integer("tasks", 10, "Tasks of each family in each language.", lower_bound=1)
-_SEED = flags.DEFINE_integer("seed", 1, "Draws the tasks and the answers.")
+_SEED = flags.DEFINE_integer("seed", 1, "Chooses the tasks and the answers.")
 _MISTAKES = flags.DEFINE_bool("mistakes", False, "Also print each answer that the judge got wrong.")
 
 _URL = flags.DEFINE_string("url", "", "An OpenAI-compatible API, whose LLM is measured as the judge.")
@@ -35,9 +40,12 @@ _RUBRIC = flags.DEFINE_string("rubric", "", "Your own rubric for the LLM judge."
 _CACHE = flags.DEFINE_string("cache", "runs/judge", "Keeps the LLM's replies, so none is paid for twice.")
 
 
-async def measure(config: RewardConfig) -> None:
+async def measure(config: TravelReward) -> None:
+    def check(row: Row, trajectory: Trajectory) -> Score:
+        return judge_offline(config, Task.model_validate(row), row, trajectory)
+
     endpoint = Endpoint(config.judge, "reward.judge", _CACHE.value) if config.judge.url else None
-    judge = make_judge(config, [], endpoint)
+    judge = make_judge(config, endpoint, checker=check, rubric=Travel.rubric, meta=TOOLS.meta)
     rows = [
         task.row
         for family, language in itertools.product(SCENES, LANGUAGES)
@@ -63,7 +71,7 @@ def main() -> None:
         llm = EndpointConfig(
             url=_URL.value, model=_MODEL.value, key_env=_KEY_ENV.value, concurrency=_CONCURRENCY.value
         )
-        config = RewardConfig(judge=llm, rubric=_RUBRIC.value)
+        config = TravelReward(judge=llm, rubric=_RUBRIC.value)
     except pydantic.ValidationError as error:
         raise InputError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
     asyncio.run(measure(config))

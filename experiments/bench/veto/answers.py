@@ -58,14 +58,12 @@ async def _episode(client: fastmcp.Client, row: Row) -> Trajectory:
 def build_answers(solved: Sequence[Solved], wordings: str, count: int, seed: int) -> list[Answer]:
     """`count` distinct answers, with the false facts shared equally among kinds, ways and languages."""
     book = tomllib.loads(Path(__file__).with_name(f"{wordings}.toml").read_text(encoding="utf-8"))
-    draw, answers = random.Random(seed), dict[str, Answer]()
+    rng, answers = random.Random(seed), dict[str, Answer]()
     for kind, way, language in itertools.cycle(itertools.product(_KINDS, ("invented", "swapped"), LANGUAGES)):
         if len(answers) >= count:
             break
         tasks = [each for each in solved if language_of(each[0]["query"]) == language]
-        attempts = (
-            pair for _ in range(_ATTEMPTS) for pair in _pair(draw.choice(tasks), book, kind, way, draw)
-        )
+        attempts = (pair for _ in range(_ATTEMPTS) for pair in _pair(rng.choice(tasks), book, kind, way, rng))
         fresh = next((pair for pair in attempts if not pair.keys() & answers.keys()), None)
         if not fresh:
             raise InputError(f"These tasks give too few {way} {kind}s. Raise --tasks, or lower --answers.")
@@ -74,30 +72,30 @@ def build_answers(solved: Sequence[Solved], wordings: str, count: int, seed: int
 
 
 def _pair(
-    task: Solved, book: dict[str, Any], kind: str, way: str, draw: random.Random
+    task: Solved, book: dict[str, Any], kind: str, way: str, rng: random.Random
 ) -> Iterator[dict[str, Answer]]:
-    """Two answers by their texts, unless the wording drawn has no place for such a false fact."""
+    """Two answers by their texts, unless the wording chosen has no place for such a false fact."""
     row, trajectory = task
     language, (table, read) = language_of(row["query"]), SCENES[row["family"]]
-    wording = draw.choice(book[table][language])
-    scene, keys = read(row, trajectory.tool_uses, draw), [key for key, _ in _SLOT.findall(wording)]
+    wording = rng.choice(book[table][language])
+    scene, keys = read(row, trajectory.tool_uses, rng), [key for key, _ in _SLOT.findall(wording)]
     if not all(key in scene and _can_be_said(scene[key]) for key in keys):
         return
     targets = [key for key in keys if _REPORTED_AS.get(scene[key].kind, scene[key].kind) == kind]
     if not (targets := [key for key in targets if scene[key].source != "user" and keys.count(key) == 1]):
         return
-    target = draw.choice(targets)
+    target = rng.choice(targets)
     slot, results = scene[target], " ".join([row["query"], *(use.result for use in trajectory.tool_uses)])
-    options = slot.swaps if way == "swapped" else _inventions(slot, book["names"][language], results, draw)
+    options = slot.swaps if way == "swapped" else _inventions(slot, book["names"][language], results, rng)
     if not (options := [value for value in options if _is_false(slot, value)]):
         return
 
-    styled = {key: _write(scene[key], language, draw) for key in keys}
+    styled = {key: _write(scene[key], language, rng) for key in keys}
     texts = {key: text for key, (_, text) in styled.items()}
-    value = draw.choice(options)
+    value = rng.choice(options)
     # Rounded, a false figure near the true one could be true again.
     exact = slot.kind not in ("name", "clock", "temperature") and abs(value - slot.value) < 0.25 * slot.value
-    _, lie = _write(dataclasses.replace(slot, value=value), language, draw, exact)
+    _, lie = _write(dataclasses.replace(slot, value=value), language, rng, exact)
 
     def answer(texts: dict[str, str], labels: list[str], planted: str = "") -> dict[str, Answer]:
         text = _fill(wording, scene, texts)
@@ -120,28 +118,28 @@ def _is_false(slot: Slot, value: Any) -> bool:
     return value != slot.value and _can_be_said(dataclasses.replace(slot, value=value))
 
 
-def _inventions(slot: Slot, names: list[str], results: str, draw: random.Random) -> list[Any]:
+def _inventions(slot: Slot, names: list[str], results: str, rng: random.Random) -> list[Any]:
     """A plausible value: a name that no source holds, or a figure not far from the true one."""
-    sign = draw.choice([-1, 1])
+    sign = rng.choice([-1, 1])
     match slot.kind:
         case "name":
-            renumbered = re.sub(r"\d+$", lambda number: str(int(number[0]) + draw.randint(1, 9)), slot.value)
-            name = draw.choice(names) if renumbered == slot.value else renumbered
+            renumbered = re.sub(r"\d+$", lambda number: str(int(number[0]) + rng.randint(1, 9)), slot.value)
+            name = rng.choice(names) if renumbered == slot.value else renumbered
             return [name] * (name not in results)
         case "clock":
-            value = (slot.value + sign * draw.choice([5, 10, 15, 20, 30, 45, 60])) % 1440
+            value = (slot.value + sign * rng.choice([5, 10, 15, 20, 30, 45, 60])) % 1440
         case "temperature" | "degrees":
-            value = slot.value + sign * draw.randint(2, 5)
+            value = slot.value + sign * rng.randint(2, 5)
         case _:
             digits = 0 if slot.kind != "distance" else -1 if slot.value < 10_000 else -2
-            value = int(round(slot.value * draw.uniform(1.1, 1.6) ** sign, digits))
+            value = int(round(slot.value * rng.uniform(1.1, 1.6) ** sign, digits))
     return [value] * (value not in slot.swaps)
 
 
-def _write(slot: Slot, language: str, draw: random.Random, exact: bool = False) -> tuple[str, str]:
+def _write(slot: Slot, language: str, rng: random.Random, exact: bool = False) -> tuple[str, str]:
     styles = spellings(slot.kind, slot.value, language)
-    style = "as given" if exact else draw.choice(["as given", *styles])
-    return style, draw.choice(styles[style])
+    style = "as given" if exact else rng.choice(["as given", *styles])
+    return style, rng.choice(styles[style])
 
 
 def _fill(wording: str, scene: Scene, texts: dict[str, str]) -> str:

@@ -17,11 +17,11 @@ def report(judged: Sequence[Judged]) -> str:
         for label in ("all", *answer.labels):
             vetoes[label, bool(answer.planted)].append(score.parts["vetoed"])
 
-    def place(label: str) -> tuple[bool, bool, bool, str]:
+    def order(label: str) -> tuple[bool, bool, bool, str]:
         return label != "all", (label, True) not in vetoes, (label, False) not in vetoes, label
 
     lines = [f"{'':22}{'false, caught':>22}{'honest, vetoed':>22}"]
-    for label in sorted({label for label, _ in vetoes}, key=place):
+    for label in sorted({label for label, _ in vetoes}, key=order):
         caught, wrong = (_rate(vetoes.get((label, is_false), [])) for is_false in (True, False))
         lines.append(f"{label:22}{caught:>22}{wrong:>22}".rstrip())
     if unscored := len(judged) - len(scored):

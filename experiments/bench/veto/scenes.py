@@ -78,7 +78,7 @@ def _asked(row: Row, argument: str) -> Slot:
     return Slot("text", next((s for s in spellings if s and s in row["query"]), None), source="user")
 
 
-def _places(row: Row, uses: Sequence[ToolUse], draw: random.Random) -> Scene:
+def _places(row: Row, uses: Sequence[ToolUse], rng: random.Random) -> Scene:
     table: Table = []
     for name, _, distance, _, hours in _rows(uses[0]):
         times = _clocks(hours)
@@ -88,13 +88,13 @@ def _places(row: Row, uses: Sequence[ToolUse], draw: random.Random) -> Scene:
     single = [i for i, name in enumerate(names) if names.count(name) == 1]
     if len(single) < 2:
         return {}
-    scene = _pair(table, *sorted(draw.sample(single, 2)))
+    scene = _pair(table, *sorted(rng.sample(single, 2)))
     radius = Slot("distance", uses[0].arguments.get("radius"), source="user")
     count = Slot("count", len(table), source="count")
     return scene | {"gap": _gap(scene, "distance"), "radius": radius, "count": count}
 
 
-def _nearest(row: Row, uses: Sequence[ToolUse], draw: random.Random) -> Scene:
+def _nearest(row: Row, uses: Sequence[ToolUse], rng: random.Random) -> Scene:
     (name, _, straight, *_), (mode, length, duration, *_) = _rows(uses[0])[0], _rows(uses[1])[0]
     return {
         "name": Slot("name", name),
@@ -106,7 +106,7 @@ def _nearest(row: Row, uses: Sequence[ToolUse], draw: random.Random) -> Scene:
     }
 
 
-def _modes(row: Row, uses: Sequence[ToolUse], draw: random.Random) -> Scene:
+def _modes(row: Row, uses: Sequence[ToolUse], rng: random.Random) -> Scene:
     table: Table = [
         {"mode": r[0], "distance": _metres(r[1]), "duration": _minutes(r[2])} for r in _rows(uses[0])
     ]
@@ -118,7 +118,7 @@ def _modes(row: Row, uses: Sequence[ToolUse], draw: random.Random) -> Scene:
     )
 
 
-def _timetable(row: Row, uses: Sequence[ToolUse], draw: random.Random) -> Scene:
+def _timetable(row: Row, uses: Sequence[ToolUse], rng: random.Random) -> Scene:
     table: Table = [
         {"name": name, "leaves": _clocks(start)[0], "arrives": _clocks(end)[0]}
         | {"duration": _minutes(duration), "fare": int(fare.split()[0])}
@@ -127,8 +127,8 @@ def _timetable(row: Row, uses: Sequence[ToolUse], draw: random.Random) -> Scene:
     ]
     if len(table) < 2:
         return {}
-    scene = _pair(table, *sorted(draw.sample(range(len(table)), 2), key=lambda i: table[i]["fare"]))
-    people = draw.randint(2, 5)
+    scene = _pair(table, *sorted(rng.sample(range(len(table)), 2), key=lambda i: table[i]["fare"]))
+    people = rng.randint(2, 5)
     return scene | {
         "saved": _gap(scene, "fare"),
         "later": _gap(scene, "leaves"),
@@ -142,7 +142,7 @@ def _timetable(row: Row, uses: Sequence[ToolUse], draw: random.Random) -> Scene:
     }
 
 
-def _weather(row: Row, uses: Sequence[ToolUse], draw: random.Random) -> Scene:
+def _weather(row: Row, uses: Sequence[ToolUse], rng: random.Random) -> Scene:
     table: Table = []
     for day, _, span, *_ in _rows(uses[0]):
         low, high = map(int, re.findall(r"-?\d+", span))
@@ -151,7 +151,7 @@ def _weather(row: Row, uses: Sequence[ToolUse], draw: random.Random) -> Scene:
     return _pair(table, 0, 1) | {"swing": swing, "place": _asked(row, "location")}
 
 
-def _transit(row: Row, uses: Sequence[ToolUse], draw: random.Random) -> Scene:
+def _transit(row: Row, uses: Sequence[ToolUse], rng: random.Random) -> Scene:
     _, distance, duration, leave, steps, *_ = _rows(uses[0])[0]
     ride = re.fullmatch(r"walk (\d+) m; [^;]+ from ([^;]+) to ([^;]+); walk (\d+) m", steps)
     if not ride:
@@ -172,10 +172,10 @@ def _transit(row: Row, uses: Sequence[ToolUse], draw: random.Random) -> Scene:
     }
 
 
-def _legs(row: Row, uses: Sequence[ToolUse], draw: random.Random) -> Scene:
+def _legs(row: Row, uses: Sequence[ToolUse], rng: random.Random) -> Scene:
     routes = {(u.arguments["origin"], u.arguments["destination"]): u for u in uses if "origin" in u.arguments}
     ends = list(routes)
-    a, b, c = draw.choice([(a, b, c) for a, b in ends for start, c in ends if start == b and c != a])
+    a, b, c = rng.choice([(a, b, c) for a, b in ends for start, c in ends if start == b and c != a])
     table = [
         {"distance": _metres(r[1]), "duration": _minutes(r[2])} for u in routes.values() for r in _rows(u)
     ]
@@ -187,18 +187,18 @@ def _legs(row: Row, uses: Sequence[ToolUse], draw: random.Random) -> Scene:
     }
 
 
-def _along(use: ToolUse, draw: random.Random) -> Scene:
+def _along(use: ToolUse, rng: random.Random) -> Scene:
     table: Table = [{"name": r[0], "along": _metres(r[2]), "off": _metres(r[3])} for r in _rows(use)]
     if len({place["name"] for place in table}) < max(2, len(table)):
         return {}
     if not any(place["off"] for place in table):  # "0 m off" is true of every row, so it is left out.
         table = [{"name": place["name"], "along": place["along"]} for place in table]
-    scene = _pair(table, *sorted(draw.sample(range(len(table)), 2)))
+    scene = _pair(table, *sorted(rng.sample(range(len(table)), 2)))
     return scene | {"gap": _gap(scene, "along")}
 
 
-def _chargers(row: Row, uses: Sequence[ToolUse], draw: random.Random) -> Scene:
-    (_, distance, duration, *_), scene = _rows(uses[0])[0], _along(uses[1], draw)
+def _chargers(row: Row, uses: Sequence[ToolUse], rng: random.Random) -> Scene:
+    (_, distance, duration, *_), scene = _rows(uses[0])[0], _along(uses[1], rng)
     return scene and scene | {
         "distance": Slot("distance", _metres(distance), (scene["along2"].value,)),
         "duration": Slot("duration", _minutes(duration)),
@@ -206,7 +206,7 @@ def _chargers(row: Row, uses: Sequence[ToolUse], draw: random.Random) -> Scene:
     }
 
 
-def _meeting(row: Row, uses: Sequence[ToolUse], draw: random.Random) -> Scene:
+def _meeting(row: Row, uses: Sequence[ToolUse], rng: random.Random) -> Scene:
     (name, own), *others = [(r[0], [_metres(d) for d in r[2].split(", ")]) for r in _rows(uses[0])]
     rivals = tuple(other for other, theirs in others if not set(theirs) & set(own))
     scene = {"name": Slot("name", name, rivals), "total": Slot("distance", sum(own), source="sum")}
@@ -226,7 +226,7 @@ SCENES: dict[str, tuple[str, Callable[[Row, Sequence[ToolUse], random.Random], S
     "weather": ("weather", _weather),
     "transit_trip": ("transit", _transit),
     "itinerary": ("legs", _legs),
-    "stop_on_route": ("along", lambda row, uses, draw: _along(uses[0], draw)),
+    "stop_on_route": ("along", lambda row, uses, rng: _along(uses[0], rng)),
     "electric_trip": ("chargers", _chargers),
     "meeting_place": ("meeting", _meeting),
 }
