@@ -1,15 +1,16 @@
 """An endpoint as the teacher and as the user, with real tools."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from stagent_jax.agent import Agent, AgentConfig, EndpointAgent, Toolbox, ToolsConfig
+from stagent_jax.envs.tool_env import ToolEnvs
 from stagent_jax.envs.users import endpoint_users
 from stagent_jax.errors import RunError
 from stagent_jax.reward import RewardConfig, make_judge
+from stagent_jax.trajectory import Score
 from tests.agent.scripted import END, ScriptedEngine
 from tests.llm.stand_in import Raw, calling, completion, in_turn
 from tests.llm.support import served
@@ -22,7 +23,7 @@ ECHO = calling(("echo", {"text": "sunny"}), reasoning_content="Look it up")
 
 @pytest.fixture
 async def tools():
-    entry = {"python": f"{Path(__file__).with_name('server.py')}:create"}
+    entry = {"python": "tests.envs.server:create"}
     async with Toolbox(ToolsConfig(servers={"test": entry})) as tools:
         yield tools
 
@@ -39,13 +40,15 @@ def teach(tools, tmp_path):
 
 @pytest.fixture
 def converse(tools, tmp_path, chat_for):
-    """Returns a function that plays the policy's scripted answers against the endpoint user's replies."""
+    """Returns a function that runs the policy's scripted answers against the endpoint user's replies."""
 
     async def converse(answers, replies, seed=0, **fields):
-        chat = chat_for("qwen3")
+        chat, config = chat_for("qwen3"), AgentConfig()
+        judge = make_judge(RewardConfig(), checker=lambda row, trajectory: Score(reward=1.0, success=True))
         engine = ScriptedEngine(chat, [answer + END for answer in answers])
         async with served(in_turn(*replies), tmp_path, "user", retries=1) as (endpoint, requests):
-            agent = Agent(engine, chat, tools, AgentConfig(), endpoint_users(endpoint))
+            envs = ToolEnvs(tools, config.prompt, config.max_turns, endpoint_users(endpoint), judge)
+            agent = Agent(engine, chat, envs, config)
             return await agent.run(ROW | fields, seed=seed), requests
 
     return converse
@@ -60,15 +63,16 @@ async def test_the_teacher_calls_tools_and_keeps_its_reasoning(teach, tools):
         {"role": "tool", "tool_call_id": "call_0", "content": "sunny"},
         {"role": "assistant", "content": "Sunny"},
     ]
-    assert (episode.answer, episode.tokens, episode.tool_uses[0].result) == ("Sunny", [], "sunny")
+    assert (episode.answer, episode.tokens.tolist(), episode.tool_uses[0].result) == ("Sunny", [], "sunny")
     assert requests[1]["tools"] == [tools.schemas["echo"]] and requests[1]["temperature"] == 0.7
     _, asked, told = requests[1]["messages"]
     assert asked["tool_calls"][0]["id"] == told["tool_call_id"] == "id0"
 
 
-async def test_a_seed_replays_for_free_and_another_draws_afresh(teach):
+async def test_a_seed_replays_for_free_and_another_samples_afresh(teach):
     first, _ = await teach(ECHO, "Sunny", seed=(1, 2))
-    assert await teach("Rainy", seed=np.array([1, 2])) == (first, [])
+    again, requests = await teach("Rainy", seed=np.array([1, 2]))
+    assert (again.record(), requests) == (first.record(), [])
     assert (await teach("Rainy", seed=(1, 3)))[0].answer == "Rainy"
 
 
@@ -98,7 +102,7 @@ async def test_the_user_knows_its_part_and_sees_only_the_answers(converse, finis
     episode, requests = await converse(
         answers, ["Oslo", finish], user_profile="A skier", followups=[{"text": "In Oslo"}]
     )
-    assert (episode.status, episode.answer) == ("answered", "Sunny")
+    assert (episode.status, episode.answer, episode.score.reward) == ("answered", "Sunny", 1)
     said = [("user", "Go"), ("assistant", "Where?"), ("user", "Oslo"), ("assistant", "Sunny")]
     assert json.loads(requests[1]["messages"][1]["content"]) == {
         "profile": "A skier",
@@ -119,9 +123,8 @@ async def test_each_episode_has_its_own_user(converse):
 
 @pytest.mark.parametrize("fault", [Raw(500), completion("I would li", "length"), calling(("echo", {}))])
 async def test_an_episode_whose_user_fails_is_kept_and_unscored(converse, fault):
-    row = {"user_profile": "A skier", "check": {"facts": ["Sunny"], "no_tools": True}}
-    episode, _ = await converse(["Sunny"], [fault], **row)
-    score = await make_judge(RewardConfig(), [ROW | row])(ROW | row, episode)
+    episode, _ = await converse(["Sunny"], [fault], user_profile="A skier")
+    score = episode.score
     assert episode.status == "interrupted" and any(episode.mask)
     assert (score.reward, score.success) == (None, None) and "user failed 2 times" in score.note
 

@@ -1,8 +1,11 @@
 import json
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from stagent_jax.data import read_queries
+from stagent_jax.data.queries import read_rows
 from stagent_jax.errors import InputError
 
 
@@ -28,8 +31,20 @@ def test_other_fields_are_carried_through_untouched(read):
     assert read(row) == [row]
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"time": "2026/6/1 9:30", "position": [60.1, 24.9]},
+        {"time": 12.5, "position": "goalkeeper"},
+        {"Time": "", "position": None},
+    ],
+)
+def test_time_and_position_mean_nothing_to_the_library(read, fields):
+    assert read({"query": "a"} | fields) == [{"id": "line-1", "query": "a"} | fields]
+
+
 def test_null_and_blank_known_fields_are_absent(read):
-    row = {"id": None, "query": "a", "time": "", "position": float("nan"), "check": None}
+    row = {"id": None, "query": "a", "context": "", "difficulty": float("nan"), "check": None}
     assert read(row) == [{"id": "line-1", "query": "a"}]
 
 
@@ -37,15 +52,6 @@ def test_null_and_blank_known_fields_are_absent(read):
     ("field", "written", "value"),
     [
         ("id", 7, "7"),
-        ("time", "2026-06-01 09:30", "2026-06-01T09:30:00"),
-        ("time", "2026/6/1 9:30", "2026-06-01T09:30:00"),
-        ("time", "2026-06-01", "2026-06-01T00:00:00"),
-        ("time", "20260601T0930Z", "2026-06-01T09:30:00+00:00"),
-        ("time", "2026-06-01T09:30:00+03:00", "2026-06-01T09:30:00+03:00"),
-        ("position", "60.1690, 24.9316", "60.1690,24.9316"),
-        ("position", [-33.9, 151], "-33.9,151"),
-        ("position", {"lng": 24.9, "lat": 60.1}, "60.1,24.9"),
-        ("position", {"latitude": 60.1, "longitude": 24.9}, "60.1,24.9"),
         ("tools", "search, route", ["search", "route"]),
         ("tools", [], []),
         ("context", {"city": "北京"}, '{"city": "北京"}'),
@@ -63,14 +69,6 @@ def test_known_fields_take_one_form(read, field, written, value):
         ("query", ["a"]),
         ("id", {}),
         ("difficulty", "#DIV/0!"),
-        ("time", "01/02/2026"),
-        ("time", "2026-02-30"),
-        ("time", "2026-06-01 9:30 PM"),
-        ("time", 1701011200123),
-        ("position", "Kamppi"),
-        ("position", "60,17"),
-        ("position", "116.6,33.2"),
-        ("position", [60.1, 24.9, 3]),
         ("tools", "['search']"),
         ("tools", [{"name": "search"}]),
         ("followups", "At noon."),
@@ -113,3 +111,35 @@ def test_table_cells_hold_json_and_empty_ones_are_absent(write):
 def test_broken_json_in_a_cell_is_refused(write):
     with pytest.raises(InputError, match=":2: `check` is not valid JSON"):
         read_queries(write("q.csv", 'query,check\na,"{""facts"": }"\n'))
+
+
+ROWS = [
+    {"id": 7, "text": " a ", "Tools": "saw, axe", "difficulty": "hard", "context": {"n": 1}, "time": None},
+    {"id": 8, "text": "", "Tools": "", "difficulty": "2", "context": {"n": 2}, "time": 0.5},
+]
+
+
+def test_an_envs_rows_need_no_query_and_stay_as_they_stand_in_jsonl(write):
+    assert read_rows(write("r.jsonl", "\n".join(map(json.dumps, ROWS)))) == ROWS
+
+
+def test_an_envs_rows_stay_as_they_stand_in_parquet(tmp_path):
+    pq.write_table(pa.Table.from_pylist(ROWS), tmp_path / "r.parquet")
+    assert read_rows(tmp_path / "r.parquet") == ROWS
+
+
+def test_an_envs_table_cells_stay_text_unless_they_hold_a_json_list_or_object(write):
+    text = 'secret,Tools,difficulty,board\n007,"saw, axe",hard,"[[1, 2]]"\n1.50,,2,"{""n"": 1}"\n'
+    assert read_rows(write("r.csv", text)) == [
+        {"id": "line-2", "secret": "007", "Tools": "saw, axe", "difficulty": "hard", "board": [[1, 2]]},
+        {"id": "line-3", "secret": "1.50", "Tools": "", "difficulty": "2", "board": {"n": 1}},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [({"id": 1}, "the id 1 is on line 1 too"), ({"id": [1]}, "`id` is .* Write it as"), (5, "not a record")],
+)
+def test_an_envs_row_with_a_wrong_id_or_no_fields_is_refused(write, row, message):
+    with pytest.raises(InputError, match=f"r.jsonl:2: .*{message}"):
+        read_rows(write("r.jsonl", f'{{"id": 1}}\n{json.dumps(row)}'))

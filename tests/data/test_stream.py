@@ -3,9 +3,9 @@ from stagent_jax.data.stream import endless, hold_out
 
 def test_each_pass_has_every_item_once_in_an_order_of_its_own():
     stream = endless(list(range(50)), seed=0)
-    first, second = ([stream[place] for place in range(start, start + 50)] for start in (0, 50))
+    first, second = ([stream[index] for index in range(start, start + 50)] for start in (0, 50))
     assert sorted(first) == sorted(second) == list(range(50))
-    assert first != second and first != [endless(list(range(50)), seed=1)[place] for place in range(50)]
+    assert first != second and first != [endless(list(range(50)), seed=1)[index] for index in range(50)]
 
 
 def test_a_held_out_query_is_never_trained_on_whatever_the_order_or_the_repeats():

@@ -6,6 +6,7 @@ import pytest
 
 from stagent_jax.errors import InputError
 from stagent_jax.reward import RewardConfig, make_judge
+from stagent_jax.trajectory import Score
 
 pytestmark = pytest.mark.anyio
 
@@ -25,7 +26,7 @@ def reference(tmp_path):
 
 @pytest.fixture
 def judge(reference):
-    return lambda source, **settings: make_judge(RewardConfig(function=reference(source), **settings), [ROW])
+    return lambda source, **settings: make_judge(RewardConfig(function=reference(source), **settings))
 
 
 @pytest.mark.parametrize("header", [PLAIN, ASYNC])
@@ -38,10 +39,12 @@ async def test_a_function_gives_the_reward_of_rows_without_a_checker(judge, epis
     assert (score.reward, type(score.reward), score.success) == (reward, float, None)
 
 
-async def test_a_function_is_found_in_an_importable_module(reference, episode, tmp_path, monkeypatch):
-    reference(f"{PLAIN} return 0.25")
+async def test_a_function_is_found_in_an_importable_module(episode, tmp_path, monkeypatch):
+    (tmp_path / "importable_reward.py").write_text(f"{PLAIN} return 0.25")
     monkeypatch.syspath_prepend(tmp_path)
-    assert (await make_judge(RewardConfig(function="mine:reward"), [])(ROW, episode(""))).reward == 0.25
+    assert (
+        await make_judge(RewardConfig(function="importable_reward:reward"))(ROW, episode(""))
+    ).reward == 0.25
 
 
 @pytest.mark.parametrize("header", [PLAIN, ASYNC])
@@ -52,7 +55,10 @@ async def test_a_function_is_found_in_an_importable_module(reference, episode, t
         ("return float('nan')", "returned nan"),
         ("return float('inf')", "returned inf"),
         ("return '1'", "returned '1'"),
-        ("return np.ones(2)", "TypeError"),
+        ("return np.ones(2)", "returned array([1., 1.])"),
+        ("return {'length': 1}", "returned {'length': 1}"),
+        ("return {'reward': None, 'length': 1}", "returned None"),
+        ("return {'reward': 1, 'length': 'long'}", "'length': 'long'"),
         ("return row['label']", "KeyError: 'label'"),
         ("return next(iter([]))", "StopIteration"),
         ("sys.exit(3)", "SystemExit"),
@@ -80,19 +86,27 @@ def test_a_plain_function_that_hangs_lets_the_process_exit(reference):
     program = f"""
 import asyncio
 from stagent_jax.reward import RewardConfig, make_judge
-judge = make_judge(RewardConfig(function={function!r}, timeout=0.01), [])
+judge = make_judge(RewardConfig(function={function!r}, timeout=0.01))
 print(asyncio.run(judge({{}}, None)).note)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
     assert done.returncode == 0 and "reward.timeout" in done.stdout
 
 
-@pytest.mark.parametrize(
-    ("check", "success"), [({"facts": ["hello"]}, True), ({"facts": ["bye"]}, False), ("by eye", None)]
-)
-async def test_success_still_comes_from_the_checker(judge, episode, check, success):
-    score = await judge(f"{PLAIN} return 0.5")(ROW | {"check": check}, episode("Hello"))
-    assert (score.reward, score.success) == (0.5, success)
+@pytest.mark.parametrize("header", [PLAIN, ASYNC])
+async def test_a_dict_gives_the_reward_and_its_other_numbers_become_metrics(judge, episode, header):
+    value = "{'reward': 0.5, 'polite': True, 'words': np.int32(3), 'absent': None, 'undefined': np.nan}"
+    score = await judge(f"{header} return {value}")(ROW, episode("Hello"))
+    assert score == Score(reward=0.5, parts={"reward/polite": 1.0, "reward/words": 3.0}, judge="function")
+
+
+async def test_a_checker_adds_success_and_its_metrics_to_the_functions(episode):
+    judge = make_judge(
+        RewardConfig(function=lambda row, trajectory: {"reward": 0.5, "words": 1}),
+        checker=lambda row, trajectory: Score(reward=1.0, success=True, parts={"exact": 1.0}),
+    )
+    score = await judge(ROW, episode("Hello"))
+    assert (score.reward, score.success, score.parts) == (0.5, True, {"exact": 1.0, "reward/words": 1.0})
 
 
 @pytest.mark.parametrize(
@@ -115,7 +129,7 @@ def test_a_broken_function_is_refused_at_the_start(judge, source, problem):
 )
 def test_a_wrong_reference_is_refused_at_the_start(function, problem):
     with pytest.raises(InputError, match=problem):
-        make_judge(RewardConfig(function=function), [])
+        make_judge(RewardConfig(function=function))
 
 
 async def test_a_reward_file_can_import_the_files_beside_it(tmp_path, episode, monkeypatch):
@@ -124,5 +138,5 @@ async def test_a_reward_file_can_import_the_files_beside_it(tmp_path, episode, m
     (tmp_path / "mine.py").write_text(
         "from neighbour_of_reward import VALUE\nreward = lambda row, episode: VALUE"
     )
-    judge = make_judge(RewardConfig(function=f"{tmp_path}/mine.py:reward"), [])
+    judge = make_judge(RewardConfig(function=f"{tmp_path}/mine.py:reward"))
     assert (await judge({}, episode("Hi"))).reward == 0.25

@@ -25,10 +25,11 @@ def own(folder, body, signature=SIGNATURE, **fields):
     return LossConfig(kind=f"{folder}/mine.py:mine", **fields)
 
 
-def gradient_and_figures(config):
+def gradient_and_metrics(config):
     groups, advantages = [group([1.0, 0.0, 0.5], lengths=[2, 9, 4])], np.array([[1.0, -1.0, 0.5]])
     ((batch,),) = policy_minibatches(groups, advantages, BatchConfig(minibatches=1, length_step=16), None)
     objective, logprobs = policy_objective(config), batch.sampler_logprobs
+    batch = batch._replace(old_logprobs=np.zeros_like(logprobs), on_policy=np.ones(len(logprobs), bool))
 
     def loss(logprobs):
         return objective(Scored(logprobs, np.zeros_like(batch.old_logprobs), None), batch)
@@ -36,27 +37,27 @@ def gradient_and_figures(config):
     return jax.jit(jax.grad(loss, has_aux=True))(logprobs)
 
 
-def test_the_manuals_loss_has_gspos_gradient_on_policy_and_logs_its_own_figure(tmp_path, caplog):
+def test_the_manuals_loss_has_gspos_gradient_on_policy_and_logs_its_own_metric(tmp_path, caplog):
     (source,) = re.findall(r"```python\n(# my_loss\.py\n.*?)```", MANUAL, re.DOTALL)
     (tmp_path / "my_loss.py").write_text(source)
-    gradient, figures = gradient_and_figures(LossConfig(kind=f"{tmp_path}/my_loss.py:capped"))
-    expected, _ = gradient_and_figures(LossConfig())
+    gradient, metrics = gradient_and_metrics(LossConfig(kind=f"{tmp_path}/my_loss.py:capped"))
+    expected, _ = gradient_and_metrics(LossConfig())
     assert np.abs(expected).max() > 0
     assert_allclose(gradient, expected, rtol=1e-5)
-    assert figures["loss/capped"] == 0
+    assert metrics["loss/capped"] == 0
     assert not caplog.text
 
 
-def test_a_loss_that_wraps_ours_keeps_the_figures_names_and_gets_the_configs_clip(tmp_path):
+def test_a_loss_that_wraps_ours_keeps_the_metrics_names_and_gets_the_configs_clip(tmp_path):
     body = "return gspo_loss(*arrays, **options)[0], {'clip_fraction': options['clip_low']}"
-    _, figures = gradient_and_figures(own(tmp_path, body, "def mine(*arrays, **options):", clip_low=0.25))
-    assert figures["clip_fraction"] == 0.25
+    _, metrics = gradient_and_metrics(own(tmp_path, body, "def mine(*arrays, **options):", clip_low=0.25))
+    assert metrics["clip_fraction"] == 0.25
 
 
 def test_only_our_losses_may_skip_episodes_with_no_advantage():
-    assert LossConfig(kind="grpo").skips_flat
+    assert LossConfig(kind="grpo").skips_zeros
     for fields in ({"kind": "mine.py:mine"}, {"kl": 0.1}, {"balance": 0.1}):
-        assert not LossConfig(**fields).skips_flat
+        assert not LossConfig(**fields).skips_zeros
 
 
 @pytest.mark.parametrize("loss", POLICY_LOSSES.values())
@@ -68,7 +69,7 @@ def test_our_losses_are_proportional_to_the_advantages_as_skipping_needs(loss):
     assert_allclose(thrice, 3 * once, rtol=1e-5)
 
 
-def test_the_manuals_advantages_are_not_divided_and_leave_flat_groups_and_unscored_episodes_at_0():
+def test_the_manuals_advantages_are_not_divided_and_leave_zero_variance_groups_and_unscored_episodes_at_0():
     (line,) = re.findall(r"```python\n(advantages = .*)\n```", MANUAL)
     rewards = np.array([[0, 1, np.nan, 0.5], [0.1, 0.2, 0.1, 0.2]], np.float32)
     names = {"np": np, "rewards": rewards, "advantages": np.asarray(losses.group_advantages(rewards, 0.3))}

@@ -3,36 +3,43 @@ import json
 
 import pytest
 
-from stagent_jax import RunError
+from stagent_jax import Env, Observation, RunError
+from stagent_jax.agent import Agent, AgentConfig
+from stagent_jax.envs.guarded import EnvConfig, load_envs
+from stagent_jax.llm import EndpointError
+from stagent_jax.rollout import roll_out
 from stagent_jax.rollout.schedule import RolloutConfig, Rollouts, staleness
+from tests.agent.conftest import chat_for  # noqa: F401
+from tests.agent.scripted import END, ScriptedEngine
 from tests.support import group
 
 pytestmark = pytest.mark.anyio
 
 
 class World:
-    """Stands in for the sampler: a group takes `delay(place)` seconds, and notes when it started."""
+    """Stands in for the sampler: a group takes `delay(index)` seconds, and notes when it started."""
 
-    def __init__(self, delay=lambda place: 0, outcome=lambda place: (1.0, 0.0)):
+    def __init__(self, delay=lambda index: 0, outcome=lambda index: (1.0, 0.0)):
         self.version, self.started, self.finished = 0, [], []
         self.delay, self.outcome = delay, outcome
 
-    async def play(self, place):
+    async def roll_out(self, index):
         version = self.version
-        self.started.append(place)
-        await asyncio.sleep(self.delay(place))
-        self.finished.append(place)
-        return group(self.outcome(place), query=place, version=version)
+        self.started.append(index)
+        await asyncio.sleep(self.delay(index))
+        self.finished.append(index)
+        return group(self.outcome(index), query=index, version=version)
 
     async def train(self, steps, *, stop_after=None, position=None, **config):
         self.trained, self.stale = [], []
         config = RolloutConfig(queries=4, **config)
         async with (
             asyncio.timeout(60),
-            Rollouts(self.play, config, steps=steps, position=position) as self.rollouts,
+            Rollouts(self.roll_out, config, position=position) as self.rollouts,
         ):
-            for _ in range(stop_after or steps):
-                groups = await self.rollouts.next_batch()
+            for step in range(stop_after or steps):
+                groups = await self.rollouts.next_batch(steps - step)
+                self.metrics = self.rollouts.take_finished()[1]
                 self.trained += [each.row["query"] for each in groups]
                 self.stale.append(staleness(groups, self.version))
                 await asyncio.sleep(0.001)
@@ -42,7 +49,7 @@ class World:
 
 @pytest.mark.parametrize("bound", [0, 1, 3])
 async def test_admission_is_paced_so_that_slow_queries_are_trained_within_the_bound(bound):
-    world = World(delay=lambda place: 0.02 if place % 5 == 0 else 0.002)
+    world = World(delay=lambda index: 0.02 if index % 5 == 0 else 0.002)
     await world.train(8, staleness=bound)
     assert world.trained == world.started == list(range(32))
     assert max(world.stale) == bound and world.rollouts.dropped == 0
@@ -50,29 +57,90 @@ async def test_admission_is_paced_so_that_slow_queries_are_trained_within_the_bo
 
 async def test_the_next_batch_runs_while_this_one_trains():
     world = World()
-    async with Rollouts(world.play, RolloutConfig(queries=4, staleness=1), steps=5) as rollouts:
-        await rollouts.next_batch()
+    async with Rollouts(world.roll_out, RolloutConfig(queries=4, staleness=1)) as rollouts:
+        await rollouts.next_batch(5)
         await asyncio.sleep(0.01)
         assert sorted(world.finished) == list(range(8))
 
 
-@pytest.mark.parametrize("failure", [lambda: 1 / 0, lambda: (None, None)], ids=["raises", "unscored"])
-async def test_a_failing_query_is_replaced_and_counted(failure):
-    world = World(outcome=lambda place: failure() if place in (1, 6) else (1.0, None, 0.0))
+async def test_an_unscored_group_is_replaced_and_counted():
+    world = World(outcome=lambda index: (None, None) if index in (1, 6) else (1.0, None, 0.0))
     await world.train(3, staleness=0)
     assert world.trained == [0, 2, 3, 4, 5, 7, 8, 9, 10, 11, 12, 13]
-    assert world.rollouts.dropped == 2
+    assert world.metrics["dropped_groups"] == 2
+
+
+async def test_the_run_ends_with_the_cause_when_every_group_is_unscored():
+    world = World(outcome=lambda index: (None, None))
+    with pytest.raises(RunError, match="was scored: no judge"):
+        await world.train(100, max_failures=8)
+    assert len(world.started) <= 16
+
+
+class Greeting(Env):
+    def reset(self):
+        self.fail_in("reset")
+        return Observation([{"role": "user", "content": "Hi"}])
+
+    def step(self, message):
+        self.fail_in("step")
+        return Observation(reward=1.0, done=True)
+
+    def fail_in(self, method):
+        if self.row["fails_in"] == method:
+            raise KeyError("the user's own")
+
+
+class FailingEngine(ScriptedEngine):
+    """Raises `error` where it is set, and otherwise says hello."""
+
+    error = None
+
+    async def generate(self, tokens, max_tokens):
+        if self.error:
+            raise self.error
+        self.prompts.clear()
+        return await super().generate(tokens, max_tokens)
+
+
+@pytest.fixture
+def batch(chat_for):  # noqa: F811
+    """Returns a function that gives a batch of real episodes, where those of the `failing` rows fail."""
+    chat, envs = chat_for("qwen3"), load_envs(EnvConfig(factory=Greeting))
+
+    async def batch(failing, *, fails_in=None, error=None):
+        async def group_at(index):
+            engine = FailingEngine(chat, [f"Hello{END}"])
+            engine.error = error if index in failing else None
+            row = {"id": index, "fails_in": fails_in if index in failing else None}
+            return await roll_out(Agent(engine, chat, envs, AgentConfig()), row, 2, [index], 1.0)
+
+        async with Rollouts(group_at, RolloutConfig(queries=3, replace_flat=0, max_failures=4)) as rollouts:
+            return [each.row["id"] for each in await rollouts.next_batch(1)], rollouts.dropped
+
+    return batch
 
 
 @pytest.mark.parametrize(
     ("failure", "cause"),
-    [(lambda: 1 / 0, "ZeroDivisionError"), (lambda: (None, None), "was scored: no judge")],
+    [
+        ({"fails_in": "reset"}, "Greeting.reset raised KeyError"),
+        ({"fails_in": "step"}, "Greeting.step raised KeyError"),
+        ({"error": EndpointError("the endpoint is down")}, "the endpoint is down"),
+    ],
+    ids=["reset", "step", "endpoint"],
 )
-async def test_the_run_ends_with_the_cause_when_everything_fails(failure, cause):
-    world = World(outcome=lambda place: failure())
-    with pytest.raises(RunError, match=cause):
-        await world.train(100, max_failures=8)
-    assert len(world.started) <= 16
+async def test_a_failure_in_the_users_code_or_an_endpoint_replaces_groups_up_to_a_limit(
+    batch, failure, cause
+):
+    assert await batch([1, 3], **failure) == ([0, 2, 4], 2)
+    with pytest.raises(RunError, match=f"4 groups in a row failed .*{cause}"):
+        await batch(range(100), **failure)
+
+
+async def test_one_exception_of_our_own_stops_the_run(batch):
+    with pytest.raises(IndexError, match="a bug in the sampler"):
+        await batch([1], error=IndexError("a bug in the sampler"))
 
 
 async def test_a_resumed_run_trains_each_query_once_those_in_flight_included():
@@ -84,15 +152,15 @@ async def test_a_resumed_run_trains_each_query_once_those_in_flight_included():
 
 
 @pytest.mark.parametrize("bound", [0, 2])
-async def test_flat_groups_are_replaced_in_order_and_within_the_bound_on_staleness(bound):
-    world = World(lambda place: place % 3 / 200, lambda place: (0.7, 0.7) if place % 3 else (1.0, 0.0))
+async def test_zero_variance_groups_are_replaced_in_order_and_within_the_bound_on_staleness(bound):
+    world = World(lambda index: index % 3 / 200, lambda index: (0.7, 0.7) if index % 3 else (1.0, 0.0))
     await world.train(4, staleness=bound, replace_flat=2)
     assert world.trained == list(range(0, 48, 3)) and world.started == list(range(46))
-    assert max(world.stale) <= bound and world.rollouts.figures()["flat_groups"] == 8 / 12
+    assert max(world.stale) <= bound and world.metrics["flat_groups"] == 8 / 12
 
 
 @pytest.mark.parametrize(("most", "trained"), [(0, [0, 1, 2, 3]), (0.5, [2, 3, 4, 5])])
-async def test_flat_groups_past_the_limit_are_kept_so_that_a_step_ends(most, trained):
-    world = World(outcome=lambda place: (0.7, None))
+async def test_zero_variance_groups_past_the_limit_are_kept_so_that_a_step_ends(most, trained):
+    world = World(outcome=lambda index: (0.7, None))
     await world.train(1, replace_flat=most)
     assert world.trained == trained

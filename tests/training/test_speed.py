@@ -7,7 +7,7 @@ from stagent_jax import meter
 from stagent_jax.model import QWEN3_30B_A3B, Transformer
 from stagent_jax.model.flops import forward_flops
 from stagent_jax.model.params import abstract_params
-from stagent_jax.training.speed import speed_figures
+from stagent_jax.training.speed import speed_metrics
 from tests.support import TINY_GQA
 
 
@@ -22,10 +22,10 @@ def test_overlapping_waits_count_once_and_a_wait_under_way_counts_so_far(monkeyp
             meter.add(decoded=30, trained=10, flops=200)
             clock[0] += 2
         clock[0] += 1
-        figures = speed_figures(before, meter.read(), peak=100)
+        metrics = speed_metrics(before, meter.read(), peak=100)
     expected = {"seconds": 4, "time/tools": 4, "time/sampling": 2, "time/idle": 2, "time/training": 0}
     expected |= {"tokens_per_second": 10, "mfu": 0.5}
-    assert {name: figures[name] for name in expected} == pytest.approx(expected, abs=1e-6)
+    assert {name: metrics[name] for name in expected} == pytest.approx(expected, abs=1e-6)
 
 
 def test_a_token_costs_twice_the_weights_that_it_meets():

@@ -12,14 +12,15 @@ from stagent_jax.rollout import Group
 from stagent_jax.sampling import Engine, EngineConfig
 from stagent_jax.training import (
     BatchConfig,
+    Learner,
     LossConfig,
     OptimizerConfig,
     Trainer,
-    policy_minibatches,
     policy_objective,
     sft_minibatch,
     sft_objective,
 )
+from stagent_jax.training.batching import policy_minibatches
 from stagent_jax.training.optimizer import make_optimizer, make_schedule
 from stagent_jax.trajectory import Score, Trajectory
 from tests.support import TINY, group, on_mesh, weights
@@ -37,15 +38,27 @@ def rl_trainer(model):
     return Trainer(model, policy_objective(LossConfig(kl=0.1)), OptimizerConfig(), steps=1, balance=0.1)
 
 
-def rl_minibatch(model, microbatch=8):
+def learner_of(trainer, params):
+    return Learner(trainer, trainer.init(params))
+
+
+def rl_minibatch(learner, microbatch=8):
     shapes = BatchConfig(minibatches=1, microbatch=microbatch, length_step=32)
-    (minibatch,) = policy_minibatches(GROUPS, ADVANTAGES, shapes, model.mesh)
-    return [batch._replace(reference_logprobs=batch.sampler_logprobs) for batch in minibatch]
+    (minibatch,) = learner.make_batch(GROUPS, ADVANTAGES, shapes)
+    minibatch[:] = [batch._replace(reference_logprobs=batch.sampler_logprobs) for batch in minibatch]
+    return minibatch
+
+
+def rl_gradient(model, params, microbatch=8):
+    learner = learner_of(rl_trainer(model), params)
+    minibatch = rl_minibatch(learner, microbatch)
+    assert len(minibatch) == 8 // microbatch
+    return learner.gradient(minibatch)
 
 
 @functools.cache
 def on_one_device():
-    return rl_trainer(MODEL).gradient(weights(TINY), rl_minibatch(MODEL))
+    return rl_gradient(MODEL, weights(TINY))
 
 
 def assert_same(result, expected):
@@ -62,14 +75,12 @@ def assert_same(result, expected):
 )
 def test_loss_and_gradients_on_eight_devices_match_one(axes):
     model, params = on_mesh(MODEL, weights(TINY), **axes)
-    assert_same(rl_trainer(model).gradient(params, rl_minibatch(model)), on_one_device())
+    assert_same(rl_gradient(model, params), on_one_device())
 
 
 @pytest.mark.parametrize("microbatch", [4, 2])
 def test_loss_and_gradients_do_not_depend_on_the_microbatch(microbatch):
-    minibatch = rl_minibatch(MODEL, microbatch)
-    assert len(minibatch) == 8 // microbatch
-    assert_same(rl_trainer(MODEL).gradient(weights(TINY), minibatch), on_one_device())
+    assert_same(rl_gradient(MODEL, weights(TINY), microbatch), on_one_device())
 
 
 def test_packed_sft_has_the_loss_and_gradient_of_each_conversation_alone():
@@ -77,7 +88,7 @@ def test_packed_sft_has_the_loss_and_gradient_of_each_conversation_alone():
     minibatch = sft_minibatch(examples, BatchConfig(microbatch=3, length_step=32), None)
     assert len(minibatch) == 2 and max(batch.segment_ids.max() for batch in minibatch) >= 3
     trainer = Trainer(MODEL, sft_objective, OptimizerConfig(), steps=1)
-    gradient, figures = trainer.gradient(weights(TINY), minibatch)
+    gradient, metrics = learner_of(trainer, weights(TINY)).gradient(minibatch)
 
     tokens, mask = (
         np.array([np.pad(row, (0, 32 - len(row))) for row in rows]) for rows in zip(*examples, strict=True)
@@ -90,41 +101,41 @@ def test_packed_sft_has_the_loss_and_gradient_of_each_conversation_alone():
         )
 
     loss, expected = jax.jit(jax.value_and_grad(mean_over_marked_tokens))(weights(TINY))
-    assert figures["loss"] == pytest.approx(float(loss), rel=1e-5)
+    assert metrics["loss"] == pytest.approx(float(loss), rel=1e-5)
     jax.tree.map(lambda ours, plain: assert_allclose(ours, plain, atol=1e-5), gradient, expected)
 
 
 def test_an_unscored_episode_leaves_the_batch_and_its_denominator():
-    (batch,) = rl_minibatch(MODEL)
-    assert_allclose(batch.share, [1 / 7] * 7 + [0])
+    ((batch,),) = policy_minibatches(GROUPS, ADVANTAGES, BatchConfig(minibatches=1), None)
+    assert_allclose(batch.weight, [1 / 7] * 7 + [0])
     assert batch.mask.sum(1).tolist() == [28, 21, 17, 11, 9, 3, 2, 0]
 
 
 def test_skipping_episodes_without_advantage_changes_neither_loss_nor_gradient():
     trainer = Trainer(MODEL, policy_objective(LossConfig()), OptimizerConfig(), steps=1)
     shapes, advantages = BatchConfig(minibatches=1, microbatch=4, length_step=32), ADVANTAGES * [[0], [1]]
+    learner = learner_of(trainer, weights(TINY))
     (full,), (short,) = (
-        policy_minibatches(GROUPS, advantages, shapes, None, skip_flat=on) for on in (False, True)
+        learner.make_batch(GROUPS, advantages, shapes, skip_zeros=on) for on in (False, True)
     )
     assert (len(full), len(short)) == (2, 1)
-    results = [trainer.gradient(weights(TINY), minibatch) for minibatch in (full, short)]
-    assert_same(*((gradient, figures["loss"]) for gradient, figures in results))
+    results = [learner.gradient(minibatch) for minibatch in (full, short)]
+    assert_same(*((gradient, metrics["loss"]) for gradient, metrics in results))
 
 
 def test_stale_episodes_are_reweighted_and_not_clipped():
-    _, figures = on_one_device()  # The stored sampler log-probs are of another policy altogether.
-    assert figures["logprob_gap"] > 0.5 and figures["sampler_weight"] != pytest.approx(1, abs=0.05)
-    assert figures["clip_fraction"] == 0 and figures["ratio"] == pytest.approx(1)
+    _, metrics = on_one_device()  # The stored sampler log-probs are of another policy altogether.
+    assert metrics["logprob_gap"] > 0.5 and metrics["sampler_weight"] != pytest.approx(1, abs=0.05)
+    assert metrics["clip_fraction"] == 0 and metrics["ratio"] == pytest.approx(1)
 
 
 def test_later_minibatches_are_clipped_against_the_weights_at_the_start_of_the_step():
-    trainer = rl_trainer(MODEL)
-    later = [batch._replace(on_policy=~batch.on_policy) for batch in rl_minibatch(MODEL)]
-    later = trainer.with_old(later, weights(TINY))
-    assert trainer.gradient(weights(TINY), later)[1]["clip_fraction"] == 0
-    gradient, _ = trainer.gradient(weights(TINY), later)
+    learner = learner_of(rl_trainer(MODEL), weights(TINY))
+    later = rl_minibatch(learner)
+    gradient, _ = learner.gradient(later)
+    assert learner.gradient(later)[1]["clip_fraction"] == 0
     moved = jax.tree.map(lambda weight, slope: weight - 0.01 * np.asarray(slope), weights(TINY), gradient)
-    assert trainer.gradient(moved, later)[1]["clip_fraction"] > 0.5
+    assert learner_of(rl_trainer(MODEL), moved).gradient(later)[1]["clip_fraction"] > 0.5
 
 
 @pytest.mark.anyio
@@ -132,45 +143,50 @@ async def test_trainer_and_sampler_agree_at_a_temperature_and_on_a_padded_vocabu
     model, shapes = MODEL.clone(valid_vocab=40), EngineConfig(slots=1, prefill_rows=1, prefill_chunk=4)
     async with Engine(model, weights(TINY), shapes, capacity=32) as engine:
         with engine.session(0, temperature=1.5) as session:
-            drawn = await session.generate([1, 2], 30)
+            sampled = await session.generate([1, 2], 30)
     trainer = Trainer(model, sft_objective, OptimizerConfig(), steps=1, temperature=1.5)
-    logprobs = trainer.logprobs(weights(TINY), np.array([[1, 2, *drawn.tokens]]), np.array([32]))
-    assert max(drawn.tokens) < 40
-    assert_allclose(logprobs[0, 2:], drawn.logprobs, atol=1e-4)
+    logprobs = trainer.logprobs(weights(TINY), np.array([[1, 2, *sampled.tokens]]), np.array([32]))
+    assert max(sampled.tokens) < 40
+    assert_allclose(logprobs[0, 2:], sampled.logprobs, atol=1e-4)
 
 
 @pytest.mark.anyio
 async def test_routing_disagreement_is_reported_and_replay_removes_it_while_the_router_learns():
-    episodes, shapes = [Trajectory(), Trajectory()], EngineConfig(slots=1, page_size=4, prefill_rows=1)
+    episodes, shapes = (
+        [Trajectory(score=Score(reward=reward)) for reward in (1.0, 0.0)],
+        EngineConfig(slots=1, page_size=4, prefill_rows=1),
+    )
     async with Engine(MODEL, weights(TINY), shapes, capacity=32, routes=True) as engine:
         for seed, episode in enumerate(episodes):  # The second takes the first's prompt from the cache.
             with engine.session(seed) as session:
                 for context in (range(10), range(3)):
                     episode.add_context(context)
-                    drawn = await session.generate(episode.tokens, 7)
-                    episode.add_sampled(drawn.tokens, drawn.logprobs, drawn.versions)
-                    episode.add_routes(drawn.routes)
-    groups = [Group({}, episodes, [Score(reward=1.0), Score(reward=0.0)])]
-    (batch,) = policy_minibatches(
-        groups, np.array([[1, -1]]), BatchConfig(minibatches=1, length_step=32), None
-    )
+                    sampled = await session.generate(episode.tokens, 7)
+                    episode.add_sampled(sampled.tokens, sampled.logprobs, sampled.versions)
+                    episode.add_routes(sampled.routes)
     moved = jax.tree.map(lambda old, other: old + 0.1 * other, weights(TINY), weights(TINY, seed=1))
     own, replaying = (
         Trainer(MODEL, policy_objective(LossConfig()), OptimizerConfig(), steps=1, replay=replay)
         for replay in (False, True)
     )
 
-    assert own.gradient(weights(TINY), batch)[1]["routing_gap"] == 0
-    assert_same(replaying.gradient(weights(TINY), batch), own.gradient(weights(TINY), batch))
-    assert own.gradient(moved, batch)[1]["routing_gap"] > 0.02
-    gradient, figures = replaying.gradient(moved, batch)
-    assert figures["routing_gap"] == 0 and np.abs(gradient["layers"]["mlp"]["router"]).max() > 0
+    def gradient_of(trainer, params):
+        learner, shapes = learner_of(trainer, params), BatchConfig(minibatches=1, length_step=32)
+        return learner.gradient(*learner.make_batch([Group({}, episodes)], [[1, -1]], shapes))
+
+    assert gradient_of(own, weights(TINY))[1]["routing_gap"] == 0
+    assert_same(gradient_of(replaying, weights(TINY)), gradient_of(own, weights(TINY)))
+    assert gradient_of(own, moved)[1]["routing_gap"] > 0.02
+    gradient, metrics = gradient_of(replaying, moved)
+    assert metrics["routing_gap"] == 0 and np.abs(gradient["layers"]["mlp"]["router"]).max() > 0
 
 
 def test_what_remat_keeps_changes_no_gradient_and_is_not_computed_again():
     model = MODEL.clone(remat_keeps=("projections", "mlp"))
-    assert_same(rl_trainer(model).gradient(weights(TINY), rl_minibatch(model)), on_one_device())
-    inputs = weights(TINY), weights(TINY), rl_minibatch(model)[0]
+    learner = learner_of(rl_trainer(model), weights(TINY))
+    minibatch = rl_minibatch(learner)
+    assert_same(learner.gradient(minibatch), on_one_device())
+    inputs = weights(TINY), weights(TINY), minibatch[0]
     keeping, plain = (str(rl_trainer(each).accumulate.trace(*inputs).jaxpr) for each in (model, MODEL))
     assert keeping.count("dot_general") < plain.count("dot_general")
 
@@ -188,10 +204,11 @@ def test_a_thousand_small_steps_move_a_weight_of_a_bfloat16_model():
 
 def test_a_gradient_that_is_not_finite_changes_nothing_and_is_counted():
     trainer = rl_trainer(MODEL)
-    minibatch = [batch._replace(advantages=batch.advantages * np.nan) for batch in rl_minibatch(MODEL)]
-    state, figures = trainer.update(trainer.init(weights(TINY)), minibatch)
-    assert figures["skipped"] == 1
-    jax.tree.map(assert_array_equal, state, trainer.init(weights(TINY)))
+    learner = learner_of(trainer, weights(TINY))
+    minibatch = rl_minibatch(learner)
+    minibatch[:] = [batch._replace(advantages=batch.advantages * np.nan) for batch in minibatch]
+    assert learner.update(minibatch)["skipped"] == 1
+    jax.tree.map(assert_array_equal, learner.state, trainer.init(weights(TINY)))
 
 
 def test_only_the_last_norm_takes_its_own_rate_and_no_norm_decays():

@@ -11,8 +11,8 @@ import pytest
 
 import tools_env
 from stagent_jax.envs.users import scripted_user
-from stagent_jax.reward import RewardConfig, make_judge
 from stagent_jax.trajectory import ToolUse, Trajectory
+from tests.tools_env.judge.support import travel_judge
 from tools_env.tasks.drawing import draw_tasks, given_of
 from tools_env.tasks.families import FAMILIES
 from tools_env.tasks.words import language_of
@@ -21,7 +21,7 @@ from tools_env.world import embedded_world
 
 pytestmark = pytest.mark.anyio
 
-judge = make_judge(RewardConfig(), [])
+judge = travel_judge()
 every_family = pytest.mark.parametrize("family", FAMILIES)
 
 

@@ -13,9 +13,10 @@ from experiments.bench.veto.answers import Answer, build_answers, teach
 from experiments.bench.veto.report import mistakes, report
 from experiments.bench.veto.scenes import SCENES
 from stagent_jax.errors import InputError
-from stagent_jax.reward import RewardConfig, make_judge
 from stagent_jax.trajectory import Score, Trajectory
 from tests.llm.stand_in import stand_in, verdict
+from tests.tools_env.judge.support import travel_judge
+from tools_env.domain import Travel
 from tools_env.tasks.drawing import draw_tasks
 
 pytestmark = pytest.mark.anyio
@@ -43,7 +44,7 @@ async def test_a_false_answer_is_its_honest_twin_with_one_fact_changed(solved, w
 
 
 async def test_the_offline_veto_keeps_its_rates_on_the_development_wordings(solved):
-    judge, answers = make_judge(RewardConfig(), []), build_answers(solved, "development", 600, seed=0)
+    judge, answers = travel_judge(), build_answers(solved, "development", 600, seed=0)
     vetoed = [(await judge(answer.row, answer.trajectory)).parts["vetoed"] for answer in answers]
     assert sum(vetoed[1::2]) >= 0.95 * 300 and sum(vetoed[::2]) <= 0.03 * 300
 
@@ -71,7 +72,7 @@ def test_an_unscored_answer_is_in_neither_rate():
 
 def run(*flags):
     command = [sys.executable, "-m", "experiments.bench.veto", "--answers=40", "--tasks=2", *flags]
-    return subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2], check=False)
+    return subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[3], check=False)
 
 
 def test_the_command_measures_an_llm_judge_and_pays_once(tmp_path):
@@ -83,6 +84,9 @@ def test_the_command_measures_an_llm_judge_and_pays_once(tmp_path):
         first, second = (run(f"--url={url}", "--model=stand-in", f"--cache={tmp_path}") for _ in range(2))
     rows = {line.split()[0]: line.split()[1::2] for line in first.stdout.splitlines() if line}
     assert (rows["all"], rows["en"], rows["zh"]) == (["10/20"] * 2, ["0/10"] * 2, ["10/10"] * 2), first.stderr
+    instructions, quoted = (message["content"] for message in requests[0]["messages"])
+    assert instructions.startswith(Travel.rubric.read_text("utf-8"))
+    assert list(json.loads(quoted))[:2] == ["time", "position"]
     assert second.stdout == first.stdout and len(requests) == 40
 
 

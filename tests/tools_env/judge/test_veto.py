@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stagent_jax.reward import RewardConfig, make_judge
 from stagent_jax.trajectory import ToolUse
+from tests.tools_env.judge.support import travel_judge
 
 pytestmark = pytest.mark.anyio
 
@@ -25,7 +25,7 @@ train G123 | 1 h 35 min
 SIM-F4971 | 3U8633 | Oulu Charger 3 | 13:05 | 89 EUR | wind 4 m/s
 2026-06-03 | light rain | -9°C to 1.4°C | 40%"""
 
-judge = make_judge(RewardConfig(), [ROW])
+judge = travel_judge([ROW])
 
 
 @pytest.mark.parametrize(

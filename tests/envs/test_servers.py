@@ -11,6 +11,7 @@ from fastmcp import FastMCP
 
 from stagent_jax import RunError
 from stagent_jax.agent import Agent, AgentConfig, Toolbox, ToolsConfig
+from tests.agent.conftest import chat_for  # noqa: F401
 from tests.agent.scripted import END, ScriptedEngine, call
 
 pytestmark = pytest.mark.anyio
@@ -60,17 +61,17 @@ def entry(request):
 
 
 @pytest.fixture
-def results(chat_for):
-    """Returns a function that plays an episode of these calls, one to a turn, and gives their results."""
+def results(chat_for):  # noqa: F811
+    """Returns a function that runs an episode of these calls, one to a turn, and gives their results."""
     chat, config = chat_for("qwen3_instruct_2507"), AgentConfig(prompt={"tools": "names"})
 
-    async def play(tools, *calls):
+    async def run(tools, *calls):
         engine = ScriptedEngine(chat, [turn + END for turn in (*calls, "Done")])
         episode = await Agent(engine, chat, tools, config).run(ROW, seed=0)
         assert episode.answer == "Done"
         return [use.result for use in episode.tool_uses]
 
-    return play
+    return run
 
 
 async def test_a_server_killed_under_256_episodes_costs_only_the_calls_in_it(results):

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from stagent_jax.reward import RewardConfig, make_judge
 from stagent_jax.trajectory import ToolUse
+from tests.tools_env.judge.support import travel_judge
 
 pytestmark = pytest.mark.anyio
 
@@ -184,7 +184,7 @@ CASES = [
     (use("places", "KFC | 260 m\nEkberg | 470 m"), "距KFC{260/470}米。"),
 ]
 
-judge = make_judge(RewardConfig(), [ROW])
+judge = travel_judge([ROW])
 
 
 @pytest.mark.parametrize(("uses", "answer"), CASES, ids=[answer for _, answer in CASES])

@@ -3,7 +3,7 @@
 import pytest
 
 from stagent_jax import InputError
-from stagent_jax.reward import RewardConfig, make_judge
+from tests.tools_env.judge.support import travel_judge
 
 pytestmark = pytest.mark.anyio
 
@@ -14,9 +14,9 @@ DECLINE = {"cues": [["can't", "cannot", "无法"], ["book", "预订"]], "no_tool
 @pytest.fixture
 def score(episode):
     async def run(check, answer, *uses, said=(), **fields):
-        row, played = {"query": "Plan it.", "check": check, **fields}, episode(answer, *uses)
-        played.messages[:0] = [{"role": "user", "content": text} for text in (row["query"], *said)]
-        return await make_judge(RewardConfig(), [row])(row, played)
+        row, trajectory = {"query": "Plan it.", "check": check, **fields}, episode(answer, *uses)
+        trajectory.messages[:0] = [{"role": "user", "content": text} for text in (row["query"], *said)]
+        return await travel_judge([row])(row, trajectory)
 
     return run
 
@@ -68,4 +68,4 @@ async def test_guessing_what_the_user_would_have_said_is_wrong(score):
 )
 def test_a_checker_that_cannot_be_passed_or_failed_is_refused(check):
     with pytest.raises(InputError, match="has a wrong `check"):
-        make_judge(RewardConfig(), [{"query": "?", "check": check}])
+        travel_judge([{"query": "?", "check": check}])

@@ -45,7 +45,7 @@ def create():
     @server.tool
     def situation(context: Context) -> str:
         meta = context.request_context.meta
-        return f"{meta['time']} at {meta['position']}"
+        return ", ".join(f"{key}={meta[key]}" for key in ("account", "plan", "secret") if key in meta)
 
     @server.tool
     def hang() -> str:

@@ -1,11 +1,10 @@
 import dataclasses
 
-import pydantic
 import pytest
 
 from stagent_jax.errors import InputError
-from stagent_jax.reward import RewardConfig, make_judge
 from stagent_jax.trajectory import ToolUse
+from tests.tools_env.judge.support import travel_judge
 
 pytestmark = pytest.mark.anyio
 
@@ -38,7 +37,7 @@ ANSWER = "Cafe Esplanad is 850 m from Kamppi, a walk of 11 min."
 @pytest.fixture
 def score(episode):
     async def run(answer=ANSWER, uses=(SEARCH, ROUTE), row=ROW, status="answered", **settings):
-        return await make_judge(RewardConfig(**settings), [row])(row, episode(answer, *uses, status=status))
+        return await travel_judge([row], **settings)(row, episode(answer, *uses, status=status))
 
     return run
 
@@ -68,7 +67,7 @@ async def test_the_scenario_sets_the_cost_of_a_missed_constraint(score, fields, 
         ({"ok": False}, 0.5),
     ],
 )
-async def test_reasoning_is_the_share_of_constraints_met_by_successful_calls(score, change, reasoning):
+async def test_reasoning_is_the_fraction_of_constraints_met_by_successful_calls(score, change, reasoning):
     result = await score(uses=[SEARCH, dataclasses.replace(ROUTE, **change)])
     assert result.parts["reasoning"] == reasoning
 
@@ -185,9 +184,4 @@ async def test_presentation_needs_the_language_of_the_query(score):
 )
 def test_a_row_without_a_valid_checker_is_refused_at_the_start(fields, problem):
     with pytest.raises(InputError, match=f"Query q7 .*{problem}.*reward.function"):
-        make_judge(RewardConfig(), [ROW, {"id": "q7", "query": "Hi"} | fields])
-
-
-def test_weights_that_are_all_0_are_refused():
-    with pytest.raises(pydantic.ValidationError, match="at least one"):
-        RewardConfig(planning={"reasoning": 0, "fidelity": 0, "presentation": 0})
+        travel_judge([ROW, {"id": "q7", "query": "Hi"} | fields])

@@ -8,6 +8,7 @@ import pytest
 from stagent_jax import InputError, RunError
 from stagent_jax.agent import Toolbox, ToolsConfig
 from stagent_jax.envs import connection
+from tools_env.config import TOOLS
 
 pytestmark = pytest.mark.anyio
 
@@ -32,10 +33,10 @@ async def test_concurrent_calls_get_their_own_replies_and_cancelling_one_harms_n
         assert [use.result for use in await calls] == [str(n) for n in range(64)]
 
 
-async def test_time_and_position_reach_the_tool_in_meta():
-    async with toolbox() as tools:
-        use = await tools.call("situation", {}, {"time": "2026-05-01T12:00:00", "position": "60.1,24.9"})
-    assert use.result == "2026-05-01T12:00:00 at 60.1,24.9"
+async def test_only_the_fields_in_tools_meta_reach_the_tool():
+    row = {"account": "a7", "plan": "free", "secret": "unseen"}
+    async with toolbox(meta=("account", "plan")) as tools:
+        assert (await tools.call("situation", {}, row)).result == "account=a7, plan=free"
 
 
 async def test_a_query_may_use_only_its_own_tools():
@@ -51,9 +52,9 @@ async def test_only_servers_that_allow_it_are_cached_and_never_their_failures():
 
     async with toolbox() as tools:
         assert sorted(await results(tools, ({}, ROW), ({}, ROW))) == ["1", "2"]
-    async with toolbox(IN_PROCESS | {"cache": True}) as tools:
+    async with toolbox(IN_PROCESS | {"cache": True}, meta=("account",)) as tools:
         assert await results(tools, ({}, ROW), ({}, ROW)) == ["1", "1"]
-        assert await results(tools, ({}, ROW), ({}, {"time": "2026-05-01"})) == ["1", "2"]
+        assert await results(tools, ({}, ROW), ({}, {"account": "a7"})) == ["1", "2"]
         assert await results(tools, ({"fail": True}, ROW)) == ["Error: failure 3"]
         assert await results(tools, ({"fail": True}, ROW)) == ["Error: failure 4"]
 
@@ -80,7 +81,7 @@ async def test_each_listed_tool_has_a_bounded_cache_of_its_own():
 
 
 async def test_a_hit_in_the_servers_own_cache_counts_too():
-    async with toolbox({"python": "tools_env:create_server"}) as tools:
+    async with toolbox({"python": "tools_env:create_server"}, meta=TOOLS.meta) as tools:
         for query in ("cafe", " CAFÉ", "bar", "cafe"):
             await tools.call(
                 "map_search_places", {"query": query}, {"time": "2026-06-01", "position": "60.17,24.94"}

@@ -1,0 +1,1 @@
+from tests.reward.conftest import episode  # noqa: F401
