@@ -11,7 +11,7 @@ import pytest
 from stagent_jax import losses
 from stagent_jax.errors import RunError
 from stagent_jax.reward import RewardConfig, make_judge
-from stagent_jax.rollout.groups import play_group
+from stagent_jax.rollout.groups import roll_out
 from stagent_jax.rollout.schedule import RolloutConfig, Rollouts
 from stagent_jax.trajectory import Trajectory
 from tests.llm.stand_in import DROP, HANG, Raw, verdict
@@ -26,11 +26,15 @@ FAULTS = [
 
 
 class NumberingAgent:
-    """Answers with the episode's place and member, from which the judge knows its true mark."""
+    """Answers with the episode's index and member, from which the judge knows its true mark."""
+
+    def __init__(self, judge):
+        self.judge = judge
 
     async def run(self, row, *, seed, temperature):
         episode = Trajectory(messages=[{"role": "assistant", "content": json.dumps(seed)}])
         episode.add_sampled([1], [0.0], [0])
+        episode.score = await self.judge(row, episode)
         return episode
 
 
@@ -39,18 +43,18 @@ def which(body):
 
 
 async def batch(endpoint, queries):
-    judge = make_judge(RewardConfig(), [], endpoint)
+    judge = make_judge(RewardConfig(), endpoint)
 
-    async def play(place):
-        return await play_group(NumberingAgent(), judge, {"query": "Go", "id": place}, 4, [place], 1.0)
+    async def group_at(index):
+        return await roll_out(NumberingAgent(judge), {"query": "Go", "id": index}, 4, [index], 1.0)
 
-    async with Rollouts(play, RolloutConfig(queries=queries, max_failures=3), steps=1) as rollouts:
-        return await rollouts.next_batch()
+    async with Rollouts(group_at, RolloutConfig(queries=queries, max_failures=3)) as rollouts:
+        return await rollouts.next_batch(1)
 
 
 async def test_no_episode_is_lost_and_no_reward_corrupted(tmp_path):
     chance = random.Random(0)
-    marks = {(place, member): chance.random() for place in range(10) for member in range(4)}
+    marks = {(index, member): chance.random() for index in range(10) for member in range(4)}
     faults = {
         episode: [FAULTS[n % len(FAULTS)], *chance.sample(FAULTS, chance.randrange(3))]
         for n, episode in enumerate(marks)
@@ -66,7 +70,9 @@ async def test_no_episode_is_lost_and_no_reward_corrupted(tmp_path):
     assert [reward for group in groups for reward in group.rewards] == pytest.approx(list(marks.values()))
 
     async with served(lambda _: Raw(500), tmp_path) as (endpoint, requests):
-        assert await batch(endpoint, 10) == groups and not requests
+        again = await batch(endpoint, 10)
+    assert [list(each.records()) for each in again] == [list(each.records()) for each in groups]
+    assert not requests
 
 
 async def test_a_failed_judgement_leaves_the_baseline(tmp_path):

@@ -1,6 +1,5 @@
 """Making and loading the base, both kinds of export, and what a run refuses."""
 
-import asyncio
 import json
 
 import jax
@@ -9,9 +8,8 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from experiments import gspo
 from experiments.config import load_config
-from stagent_jax import InputError, load_pretrained, save_pretrained
+from stagent_jax import InputError, load_pretrained, save_pretrained, train
 from stagent_jax.model.adapters import abstract_base
 from stagent_jax.model.pretrained import load_base, save_adapter
 from tests.lora.support import adapted, merge
@@ -69,5 +67,5 @@ def test_each_kind_of_export_replaces_the_other_but_never_its_own_base(tmp_path)
 def test_adapters_that_cannot_be_made_or_exported_are_refused(changes, message, tmp_path):
     with pytest.raises(InputError, match=message):
         config = load_config("demo", {"export.format": "adapter", "tools.servers": {}, **changes})
-        asyncio.run(gspo.train(config, tmp_path))
+        train(config, tmp_path)
     assert not list(tmp_path.iterdir())

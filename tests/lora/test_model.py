@@ -6,13 +6,21 @@ import numpy as np
 import pytest
 from jax.extend.core import subjaxprs
 
-from stagent_jax.model import QWEN3_30B_A3B, Adapted, LoraConfig, Transformer
+from stagent_jax.model import QWEN3_30B_A3B, Adapted, LoraConfig, Transformer, sharding
 from stagent_jax.model.adapters import abstract_base, abstract_trained
 from stagent_jax.model.flops import adapter_flops, forward_flops, gradient_flops
-from stagent_jax.model.lora import Factors
+from stagent_jax.model.lora import Factors, split
 from stagent_jax.model.moe import Experts, run_all_experts, run_chosen_experts, run_gathered_experts
 from stagent_jax.sampling import Engine, EngineConfig
-from stagent_jax.training import BatchConfig, OptimizerConfig, Trainer, sft_minibatch, sft_objective
+from stagent_jax.training import (
+    BatchConfig,
+    Learner,
+    OptimizerConfig,
+    Trainer,
+    TrainState,
+    sft_minibatch,
+    sft_objective,
+)
 from tests.lora.support import DENSE, LORA, MOE, adapted, merge
 
 assert_close = functools.partial(np.testing.assert_allclose, rtol=1e-3, atol=2e-5)
@@ -34,6 +42,11 @@ def microbatch(model):
 
 def trainer_of(model):
     return Trainer(model, sft_objective, OptimizerConfig(), steps=1, replay=True)
+
+
+def gradient_of(model, params, batch):
+    base, trained = split(params)
+    return Learner(trainer_of(model), TrainState(trained, None, None), base).gradient([batch])
 
 
 @pytest.mark.parametrize(
@@ -72,12 +85,12 @@ def test_padding_the_rank_for_a_kernel_changes_nothing():
 def test_a_sharded_step_with_remat_and_replay_equals_merged_weights_on_one_device(config):
     model, params = adapted(config, axes=MESH)
     batch, (base, adapters) = microbatch(model), jax.device_get(params)
-    gradient, figures = trainer_of(model).gradient(params, [batch])
+    gradient, metrics = gradient_of(model, params, batch)
 
-    plain = trainer_of(Transformer(config, scan=False, remat=False))
-    of_merged, expected = plain.gradient(merge(base, adapters), [batch])
+    plain = Transformer(config, scan=False, remat=False)
+    of_merged, expected = gradient_of(plain, merge(base, adapters), batch)
     chain = jax.jit(lambda cotangent: jax.vjp(functools.partial(merge, base), adapters)[1](cotangent)[0])
-    assert figures["loss"] == pytest.approx(expected["loss"], rel=1e-5)
+    assert metrics["loss"] == pytest.approx(expected["loss"], rel=1e-5)
     assert all(np.abs(leaf).max() > 1e-4 for leaf in jax.tree.leaves(jax.device_get(gradient)))
     jax.tree.map(assert_close, gradient, chain(of_merged))
 
@@ -90,8 +103,9 @@ def test_looping_over_the_base_equals_unrolling_it(adapters):
 
     def result(model):
         if adapters:
-            return trainer_of(model).gradient(params, [batch])
-        return trainer_of(model).with_reference([batch], Adapted(params.base, {}))[0].reference_logprobs
+            return gradient_of(model, params, batch)
+        inputs = sharding.place_rows((batch.tokens, batch.lengths, None, batch.mask), model.mesh)
+        return trainer_of(model).logprobs(Adapted(params.base, {}), *inputs)
 
     jax.tree.map(assert_close, result(model.clone(loop=True)), result(model))
 

@@ -10,7 +10,7 @@ from stagent_jax.agent.tokenizer import train_tokenizer
 from stagent_jax.rollout import Group, summarize
 from stagent_jax.storage import workdir
 from stagent_jax.storage.logs import Logs
-from stagent_jax.training.speed import speed_figures
+from stagent_jax.training.speed import speed_metrics
 from stagent_jax.trajectory import Score, ToolUse, Trajectory
 
 OPTIMISING = {"loss": 0.1, "clip_fraction": 0.2, "entropy": 0.3, "kl": 0.4, "logprob_gap": 1e-5}
@@ -35,12 +35,12 @@ def episode(query="Where?", answer="Here.", calls=(), reward=1.0, note=""):
     drawn = tokenizer().encode(answer).ids
     trajectory.add_sampled(drawn, [-0.7] * len(drawn), [0] * len(drawn))
     marks = {"reasoning": 1.0, "fidelity": 0.5, "presentation": 0.25, "vetoed": float("unsupported" in note)}
-    return trajectory, Score(reward=reward, parts=marks, note=note)
+    trajectory.score = Score(reward=reward, parts=marks, note=note)
+    return trajectory
 
 
 def group(*episodes, **row):
-    trajectories, scores = zip(*episodes, strict=True)
-    return Group({"query": trajectories[0].messages[0]["content"], **row}, trajectories, scores)
+    return Group({"query": episodes[0].messages[0]["content"], **row}, episodes)
 
 
 def start(folder, step=0):
@@ -51,7 +51,7 @@ def start(folder, step=0):
 
 
 def log_step(logs, step, groups):
-    speed = speed_figures({}, {"seconds": 4.0, "sampling": 2.0, "training": 1.0, "decoded": 9}, 1.0)
+    speed = speed_metrics({}, {"seconds": 4.0, "sampling": 2.0, "training": 1.0, "decoded": 9}, 1.0)
     count = sum(len(each.scores) for each in groups)
     logs.write_episodes("train", step, [each.records() for each in groups])
     logs.write_metrics(

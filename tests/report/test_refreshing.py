@@ -80,10 +80,10 @@ def test_long_episodes_are_cut_in_the_middle_and_keep_their_answer(tmp_path):
 
 
 def test_a_call_that_could_not_be_read_is_not_shown_as_an_empty_one(tmp_path):
-    trajectory, score = episode(calls=[({}, "Error")])
+    trajectory = episode(calls=[({}, "Error")])
     trajectory.messages[1]["tool_calls"][0]["function"]["name"] = ""
     with start(tmp_path) as logs:
-        log_step(logs, 1, [group((trajectory, score))])
+        log_step(logs, 1, [group(trajectory)])
     Report(tmp_path).write()
     role, text = groups_in(tmp_path / "report.html")[0]["episodes"][0]["turns"][1]
     assert role == "call" and "malformed" in text

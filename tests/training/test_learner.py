@@ -26,7 +26,7 @@ SHAPES = BatchConfig(minibatches=3, microbatch=2, length_step=LENGTH)
 @pytest.fixture(scope="module")
 def trainer():
     loss = LossConfig(clip_low=CLIP, clip_high=CLIP, max_weight=MAX_WEIGHT)
-    return Trainer(MODEL, policy_objective(loss), OptimizerConfig(learning_rate=3e-3), steps=10)
+    return Trainer(MODEL, policy_objective(loss), OptimizerConfig(learning_rate=5e-4), steps=10)
 
 
 @pytest.fixture
