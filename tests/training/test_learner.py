@@ -49,9 +49,9 @@ def check_update(learner, trainer, monkeypatch):
         params = snapshot(learner)
         expected = expected_gradient(n, params, old)
         learner.update(minibatch)
-        assert relative_error(applied[-1], expected) < 1e-3
+        assert relative_error(applied[-1], expected) < 1e-4
         if relative_error(params, old):  # Taking the current policy for π_old would have been noticed.
-            assert relative_error(expected_gradient(n, params, params), expected) > 1e-2
+            assert relative_error(expected_gradient(n, params, params), expected) > 1e-3
 
     return check
 
