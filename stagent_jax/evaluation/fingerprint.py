@@ -27,7 +27,7 @@ def fingerprint(code: Any, field: str) -> str:
     """The name of a config's code, with a digest of the files that define it and its base classes.
 
     Code that no file fully describes, such as a notebook's cell, a partial or a closure, gets a value that
-    never repeats. So does code whose file was edited after it was imported.
+    never repeats. So does code that was not imported again after an edit to its file.
     """
     if not code:
         return ""

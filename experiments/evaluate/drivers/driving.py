@@ -1,8 +1,8 @@
 """A driver's side of its talk with `harnesses.py`.
 
 The job is JSON on standard input. `check` refuses what cannot run, and calls no model. `run` works in the
-current folder, and leaves `scores.json`: each figure's share, from 0 to 1, and its number of questions.
-Among the figures are `score` and `unscored`.
+current folder, and leaves `scores.json`: each metric's value, from 0 to 1, and its number of questions.
+Among the metrics are `score` and `unscored`.
 """
 
 import json

@@ -73,8 +73,8 @@ def _dataset(job: driving.Job) -> dict[str, Any]:
     if not user:
         return ({"subset_list": _SUBSETS[name]} if name in _SUBSETS else {}) | given
     os.environ["EVALSCOPE_API_KEY"] = user["key"]  # As a parameter, it would be saved with the config.
-    played_by = {"user_model": user["model"], "user_model_api_url": user["url"]}
-    return given | {"extra_params": played_by | given.get("extra_params", {})}
+    as_user = {"user_model": user["model"], "user_model_api_url": user["url"]}
+    return given | {"extra_params": as_user | given.get("extra_params", {})}
 
 
 def _need_punkt() -> None:
