@@ -73,7 +73,7 @@ class Cascade:
 
     def current(self, names: Iterable[str], stage: str) -> dict[str, Any]:
         """The digests of these files of earlier stages, and the values of these fields, for a `stage`."""
-        found = {}
+        found: dict[str, Any] = {}
         for name in names:
             maker, is_file, _ = name.partition("/")
             if not is_file:
@@ -92,7 +92,7 @@ def fingerprint(config: Config) -> dict[str, Any]:
     values = config.model_dump(mode="json")
     for field in (*_FILE_FIELDS, *CODE_FIELDS):
         *groups, last = field.split(".")
-        value = functools.reduce(getattr, field.split("."), config)
+        value: Any = functools.reduce(getattr, field.split("."), config)
         group = functools.reduce(dict.__getitem__, groups, values)
         group[last] = _code_digest(value) if field in CODE_FIELDS else contents(value)
     return values | {travel.MAP: travel.map_digest(config)}
