@@ -153,7 +153,12 @@ def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(f"python -m {_PACKAGE}", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"By default all: {', '.join(PARTS)}.")
     parser.add_argument("--out", default="accelerator.json", help="The JSON report. Default: %(default)s.")
-    parser.add_argument("--seconds", type=int, default=_SECONDS, help="For all parts. Default: %(default)s.")
+    parser.add_argument(
+        "--seconds",
+        type=int,
+        default=_SECONDS,
+        help="For all parts together; more lengthens each deadline too. Default: %(default)s.",
+    )
     args = parser.parse_args(argv)
     if unknown := [name for name in args.parts if name not in PARTS]:
         parser.error(f"There is no part {unknown[0]}. Choose from {', '.join(PARTS)}.")
