@@ -49,7 +49,7 @@ def run(harness: Harness) -> list[Result]:
 
 async def measure(work: Workload) -> tuple[float, float]:
     """Returns the median rates with one client and with all. No prompt is sent twice."""
-    families = load_config("demo").data.families
+    families = load_config("demo").data.model_dump()["families"]
     count = 2 * _CLIENTS + (1 + _CLIENTS) * work.requests * work.rounds
     rows = iter(generate_tasks("train", count, 0, families=families, languages=["en"]))
     seeds = itertools.count()

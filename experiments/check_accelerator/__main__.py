@@ -85,7 +85,8 @@ def check(parts: dict[str, Part], out: Path, seconds: float) -> Json:
     start = time.monotonic()
     report: Json = {"passed": False, "parts": {name: {"status": "not run"} for name in parts}}
     write_json(out, report)
-    harness, machine = Harness(platform="any", set_up=None), {}
+    harness = Harness(platform="any", set_up=None)
+    machine: Json = {}
 
     def run(name: str, part: Part) -> Json:
         began = time.monotonic()

@@ -68,7 +68,7 @@ async def check(name: str, small: bool) -> dict[str, Any]:
     """Returns each step's metrics and the peak memory, and a `note` if something is wrong."""
     work = workload_for(name, small)
     steps = await _train(work)
-    found = {
+    found: dict[str, Any] = {
         "layers": work.shapes.num_layers,
         "lora_rank": work.lora_rank,
         "peak_bytes": machine.peak_bytes(),

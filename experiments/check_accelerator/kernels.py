@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 import jax
@@ -57,7 +57,7 @@ class Case:
     name: str
     kernel: Callable[..., Any]
     reference: Callable[..., Any]
-    inputs: dict[str, tuple[tuple[int, ...], float]]
+    inputs: Mapping[str, tuple[tuple[int, ...], float]]
     """The shape and standard deviation of each random bfloat16 argument."""
     indices: list[tuple[np.ndarray | None, ...]]
     """The remaining arguments, once for each run."""
