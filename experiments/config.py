@@ -42,7 +42,7 @@ def load_config(name: str, overrides: Mapping[str, Any] | None = None, schema: A
 
 
 def packaged_configs(schema: type[Settings] = Config) -> list[str]:
-    """Those that the command with this schema takes. One that extends `Config` takes training's too."""
+    """The names of the packaged configs for this schema. One that extends `Config` takes training's too."""
     own = tuple(command for command in _OTHER_COMMANDS if command in schema.__module__.split("."))
     names = [module.name for module in pkgutil.iter_modules([str(_PACKAGED)]) if not module.ispkg]
     return [

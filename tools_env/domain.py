@@ -34,7 +34,7 @@ _CHECK_EXAMPLE = '{"calls": [{"tool": "search", "arguments": {"query": ["cafe"]}
 
 
 class Travel(Domain):
-    """Its tasks are generated on the travel server's map, so that their answers hold there."""
+    """The travel domain. Its tasks are generated on its server's map, so that their answers hold there."""
 
     groups = GROUPS
     fields = FIELDS
@@ -56,7 +56,7 @@ class Travel(Domain):
 
     @property
     def world_digest(self) -> str:
-        """It changes with the files' contents, and not with their names. The embedded world's is empty."""
+        """A digest of the map's files, by contents and not by name. The embedded world's is empty."""
         default = vars(Sources())
         return ", ".join(
             f"{name} {digest(value) if isinstance(value, Path) and value.exists() else value}"
@@ -140,7 +140,7 @@ class Travel(Domain):
 
     @property
     def _sources(self) -> Sources:
-        """Only a server in this process tells which files it has."""
+        """The travel server's files, which only one in this process tells."""
         entries = (each for each in self.config.tools.servers.values() if each.get("python") in _SERVER_NAMES)
         return Sources.of(next(entries, {}).get("kwargs", {}))
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tools_env.tasks import words
-from tools_env.tasks.desk import Call, Desk, NoAnswerError
+from tools_env.tasks.desk import Call, CallLog, NoAnswerError
 from tools_env.tasks.drawing import given_of
 from tools_env.tasks.families import FAMILIES
 
@@ -38,7 +38,7 @@ async def solve(row: Mapping[str, Any], call: Call, *, may_fail: bool = False) -
         messages.append({"role": "assistant", "content": family.question.wording[language]})
         messages.append({"role": "user", "content": row["followups"][0]["text"]})
 
-    desk = Desk(call)
+    desk = CallLog(call)
     try:
         found = await family.solve(desk, **given_of(row))
         slots = found.picks | found.details | found.terms | found.asides
@@ -50,7 +50,7 @@ async def solve(row: Mapping[str, Any], call: Call, *, may_fail: bool = False) -
     return [*messages, *_tool_messages(desk), {"role": "assistant", "content": answer}]
 
 
-def _tool_messages(desk: Desk) -> Iterator[Message]:
+def _tool_messages(desk: CallLog) -> Iterator[Message]:
     ids = (f"call_{number}" for number in itertools.count())
     for turn in desk.turns:
         calls, results = [], []

@@ -62,7 +62,7 @@ def table(trained: dict[str, Metrics]) -> str:
 
 
 def _means(episodes: Sequence[dict[str, Any]]) -> Metrics:
-    """A right refusal is a success on a query that cannot be done, so it needs a checker."""
+    """The mean reward, veto rate and right refusals: successes on queries that cannot be done."""
     values = {
         "eval/reward": [each["reward"] for each in episodes],
         "eval/vetoed": [each["parts"].get("vetoed") for each in episodes],

@@ -158,7 +158,7 @@ def _own_data(job: dict[str, Any]) -> str:
 
 
 def _environment(config: EvaluateConfig) -> dict[str, str]:
-    """It has no endpoint's key, since the code that a model writes inherits it."""
+    """A harness's environment variables, with no endpoint's key, since a model's code inherits them."""
     hidden = set(_key_variables(config))
     inherited = {
         variable: value
@@ -177,7 +177,7 @@ def _key_variables(group: Settings) -> Iterator[str]:
 
 
 def _erase_keys(keys: list[str], folder: Path) -> None:
-    """A server's error may quote the key, and a harness keeps errors whole."""
+    """Erases the keys from a harness's files, where a server's error may have quoted them."""
     for key in {key.encode() for key in keys if len(key) >= endpoints.SHORTEST_KEY}:
         for path in filter(Path.is_file, folder.rglob("*")):
             if key in (held := path.read_bytes()):

@@ -19,7 +19,7 @@ _REFUSALS = (mcp.types.INVALID_PARAMS, mcp.types.METHOD_NOT_FOUND)
 
 
 class Connection:
-    """Only the calls that a server dies with are lost. Later ones wait until it is back."""
+    """A client that reconnects. Calls that a server dies with are lost, and later ones wait for it."""
 
     def __init__(self, server: Server, config: ToolsConfig) -> None:
         self.server, self._config = server, config

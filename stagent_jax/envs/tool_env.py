@@ -55,6 +55,7 @@ class ToolEnv(Env):
         return Observation([reply])
 
     async def score(self, trajectory: Trajectory) -> Score:
+        await self._sessions.aclose()  # A judge may take long, and needs no server.
         judge = self._shared.judge
         return await judge(self.row, trajectory) if judge else Score(reward=None, note="there is no judge")
 

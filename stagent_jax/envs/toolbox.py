@@ -120,7 +120,7 @@ class Toolbox:
         return Result.of(result)
 
     def _note_loss(self, name: str, cause: str) -> None:
-        """A lost call is the model's to cope with. A lasting outage would only teach it to shun the tools."""
+        """Counts a lost call, and stops the run in a lasting outage, which would teach it to shun tools."""
         server = self._owners[name]
         since, count = self._losses.get(server, (time.monotonic(), 0))
         self._losses[server] = since, count + 1

@@ -100,7 +100,7 @@ def _load(config: EvaluationConfig, entry: Any) -> type[Benchmark]:
 
 
 def _headlines(config: EvaluationConfig) -> Headlines:
-    """Those of every benchmark that the config knows, since a finished evaluation may have run any."""
+    """The headline metrics of every benchmark that the config knows, since any may have run."""
     kinds = (_load(config, entry) for entry in (*config.short_names, *config.benchmarks))
     return {name: headline for kind in kinds for name, headline in kind.headlines.items()}
 

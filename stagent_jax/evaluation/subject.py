@@ -84,7 +84,7 @@ class _Remote:
         return EndpointAgent(self.endpoint, envs, config, may_say_nothing=True)
 
     def check_room(self, config: AgentConfig, opening: Observation, name: str) -> None:
-        """Only its server knows how long its context is."""
+        """Refuses nothing, since only the endpoint's server knows how long its context is."""
 
     def served(self) -> contextlib.AbstractAsyncContextManager[EndpointConfig]:
         return contextlib.nullcontext(self.endpoint.config)

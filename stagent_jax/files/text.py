@@ -21,8 +21,8 @@ _SAMPLE = 2**16
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "cp949", "cp932", "big5")
 """None has one byte to a character, since any damaged UTF-8 would pass for such a code page."""
 _LEAST_CONFIDENCE = 0.02
-_NO_EVIDENCE = re.compile(rb"(?<=[ -~]{2})(?:[ -~]{2}){8,}|(?:\0\0)+")
-"""Long runs of ASCII, and the NULs that a crash leaves. They go in pairs, which keeps UTF-16 aligned."""
+_NO_EVIDENCE = re.compile(rb"(?<=\n)[\t -~]*\r?\n|(?<=[ -~]{2})(?:[ -~]{2}){8,}|(?:\0\0)+")
+"""Lines and long runs of ASCII, and the NULs that a crash leaves. Runs go in pairs, as UTF-16 does."""
 _BINARY_FORMATS = {
     PARQUET: "a Parquet file with no rows, or a damaged one",
     b"PK\x03\x04": "a spreadsheet or a zip archive",

@@ -107,17 +107,17 @@ class _Heartbeat:
         self._closed.set()
 
     def _beat(self) -> None:
-        with contextlib.suppress(OSError, ValueError):  # A lost relay shows as its host's silence.
-            for beat in itertools.count():
-                own = {"beat": beat, "stop": self._stop.is_set(), "ending": self._ending}
+        for beat in itertools.count():
+            own = {"beat": beat, "stop": self._stop.is_set(), "ending": self._ending}
+            with contextlib.suppress(OSError, ValueError):  # A lost relay shows as its host's silence.
                 self._statuses = self._relay.exchange(own)
-                for status in filter(None, self._statuses):
-                    if status["stop"]:
-                        self._stop.set()
-                    if status["ending"]:
-                        self.propose(Ending(*status["ending"]))
-                if self._closed.wait(_BEAT_SECONDS):
-                    return
+            for status in filter(None, self._statuses):
+                if status["stop"]:
+                    self._stop.set()
+                if status["ending"]:
+                    self.propose(Ending(*status["ending"]))
+            if self._closed.wait(_BEAT_SECONDS):
+                return
 
     def _watch(self) -> None:
         """Ends this host once all have heard of an error, or one has been silent for too long.

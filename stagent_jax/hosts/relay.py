@@ -14,6 +14,7 @@ from stagent_jax.errors import RunError, describe
 from stagent_jax.hosts.exchange import gather
 
 _CONNECT_SECONDS = 20.0
+_ADDRESS_HINT = "Give an address of host 0 that all can reach, as --coordinator or JAX_COORDINATOR_ADDRESS."
 
 
 class Relay:
@@ -28,8 +29,9 @@ class Relay:
         listener, token = _listen(name), secrets.token_bytes(16)
         offers = gather(listener and (listener.getsockname()[:2], token))
         if not (offered := [(host, *offer) for host, offer in enumerate(offers) if offer]):
-            raise RunError(f"No host can listen at {name}. Give host 0's own address as --coordinator.")
+            raise RunError(f"No host can listen at {name}. {_ADDRESS_HINT}")
         self.host, address, token = offered[0]
+        self._address, self._token = address, token
         if listener and self.host == jax.process_index():
             threading.Thread(target=_serve, args=(listener, token), name="relay", daemon=True).start()
         elif listener:
@@ -37,22 +39,29 @@ class Relay:
 
         fault = ""
         try:
-            self._socket = socket.create_connection(address, _CONNECT_SECONDS)
-            self._socket.settimeout(None)
-            self._socket.sendall(token)
+            self._connect()
         except OSError as error:
             fault = f"Host {jax.process_index()} cannot reach {address[0]}:{address[1]} ({describe(error)})."
         if fault := max(gather(fault)):
-            raise RunError(f"{fault} Let the hosts reach every TCP port of host {self.host} at that address.")
-        self._replies = self._socket.makefile("rb")
+            raise RunError(f"{fault} Let the hosts reach every TCP port of host {self.host}. {_ADDRESS_HINT}")
 
     def exchange(self, status: dict[str, Any]) -> list[dict[str, Any]]:
         """Posts this host's status and returns the latest of each host, which is empty until it has posted.
 
         It blocks while the relay's host is frozen, and raises `OSError` or `ValueError` once that is gone.
         """
-        _send(self._socket, [jax.process_index(), status])
-        return json.loads(self._replies.readline())
+        try:
+            _send(self._socket, [jax.process_index(), status])
+            return json.loads(self._replies.readline())
+        except (OSError, ValueError):
+            self._connect()  # For the next beat, since the network may only have reset the connection.
+            raise
+
+    def _connect(self) -> None:
+        self._socket = socket.create_connection(self._address, _CONNECT_SECONDS)
+        self._socket.settimeout(None)
+        self._socket.sendall(self._token)
+        self._replies = self._socket.makefile("rb")
 
 
 def _listen(name: str) -> socket.socket | None:

@@ -21,7 +21,7 @@ class MeshConfig(Settings):
     fsdp: int = -1
     """Splits the batch and the weights, which are gathered layer by layer."""
     expert: int = 1
-    """Splits the batch and the experts; tokens travel to their experts."""
+    """Splits the batch and the experts; tokens are sent to their experts."""
     tensor: int = 1
     """Splits heads, MLP widths and the vocabulary."""
 

@@ -95,7 +95,7 @@ class Report:
         try:
             self.write()
         except Exception as error:  # No fault of the report is worth a run.
-            message = "%s is out of date (%s). `python -m experiments.report` writes it again."
+            message = "%s is out of date (%s). The report command writes it again."
             logging.log_every_n_seconds(logging.WARNING, message, 600, self._folder / FILE, describe(error))
 
     def _stamps(self) -> list[int]:

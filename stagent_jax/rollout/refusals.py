@@ -27,6 +27,6 @@ def observe_refusals(group: Group) -> dict[str, list[float]]:
 
 
 def _declines(row: Row, episode: Trajectory) -> bool:
-    """It says that it cannot, or only asks something back, where the row has no reply to give."""
+    """Whether the answer says that it cannot, or only asks something back, and the row has no reply."""
     asks = episode.answer.endswith(("?", "？")) and not (episode.tool_uses or row.get("followups"))
     return asks or any(says(episode.answer, phrase) for phrase in _DECLINING)

@@ -153,7 +153,7 @@ def _tokenizer(folder: Path, config: Config, domain: Any, shapes: ModelConfig) -
 
     with concurrent.futures.ThreadPoolExecutor(1) as thread:  # The caller may have an event loop running.
         chat, examples = thread.submit(asyncio.run, train_again()).result()
-    if prepare.digest_of(examples) != _stored(folder)[workdir.DATA_DIGEST]:
+    if prepare.digest_items(examples) != _stored(folder)[workdir.DATA_DIGEST]:
         raise InputError(
             f"{folder} has not written its tokenizer yet, and the data that it came from has changed or "
             "needs tools of your own. Put that data back, or let the run finish."

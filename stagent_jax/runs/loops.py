@@ -1,4 +1,4 @@
-"""The loops that `train` and `train_sft` run. `experiments/gspo.py` shows the first, to be copied."""
+"""The loops that `train` and `train_sft` run."""
 
 from pathlib import Path
 

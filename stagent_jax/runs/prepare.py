@@ -94,10 +94,10 @@ class Inputs:
         judged_by |= {"env": name_of(config.env.factory)} if config.env.factory else {}
         evaluation = [judged_by, rubric, config.eval.samples, config.rollout.temperature, *self.held_out]
         return {
-            workdir.DATA_DIGEST: digest_of(self.train),
+            workdir.DATA_DIGEST: digest_items(self.train),
             workdir.MODEL_DIGEST: contents(config.model.path),
             workdir.RUBRIC_DIGEST: rubric,
-            workdir.EVAL_DIGEST: digest_of(evaluation),
+            workdir.EVAL_DIGEST: digest_items(evaluation),
         }
 
 
@@ -197,7 +197,7 @@ def _fitting(config: Config, examples: Sequence[Example], sources: list[str]) ->
     return fitting
 
 
-def digest_of(items: Iterable[Any]) -> str:
+def digest_items(items: Iterable[Any]) -> str:
     running = hashlib.sha256()
     for item in items:
         running.update(json.dumps(item, sort_keys=True).encode())

@@ -121,6 +121,12 @@ def test_gb18030_is_recognised_far_into_the_file(write):
     assert read_queries(path)[1]["query"] == "今天天气怎么样"
 
 
+@pytest.mark.parametrize("query", ["北京", "附近有什么", "去机场", "今天天气怎么样"])
+def test_one_short_gb18030_query_among_ascii_ones_is_read(write, query):
+    lines = ['{"query": "Where is the nearest cafe?"}'] * 20 + [f'{{"query": "{query}"}}']
+    assert read_queries(write("q.jsonl", "\n".join(lines).encode("gb18030")))[-1]["query"] == query
+
+
 @pytest.mark.parametrize(
     ("encoding", "query"),
     [

@@ -88,3 +88,14 @@ def test_if_one_host_cannot_connect_all_say_so(on_two_hosts, monkeypatch):
     for host in on_two_hosts(post_and_read):
         with pytest.raises(RunError, match=r"Host 1 cannot reach 127\.0\.0\.1:\d+ .*timed out.*TCP port"):
             host.result()
+
+
+def test_a_host_whose_connection_is_reset_is_heard_again(on_two_hosts):
+    def work(index):
+        own = relay.Relay()
+        own._socket.shutdown(socket.SHUT_RDWR)
+        with pytest.raises(OSError):
+            own.exchange({"lost": index})
+        return own.exchange({"from": index})[index]
+
+    assert [each.result() for each in on_two_hosts(work)] == [{"from": 0}, {"from": 1}]

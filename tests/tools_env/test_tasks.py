@@ -8,7 +8,7 @@ import string
 import pytest
 
 from tools_env.tasks import generate_tasks
-from tools_env.tasks.desk import Desk, NoAnswerError
+from tools_env.tasks.desk import CallLog, NoAnswerError
 from tools_env.tasks.drawing import given_of
 from tools_env.tasks.families import FAMILIES
 from tools_env.tasks.renaming import rename_places, unanswerable
@@ -214,7 +214,7 @@ async def test_fares_in_two_currencies_make_no_task():
     asked = {"kinds": ["flight", "train"], "goal": "cheapest", "rule": None, "limit": "09:00"}
     with pytest.raises(NoAnswerError):
         await FAMILIES["train_or_flight"].solve(
-            Desk(timetable), **asked, origin="London", destination="Leeds"
+            CallLog(timetable), **asked, origin="London", destination="Leeds"
         )
 
 

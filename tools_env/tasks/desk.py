@@ -46,7 +46,7 @@ class Lookup:
         return self.request.model_fields[name].default == (tuple(value) if isinstance(value, list) else value)
 
 
-class Desk:
+class CallLog:
     """Makes a solution's calls, and keeps them with their results, turn by turn."""
 
     def __init__(self, call: Call) -> None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tools_env.errors import RefusalError
 from tools_env.tasks import words
-from tools_env.tasks.desk import Desk, Lookup, NoAnswerError, TieError, require
+from tools_env.tasks.desk import CallLog, Lookup, NoAnswerError, TieError, require
 from tools_env.tasks.families import FAMILIES
 from tools_env.tasks.family import Answer, Draft, Family, Given, Scene
 from tools_env.tasks.split import Split, may_name, places_by_name
@@ -98,7 +98,7 @@ class _Rehearsal:
 
     def check(self, query: str) -> dict[str, Any]:
         """The row's checker. Raises `NoAnswerError` or `RefusalError` if the task is not fair."""
-        desk = Desk(self._call)
+        desk = CallLog(self._call)
         answer = self._solve(desk, {})
         facts = _texts(answer.picks) + _texts(answer.details)
         is_ours = functools.partial(may_name, self.scene.world, self.scene.split)
@@ -122,7 +122,7 @@ class _Rehearsal:
         picks, wrong = _texts(answer.picks), []
         for constraint, change in self.draft.breaks.items():
             try:
-                others = _texts(self._solve(Desk(self._call), change).picks)
+                others = _texts(self._solve(CallLog(self._call), change).picks)
             except TieError:
                 raise
             except NoAnswerError:  # That is another answer too.
@@ -133,7 +133,7 @@ class _Rehearsal:
             wrong += [other for other in others if other not in picks]
         return list(dict.fromkeys(wrong)) if self.family.exclusive else []
 
-    def _solve(self, desk: Desk, change: Given) -> Answer:
+    def _solve(self, desk: CallLog, change: Given) -> Answer:
         return _run(self.family.solve(desk, **self.draft.given | change))
 
     @functools.cached_property

@@ -103,7 +103,7 @@ class Family:
     draw: Callable[[Scene], Draft | None]
     """None if this draw makes no fair task."""
     solve: Callable[..., Awaitable[Answer]]
-    """Takes a `Desk` and what is given. A `NoAnswerError` discards the draw."""
+    """Takes a `CallLog` and what is given. A `NoAnswerError` discards the draw."""
     answer: Mapping[Language, str]
     """The teacher's reply, which the `Answer` fills."""
     tools: tuple[type[Request], ...]

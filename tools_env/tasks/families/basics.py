@@ -3,7 +3,7 @@
 The demo's checkpoint was trained on their English tasks, so those must not change.
 """
 
-from tools_env.tasks.desk import Desk, Lookup
+from tools_env.tasks.desk import CallLog, Lookup
 from tools_env.tasks.family import Answer, Draft, Family, Scene
 from tools_env.tasks.words import CATEGORIES
 from tools_env.tools import ComputeRoutes, ForecastDays, SearchPlaces
@@ -29,7 +29,7 @@ def _draw_nearest_place(scene: Scene) -> Draft | None:
     return Draft({"query": query, "center": center.name}) if nearest(scene, query, center) else None
 
 
-async def _solve_nearest_place(desk: Desk, query: str, center: str, **_: object) -> Answer:
+async def _solve_nearest_place(desk: CallLog, query: str, center: str, **_: object) -> Answer:
     lookup = Lookup(SearchPlaces, query=query, center=center, sort_by="distance").using(limit=1)
     name, _category, distance, *_rest = (await desk.read(lookup))[0]
     return Answer({"name": name}, {"distance": distance})
@@ -68,7 +68,7 @@ def _draw_route(scene: Scene) -> Draft | None:
     return Draft({"origin": origin.name, "destination": destination.name, "modes": [mode]})
 
 
-async def solve_route(desk: Desk, origin: str, destination: str, modes: list[str]) -> Answer:
+async def solve_route(desk: CallLog, origin: str, destination: str, modes: list[str]) -> Answer:
     lookup = Lookup(ComputeRoutes, origin=origin, destination=destination, modes=modes)
     _, distance, duration, *_ = (await desk.read(lookup))[0]
     return Answer({"distance": distance, "duration": duration})
@@ -103,7 +103,7 @@ def _draw_weather(scene: Scene) -> Draft:
     return Draft({"location": scene.place().name, "date": str(scene.day(0, HORIZON_DAYS - 1))})
 
 
-async def solve_weather(desk: Desk, location: str, date: str) -> Answer:
+async def solve_weather(desk: CallLog, location: str, date: str) -> Answer:
     _, sky, span, *_ = (await desk.read(Lookup(ForecastDays, location=location, date=date)))[0]
     low, high = span.split(" to ")
     return Answer({"low": low, "high": high}, asides={"sky": sky})
@@ -140,7 +140,7 @@ def _draw_nearest_then_route(scene: Scene) -> Draft | None:
 
 
 async def solve_nearest_then_route(
-    desk: Desk, query: str, center: str, modes: list[str], **_: object
+    desk: CallLog, query: str, center: str, modes: list[str], **_: object
 ) -> Answer:
     place = await _solve_nearest_place(desk, query, center)
     route = await solve_route(desk, center, place.picks["name"], modes)

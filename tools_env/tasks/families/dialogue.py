@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from tools_env.tasks.desk import Desk
+from tools_env.tasks.desk import CallLog
 from tools_env.tasks.families.basics import ROUTE, WEATHER
 from tools_env.tasks.family import Answer, Draft, Family, Question, Scene
 
@@ -62,7 +62,7 @@ def _draw_missing_fact(scene: Scene) -> Draft:
     return Draft({"origin": scene.place().name, "date": str(scene.day(1, 30))})
 
 
-async def _ask(desk: Desk, **_: str) -> Answer:
+async def _ask(desk: CallLog, **_: str) -> Answer:
     return Answer({}, terms={"form": "?", "topic": "where"})
 
 

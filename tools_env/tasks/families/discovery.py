@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from tools_env.tasks import words
-from tools_env.tasks.desk import Desk, Lookup, clear_best, metres, require, require_clear
+from tools_env.tasks.desk import CallLog, Lookup, clear_best, metres, require, require_clear
 from tools_env.tasks.family import Answer, Draft, Family, Given, Scene, metres_apart
 from tools_env.tools import SearchAlongRoute, SearchCentralPlaces, SearchPlaces
 from tools_env.world import World
@@ -59,7 +59,7 @@ def _draw_open_nearby(scene: Scene) -> Draft | None:
 
 
 async def _solve_open_nearby(
-    desk: Desk, query: str, center: str | None, radius: int, only_open: bool = True
+    desk: CallLog, query: str, center: str | None, radius: int, only_open: bool = True
 ) -> Answer:
     found = await desk.read(
         Lookup(SearchPlaces, query=query, center=center).using(radius=radius, sort_by="distance")
@@ -109,7 +109,7 @@ def _draw_meeting_place(scene: Scene) -> Draft:
     )
 
 
-async def _solve_meeting_place(desk: Desk, query: str, origins: list[str], sort_by: str) -> Answer:
+async def _solve_meeting_place(desk: CallLog, query: str, origins: list[str], sort_by: str) -> Answer:
     lookup = Lookup(SearchCentralPlaces, query=query, origins=origins, sort_by=sort_by)
     found = await desk.read(lookup.using(limit=3))
     best = clear_best(found, lambda row: _FAIRNESS[sort_by](map(metres, row[2].split(", "))), _EDGE)
@@ -181,7 +181,7 @@ def _draw_stop_on_route(scene: Scene) -> Draft | None:
     return None
 
 
-async def _solve_stop_on_route(desk: Desk, query: str, buffer: int, **ends: str) -> Answer:
+async def _solve_stop_on_route(desk: CallLog, query: str, buffer: int, **ends: str) -> Answer:
     lookup = Lookup(SearchAlongRoute, query=query, **ends, transport_mode="walking")
     name, _, along, *_ = (await desk.read(lookup.using(buffer_radius=buffer)))[0]
     return Answer({"name": name}, {"along": along.removesuffix(" along")})

@@ -4,7 +4,7 @@ import collections
 import functools
 import re
 
-from tools_env.tasks.desk import Desk, Lookup, NoAnswerError, require
+from tools_env.tasks.desk import CallLog, Lookup, NoAnswerError, require
 from tools_env.tasks.families.basics import MODES, solve_route
 from tools_env.tasks.family import Answer, Draft, Family, Scene
 from tools_env.tasks.split import Split, split_of
@@ -30,7 +30,7 @@ def _draw_ranked_place(scene: Scene) -> Draft:
 
 
 async def _solve_ranked_place(
-    desk: Desk, query: str, region: str, rank: int, origin: str, modes: list[str]
+    desk: CallLog, query: str, region: str, rank: int, origin: str, modes: list[str]
 ) -> Answer:
     lookup = Lookup(SearchRankingList, query=query, region=region).using(max_lists=1, max_items=rank)
     _title, *places = await desk.read(lookup)
@@ -82,7 +82,7 @@ def _draw_current_weather(scene: Scene) -> Draft:
     return Draft({"location": scene.random.choice(_cities(scene.split))})
 
 
-async def _solve_current_weather(desk: Desk, location: str) -> Answer:
+async def _solve_current_weather(desk: CallLog, location: str) -> Answer:
     ((_, sky, temperature, wind, *_),) = await desk.read(Lookup(CurrentConditions, location=location))
     return Answer({"temperature": temperature, "wind": wind.removeprefix("wind ")}, asides={"sky": sky})
 
@@ -134,7 +134,7 @@ def _draw_web_fact(scene: Scene) -> Draft:
     return Draft({"airport": scene.random.choice(_airports(scene.split))})
 
 
-async def _solve_web_fact(desk: Desk, airport: str) -> Answer:
+async def _solve_web_fact(desk: CallLog, airport: str) -> Answer:
     title, text, *_ = (await desk.read(Lookup(WebSearch).using(query=airport)))[0]
     if title != airport or not (found := _AIRPORT_FACTS.search(text)):
         raise NoAnswerError("the first result does not tell")

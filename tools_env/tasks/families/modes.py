@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tools_env.tasks.desk import Desk, Lookup, clear_best, clock, minutes, times
+from tools_env.tasks.desk import CallLog, Lookup, clear_best, clock, minutes, times
 from tools_env.tasks.families.basics import MODES
 from tools_env.tasks.family import Answer, Draft, Family, Scene, metres_apart
 from tools_env.tools import ComputeRoutes
@@ -22,7 +22,7 @@ def _draw_transit_trip(scene: Scene) -> Draft | None:
     )
 
 
-async def _solve_transit_trip(desk: Desk, date: str, deadline: str, **trip: Any) -> Answer:
+async def _solve_transit_trip(desk: CallLog, date: str, deadline: str, **trip: Any) -> Answer:
     lookup = Lookup(ComputeRoutes, **trip).using(arrival_time=f"{date}T{deadline}")
     _, _, duration, leave, *_ = (await desk.read(lookup))[0]
     return Answer({"leave": clock(times(leave)[0])}, {"duration": duration})
@@ -67,7 +67,7 @@ def _draw_faster_mode(scene: Scene) -> Draft:
     )
 
 
-async def _solve_faster_mode(desk: Desk, origin: str, destination: str, one: str, other: str) -> Answer:
+async def _solve_faster_mode(desk: CallLog, origin: str, destination: str, one: str, other: str) -> Answer:
     lookup = Lookup(ComputeRoutes, origin=origin, destination=destination)
     routes = await desk.read(lookup.using(modes=list(dict.fromkeys([one, other]))))
     mode, _, duration, *_ = clear_best(routes, lambda route: minutes(route[2]), _MIN_LEAD)

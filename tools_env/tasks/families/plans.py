@@ -4,7 +4,7 @@ import functools
 import itertools
 import re
 
-from tools_env.tasks.desk import Desk, Lookup, clear_best, clock, minutes, require_clear, times
+from tools_env.tasks.desk import CallLog, Lookup, clear_best, clock, minutes, require_clear, times
 from tools_env.tasks.families.basics import nearest, solve_nearest_then_route, solve_weather
 from tools_env.tasks.family import Answer, Draft, Family, Scene, metres_apart
 from tools_env.tasks.split import Split, places_of
@@ -26,7 +26,7 @@ def _draw_weather_plan(scene: Scene) -> Draft | None:
     return Draft(given | {"wet": indoors, "dry": "park"}, {"weather": {"wet": "park", "dry": indoors}})
 
 
-async def _solve_weather_plan(desk: Desk, center: str, date: str, wet: str, dry: str, **_: str) -> Answer:
+async def _solve_weather_plan(desk: CallLog, center: str, date: str, wet: str, dry: str, **_: str) -> Answer:
     weather = await solve_weather(desk, center, date)
     query = wet if _WET.search(weather.asides["sky"]) else dry
     trip = await solve_nearest_then_route(desk, query, center, ["walking"])
@@ -106,7 +106,7 @@ def _draw_itinerary(scene: Scene) -> Draft | None:
 
 
 async def _solve_itinerary(
-    desk: Desk,
+    desk: CallLog,
     origin: str,
     stops: list[str],
     date: str,

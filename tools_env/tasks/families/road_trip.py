@@ -3,7 +3,7 @@
 import functools
 import itertools
 
-from tools_env.tasks.desk import Desk, Lookup, metres, require, require_clear
+from tools_env.tasks.desk import CallLog, Lookup, metres, require, require_clear
 from tools_env.tasks.family import Answer, Draft, Family, Scene
 from tools_env.tasks.split import Split, split_of
 from tools_env.tools import ComputeRoutes, SearchAlongRoute
@@ -42,7 +42,7 @@ def _draw(scene: Scene) -> Draft:
     )
 
 
-async def _solve(desk: Desk, left: int, full: int, everywhere: bool = False, **ends: str) -> Answer:
+async def _solve(desk: CallLog, left: int, full: int, everywhere: bool = False, **ends: str) -> Answer:
     ((_, distance, *_),), found = await desk.read_all(
         [Lookup(ComputeRoutes, **ends), Lookup(SearchAlongRoute, query="charger", **ends).using(limit=_LIMIT)]
     )

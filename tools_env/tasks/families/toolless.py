@@ -1,6 +1,6 @@
 """Tasks on which any tool call is a waste: the user gave every number, or no tool can do the thing."""
 
-from tools_env.tasks.desk import Desk, clock, times
+from tools_env.tasks.desk import CallLog, clock, times
 from tools_env.tasks.family import Answer, Draft, Family, Scene
 
 
@@ -14,7 +14,7 @@ def _draw_arrival_sum(scene: Scene) -> Draft:
     return Draft(given, {"both legs": {"walk": 0}})
 
 
-async def _solve_arrival_sum(desk: Desk, start: str, ride: int, walk: int, **_: str) -> Answer:
+async def _solve_arrival_sum(desk: CallLog, start: str, ride: int, walk: int, **_: str) -> Answer:
     return Answer({"arrival": clock(times(start)[0] + ride + walk)})
 
 
@@ -50,7 +50,7 @@ def _draw_fare_sum(scene: Scene) -> Draft:
     return Draft(given, {"both ways": {"ways": 1}, "everyone": {"people": 2}})
 
 
-async def _solve_fare_sum(desk: Desk, fare: int, people: int, ways: int = 2, **_: str) -> Answer:
+async def _solve_fare_sum(desk: CallLog, fare: int, people: int, ways: int = 2, **_: str) -> Answer:
     return Answer({"total": f"{fare * people * ways} EUR"})
 
 
@@ -84,7 +84,7 @@ def _draw_decline(scene: Scene) -> Draft:
     return Draft({"place": scene.place().name, "time": _draw_time(scene)})
 
 
-async def _decline(desk: Desk, **_: str) -> Answer:
+async def _decline(desk: CallLog, **_: str) -> Answer:
     return Answer({}, terms={"refusal": "cannot"})
 
 

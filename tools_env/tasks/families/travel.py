@@ -4,7 +4,7 @@ import functools
 import itertools
 from typing import NamedTuple
 
-from tools_env.tasks.desk import Desk, Lookup, clear_best, clock, require_clear, times
+from tools_env.tasks.desk import CallLog, Lookup, clear_best, clock, require_clear, times
 from tools_env.tasks.family import Answer, Draft, Family, Given, Scene
 from tools_env.tasks.split import Split, split_of
 from tools_env.tools import Request, SearchFlights, SearchTrains
@@ -60,7 +60,7 @@ def _draw(kinds: list[str], scene: Scene) -> Draft:
 
 
 async def _solve(
-    desk: Desk, kinds: list[str], goal: str, rule: str | None, limit: str, **trip: str
+    desk: CallLog, kinds: list[str], goal: str, rule: str | None, limit: str, **trip: str
 ) -> Answer:
     tables = await desk.read_all([Lookup(_TIMETABLES[kind], **trip) for kind in kinds])
     require_clear(all(len(table[-1]) > 1 for table in tables))  # Or a last line says that more are not shown.
