@@ -70,8 +70,12 @@ class Harness:
             except concurrent.futures.BrokenExecutor:
                 raise RunError(f"The process of {function} died. It may have run out of memory.") from None
             finally:
-                for worker in set(spawn.active_children()) - others:
-                    worker.kill()  # Even one that has answered, since it may hang as it frees its device.
+                workers = set(spawn.active_children()) - others
+                pool.shutdown(wait=False)
+                for worker in workers:
+                    worker.join(5 if future.done() else 0)  # It may hang as it frees its device.
+                    worker.kill()
+                    worker.join()
 
 
 def call(function: str, args: tuple) -> Any:
