@@ -14,7 +14,7 @@ import ml_collections
 from experiments.schema import TRAVEL, defaults
 from stagent_jax.config import Config, with_domain
 from stagent_jax.errors import InputError, describe
-from stagent_jax.plugins import forget_edited_files, load_object
+from stagent_jax.plugins import forget_edited_files, load_object, users_frames
 from stagent_jax.settings import Settings, fields, unknown_field, validate
 
 _PACKAGED = Path(__file__).parents[1] / "configs"
@@ -64,7 +64,9 @@ def _read(name: str, schema: type[Settings]) -> dict[str, Any]:
     try:
         return ml_collections.ConfigDict(get_config()).to_dict()
     except Exception as error:
-        raise InputError(f"get_config() of {name} gave no config ({describe(error)}). Correct it.") from error
+        raise InputError(
+            f"get_config() of {name} gave no config ({describe(error)}). Correct it.{users_frames(error)}"
+        ) from error
 
 
 def _override(values: dict[str, Any], field: str, value: Any, schema: type[Settings]) -> None:

@@ -79,28 +79,39 @@ def block[T](work: Coroutine[Any, Any, T]) -> T:
 
     Ctrl-C or SIGTERM has the last finished step saved, and is then raised. A second one does not wait.
     """
-    started = concurrent.futures.Future[asyncio.Task]()
+    started, result = concurrent.futures.Future[asyncio.Task](), concurrent.futures.Future[T]()
 
     async def announced() -> T:
         started.set_result(task := asyncio.ensure_future(work))
         return await task
 
-    with concurrent.futures.ThreadPoolExecutor(1, "run") as thread, _exiting_on_sigterm():
-        result = thread.submit(contextvars.copy_context().run, asyncio.run, announced())
+    def run() -> None:
+        try:
+            result.set_result(asyncio.run(announced()))
+        except BaseException as error:
+            result.set_exception(error)
+
+    def cancel() -> None:
+        with contextlib.suppress(RuntimeError):  # Its loop has closed, if it has ended.
+            started.result().get_loop().call_soon_threadsafe(started.result().cancel)
+
+    with _exiting_on_sigterm():
+        threading.Thread(target=contextvars.copy_context().run, args=[run], name="run", daemon=True).start()
         try:
             concurrent.futures.wait([result])
         except (KeyboardInterrupt, SystemExit):
             stopping.REQUESTED.set()
             try:
-                concurrent.futures.wait([result], None if stopping.is_watched() else 0)
+                if not stopping.is_watched():
+                    cancel()
+                concurrent.futures.wait([result])
             finally:
-                with contextlib.suppress(RuntimeError):  # Its loop has closed, if it has ended.
-                    started.result().get_loop().call_soon_threadsafe(started.result().cancel)
+                cancel()
                 stopping.REQUESTED.clear()
             if not isinstance(result.exception(), stopping.StoppedError | asyncio.CancelledError):
                 result.result()  # A save that failed must not pass for one that was made.
             raise
-        return result.result()
+    return result.result()
 
 
 @contextlib.contextmanager

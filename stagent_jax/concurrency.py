@@ -58,7 +58,7 @@ class UserThread:
 
     async def falls_idle(self, seconds: float) -> bool:
         """Whether any function that is still running returns within this time."""
-        done, _ = await asyncio.wait([self._submit(lambda: None)], timeout=seconds)
+        done, _ = await asyncio.wait([self.submit(lambda: None)], timeout=seconds)
         return bool(done)
 
     def close(self) -> None:
@@ -66,7 +66,7 @@ class UserThread:
 
     async def _call(self, name: str, work: Callable[[], Any]) -> Any:
         try:
-            value = await self._submit(work)
+            value = await self.submit(work)
             return await value if inspect.isawaitable(value) else value
         except (InputError, RunError):
             raise
@@ -74,7 +74,8 @@ class UserThread:
             logging.log_first_n(logging.WARNING, "%s failed: %s", 3, name, traceback.format_exc())
             raise UserCodeError(f"{name} raised {describe(error)}") from error
 
-    def _submit(self, work: Callable[[], Any]) -> asyncio.Future[Any]:
+    def submit(self, work: Callable[[], Any]) -> asyncio.Future[Any]:
+        """Queues a plain function, with no deadline."""
         future = concurrent.futures.Future[Any]()
         future.set_running_or_notify_cancel()
         self._jobs.put((future, work))

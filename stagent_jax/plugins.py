@@ -1,9 +1,11 @@
 """Loads a user's own code, which a config gives as an object, as `file.py:name` or as `module:name`."""
 
+import contextlib
 import functools
 import hashlib
 import importlib
 import importlib.util
+import json
 import sys
 import traceback
 from pathlib import Path
@@ -19,9 +21,10 @@ _imported: dict[Path, tuple[ModuleType, bytes]] = {}
 
 
 def name_of(code: Any) -> str:
-    """How messages and stored configs refer to it."""
+    """How messages and stored configs refer to code. A partial's arguments may be secret, and are hashed."""
     if isinstance(code, functools.partial):
-        return name_of(code.func)
+        arguments = json.dumps([code.args, sorted(code.keywords.items())], default=name_of, skipkeys=True)
+        return f"{name_of(code.func)}({hashlib.sha256(arguments.encode()).hexdigest()[:8]})"
     if isinstance(code, str):
         return code
     named = code if hasattr(code, "__qualname__") else type(code)
@@ -64,7 +67,7 @@ def forget_edited_files() -> None:
     """Has the users' files imported afresh if any has been edited, as between two cells of a notebook."""
     if any(not path.exists() or path.read_bytes() != source for path, (_, source) in _imported.items()):
         for module, _ in _imported.values():
-            sys.modules.pop(module.__name__, None)
+            _unregister(module)
         _imported.clear()
 
 
@@ -72,13 +75,13 @@ def users_frames(error: BaseException) -> str:
     """The part of an error's traceback that lies outside this package, on lines of its own."""
     ours = (str(Path(__file__).parent), str(Path(importlib.__file__).parent), "<frozen")
     frames = [
-        each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith(ours)
+        each for each in traceback.extract_tb(error.__traceback__)[1:] if not each.filename.startswith(ours)
     ]
     return "".join(["\n", *traceback.format_list(frames)]).rstrip()
 
 
 def _import_file(source: str) -> ModuleType:
-    """Imports it under the name that `import` would find it by, so that both give one module."""
+    """Imports a file under every name that `import` would find it by, so that all give one module."""
     path = Path(source).expanduser().resolve()
     if path in _imported:
         return _imported[path][0]
@@ -87,15 +90,21 @@ def _import_file(source: str) -> ModuleType:
         sys.path.append(str(path.parent))  # So that it can import the files beside it, as a script can.
     if _is_file(sys.modules["__main__"], path):
         return sys.modules["__main__"]
+    names = _import_names(path)  # It imports the file's packages, which may import the file.
     module = next((each for each in list(sys.modules.values()) if _is_file(each, path)), None)
     if not module:
-        spec = importlib.util.spec_from_file_location(_module_name(path), path)
+        unique = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}".replace(".", "_")
+        spec = importlib.util.spec_from_file_location(names[0] if names else unique, path)
         assert spec, "every .py path has a loader"
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        for name in names:
+            sys.modules[name] = module
+            if "." in name:
+                setattr(sys.modules[name.rpartition(".")[0]], path.stem, module)
         try:
             exec(compile(text, path, "exec"), vars(module))  # Cached bytecode could miss a quick edit.
         except BaseException:
-            del sys.modules[spec.name]
+            _unregister(module)
             raise
     _imported[path] = module, text
     return module
@@ -106,15 +115,20 @@ def _is_file(module: Any, path: Path) -> bool:
     return isinstance(file, str) and file.endswith(path.name) and Path(file).resolve() == path
 
 
-def _module_name(path: Path) -> str:
-    """The name by which `import` finds the file, or one of its own if that name is another module's."""
-    root = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
-    on_path = root in (Path(entry).resolve() for entry in sys.path)
-    parts = path.with_suffix("").relative_to(root if on_path else path.parent).parts
-    name = ".".join(parts)
+def _unregister(module: ModuleType) -> None:
+    for name in [name for name, each in sys.modules.items() if each is module]:
+        del sys.modules[name]
+
+
+def _import_names(path: Path) -> list[str]:
+    """The free names by which `import` would find the file. The first is the one in its own package."""
     importlib.invalidate_caches()
-    if all(part.isidentifier() for part in parts) and name not in sys.modules:
-        found = importlib.util.find_spec(name)
-        if found and found.origin and Path(found.origin).resolve() == path:
-            return name
-    return f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}".replace(".", "_")
+    roots = {root for entry in sys.path if (root := Path(entry).resolve()) in path.parents}
+    names = []
+    for root in sorted(roots, key=lambda root: ((root / "__init__.py").exists(), -len(root.parts))):
+        name = ".".join(path.with_suffix("").relative_to(root).parts)
+        with contextlib.suppress(ImportError, ValueError):
+            found = None if name in sys.modules else importlib.util.find_spec(name)
+            if found and found.origin and Path(found.origin).resolve() == path:
+                names.append(name)
+    return names

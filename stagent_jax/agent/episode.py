@@ -59,6 +59,7 @@ async def run_episode(
     """
     episode = Trajectory()
     try:
+        await env.admit()
         with policy as take_turn:
             episode.status = await _take_turns(episode, env, take_turn, config)
         with meter.span("judging"):
@@ -145,6 +146,8 @@ def _tool_uses(
                 'the role "user".'
             )
         results[id_] = result
+    if not observation.done and (results or not observation.messages):  # It acted on some calls alone.
+        errors = dict.fromkeys(calls, "the call was not run") | errors
     if report_errors:
         results = {
             id_: {"content": f"Error: {why}", "is_error": True} for id_, why in errors.items()

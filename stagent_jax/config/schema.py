@@ -113,15 +113,8 @@ class Config(Settings):
 _ALWAYS_FREE = (
     *("steps", "checkpoint_every", "keep_checkpoints", "mesh", "tools", "engine", "eval", "export"),
     *("checkpoint_minutes", "keep_every", "model.remat_keeps", "profile", "wandb"),
-    *(
-        "model.remat",
-        "batch.microbatch",
-        "batch.length_step",
-        "reward.timeout",
-        "env.timeout",
-        "cascade",
-        "teacher",
-    ),
+    *("model.remat", "batch.microbatch", "batch.length_step", "reward.timeout", "cascade", "teacher"),
+    *("env.timeout", "env.concurrency"),
     *("rollout.staleness", "rollout.max_failures", "rollout.replace_flat", "rollout.routes"),
     *("model.path", "reward.rubric", "data.queries", "data.conversations", "data.eval_queries"),
     *(

@@ -33,7 +33,10 @@ class Env:
     """
 
     def __init__(self, row: Row) -> None:
-        """`row` is the episode's own copy of a record of `data.queries`."""
+        """`row` is the episode's own copy of a record of `data.queries`.
+
+        A subclass that also has a parameter `seed` is given an integer, which is the same in every rerun.
+        """
         self.row = row
 
     def reset(self) -> MaybeAsync[Observation]:
@@ -60,6 +63,9 @@ class Env:
 
 class AsyncEnv(Protocol):
     """An `Env` as the episode loop takes it. `GuardedEnv` makes one of any other."""
+
+    async def admit(self) -> None:
+        """Waits until the episode may start. It holds nothing of the sampler's meanwhile."""
 
     async def reset(self) -> Observation: ...
     async def step(self, message: Message) -> Observation: ...

@@ -7,10 +7,12 @@ import inspect
 import json
 import math
 import reprlib
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pydantic import PositiveFloat
+import numpy as np
+from pydantic import NonNegativeInt, PositiveFloat
 
 from stagent_jax.concurrency import UserCodeError, UserThread
 from stagent_jax.envs.base import Env, Envs, Observation
@@ -18,7 +20,7 @@ from stagent_jax.errors import InputError
 from stagent_jax.plugins import Code, load_object, name_of, users_frames
 from stagent_jax.reward.function import as_number, as_score
 from stagent_jax.settings import Settings
-from stagent_jax.trajectory import Message, Row, Score, Trajectory
+from stagent_jax.trajectory import Message, Row, Score, Seed, Trajectory
 
 _GRACE_SECONDS = 5.0
 """How long `close` waits for a method that is still running, before it is called on another thread."""
@@ -31,19 +33,31 @@ class EnvConfig(Settings):
     `file.py:name` or `package.module:name`. Without one, `tools.servers` and `reward` are the environment."""
     timeout: PositiveFloat = 600.0
     """Seconds that one of its methods may take, after which the episode is unscored."""
+    concurrency: NonNegativeInt = 0
+    """The most instances alive at once on a host, if each holds something scarce. 0 is no limit."""
 
 
 def load_envs(config: EnvConfig) -> Envs:
     """Imports the user's factory, and refuses one that cannot take a row."""
     factory = load_object(config.factory, "env.factory")
     try:
-        inspect.signature(factory).bind("row")
+        signature = inspect.signature(factory)
+        seeded = "seed" in signature.parameters and signature.parameters["seed"].default is signature.empty
+        signature.bind("row", **{"seed": 0} if seeded else {})
     except (TypeError, ValueError) as error:
         raise InputError(
             f"env.factory {name_of(config.factory)!r} cannot be called with a row ({error}). "
             "Give a subclass of stagent_jax.Env whose __init__ takes (self, row)."
         ) from None
-    return lambda row, _seed: GuardedEnv(factory, row, config.timeout)
+    name = name_of(factory).rpartition(":")[2].partition("(")[0]
+    slots = asyncio.Semaphore(config.concurrency or sys.maxsize)
+
+    def make(row: Row, seed: Seed) -> GuardedEnv:
+        given = {"seed": int(np.random.SeedSequence(seed).generate_state(1)[0])} if seeded else {}
+        maker = f"{name}.__init__" if isinstance(factory, type) else name
+        return GuardedEnv(lambda: factory(copy.deepcopy(row), **given), maker, config.timeout, slots)
+
+    return make
 
 
 async def try_out(envs: Envs, rows: Sequence[Row]) -> Observation:
@@ -52,6 +66,7 @@ async def try_out(envs: Envs, rows: Sequence[Row]) -> Observation:
     for row in rows:
         env = envs(row, 0)
         try:
+            await env.admit()
             opening = await env.reset()
             with contextlib.suppress(UserCodeError):  # An empty reply may be more than it can take.
                 reward = (await env.step(dict(reply))).reward
@@ -70,12 +85,16 @@ async def try_out(envs: Envs, rows: Sequence[Row]) -> Observation:
 class GuardedEnv(Env):
     """An exception in the user's code becomes `UserCodeError`, and a wrong type `InputError`."""
 
-    def __init__(self, factory: Callable[[Row], Any], row: Row, timeout: float) -> None:
-        self._name, self._timeout = name_of(factory).rpartition(":")[2], timeout
-        self._thread = UserThread(timeout, "env.timeout")
-        maker = f"{self._name}.__init__" if isinstance(factory, type) else self._name
-        self._made = asyncio.create_task(self._thread.call(maker, lambda: factory(copy.deepcopy(row))))
+    def __init__(self, make: Callable[[], Any], name: str, timeout: float, slots: asyncio.Semaphore) -> None:
+        self._make, self._name, self._timeout, self._slots = make, name, timeout, slots
+        self._admitted = False
+        self._late: Any = None
         self._tools: Any = ()
+
+    async def admit(self) -> None:
+        await self._slots.acquire()
+        self._admitted, self._thread = True, UserThread(self._timeout, "env.timeout")
+        self._made = asyncio.create_task(self._thread.call(self._name, self._keep_made))
 
     async def reset(self) -> Observation:
         self._check_methods(await asyncio.shield(self._made))
@@ -104,6 +123,8 @@ class GuardedEnv(Env):
 
     async def close(self) -> None:
         """A cancellation waits for it, and its failure, which is logged, takes no reward away."""
+        if not self._admitted:
+            return
         closing = asyncio.create_task(self._close())
         try:
             await asyncio.shield(closing)
@@ -113,7 +134,9 @@ class GuardedEnv(Env):
     async def _close(self) -> None:
         await asyncio.wait([self._made])
         try:
-            if not self._made.exception() and isinstance(self._made.result(), Env):
+            if self._made.exception():  # A constructor that took too long may yet return.
+                self._thread.submit(lambda: isinstance(self._late, Env) and self._late.close())
+            elif isinstance(self._made.result(), Env):
                 if not await self._thread.falls_idle(_GRACE_SECONDS):
                     self._thread.close()
                     self._thread = UserThread(self._timeout, "env.timeout")
@@ -121,6 +144,11 @@ class GuardedEnv(Env):
                     await self._call("close")
         finally:
             self._thread.close()
+            self._slots.release()
+
+    def _keep_made(self) -> Any:
+        self._late = self._make()
+        return self._late
 
     async def _call(self, method: str, *args: Any) -> Any:
         return await self._thread.call(f"{self._name}.{method}", getattr(self._made.result(), method), *args)

@@ -37,6 +37,9 @@ class ToolEnv(Env):
         self._dialogue = Trajectory(messages=opening(shared.prompt, row))
         self._turns = 0
 
+    async def admit(self) -> None:
+        """Any number may run at once."""
+
     async def reset(self) -> Observation:
         self._tools = await self._sessions.enter_async_context(self._shared.tools.for_episode())
         return Observation(list(self._dialogue.messages), self._tools.schemas_for(self.row))

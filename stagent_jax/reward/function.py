@@ -45,11 +45,11 @@ def as_score(value: Any, source: str, judge: str = "") -> Score | None:
     if isinstance(value, Mapping):
         if "reward" not in value:
             return None
-        metrics = {f"reward/{name}": each for name, each in value.items() if name != "reward"}
+        metrics = {name: each for name, each in value.items() if name != "reward"}
         value = Score(reward=value["reward"], parts=metrics)
     given = value if isinstance(value, Score) else Score(reward=value)
     reward = math.nan if given.reward is None else as_number(given.reward)
-    parts = {name: as_number(each) for name, each in given.parts.items() if each is not None}
+    parts = {f"reward/{name}": as_number(each) for name, each in given.parts.items() if each is not None}
     if reward is None or None in parts.values():
         return None
     finite = {name: each for name, each in parts.items() if each is not None and math.isfinite(each)}

@@ -6,7 +6,7 @@ import functools
 import statistics
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ from stagent_jax.hosts import on_device
 from stagent_jax.model.hf_writing import check_destination
 from stagent_jax.model.pretrained import save_adapter, save_pretrained
 from stagent_jax.report import Report
+from stagent_jax.reward.function import as_number
 from stagent_jax.rollout import score_held_out
 from stagent_jax.runs import stopping, summary
 from stagent_jax.runs.prepare import Inputs
@@ -99,12 +100,22 @@ class Job:
                     {name: row[name] for name in ("reward", "loss") if name in row}, refresh=False
                 )
 
-    async def finish_step(self, metrics: dict[str, float], position: dict[str, Any] | None = None) -> None:
-        """Logs a step, then saves, stops or evaluates if it is time to."""
+    async def finish_step(
+        self,
+        metrics: dict[str, float],
+        position: dict[str, Any] | None = None,
+        users: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Logs a step, with any metrics of the `users` loop. Then saves, stops or evaluates if it is time."""
         self.step += 1
         skipped = sum(bool(row.get("skipped")) for row in (*self.logs.rows, metrics))
         metrics |= await of_all_hosts(self._inputs.services.take_metrics()) | {"skipped_steps": skipped}
-        self.logs.write_metrics(self.step, metrics | speed_metrics(self._started, meter.read(), self._peak))
+        metrics |= speed_metrics(self._started, meter.read(), self._peak)
+        free = (
+            name for name in users or () if name not in (*metrics, "step") and not name.startswith("eval/")
+        )
+        usable = {name: value for name in free if users and (value := as_number(users[name])) is not None}
+        self.logs.write_metrics(self.step, metrics | usable)
         self._warn_of_zero_variance()
         self._warn_of_recomputing()
         self._stuck = self._stuck + 1 if metrics.get("skipped") == 1 else 0
@@ -114,6 +125,8 @@ class Job:
                 "lower optimizer.learning_rate."
             )
         self._finished = _Finished(self.step, self.learner.state, position or {})
+        if wrong := [name for name in users or () if name not in usable]:  # Now the step can be saved.
+            raise ValueError(f"Your metric {wrong[0]} is no number, or the run logs that name itself.")
         if await hosts.from_first(self._checkpoint_is_due):  # Hosts' clocks differ.
             await on_device(self.save)
         await self._watch.look()

@@ -1,5 +1,6 @@
 """`Run`: the parts that an RL loop is written in."""
 
+import asyncio
 import collections
 import statistics
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
@@ -36,7 +37,7 @@ class Run:
         self._job, self._engine, self._rollouts = job, engine, rollouts
         self._updates = collections.defaultdict[str, list[float]](list)
         self._staleness: dict[str, float] = {}
-        self._loaded = True
+        self._loaded, self._one_batch_at_a_time = True, asyncio.Lock()
 
     @property
     def step(self) -> int:
@@ -54,9 +55,10 @@ class Run:
 
     async def roll_out(self) -> list[Group]:
         """The next `rollout.queries` scored groups. Those of later steps keep running meanwhile."""
-        if not self._loaded:
-            await self.load_weights()
-        return await self._rollouts.next_batch(max(self.config.steps - self._job.step, 1))
+        async with self._one_batch_at_a_time:
+            if not self._loaded:
+                await self.load_weights()
+            return await self._rollouts.next_batch(max(self.config.steps - self._job.step, 1))
 
     async def make_batch(self, groups: Sequence[Group], advantages: ArrayLike) -> list[Minibatch]:
         """Splits the groups into `batch.minibatches`, whose π_old is the policy as it is now.
@@ -72,6 +74,7 @@ class Run:
 
     async def update(self, minibatch: Minibatch) -> dict[str, float]:
         """Makes one optimizer update with the config's loss. Minibatches may come in any order, and again."""
+        self._check_unfinished()
         self._loaded = False
         metrics = await on_device(self._job.learner.update, minibatch)
         for name, value in metrics.items():
@@ -85,18 +88,20 @@ class Run:
 
     async def finish_step(self, metrics: Mapping[str, float] | None = None) -> None:
         """Logs the step's episodes and metrics, and any of yours. Then saves and evaluates, if it is time."""
+        self._check_unfinished()
         if not self._loaded or self._engine.version != self.step:
             await self.load_weights()
         groups, rolled_out = self._rollouts.take_finished()
         updated = {name: statistics.fmean(values) for name, values in self._updates.items()}
         ours = updated | rolled_out | self._staleness
-        yours = {name: float(value) for name, value in (metrics or {}).items()}
-        if taken := [name for name in yours if name in (*ours, "step") or name.startswith("eval/")]:
-            raise ValueError(f"The run logs {taken[0]} itself. Give your metric another name.")
         self._updates.clear()
         self._staleness = {}
         self._job.logs.write_episodes("train", self.step, [group.records() for group in groups])
-        await self._job.finish_step(ours | yours, self._rollouts.position())
+        await self._job.finish_step(ours, self._rollouts.position(), metrics)
+
+    def _check_unfinished(self) -> None:
+        if self.step > self.config.steps:
+            raise RuntimeError(f"All {self.config.steps} steps are finished. Train within `run.steps()`.")
 
     async def _follow(self, loop: Loop) -> None:
         await loop(self)

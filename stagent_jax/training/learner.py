@@ -75,6 +75,8 @@ class Learner:
 
     def gradient(self, minibatch: Minibatch) -> tuple[PyTree, dict[str, float]]:
         """The gradient and metrics of a whole minibatch, however it was cut into microbatches."""
+        if abs(sum(batch.weight.sum() for batch in minibatch) - 1) > 1e-3:
+            raise ValueError("A minibatch cannot be cut or joined. Give make_batch other groups instead.")
         total, parts = self._trainer.zeros(self.state.params), []
         for i, batch in enumerate(minibatch):
             on_policy = batch.advantages is not None and batch.old_logprobs is None

@@ -8,7 +8,7 @@ import threading
 import numpy as np
 import pytest
 
-from stagent_jax import Env, InputError, Observation, RunError
+from stagent_jax import Env, InputError, Observation, RunError, Score
 from stagent_jax.agent import AgentConfig
 from stagent_jax.agent.episode import Turn, run_episode
 from stagent_jax.agent.parsing import parse_reply
@@ -58,14 +58,14 @@ def changed(**methods):
     return type("Changed", (Guess,), methods)
 
 
-async def run(factory, *turns, row=None, timeout=60, **limits):
+async def run(factory, *turns, row=None, timeout=60, seed=0, **limits):
     said = iter(turns)
 
     async def policy(episode, added, tools):
         text = next(said)
         return Turn(parse_reply(text), cut=text.endswith("…"))
 
-    env = load_envs(EnvConfig(factory=factory, timeout=timeout))(row or {"secret": "7"}, 0)
+    env = load_envs(EnvConfig(factory=factory, timeout=timeout))(row or {"secret": "7"}, seed)
     return await run_episode(env, contextlib.nullcontext(policy), AgentConfig(**limits))
 
 
@@ -229,6 +229,39 @@ async def test_an_env_that_is_still_being_made_when_its_episode_is_cancelled_is_
     made.set()
     await asyncio.wait([task])
     assert (task.cancelled(), closed) == (True, [1])
+
+
+async def test_an_env_that_is_made_too_late_is_still_closed():
+    made, closed = threading.Event(), threading.Event()
+    late = changed(__init__=lambda self, row: made.wait() and None, close=lambda self: closed.set())
+    assert "Changed.__init__ took over" in (await run(late, "7", timeout=0.01)).score.note
+    made.set()
+    assert await asyncio.to_thread(closed.wait, 60)
+
+
+async def test_a_seed_differs_between_episodes_and_repeats():
+    def __init__(self, row, seed):
+        self.row, self.seed = row, seed
+
+    noisy = changed(__init__=__init__, score=lambda self, trajectory: self.seed)
+    first, second, again = [(await run(noisy, "7", seed=(0, 5, n))).score.reward for n in (0, 1, 0)]
+    assert first == again != second
+
+
+async def test_calls_that_an_env_passes_over_get_an_error():
+    def step(self, message):
+        return Observation(
+            [{"role": "tool", "content": "1"}][: len(message["tool_calls"])], done=not message["tool_calls"]
+        )
+
+    episode = await run(type("First", (Adder,), {"step": step}), call("add") * 2, "done")
+    assert [use.result for use in episode.tool_uses] == ["1", "Error: the call was not run"]
+
+
+async def test_an_envs_own_metrics_cannot_replace_the_runs():
+    score = Score(reward=1, success=True, parts={"loss": 123})
+    found = (await run(returning("score", score), "7")).score
+    assert (found.success, found.parts) == (True, {"reward/loss": 123})
 
 
 def returning(method, value):

@@ -50,5 +50,19 @@ def test_a_file_that_fails_shows_its_line_and_loads_once_mended(files):
     assert load_object(f"{files}/shop_tools.py:PRICE", "field") == 3
 
 
-def test_an_object_is_stored_by_its_name_and_never_by_its_arguments():
-    assert name_of(functools.partial(load_object, "a secret")) == "stagent_jax.plugins:load_object"
+def test_a_file_in_a_folder_on_the_path_is_one_module_under_both_its_names(files):
+    sys.path.append(str(files.parent))
+    calls = load_object(f"{files}/shop_tools.py:CALLS", "field")
+    assert load_object(f"{files.name}.shop_tools:CALLS", "field") is calls
+
+
+def test_a_class_has_the_same_name_wherever_its_file_is(files):
+    (files / "my-config.py").write_text("class Mine: pass")
+    assert name_of(load_object(f"{files}/my-config.py:Mine", "field")) == "my-config:Mine"
+
+
+def test_a_partials_name_follows_its_arguments_and_does_not_show_them():
+    one, same, other = (
+        name_of(functools.partial(load_object, field=key)) for key in ("sk-1", "sk-1", "sk-2")
+    )
+    assert one == same != other and "sk-" not in one

@@ -120,6 +120,50 @@ def test_a_loop_that_does_not_finish_its_step_is_told(task, tmp_path):
         stagent_jax.train(small_config(task), tmp_path, hasty)
 
 
+@pytest.mark.parametrize("mistake", [{"mine": None}, {"seconds": 1}, {"eval/mine": 1}])
+def test_a_wrong_metric_is_refused_once_its_step_is_safe(task, tmp_path, mistake):
+    async def loop(run):
+        for _ in run.steps():
+            await loops.learn(run, await run.roll_out())
+            await run.finish_step(mistake)
+
+    with pytest.raises(ValueError, match=f"Your metric {next(iter(mistake))}"):
+        stagent_jax.train(small_config(task, checkpoint_every=0), tmp_path, loop)
+    assert (tmp_path / "checkpoints/1").exists()
+
+
+def test_a_loop_may_not_join_minibatches_or_train_past_the_last_step(task, tmp_path):
+    async def loop(run):
+        for _ in run.steps():
+            groups, _ = await asyncio.gather(run.roll_out(), run.roll_out())
+            first, second = await run.make_batch(groups, await advantages_of(groups))
+            await run.update(first)
+            with pytest.raises(ValueError, match="cut or joined"):
+                await run.update(first + second)
+            await run.finish_step()
+        await run.update(second)
+
+    with pytest.raises(RuntimeError, match="All 1 steps are finished"):
+        stagent_jax.train(small_config(task, steps=1), tmp_path, loop)
+
+
+def test_a_limit_on_live_envs_holds_and_stalls_no_synchronous_run(task, tmp_path):
+    alive, most = set(), []
+
+    class Scarce(Tally):
+        def __init__(self, row):
+            super().__init__(row)
+            alive.add(self)
+            most.append(len(alive))
+
+        def close(self):
+            alive.remove(self)
+
+    stagent_jax.train(small_config(task, Scarce, steps=1, **{"env.concurrency": 3}), tmp_path)
+    assert (max(most), alive) == (3, set())
+    assert [row["unscored"] for row in metrics(tmp_path) if "loss" in row] == [0]
+
+
 def at_step_three(action):
     """A `Tally` that does this in each episode that the weights of step 2 have sampled."""
 
