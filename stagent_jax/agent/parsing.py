@@ -10,9 +10,12 @@ THINK, END_THINK, CALL, END_CALL = "<think>", "</think>", "<tool_call>", "</tool
 
 _OPENING = re.compile(f"{THINK}|{CALL}")
 _STRING = r'"(?:[^"\\\n]|\\.)*+'
-_IN_CALL = re.compile(rf'{_STRING}"|{END_CALL}|{CALL}')
-_IN_GROWING_CALL = re.compile(rf'{_STRING}(?:"|\\?\Z)|{END_CALL}|{CALL}')
+_MARK = rf'\\[\\"]|{END_CALL}|{CALL}'
+"""Escapes are passed over outside strings too. Else each `\\"` of an unclosed string would start another."""
+_IN_CALL = re.compile(rf'{_STRING}"|{_MARK}')
+_IN_GROWING_CALL = re.compile(rf'{_STRING}(?:"|\\?\Z)|{_MARK}')
 _MAX_DEPTH = 32
+_TYPE = ("type", "function")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,30 +53,34 @@ def parse_reply(
         partial: Whether more text may follow. The result then holds only what more text cannot change.
         is_call: What it rejects stays in the content, as it was written.
     """
-    reasoning, content, calls = "", "", list[Call]()
-    rest = THINK + text if in_reasoning else text
-    while opening := _OPENING.search(rest):
-        content, rest = content + rest[: opening.start()], rest[opening.end() :]
+    reasoning, content, calls = list[str](), list[str](), list[Call]()
+    text, at = THINK + text if in_reasoning else text, 0
+    while opening := _OPENING.search(text, at):
+        content.append(text[at : opening.start()])
+        start = opening.end()
         if opening[0] == THINK:
-            thought, closed, rest = rest.partition(END_THINK)
-            reasoning += _without_open_tag(thought) if partial and not closed else thought
+            if (close := text.find(END_THINK, start)) < 0:
+                reasoning.append(_without_open_tag(text[start:]) if partial else text[start:])
+                break
+            reasoning.append(text[start:close])
+            at = close + len(END_THINK)
             continue
-        marks = (_IN_GROWING_CALL if partial else _IN_CALL).finditer(rest)
+        marks = (_IN_GROWING_CALL if partial else _IN_CALL).finditer(text, start)
         end = next((mark for mark in marks if mark[0] in (CALL, END_CALL)), None)  # Not inside a string.
         if partial and not end:
-            return Reply(reasoning.strip(), content.strip(), calls)
+            break
         if end and end[0] == END_CALL:
-            call, length = _read_call(rest[: end.start()]), end.end()
+            call, at = _read_call(text[start : end.start()]), end.end()
         else:
             call = Call(error=f"the call does not end with {END_CALL}")
-            length = end.start() if end else len(rest)
+            at = end.start() if end else len(text)
         if is_call(call):
             calls.append(call)
         else:
-            content += CALL + rest[:length]
-        rest = rest[length:]
-    content += _without_open_tag(rest) if partial else rest
-    return Reply(reasoning.strip(), content.strip(), calls)
+            content.append(text[opening.start() : at])
+    else:
+        content.append(_without_open_tag(text[at:]) if partial else text[at:])
+    return Reply("".join(reasoning).strip(), "".join(content).strip(), calls)
 
 
 def _without_open_tag(text: str) -> str:
@@ -92,6 +99,8 @@ def _read_call(body: str) -> Call:
             arguments = _read_json(arguments)
     except (ValueError, RecursionError):
         return Call(error="the call is not valid JSON")
+    if stray := [key for key in call if key not in ("name", "arguments") and (key, call[key]) != _TYPE]:
+        return Call(call["name"], error=f'the call has "{stray[0][:80]}"; put every argument in "arguments"')
     if not isinstance(arguments, dict):
         return Call(call["name"], error='"arguments" must be an object')
     return Call(call["name"], arguments)
@@ -99,11 +108,18 @@ def _read_call(body: str) -> Call:
 
 def _read_json(text: str) -> Any:
     """Refuses what Python reads but could not send on: NaN, half a surrogate pair, deep nesting."""
-    value = json.loads(text)
+    value = json.loads(text, object_pairs_hook=_object)
     json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
     if _depth(value) > _MAX_DEPTH:
         raise ValueError("too deeply nested")
     return value
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if any(value is not fields[key] and value != fields[key] for key, value in pairs):
+        raise ValueError("a key has two values")
+    return fields
 
 
 def _depth(value: Any) -> int:

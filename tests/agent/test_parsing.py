@@ -74,6 +74,13 @@ def test_more_text_never_takes_back_what_a_partial_reading_gave(text, in_reasoni
         ("[1]", "name"),
         ('{"name": "a", "arguments": [1]}', "object"),
         ('{"name": "a"}<tool_call>', "does not end"),
+        ('{"name": "a", "parameters": {"q": 1}}', 'has "parameters"'),
+        ('{"name": "a", "q": 1}', 'has "q"'),
+        ('{"name": "a", "id": 48213}', 'has "id"'),
+        ('{"name": "a", "type": "cafe"}', 'has "type"'),
+        ('{"name": "a", "arguments": {}, "args": {"q": 1}}', 'has "args"'),
+        ('{"name": "a", "arguments": {"q": 1}, "limit": 2}', 'has "limit"'),
+        ('{"name": "a", "arguments": {"q": 1}, "arguments": {}}', "not valid JSON"),
     ],
     ids=lambda value: value[:40],
 )
@@ -85,5 +92,22 @@ def test_a_malformed_call_carries_its_error_and_spares_the_next(body, error):
 
 def test_arguments_may_be_json_text_or_absent():
     text = '<tool_call>{"name": "a", "arguments": "{\\"x\\": 1}"}</tool_call>'
-    text += '<tool_call>{"name": "b"}</tool_call>'
+    text += '<tool_call>{"type": "function", "name": "b"}</tool_call>'
     assert parse_reply(text).calls == [Call("a", {"x": 1}), Call("b", {})]
+
+
+@pytest.mark.parametrize("partial", [False, True])
+@pytest.mark.parametrize(
+    ("start", "piece", "times", "calls"),
+    [
+        ('<tool_call>{"name": "a", "arguments": "{', r"\"k\": \"v\", ", 50_000, 1),
+        ('<tool_call>"', r"<tool_call>\"", 50_000, 50_001),
+        ("", "<think>a</think>" + "b" * 200, 100_000, 0),
+    ],
+    ids=["escaped quotes", "open calls", "many blocks"],
+)
+def test_a_long_turn_is_read_in_one_pass(start, piece, times, calls, partial):
+    """In quadratic time, each of these takes many minutes."""
+    assert len(parse_reply(start + piece * times + "\n<tool_call>", partial=partial).calls) == calls + (
+        not partial
+    )
