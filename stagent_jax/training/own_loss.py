@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from absl import logging
 
 from stagent_jax.errors import InputError, describe
 from stagent_jax.plugins import load_object, name_of
@@ -14,8 +13,10 @@ type PolicyLoss = Callable[..., tuple[jax.Array, dict[str, jax.Array]]]
 """Called as `losses.gspo_loss` is."""
 
 _SHARED_METRICS = ("clip_fraction", "ratio")
-_LENGTHS = (2, 7, 4, 0)
+_LENGTHS = (2, 11, 4, 7, 1, 9, 5, 0)
 """Each made-up episode's sampled tokens. The last row is padding."""
+_DRIFTS = (0, 0, 1e-4, 0.01, 0.1, 0.5, 1.5, 0)
+"""How far each is off policy, so that some are inside any clip range and some outside it."""
 
 
 def load_loss(code: Any, clips: dict[str, float]) -> PolicyLoss:
@@ -43,7 +44,7 @@ def _check(loss: PolicyLoss, clips: dict[str, float], where: str) -> None:
     episodes = _made_up()
     try:
         (value, metrics), whole = jax.device_get(attempt(*episodes))
-        _, alone = jax.device_get(attempt(*(array[:1] for array in episodes)))
+        alone = [jax.device_get(attempt(*_alone(episodes, row)))[1] for row in range(len(_LENGTHS) - 1)]
     except Exception as error:
         options = ", ".join(["weights", *clips])
         raise InputError(
@@ -61,18 +62,29 @@ def _check(loss: PolicyLoss, clips: dict[str, float], where: str) -> None:
         raise InputError(
             f"{where} has a gradient where `mask` is false, on prompts and tools. Apply the mask."
         )
-    if not np.allclose(whole[0] * np.count_nonzero(_LENGTHS), alone[0], rtol=1e-2, atol=1e-6):
-        logging.warning(
-            "%s is not a mean over the episodes that have sampled tokens, as losses.episode_mean is. Its "
-            "gradient will depend on batch.microbatch and on the mesh.",
-            where,
+    accumulated = np.concatenate(alone) / len(alone)
+    expected = whole[:-1, : accumulated.shape[1]]
+    if not np.allclose(accumulated, expected, rtol=1e-3, atol=1e-4 * np.abs(expected).max()):
+        raise InputError(
+            f"{where} is not a mean over episodes: an episode's gradient depends on the other rows or on the "
+            "padding, so it would change with batch.microbatch and the mesh. Average with "
+            "losses.episode_mean, and put what depends on other episodes into the advantages."
         )
 
 
 def _made_up() -> tuple[np.ndarray, ...]:
-    """The first episode is on policy, so that no clip hides its gradient."""
-    rng, rows, length = np.random.default_rng(0), len(_LENGTHS), max(_LENGTHS) + 1
-    old = rng.uniform(-3, -0.5, (rows, length)).astype(np.float32)
-    logprobs = old + np.float32(0.01) * np.arange(rows, dtype=np.float32)[:, None]
-    mask = np.arange(length)[::-1] < np.array(_LENGTHS)[:, None]
-    return logprobs, old, np.array([1, -1, 0.5, 0], np.float32), mask, np.ones(rows, np.float32)
+    """Rows of one prompt token, the sampled tokens, and padding."""
+    rng, rows, positions = np.random.default_rng(0), len(_LENGTHS), np.arange(2 * max(_LENGTHS))
+    old = rng.uniform(-6, -0.1, (rows, len(positions)))
+    logprobs = np.minimum(old + np.array(_DRIFTS)[:, None] * rng.normal(size=old.shape), 0)
+    mask = (positions > 0) & (positions <= np.array(_LENGTHS)[:, None])
+    advantages, weights = np.array([1, -1, 0.5, -0.3, 0, 2, -1.5, 0]), rng.uniform(0.5, 1.5, rows)
+    return logprobs, old, advantages, mask, weights
+
+
+def _alone(episodes: tuple[np.ndarray, ...], row: int) -> list[np.ndarray]:
+    """One episode as a microbatch of its own, with less padding."""
+    return [
+        each[row : row + 1, : max(_LENGTHS) + 1] if each.ndim > 1 else each[row : row + 1]
+        for each in episodes
+    ]

@@ -94,6 +94,37 @@ def test_a_faulty_loss_is_refused_with_the_remedy(tmp_path, body, fields, messag
         policy_objective(own(tmp_path, body, **fields))
 
 
-def test_a_mean_over_tokens_gets_a_warning(tmp_path, caplog):
-    policy_objective(own(tmp_path, "return sft_loss(logprobs * advantages[:, None], mask)"))
-    assert "depend on batch.microbatch" in caplog.text
+GAIN = "gain = jnp.where(mask, logprobs * advantages[:, None], 0); episodes = mask.any(-1).sum()"
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        "gain.sum() / mask.sum()",
+        "token_mean(gain, mask).sum()",
+        "token_mean(gain, mask).mean()",
+        "gain.mean(-1).sum() / episodes",
+        "gain.sum() / episodes / mask.sum(-1).max()",
+        "episode_mean(gain, mask) ** 2",
+        "episode_mean(gain, mask) / jnp.maximum(jnp.abs(advantages).max(), 1)",
+        "episode_mean(gain, mask) + 0.01 * sft_loss(logprobs, mask)",
+        "episode_mean(gain, mask) + sft_loss((logprobs - old) ** 2, mask)",
+        "episode_mean(gain * weights[:, None], mask) * episodes / (weights * mask.any(-1)).sum()",
+        "1e-7 * gain.sum() / mask.sum()",
+    ],
+)
+def test_a_loss_whose_gradient_depends_on_the_microbatches_is_refused(tmp_path, loss):
+    with pytest.raises(InputError, match="not a mean over episodes"):
+        policy_objective(own(tmp_path, f"{GAIN}; return {loss}"))
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        "gain.sum() / 1024 / jnp.maximum(episodes, 1)",
+        *(f"{name}_loss(logprobs, old, advantages, mask, weights=weights)" for name in POLICY_LOSSES),
+    ],
+)
+def test_any_mean_over_episodes_is_taken(tmp_path, loss):
+    gradient, _ = gradient_and_metrics(own(tmp_path, f"{GAIN}; return {loss}"))
+    assert np.abs(gradient).max() > 0
