@@ -22,10 +22,17 @@ _WRONG_MODEL = re.compile(
     re.I,
 )
 _FLAGGED = re.compile("moderation|flagged|content.(filter|policy)", re.I)
+_DELAY_IN_BODY = re.compile(
+    r"(?:retryDelay\W+|retry in )(\d+(?:\.\d+)?) ?s", re.I
+)  # Gemini has no Retry-After.
 
 
 class TransientError(Exception):
     """The same request may succeed later."""
+
+
+class DeadlineError(TransientError):
+    """The server took the request, and did not answer in time."""
 
 
 class RefusedError(Exception):
@@ -39,7 +46,7 @@ class Client:
         import openai  # Takes a second, which a run without endpoints should not wait for.
 
         self._config, self._name, self._key = config, name, read_key(config, name)
-        self._not_before = 0.0
+        self._not_before, self._refuses_max_tokens = 0.0, False
         self._openai = openai.AsyncOpenAI(
             base_url=config.url.rstrip("/").removesuffix(CHAT).removesuffix(EMBEDDINGS),
             api_key=self._key or "none",  # Left out, it would send OPENAI_API_KEY to this server.
@@ -59,6 +66,21 @@ class Client:
 
     async def post(self, path: str, body: Body) -> str:
         """The text of a successful response. Raises `TransientError`, `RefusedError` or `RunError`."""
+        if "max_tokens" not in body:
+            return await self._post(path, body)
+        if not self._refuses_max_tokens:
+            try:
+                return await self._post(path, body)
+            except RefusedError as error:  # OpenAI's reasoning models want a name that other servers ignore.
+                if "max_completion_tokens" not in str(error):
+                    raise
+        renamed = body | {"max_completion_tokens": body["max_tokens"]}
+        del renamed["max_tokens"]
+        text = await self._post(path, renamed)
+        self._refuses_max_tokens = True
+        return text
+
+    async def _post(self, path: str, body: Body) -> str:
         import openai
 
         failure: Exception
@@ -67,7 +89,7 @@ class Client:
                 response = await self._openai.post(path, body=body, cast_to=bytes)
             return self._redact(response.decode(errors="replace"))
         except TimeoutError:
-            failure = TransientError(f"no reply within {self._config.deadline:g} s ({self._name}.deadline)")
+            failure = DeadlineError(f"no reply within {self._config.deadline:g} s ({self._name}.deadline)")
         except openai.APIStatusError as error:
             failure = self._classify(error.status_code, error.response.text, error.response.headers)
         except openai.APIError as error:
@@ -93,7 +115,8 @@ class Client:
             )
         if status < 500 and status not in (408, 409, 425, 429):
             return RefusedError(said)
-        if (seconds := retry_after_seconds(headers.get("retry-after", ""))) > config.max_outage:
+        delays = [headers.get("retry-after", ""), *_DELAY_IN_BODY.findall(text)]
+        if (seconds := max(map(retry_after_seconds, delays))) > config.max_outage:
             return RunError(
                 f"{name} must wait {seconds:.0f} s ({said}). Run again then, or raise {name}.max_outage."
             )

@@ -54,7 +54,7 @@ class EndpointConfig(Settings, hide_input_in_errors=True):
     extra_body: dict[str, JsonValue] = Field(default={})
     """Further fields of each request, such as {"reasoning_effort": "low"}."""
     resend_reasoning: bool = True
-    """Whether earlier turns go back with their `reasoning_content`. Some servers need it; some refuse it."""
+    """Whether earlier turns go back as they came, with their reasoning. Some servers refuse that."""
     input_price: NonNegativeFloat = 0.0
     """The price of a million input tokens, in any currency."""
     output_price: NonNegativeFloat = 0.0

@@ -17,7 +17,8 @@ from absl import logging
 
 from stagent_jax.errors import RunError
 from stagent_jax.llm import wire
-from stagent_jax.llm.client import Client, RefusedError, TransientError
+from stagent_jax.llm.budget import Budget
+from stagent_jax.llm.client import Client, DeadlineError, RefusedError, TransientError
 from stagent_jax.llm.config import EndpointConfig, check
 from stagent_jax.llm.store import Store
 from stagent_jax.llm.wire import Body, Message
@@ -62,6 +63,7 @@ class Endpoint:
 
     async def __aenter__(self) -> Self:
         self._store = Store(self._folder, self.name)
+        self._budget = Budget(self.config, self.name, self._store)
         self._client = Client(self.config, self.name)
         self._slots = asyncio.Semaphore(self.config.concurrency)
         self._open = True
@@ -95,7 +97,8 @@ class Endpoint:
         """The assistant's reply, or what `parse` makes of it.
 
         The reply has `content`, and may have `reasoning_content`, `tool_calls`, and `cut` if it ran out of
-        tokens. A call that the model wrote wrongly has empty `arguments` and an `error`.
+        tokens. A call that the model wrote wrongly has empty `arguments` and an `error`. Where the server
+        wrote the message in another way, it is kept as `original`, which is what goes back in a later call.
 
         Args:
             messages: The conversation so far.
@@ -170,7 +173,8 @@ class Endpoint:
             del self._running[request.digest]
 
     async def _cached(self, request: _Request) -> Message | None:
-        if cached := await self._store.reply(request.digest):
+        if stored := await self._store.reply(request.digest):
+            cached = wire.reread(stored)
             with contextlib.suppress(ValueError):
                 request.parse(copy.deepcopy(cached))
                 self._metrics["cache_hits"] += 1
@@ -201,40 +205,42 @@ class Endpoint:
     async def _send(self, request: _Request) -> Message:
         """Makes one attempt, unless a cap is reached or nobody waits for the reply any more."""
         await self._client.wait_for_retry_after()
-        await self._check_caps()
-        if not (request.callers and self._open):
-            raise asyncio.CancelledError
+        async with self._budget.reserving(request.body):
+            if not (request.callers and self._open):
+                raise asyncio.CancelledError
+            request.sent = True
+            try:
+                return await self._exchange(request)
+            finally:
+                request.sent = False
+
+    async def _exchange(self, request: _Request) -> Message:
         self._metrics["calls"] += 1
         self._metrics["retries"] += request.attempts > 0
         request.attempts += 1
-        request.sent = True
         try:
             text, usable = await self._client.post(request.path, request.body), None
-            try:
-                message = wire.read_message(text) if request.path == wire.CHAT else wire.read_embeddings(text)
-                request.parse(copy.deepcopy(message))
-                usable = message
-            except ValueError as error:
-                raise TransientError(f"a malformed reply: {error}") from None
-            finally:
-                await self._record(request, usable, wire.count_tokens(request.body, text))
+        except DeadlineError:  # The server may finish it, and bill it.
+            await self._record(
+                request, None, (wire.count_tokens(request.body, "")[0], self._budget.largest[1])
+            )
+            raise
+        try:
+            message = wire.read_message(text) if request.path == wire.CHAT else wire.read_embeddings(text)
+            request.parse(copy.deepcopy(message))
+            usable = message
+        except ValueError as error:
+            raise TransientError(f"a malformed reply: {error}") from None
         finally:
-            request.sent = False
+            self._budget.observe(tokens := wire.count_tokens(request.body, text))
+            await self._record(request, usable, tokens)
         return message
 
     async def _record(self, request: _Request, reply: Message | None, tokens: tuple[int, int]) -> None:
-        cost = (tokens[0] * self.config.input_price + tokens[1] * self.config.output_price) / 1e6
+        cost = self._budget.cost(tokens)
         for metric, amount in zip(("input_tokens", "output_tokens", "cost"), (*tokens, cost), strict=True):
             self._metrics[metric] += amount
         await self._store.record(request.digest, reply, tokens, cost)
-
-    async def _check_caps(self) -> None:
-        for field, spent in zip(("max_total_tokens", "max_cost"), await self._store.spent(), strict=True):
-            if (cap := getattr(self.config, field)) is not None and spent >= cap:
-                raise RunError(
-                    f"{self.name}.{field} is {cap:,}, and {round(spent, 6):,} has been spent. Raise it and "
-                    "run again: the replies so far are kept."
-                )
 
     def _failure(self, cause: str) -> EndpointError:
         self._metrics["failures"] += 1

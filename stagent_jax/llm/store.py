@@ -6,10 +6,14 @@ import contextlib
 import fcntl
 import functools
 import json
+import os
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Iterator
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
+
+import psutil
 
 from stagent_jax.errors import InputError, RunError, check_format, describe
 from stagent_jax.llm.wire import Message
@@ -26,7 +30,16 @@ INSERT INTO spending VALUES (:name, 1, :input, :output, :cost) ON CONFLICT (endp
     calls = calls + 1, input_tokens = input_tokens + :input, output_tokens = output_tokens + :output,
     cost = cost + :cost
 """
-_BUSY_SECONDS, _POLL_SECONDS = 60.0, 0.05
+_SPENT = "SELECT total(input_tokens + output_tokens), total(cost) FROM spending WHERE endpoint = ?"
+_RESERVATIONS = """
+CREATE TABLE IF NOT EXISTS reservations (
+    ticket TEXT PRIMARY KEY, endpoint TEXT, process INTEGER, expiry REAL, tokens INTEGER, cost REAL
+)
+"""
+_RESERVED = "SELECT total(tokens), total(cost) FROM reservations WHERE endpoint = ?"
+_BUSY_SECONDS = 60.0
+
+POLL_SECONDS = 0.05
 
 
 class Store:
@@ -47,6 +60,7 @@ class Store:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         database = sqlite3.connect(self._path, _BUSY_SECONDS, check_same_thread=False)
         self._opened.callback(database.close)
+        database.create_function("is_running", 1, _is_running)
         (version,) = database.execute("PRAGMA user_version").fetchone()
         check_format(self._path, version, _FORMAT)
         if version < _FORMAT:
@@ -64,9 +78,40 @@ class Store:
 
     async def spent(self) -> tuple[int, float]:
         """This endpoint's tokens and cost so far, in every process."""
-        query = "SELECT input_tokens + output_tokens, cost FROM spending WHERE endpoint = ?"
-        rows = await self._run(lambda: self._database.execute(query, [self._name]).fetchall())
-        return rows[0] if rows else (0, 0.0)
+        tokens, cost = await self._run(lambda: self._database.execute(_SPENT, [self._name]).fetchone())
+        return int(tokens), cost
+
+    async def reserve(
+        self, ticket: str, amounts: tuple[int, float], caps: Sequence[float | None], seconds: float
+    ) -> bool:
+        """Reserves tokens and cost for so many seconds, unless what is spent and reserved reaches a cap."""
+
+        def write() -> bool:
+            with self._database as database:
+                database.execute("BEGIN IMMEDIATE")
+                database.execute(_RESERVATIONS)
+                now = time.time()
+                database.execute(
+                    "DELETE FROM reservations WHERE expiry < ? OR NOT is_running(process)", [now]
+                )
+                totals = (database.execute(query, [self._name]).fetchone() for query in (_SPENT, _RESERVED))
+                if any(
+                    cap is not None and sum(used) >= cap for cap, *used in zip(caps, *totals, strict=True)
+                ):
+                    return False
+                row = ticket, self._name, os.getpid(), now + seconds, *amounts
+                database.execute("INSERT INTO reservations VALUES (?, ?, ?, ?, ?, ?)", row)
+                return True
+
+        return await self._run(write)
+
+    async def release(self, ticket: str) -> None:
+        def write() -> None:
+            with self._database as database:
+                database.execute(_RESERVATIONS)
+                database.execute("DELETE FROM reservations WHERE ticket = ?", [ticket])
+
+        await asyncio.shield(self._run(write))
 
     async def record(self, request: str, reply: Message | None, tokens: tuple[int, int], cost: float) -> None:
         """Records a call's cost and its reply in one transaction."""
@@ -92,7 +137,7 @@ class Store:
                 with contextlib.suppress(BlockingIOError, PermissionError):  # Systems say "held" either way.
                     fcntl.lockf(claims, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
                     break
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
         try:
             yield
         finally:
@@ -113,3 +158,9 @@ class Store:
                 f"{self._name} cannot use its cache {self._path} ({describe(error)}). Free some space, move "
                 f"a damaged file away, or set {self._name}.cache to a writable folder."
             ) from error
+
+
+def _is_running(process: int) -> bool:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return bool(psutil.Process(process).status() != psutil.STATUS_ZOMBIE)
+    return False

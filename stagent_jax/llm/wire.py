@@ -17,7 +17,11 @@ type Body = dict[str, Any]
 
 CHAT, EMBEDDINGS = "/chat/completions", "/embeddings"
 
-_THOUGHTS = re.compile(r"\s*<think>(.*?)(?:</think>|\Z)", re.DOTALL)
+_THINK, _END_THINK = "<think>", "</think>"
+_CUT = re.compile("length|max_tokens", re.IGNORECASE)
+_BROKEN_OFF = re.compile(
+    "filter|safety|recitation|prohibited|blocklist|sensitive|error|abort|insufficient", re.IGNORECASE
+)
 _BYTES_PER_TOKEN = 3
 
 
@@ -40,6 +44,7 @@ class _Message(pydantic.BaseModel):
     content: str | list[_Part] | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
+    refusal: str | None = None
     tool_calls: list[_Call] | None = None
 
 
@@ -100,20 +105,18 @@ def read_message(text: str) -> Message:
         choice = _Completion.model_validate_json(text).choices[0]
     except pydantic.ValidationError:
         raise ValueError(f"it is not a chat completion: {text[:200]!r}") from None
-    given, cut = choice.message, choice.finish_reason == "length"
-    parts = given.content or ""
-    content = parts if isinstance(parts, str) else "".join(part.text for part in parts)
-    reasoning = given.reasoning_content or given.reasoning or ""
-    if not reasoning and (thoughts := _THOUGHTS.match(content)):
-        reasoning, content = thoughts[1], content[thoughts.end() :]
-    if choice.finish_reason in ("content_filter", "error", "abort", "insufficient_system_resource"):
-        raise ValueError(f"the server broke it off ({choice.finish_reason})")
-    optional = {
-        "reasoning_content": reasoning.strip(),
-        "tool_calls": [_incoming(call, index) for index, call in enumerate(given.tool_calls or ())],
-        "cut": cut,
-    }
-    return {"role": "assistant", "content": content.strip()} | {k: v for k, v in optional.items() if v}
+    if _BROKEN_OFF.search(finish := choice.finish_reason or ""):
+        raise ValueError(f"the server broke it off ({finish})")
+    original = {"role": "assistant"} | json.loads(text)["choices"][0]["message"]
+    return _with_original(original) | ({"cut": True} if _CUT.search(finish) else {})
+
+
+def reread(stored: Message) -> Message:
+    """A cached reply as it is read today. Older caches hold reasoning with no opening tag as content."""
+    if stored.keys() & {"original", "reasoning_content"} or _END_THINK not in stored.get("content", ""):
+        return stored
+    calls = {field: stored[field] for field in ("tool_calls", "cut") if field in stored}
+    return _with_original(_outgoing(stored, with_reasoning=True)) | calls
 
 
 def read_embeddings(text: str) -> Message:
@@ -133,13 +136,58 @@ def count_tokens(body: Body, text: str) -> tuple[int, int]:
             json.loads(text)["usage"] | ({} if writes else {"completion_tokens": 0})
         )
     except (ValueError, LookupError, TypeError, RecursionError):
-        sent, received = (len(side.encode()) for side in (json.dumps(body, ensure_ascii=False), text))
+        sent, received = size(body), len(text.encode())
         return math.ceil(sent / _BYTES_PER_TOKEN), math.ceil(received / _BYTES_PER_TOKEN) if writes else 0
     with_reasoning = (usage.total_tokens or 0) - usage.prompt_tokens  # Some count it only in the total.
     return usage.prompt_tokens, max(usage.completion_tokens, with_reasoning)
 
 
+def size(body: Body) -> int:
+    """A request's length in bytes."""
+    return len(json.dumps(body, ensure_ascii=False).encode())
+
+
+def _with_original(original: Message) -> Message:
+    """A server's message in our form. It keeps the `original` if our form would not give that back."""
+    message = _read(original)
+    return (
+        message if _outgoing(message, with_reasoning=True) == original else message | {"original": original}
+    )
+
+
+def _read(original: Message) -> Message:
+    given = _Message.model_validate(original)
+    parts = given.content or given.refusal or ""
+    content = parts if isinstance(parts, str) else "".join(part.text for part in parts)
+    reasoning = given.reasoning_content or given.reasoning or ""
+    before, closed, after = content.lstrip().partition(_END_THINK)
+    # A thinking template writes the opening tag itself, so the content may have only the closing one.
+    if not reasoning and (before.startswith(_THINK) or (closed and _THINK not in before)):
+        reasoning, content = before.removeprefix(_THINK), after
+    optional = {
+        "reasoning_content": reasoning.strip(),
+        "tool_calls": [_incoming(call, index) for index, call in enumerate(given.tool_calls or ())],
+    }
+    return {"role": "assistant", "content": content.strip()} | {k: v for k, v in optional.items() if v}
+
+
 def _outgoing(message: Message, with_reasoning: bool) -> Message:
+    """A message for the server. One of its own goes back as it came, unless the caller has edited it."""
+    sent, original = _written(message, with_reasoning), message.get("original")
+    if not (with_reasoning and original and _written(_read(original), with_reasoning) == sent):
+        return sent
+    if "tool_calls" not in sent:
+        return original
+    calls = [  # A server refuses a call of its own that has no id, or arguments that it cannot parse.
+        theirs | ours if "error" in read else theirs | {"id": ours["id"]}
+        for theirs, ours, read in zip(
+            original["tool_calls"], sent["tool_calls"], message["tool_calls"], strict=True
+        )
+    ]
+    return original | {"tool_calls": calls}
+
+
+def _written(message: Message, with_reasoning: bool) -> Message:
     fields = ["role", "content", "name", "tool_call_id", *["reasoning_content"] * with_reasoning]
     sent = {field: message[field] for field in fields if field in message}
     for call in message.get("tool_calls") or ():

@@ -69,6 +69,24 @@ async def test_the_teacher_calls_tools_and_keeps_its_reasoning(teach, tools):
     assert asked["tool_calls"][0]["id"] == told["tool_call_id"] == "id0"
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"content": "", "reasoning_content": ""},
+        {"reasoning_content": "\nLook it up. "},
+        {"reasoning": "Hm", "reasoning_details": [{"type": "reasoning.encrypted", "data": "x", "id": None}]},
+        {"content": "Hm\n</think>\n\n", "extra_content": {"google": {"thought_signature": "x"}}},
+    ],
+)
+async def test_the_teachers_turn_goes_back_as_it_came_and_from_the_cache_too(teach, fields):
+    turn = {"role": "assistant"} | calling(("echo", '{"text":"北京"}'), **fields)
+    _, requests = await teach(turn, Raw(400))
+    assert requests[1]["messages"][-2] == turn
+    episode, requests = await teach("Sunny")
+    assert requests[0]["messages"][-2] == turn and episode.answer == "Sunny"
+    assert episode.messages[-3].keys() <= {"role", "content", "reasoning_content", "tool_calls"}
+
+
 async def test_a_seed_replays_for_free_and_another_samples_afresh(teach):
     first, _ = await teach(ECHO, "Sunny", seed=(1, 2))
     again, requests = await teach("Rainy", seed=np.array([1, 2]))

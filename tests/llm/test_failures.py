@@ -29,6 +29,8 @@ PASSING_FAULTS = {
     "error with status 200": Raw(200, {"error": {"message": "overloaded"}}),
     "empty message": completion(" "),
     "broken off": completion("Hal", "content_filter"),
+    "filtered by Gemini": completion("Hal", "content_filter: RECITATION"),
+    "filtered, in Gemini's own words": completion("Hal", "SAFETY"),
 }
 
 
@@ -55,15 +57,22 @@ async def test_retries_are_bounded_and_a_failure_is_not_remembered(tmp_path):
         assert (await endpoint.chat(ask()))["content"] == "Hi"
 
 
-@pytest.mark.parametrize("as_date", [False, True])
-async def test_retry_after_holds_back_every_request(tmp_path, as_date):
-    welcome, arrivals = [], []
+def geminis_429(delay):
+    details = [{"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": delay}]
+    return Raw(429, [{"error": {"code": 429, "message": "Quota exceeded. " * 40, "details": details}}])
+
+
+@pytest.mark.parametrize("form", ["seconds", "date", "body"])
+async def test_retry_after_holds_back_every_request(tmp_path, form):
+    welcome, arrivals, as_date = [], [], form == "date"
 
     def reply(_):
         arrivals.append(time.time())
         if welcome:
             return "Hi"
         welcome.append(int(time.time()) + 2 if as_date else time.time() + 0.3)
+        if form == "body":
+            return geminis_429("0.3s")
         return Raw(429, "", {"Retry-After": email.utils.formatdate(welcome[0]) if as_date else 0.3})
 
     async with served(reply, tmp_path, retries=0) as (endpoint, _):
@@ -102,6 +111,7 @@ async def test_a_refused_request_fails_at_once_and_alone(tmp_path, response):
         (Raw(402), "out of credit"),
         (Raw(429, {"error": {"code": "insufficient_quota"}}), "out of credit"),
         (Raw(429, "", {"Retry-After": 86400}), "teacher.max_outage"),
+        (geminis_429("86400s"), "teacher.max_outage"),
     ],
 )
 async def test_what_would_fail_every_call_stops_the_run(tmp_path, response, remedy):

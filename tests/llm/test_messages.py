@@ -1,3 +1,7 @@
+import contextlib
+import json
+import sqlite3
+
 import pytest
 
 from tests.llm.stand_in import Raw, calling, completion
@@ -37,7 +41,7 @@ async def test_arguments_are_objects_here_and_text_on_the_wire(tmp_path, resend)
         await endpoint.chat([*ask(), message])
     assert message["tool_calls"][0]["function"] == {"name": "search", "arguments": {"city": "北京"}}
     sent = requests[1]["messages"][1]
-    assert sent["tool_calls"][0]["function"]["arguments"] == '{"city": "北京"}'
+    assert sent["tool_calls"][0]["function"]["arguments"] == json.dumps({"city": "北京"}, ensure_ascii=resend)
     assert sent.get("reasoning_content") == ("Look it up" if resend else None)
 
 
@@ -47,15 +51,54 @@ async def test_arguments_are_objects_here_and_text_on_the_wire(tmp_path, resend)
         {"content": "Yes", "reasoning_content": "Hmm"},
         {"content": "Yes", "reasoning": "Hmm"},
         {"content": "<think>\nHmm\n</think>\n\nYes"},
+        {"content": "Hmm\n</think>\n\nYes", "reasoning_content": None},
         {"content": [{"type": "text", "text": "Y"}, {"type": "text", "text": "es"}], "reasoning": "Hmm"},
     ],
 )
 async def test_reasoning_is_kept_apart_however_a_server_sends_it(tmp_path, message):
-    assert await reply_to(message, tmp_path) == {
-        "role": "assistant",
-        "content": "Yes",
-        "reasoning_content": "Hmm",
-    }
+    reply = await reply_to(message, tmp_path)
+    assert (reply["content"], reply["reasoning_content"]) == ("Yes", "Hmm")
+
+
+@pytest.mark.parametrize(
+    "message", [{"content": "Use <think> and </think>."}, {"content": "It is </think>.", "reasoning": "Hmm"}]
+)
+async def test_an_answer_about_the_tags_is_left_whole(tmp_path, message):
+    assert (await reply_to(message, tmp_path))["content"] == message["content"]
+
+
+async def test_a_refusal_is_the_answer(tmp_path):
+    assert (await reply_to({"content": None, "refusal": "I cannot."}, tmp_path))["content"] == "I cannot."
+
+
+async def test_an_edited_reply_goes_back_as_edited(tmp_path):
+    async with served(lambda _: " Hi ", tmp_path) as (endpoint, requests):
+        await endpoint.chat([*ask(), await endpoint.chat(ask()) | {"content": "Bye"}])
+    assert requests[1]["messages"][1] == {"role": "assistant", "content": "Bye"}
+
+
+async def test_an_older_cache_with_reasoning_in_the_content_hits_and_is_read_rightly(tmp_path):
+    stored = {"role": "assistant", "content": "Hmm\n</think>\n\nYes"}
+    async with served(lambda _: "Next", tmp_path) as (endpoint, _):
+        await endpoint.chat(ask())
+        with contextlib.closing(sqlite3.connect(tmp_path / "endpoints.sqlite")) as database, database:
+            database.execute("UPDATE replies SET message = ?", [json.dumps(stored)])
+        await endpoint.chat([*ask(), stored])
+    async with served(lambda _: "Other", tmp_path) as (endpoint, requests):
+        reply = await endpoint.chat(ask())
+        assert (reply["content"], reply["reasoning_content"]) == ("Yes", "Hmm")
+        assert (await endpoint.chat([*ask(), reply]))["content"] == "Next" and not requests
+
+
+async def test_a_server_that_refuses_max_tokens_gets_the_limit_by_its_other_name(tmp_path):
+    refusal = "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."
+
+    def reply(body):
+        return Raw(400, {"error": {"message": refusal}}) if "max_tokens" in body else "Hi"
+
+    async with served(reply, tmp_path, max_tokens=9, retries=0) as (endpoint, requests):
+        assert [(await endpoint.chat(ask(), sample=n))["content"] for n in (0, 1, 0)] == ["Hi"] * 3
+    assert [request.get("max_completion_tokens") for request in requests] == [None, 9, 9]
 
 
 @pytest.mark.parametrize("call", [("search", '{"a": '), ("search", "[1]"), ("", "{}")])
@@ -65,9 +108,22 @@ async def test_a_call_that_the_model_wrote_wrongly_carries_an_error(tmp_path, ca
     assert "error" not in good
 
 
-async def test_a_reply_that_ran_out_of_tokens_says_so(tmp_path):
-    message = await reply_to(completion("<think>Hm", "length"), tmp_path)
-    assert message == {"role": "assistant", "content": "", "reasoning_content": "Hm", "cut": True}
+async def test_a_call_without_an_id_or_with_broken_arguments_goes_back_mended(tmp_path):
+    message = calling(("search", '{"a": '), ("search", '{"a":1}'), reasoning_content="")
+    del message["tool_calls"][1]["id"]
+    async with served(lambda _: message, tmp_path) as (endpoint, requests):
+        await endpoint.chat([*ask(), await endpoint.chat(ask())])
+    calls = requests[1]["messages"][1]["tool_calls"]
+    assert [(call["id"], call["function"]["arguments"]) for call in calls] == [
+        ("id0", "{}"),
+        ("call_1", '{"a":1}'),
+    ]
+
+
+@pytest.mark.parametrize("finish", ["length", "MAX_TOKENS", "model_length"])
+async def test_a_reply_that_ran_out_of_tokens_says_so(tmp_path, finish):
+    message = await reply_to(completion("<think>Hm", finish), tmp_path)
+    assert (message["content"], message["reasoning_content"], message["cut"]) == ("", "Hm", True)
 
 
 async def test_reasoning_tokens_that_are_only_in_the_total_are_counted(tmp_path):

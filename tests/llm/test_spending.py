@@ -1,4 +1,5 @@
 import asyncio
+import collections
 import subprocess
 import sys
 import threading
@@ -20,7 +21,8 @@ import asyncio, sys
 from stagent_jax.llm import Endpoint, EndpointConfig
 
 async def main(url, folder):
-    async with Endpoint(EndpointConfig(url=url, model="stand-in"), "teacher", folder) as endpoint:
+    config = EndpointConfig(url=url, model="stand-in", max_total_tokens=1000)  # One reservation fills it.
+    async with Endpoint(config, "teacher", folder) as endpoint:
         for n in range(6):
             print((await endpoint.chat([{"role": "user", "content": str(n)}]))["content"])
 
@@ -100,6 +102,46 @@ async def test_a_cap_holds_across_restarts_and_leaves_the_cache_usable(tmp_path,
     assert isinstance(stopped, RunError) and f"teacher.{next(iter(cap))}" in str(stopped)
     async with served(lambda _: "3", tmp_path, "reward.judge", **PRICES, **cap) as (endpoint, _):
         assert await endpoint.chat(ask("Judge"), parse=number) == 3
+
+
+@pytest.mark.parametrize(
+    ("fields", "paid"),
+    [
+        ({"max_total_tokens": 1000}, 1),
+        ({"max_total_tokens": 3500, "max_tokens": 100}, 4),
+        ({"max_total_tokens": 30_000}, 30),
+        ({"max_cost": 2.0, "input_price": 1000}, 3),
+    ],
+)
+async def test_concurrent_callers_of_two_runs_spend_what_one_would_in_turn(tmp_path, fields, paid):
+    def reply(_):
+        time.sleep(0.02)
+        return completion("1", usage=(900, 100))
+
+    async with served(reply, tmp_path, **fields) as one, served(reply, tmp_path, **fields) as other:
+        calls = ((one, other)[n % 2][0].chat(ask(), sample=n) for n in range(64))
+        results = await asyncio.gather(*calls, return_exceptions=True)
+    assert len(one[1]) + len(other[1]) == paid
+    assert collections.Counter(map(type, results)) == {dict: paid, RunError: 64 - paid}
+
+
+async def test_requests_far_from_the_cap_overlap(tmp_path):
+    together = threading.Barrier(16)
+
+    def reply(_):
+        together.wait(60)
+        return "1"
+
+    async with served(reply, tmp_path, max_total_tokens=1_000_000) as (endpoint, requests):
+        await asyncio.gather(*(endpoint.chat(ask(), sample=n) for n in range(32)))
+    assert len(requests) == 32
+
+
+async def test_requests_that_miss_their_deadline_count_towards_the_cap(tmp_path):
+    async with served(lambda _: HANG, tmp_path, max_total_tokens=500, deadline=0.1) as (endpoint, _):
+        with pytest.raises(RunError, match="max_total_tokens"):
+            await endpoint.chat(ask("word " * 500))
+    assert endpoint.take_metrics()["calls"] == 1
 
 
 async def test_a_cap_holds_when_the_server_counts_no_tokens(tmp_path):
