@@ -1,11 +1,13 @@
-"""The HTTP server: its socket and routes, the API key, the limit on bodies, and client disconnects."""
+"""The HTTP server: its socket and routes, who may call it, the limit on bodies, and client disconnects."""
 
 import asyncio
 import contextlib
 import functools
 import hashlib
 import hmac
+import ipaddress
 import json
+import re
 import socket
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -22,6 +24,7 @@ from starlette.types import Receive, Scope, Send
 
 from stagent_jax.errors import InputError, RunError
 from stagent_jax.serving.answers import Answer, Json
+from stagent_jax.serving.connection import TimedConnection
 from stagent_jax.serving.requests import ApiError, ChatRequest, TextRequest
 from stagent_jax.serving.service import Service
 
@@ -30,14 +33,16 @@ MAX_BODY_BYTES = 8 << 20
 _STREAM_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-cache")]
 _KEEP_ALIVE_SECONDS = 75  # Longer than clients keep a connection, so they never send on one that is closing.
 _GRACE_SECONDS = 3
+_LOOPBACK = r"(?i:localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?"
 
 
-def make_app(service: Service, *, api_key: str = "") -> Starlette:
+def make_app(service: Service, *, api_key: str = "", on_loopback: bool = True) -> Starlette:
     """An ASGI app, to run on the event loop of the service's engine."""
     card = {"id": service.name, "object": "model", "created": int(time.time()), "owned_by": "stagent-jax"}
     card["max_model_len"] = service.engine.capacity
 
-    async def health(_: Request) -> Response:
+    async def health(request: Request) -> Response:
+        _check_origin(request, on_loopback)
         return JSONResponse({"choices": service.choices, **service.engine.occupancy})
 
     async def models(request: Request) -> Response:
@@ -50,6 +55,7 @@ def make_app(service: Service, *, api_key: str = "") -> Starlette:
 
     def route(path: str, method: str, handle: Callable[[Request], Awaitable[Response]]) -> Route:
         async def guarded(request: Request) -> Response:
+            _check_origin(request, on_loopback)
             _check_key(request, api_key)
             return await handle(request)
 
@@ -114,6 +120,16 @@ class _Delivery(Response):
             await JSONResponse(answer.whole())(scope, receive, send)
 
 
+def _check_origin(request: Request, on_loopback: bool) -> None:
+    """Refuses other sites' pages, which a browser lets post to any address, or reach by DNS rebinding."""
+    if not all(re.fullmatch(f"https?://{_LOOPBACK}", each) for each in request.headers.getlist("origin")):
+        raise ApiError("This server answers no web page of another host. Send no `Origin`.", status=403)
+    if on_loopback and not re.fullmatch(_LOOPBACK, request.headers.get("host", "localhost")):
+        raise ApiError(
+            "This server is for its own machine. Send 127.0.0.1 or localhost as `Host`.", status=403
+        )
+
+
 def _check_key(request: Request, key: str) -> None:
     """Checks the API key in constant time. Comparing digests hides its length too."""
     scheme, _, given = request.headers.get("authorization", "").partition(" ")
@@ -174,8 +190,10 @@ def listen(host: str, port: int) -> socket.socket:
 
 async def serve(service: Service, listener: socket.socket, *, api_key: str = "") -> None:
     """Answers until `service.closing` is set. Raises the engine's failure, if that was the cause."""
+    on_loopback = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
     config = uvicorn.Config(
-        make_app(service, api_key=api_key),
+        make_app(service, api_key=api_key, on_loopback=on_loopback),
+        http=TimedConnection,
         lifespan="off",
         ws="none",
         log_config=None,

@@ -11,6 +11,11 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from stagent_jax.sampling.shaping import MAX_TOP_LOGPROBS
 
+MAX_ITEMS = 10_000
+"""The most messages or tools in a request, and parts or calls in a message."""
+
+type _Items[T] = Annotated[list[T], Field(max_length=MAX_ITEMS, fail_fast=True)]
+
 _LABELS = ("user", "metadata", "safety_identifier", "prompt_cache_key", "prompt_cache_retention")
 """These say nothing of the answer."""
 _NEUTRAL: dict[str, list[Any]] = {
@@ -84,9 +89,9 @@ class Request(_Object):
     seed: int | None = None
     n: int = Field(default=1, ge=1, le=128)
     stop: Annotated[list[Annotated[str, Field(max_length=256)]], BeforeValidator(_as_list)] = Field(
-        default=[], max_length=32
+        default=[], max_length=32, fail_fast=True
     )
-    stop_token_ids: list[NonNegativeInt] = []
+    stop_token_ids: _Items[NonNegativeInt] = []
     stream: bool = False
     stream_options: _StreamOptions = _StreamOptions()
     return_token_ids: bool = False
@@ -155,11 +160,11 @@ class _Message(_Object, extra="ignore"):
     """Clients send a reply back with whatever fields their library gave it."""
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: Annotated[list[_Part], BeforeValidator(_as_parts)] = []
+    content: Annotated[_Items[_Part], BeforeValidator(_as_parts)] = []
     reasoning_content: str = Field(
         default="", validation_alias=pydantic.AliasChoices("reasoning_content", "reasoning")
     )
-    tool_calls: list[_Call] = []
+    tool_calls: _Items[_Call] = []
     tool_call_id: Any = None
     function_call: None = None
     audio: None = None
@@ -234,9 +239,9 @@ class _TemplateOptions(_Object):
 
 
 class ChatRequest(Request):
-    messages: list[_Message] = Field(min_length=1)
+    messages: _Items[_Message] = Field(min_length=1)
     max_completion_tokens: PositiveInt | None = None
-    tools: list[_Tool] = []
+    tools: _Items[_Tool] = []
     tool_choice: Annotated[tuple[str, str | None], BeforeValidator(_as_choice)] = ("auto", None)
     parallel_tool_calls: bool = True
     response_format: _Format = _Format()
@@ -273,6 +278,9 @@ def _explain(error: Any) -> ApiError:
         return ApiError(f"This server has no `{param}`. Leave it out.", param, code="unsupported_parameter")
     if error["type"] == "missing":
         return ApiError(f"`{param}` is missing. Give it.", param, code="missing_required_parameter")
+    if error["type"] == "too_long":
+        message = f"`{param}` has over {error['ctx']['max_length']:,} items. Send fewer."
+        return ApiError(message, param, code="array_above_max_length")
     reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     reason = "it should be an object" if error["type"] == "model_type" else reason
     return ApiError(f"`{param}` is wrong: {reason}.", param, code="invalid_value")

@@ -10,7 +10,9 @@ import openai
 import pytest
 
 from stagent_jax import InputError, RunError, serving
-from stagent_jax.serving.app import MAX_BODY_BYTES
+from stagent_jax.serving import connection
+from stagent_jax.serving.app import MAX_BODY_BYTES, make_app
+from stagent_jax.serving.requests import MAX_ITEMS
 from tests.serving.scripted import ScriptedEngine
 from tests.serving.support import KEY, client_of, joined, running, summary, wait_for_health, wait_until_idle
 
@@ -44,7 +46,7 @@ async def send(url, body, missing=0):
     """Posts over a bare socket, which the caller may close at any point."""
     address, data = urllib.parse.urlsplit(url), json.dumps(body).encode()
     reader, writer = await asyncio.open_connection(address.hostname, address.port)
-    head = f"POST /v1/chat/completions HTTP/1.1\r\nhost: x\r\nauthorization: Bearer {KEY}\r\n"
+    head = f"POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {KEY}\r\n"
     writer.write(f"{head}content-length: {len(data) + missing}\r\n\r\n".encode() + data)
     await writer.drain()
     return reader, writer
@@ -134,6 +136,67 @@ def test_other_routes_answer_in_openais_shape(url):
             response.status_code == status and "/v1/chat/completions" in response.json()["error"]["message"]
         )
     assert httpx2.post(f"{url}/completions", json={"prompt": "a"}).status_code == 401
+
+
+@pytest.mark.parametrize(
+    ("headers", "on_loopback", "on_a_network"),
+    [
+        ({"host": "page.example:8000"}, 403, 200),
+        ({"host": "127.0.0.1.page.example"}, 403, 200),
+        ({"origin": "http://page.example"}, 403, 403),
+        ({"origin": "http://localhost.page.example"}, 403, 403),
+        ({"origin": "null"}, 403, 403),
+        ({"host": "LOCALHOST:9000", "origin": "http://127.0.0.1:3000"}, 200, 200),
+        ({"host": "[::1]:8000"}, 200, 200),
+    ],
+)
+async def test_a_foreign_host_or_origin_is_refused(demo, url, headers, on_loopback, on_a_network):
+    headers = HEADERS | headers
+    async with httpx2.AsyncClient(base_url=url.removesuffix("v1"), headers=headers, timeout=300) as http:
+        posted = await http.post("v1/chat/completions", json=request(0, max_tokens=1))
+        responses = [posted, await http.get("health"), await http.get("v1/models")]
+    assert [response.status_code for response in responses] == [on_loopback] * 3
+    app = make_app(serving.Service(ScriptedEngine(demo.chat, ""), demo.chat, name="a"), on_loopback=False)
+    async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app), headers=headers) as http:
+        assert (await http.get("http://127.0.0.1/v1/models")).status_code == on_a_network
+
+
+async def test_a_request_that_stalls_is_timed_out_and_a_slow_answer_is_not(demo, monkeypatch):
+    async def outcome(sent, drip=b""):
+        reader, writer = await asyncio.open_connection(address.hostname, address.port)
+        writer.write(sent.encode())
+        answer = asyncio.ensure_future(reader.readuntil(b"408 Request Timeout"))
+        while not (await asyncio.wait([answer], timeout=0.05))[0]:
+            writer.write(drip)
+        writer.close()
+        return answer.result().count(b"HTTP/1.1")
+
+    monkeypatch.setattr(connection, "REQUEST_SECONDS", 1.0)
+    head = f"POST /v1/completions HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {KEY}\r\n"
+    body = f"{head}content-length: 99999\r\n\r\n{{"
+    with running(lambda: ScriptedEngine(demo.chat, "Hello", hang=True), demo.chat) as url:
+        address, (waiting, writer) = urllib.parse.urlsplit(url), await send(url, request(0))
+        async with asyncio.timeout(60):
+            assert await asyncio.gather(*map(outcome, ["", head, body]), outcome(body, b" ")) == [1] * 4
+    assert (await waiting.read()).startswith(b"HTTP/1.1 503")
+    writer.close()
+
+
+@pytest.mark.parametrize(
+    ("param", "fields"),
+    [
+        ("messages", {"messages": [{"role": "user", "content": ""}] * 200_000}),
+        ("tools", {"tools": [{"function": {"name": "f"}}] * (MAX_ITEMS + 1)}),
+        (
+            "messages[0].content",
+            {"messages": [{"role": "user", "content": [{"type": "text", "text": ""}] * (MAX_ITEMS + 1)}]},
+        ),
+    ],
+)
+def test_a_list_past_the_limit_is_refused_before_the_template_sees_it(url, param, fields):
+    response = httpx2.post(f"{url}/chat/completions", json=request(0, **fields), headers=HEADERS, timeout=300)
+    error = response.json()["error"]
+    assert (response.status_code, error["param"], error["code"]) == (400, param, "array_above_max_length")
 
 
 def test_a_port_that_is_taken_is_refused():

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import anyio
+import httpx2
 import pytest
 from fastmcp import Client
 from fastmcp.client.transports import StdioTransport
@@ -202,11 +203,17 @@ def http_url():
             process.kill()
 
 
-async def test_the_command_serves_every_tool_over_http_on_loopback(helsinki, http_url):
+async def test_the_command_serves_every_tool_over_http_to_its_own_machine_only(helsinki, http_url):
     expected = await every_result(helsinki)
     with anyio.fail_after(120):
         async with Client(http_url) as client:
             assert await every_result(Tools(client)) == expected
+        async with httpx2.AsyncClient(timeout=None) as http:
+            for headers, status in [
+                ({"host": "page.example"}, 421),
+                ({"origin": "http://page.example"}, 403),
+            ]:
+                assert (await http.post(http_url, json={}, headers=headers)).status_code == status
 
 
 @pytest.mark.parametrize(
