@@ -55,7 +55,7 @@ def fields(group: type[Settings], prefix: str = "") -> Iterator[tuple[str, Any]]
             (kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Settings)), None
         ):
             yield from fields(inner, f"{prefix}{name}.")
-        else:
+        elif not info.exclude:
             yield prefix + name, info
 
 

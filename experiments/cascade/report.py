@@ -22,7 +22,7 @@ _SHOWN = {
 
 
 def write_config(cascade: Cascade) -> None:
-    stored = workdir.read_config(cascade.folder)
+    stored = workdir.read_config(cascade.folder, ["stages.json"])
     if stored and stored.get("command") != "cascade":
         raise InputError(f"{cascade.folder} holds a run of another command. Choose another --workdir.")
     workdir.write_config(cascade.folder, {"command": "cascade", **cascade.config.model_dump(mode="json")})

@@ -40,6 +40,11 @@ _HOST_DEADLINE = flags.DEFINE_float(
 )
 _FLAG_VALUES = {"coordinator": "HOST:PORT", "host_count": "N", "host_index": "I", "host_deadline": "SECONDS"}
 _RESUME = "The same command with this run's --workdir resumes it."
+_STOPS = {signal.SIGTERM: "SIGTERM", signal.SIGINT: "Ctrl-C"}
+_ECHO_SECONDS = 1.0
+"""A launcher may pass on a Ctrl-C that has reached us too. So soon after the first, one is not a second."""
+_received: dict[signal.Signals, float] = {}
+"""When each signal first came."""
 
 
 def train(loop: Loop, introduction: str) -> None:
@@ -60,7 +65,8 @@ def run(work: Callable[[Config, Path], Coroutine[Any, Any, object]], introductio
 
     def command(load: Callable[[], Config]) -> None:
         process.join(_COORDINATOR.value, _HOST_COUNT.value, _HOST_INDEX.value, _HOST_DEADLINE.value)
-        signal.signal(signal.SIGTERM, _on_sigterm)
+        for number in _STOPS:
+            signal.signal(number, _on_signal)
         asyncio.run(on_every_host(load))
 
     own_flags = [f"--workdir=DIR  {flags.FLAGS['workdir'].help} A run that is there resumes."]
@@ -153,18 +159,25 @@ def _launch(
         sys.exit(f"error: {error}")
 
 
-def _on_sigterm(*_: object) -> None:
+def _on_signal(number: int, _: object) -> None:
+    """Has the last finished step saved. A second Ctrl-C does not wait for that."""
+    since = _received.setdefault(signal.Signals(number), time.monotonic())
     stopping.REQUESTED.set()
     if not stopping.is_watched():
         hosts.end(_ending(stopping.StoppedError("there was nothing to save")))
+    elif number == signal.SIGINT and time.monotonic() - since > _ECHO_SECONDS:
+        hosts.end(_ending(KeyboardInterrupt()))
+    elif number == signal.SIGINT and os.isatty(2):
+        os.write(2, b"\nSaving the last finished step. Another Ctrl-C ends the run without it.\n")
 
 
 def _ending(error: BaseException) -> hosts.Ending:
     match error:
         case stopping.StoppedError():
-            return hosts.Ending(f"Stopped by SIGTERM; {error}. {_RESUME}", 128 + signal.SIGTERM)
+            number = next(iter(_received), signal.SIGTERM)  # Another host may have had it.
+            return hosts.Ending(f"Stopped by {_STOPS[number]}; {error}. {_RESUME}", 128 + number)
         case KeyboardInterrupt() | asyncio.CancelledError():
-            return hosts.Ending(f"Interrupted. {_RESUME}", 128 + signal.SIGINT)
+            return hosts.Ending(f"Interrupted; nothing more was saved. {_RESUME}", 128 + signal.SIGINT)
         case InputError() | RunError():
             return hosts.Ending(f"error: on host {jax.process_index()}: {error}")
     trace = "".join(traceback.format_exception(error))

@@ -57,6 +57,9 @@ def join(coordinator: str | None, count: int | None, index: int | None, deadline
             **where, initialization_timeout=patience, heartbeat_timeout_seconds=patience
         )
         jax.devices()  # This too waits for every host.
+    if jax.process_count() > 1 and jax.config.jax_compilation_cache_dir == _own_cache():
+        # Only host 0 writes a cache. GPU hosts that then compile different programs can hang in autotuning.
+        jax.config.update("jax_enable_compilation_cache", False)
 
 
 def _named_hosts(coordinator: str | None, count: int | None, index: int | None) -> dict[str, Any]:
@@ -101,10 +104,13 @@ def _may_be_in_pod() -> bool:
 def _cache_compilations() -> None:
     """Keeps compiled programs between runs, unless the user has set where, or set it to nothing."""
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ and not jax.config.jax_compilation_cache_dir:
-        folder = platformdirs.user_cache_path("stagent-jax") / "compiled"
-        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_dir", _own_cache())
         jax.config.update("jax_compilation_cache_max_size", _MOST_CACHED_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def _own_cache() -> str:
+    return str(platformdirs.user_cache_path("stagent-jax") / "compiled")
 
 
 def _has_device(*patterns: str) -> bool:

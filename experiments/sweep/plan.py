@@ -31,6 +31,7 @@ from stagent_jax.training import policy_objective
 
 _PACKAGED = Path(__file__).parents[2] / "configs"
 _EVALUATIONS_OWN = EvaluateConfig.model_fields.keys() - Config.model_fields.keys()
+_OUTPUTS = ("results.csv", "summary.csv", "curves.png")
 _FIXED_IN_A_TRIAL = ("rollout.staleness", "rollout.routes", "rollout.replace_flat")
 """A run may resume with other values. A trial would then report, as theirs, what the old ones trained."""
 
@@ -64,7 +65,7 @@ def make_plan(name: str, overrides: Mapping[str, Any], folder: Path) -> Plan:
     file = _PACKAGED / f"{name}.py" if name in packaged_sweeps() else Path(name).expanduser()
     if not (file.suffix == ".py" and file.is_file()):
         raise InputError(f"Give --config=FILE, or one of {', '.join(packaged_sweeps())}.")
-    if (command := workdir.read_config(folder).get("command", "sweep")) != "sweep":
+    if (command := workdir.read_config(folder, _OUTPUTS).get("command", "sweep")) != "sweep":
         raise InputError(f"{folder} holds a run of {command}. Choose another --workdir.")
     sweep, trials = _read(file), dict[str, Trial]()
     for choice in sweep.trials:

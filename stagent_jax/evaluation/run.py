@@ -15,6 +15,8 @@ from stagent_jax.plugins import load_object, name_of
 from stagent_jax.storage import workdir
 from stagent_jax.storage.stages import open_stage
 
+_OUTPUTS = (report.RESULTS, report.REPORT, compare.TABLE)
+
 
 async def evaluate(config: EvaluationConfig, folder: Path) -> dict[str, float]:
     """Returns the metrics, and writes them to `results.json` once everything has been scored."""
@@ -120,7 +122,7 @@ def _check(config: EvaluationConfig, folder: Path) -> None:
 
 
 def _check_workdir(folder: Path) -> None:
-    if (command := workdir.read_config(folder).get("command", "evaluate")) != "evaluate":
+    if (command := workdir.read_config(folder, _OUTPUTS).get("command", "evaluate")) != "evaluate":
         raise InputError(
             f"{folder} holds a run of {command}. Give it as model.path, and choose another --workdir."
         )
@@ -138,5 +140,5 @@ def _start(config: EvaluationConfig, folder: Path) -> None:
     """Deletes former results, which could pass for this config's. The episodes that they came from stay."""
     _check_workdir(folder)
     workdir.write_config(folder, {"command": "evaluate", **config.model_dump(mode="json")})
-    for name in (report.RESULTS, report.REPORT, compare.TABLE):
+    for name in _OUTPUTS:
         (folder / name).unlink(missing_ok=True)

@@ -61,6 +61,8 @@ class ModelConfig(Settings):
     """The longest sequence."""
     stop_ids: tuple[NonNegativeInt, ...] = ()
     """Every token that ends a reply."""
+    generation: str = pydantic.Field("{}", exclude=True)
+    """As JSON, the sampling defaults in a checkpoint's generation_config.json. Only an export reads them."""
 
     @pydantic.model_validator(mode="after")
     def _check_shapes(self) -> Self:

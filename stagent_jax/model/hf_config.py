@@ -15,6 +15,7 @@ from stagent_jax.model.config import ModelConfig, Yarn
 from stagent_jax.model.hf_source import CONFIG, GENERATION_CONFIG, Source, read_json
 from stagent_jax.model.lora import LoraConfig
 
+_NOT_DEFAULTS = ("bos_token_id", "eos_token_id", "transformers_version", "_from_model_config")
 _PEFT_MODULES = {
     "attention": ("q_proj", "k_proj", "v_proj", "o_proj"),
     "mlp": ("gate_proj", "up_proj", "down_proj"),
@@ -92,11 +93,14 @@ def read(source: Source) -> Described:
     fields = read_json(path)
     with _naming_file(path):
         config, stop_ids, fp8_block = _model_config(fields), _stop_ids(fields), _fp8_block(fields)
+    defaults = {}
     if generation := source.find(GENERATION_CONFIG):
         fields = read_json(generation)
         with _naming_file(generation):
             stop_ids += _stop_ids(fields)
-    return Described(config.model_copy(update={"stop_ids": tuple(dict.fromkeys(stop_ids))}), fp8_block)
+        defaults = {name: value for name, value in fields.items() if name not in _NOT_DEFAULTS}
+    found = {"stop_ids": tuple(dict.fromkeys(stop_ids)), "generation": json.dumps(defaults)}
+    return Described(config.model_copy(update=found), fp8_block)
 
 
 def to_files(config: ModelConfig, dtype: str) -> dict[str, dict[str, Any]]:
@@ -133,7 +137,7 @@ def to_files(config: ModelConfig, dtype: str) -> dict[str, dict[str, Any]]:
             "num_experts_per_tok": config.top_k,
             "norm_topk_prob": config.normalize_top_k,
         }
-    return {CONFIG: fields, GENERATION_CONFIG: tokens}
+    return {CONFIG: fields, GENERATION_CONFIG: tokens | json.loads(config.generation)}
 
 
 def adapter_config(lora: LoraConfig, base: str) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,14 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from stagent_jax.errors import InputError, RunError, describe, is_disk_error
-from stagent_jax.model.hf_source import ADAPTER_CONFIG, CONFIG, INDEX, WEIGHTS, read_json
+from stagent_jax.model.hf_source import ADAPTER_CONFIG, CONFIG, GENERATION_CONFIG, INDEX, WEIGHTS, read_json
 from stagent_jax.model.hf_tensors import Header, nbytes, write_safetensors
 
-EXPORT_FILES = re.compile(
+_EXPORT_FILES = re.compile(
     r"(adapter_)?model(-\d+-of-\d+)?\.safetensors|model\.safetensors\.index\.json|(adapter_)?config\.json"
 )
 """Of either kind of export. Were both in a folder, transformers would add the adapter to the merged model."""
+_BESIDE_WEIGHTS = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja", GENERATION_CONFIG)
 _MESSAGE_BYTES = 4096
 
 
@@ -30,6 +31,7 @@ def export(
     tokenizer: Any,
     stream: Iterator[np.ndarray],
     write_tensors: Callable[[Path], None],
+    approve: Callable[[Path], None] | None = None,
 ) -> None:
     """Writes a model or an adapter in place of any older export. Every process must call it.
 
@@ -39,6 +41,7 @@ def export(
         tokenizer: A transformers tokenizer, or None.
         stream: What `write_tensors` reads from the devices.
         write_tensors: Writes the weights in the folder that it is given.
+        approve: Is given the folder of the new files before they move in, and may raise.
     """
 
     def write() -> None:
@@ -48,6 +51,8 @@ def export(
             for name, contents in json_files.items():
                 _write_json(new / name, contents)
             write_tensors(new)
+            if approve:
+                approve(new)
 
     _on_first_process(lambda: check_destination(folder))
     _on_first_process(write, stream)
@@ -61,6 +66,14 @@ def check_destination(folder: Path) -> None:
         raise InputError(
             f"{folder / CONFIG} is not a model's, and would be overwritten. Give another folder."
         )
+
+
+def replaced_files(folder: Path, arriving: Collection[str] = ()) -> list[Path]:
+    """What an export with a tokenizer would replace or remove in a folder, with these further names."""
+    names = {*_BESIDE_WEIGHTS, *arriving}
+    return sorted(
+        path for path in folder.glob("*") if path.name in names or _EXPORT_FILES.fullmatch(path.name)
+    )
 
 
 def write_shards(header: Header, stream: Iterator[np.ndarray], folder: Path, max_shard_bytes: int) -> None:
@@ -156,7 +169,7 @@ def _swap(folder: Path, new: Path, old: Path) -> None:
     """
     arriving = {path.name for path in new.iterdir()}
     present = (path.name for path in folder.iterdir())
-    leaving = [name for name in present if name in arriving or EXPORT_FILES.fullmatch(name)]
+    leaving = [name for name in present if name in arriving or _EXPORT_FILES.fullmatch(name)]
     configs = (CONFIG, ADAPTER_CONFIG)
     moves = [(folder / name, old / name) for name in sorted(leaving, key=lambda name: name not in configs)]
     moves += [(new / name, folder / name) for name in sorted(arriving, key=lambda name: name in configs)]

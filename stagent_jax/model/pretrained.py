@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -77,6 +78,7 @@ def save_pretrained(
     tokenizer: Any = None,
     dtype: DTypeLike | None = None,
     max_shard_bytes: int = 4 * 10**9,
+    approve: Callable[[Path], None] | None = None,
 ) -> None:
     """Writes a folder that transformers loads, holding only a few tensors on the host at a time.
 
@@ -89,6 +91,7 @@ def save_pretrained(
         tokenizer: A transformers tokenizer to save beside the model.
         dtype: The type to store; by default each parameter's own.
         max_shard_bytes: The most tensor data in one file, unless a single tensor is larger.
+        approve: Is given the folder of the new files before they replace any, and may raise.
     """
     folder = Path(folder).expanduser()
     dtype = None if dtype is None else _float_type("dtype", dtype)
@@ -102,7 +105,7 @@ def save_pretrained(
     def write_tensors(new: Path) -> None:
         hf_writing.write_shards(header, stream, new, max_shard_bytes)
 
-    hf_writing.export(folder, json_files, tokenizer, stream, write_tensors)
+    hf_writing.export(folder, json_files, tokenizer, stream, write_tensors, approve)
 
 
 def save_adapter(
@@ -113,6 +116,7 @@ def save_adapter(
     base: str,
     tokenizer: Any = None,
     dtype: DTypeLike = "float32",
+    approve: Callable[[Path], None] | None = None,
 ) -> None:
     """Writes a folder that PEFT loads onto `base`, a folder or a hub id. See `save_pretrained`."""
     folder, local = Path(folder).expanduser(), Path(base).expanduser().resolve()
@@ -124,7 +128,7 @@ def save_adapter(
     def write_tensors(new: Path) -> None:
         hf_tensors.write_safetensors(header, stream, new / ADAPTER_WEIGHTS)
 
-    hf_writing.export(folder, {ADAPTER_CONFIG: config}, tokenizer, stream, write_tensors)
+    hf_writing.export(folder, {ADAPTER_CONFIG: config}, tokenizer, stream, write_tensors, approve)
 
 
 def _float_type(argument: str, dtype: DTypeLike) -> np.dtype:

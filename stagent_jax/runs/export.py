@@ -1,39 +1,41 @@
 """Writes a loaded agent to a new folder, for transformers or PEFT."""
 
-import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
 
 from stagent_jax.errors import InputError
-from stagent_jax.model.hf_writing import EXPORT_FILES, check_destination
+from stagent_jax.model.hf_writing import check_destination, replaced_files
 from stagent_jax.model.pretrained import save_adapter, save_pretrained
 from stagent_jax.runs.load import Loaded
-
-_REPLACED = re.compile(
-    rf"{EXPORT_FILES.pattern}|(tokenizer|tokenizer_config|generation_config)\.json|chat_template\.jinja"
-)
 
 
 def export_agent(loaded: Loaded, name: str | Path, format: Literal["merged", "adapter"] = "merged") -> None:
     """Writes the weights or their adapters, with the tokenizer, chat template and stop ids."""
     model, params, tokenizer = loaded.model, loaded.params, loaded.chat.tokenizer
     folder = unused_folder(name)
+
+    def approve(new: Path) -> None:
+        unused_folder(folder, [file.name for file in new.iterdir()])
+
     if format == "merged":
-        save_pretrained(model, params, folder, tokenizer=tokenizer, dtype=model.dtype)
+        save_pretrained(model, params, folder, tokenizer=tokenizer, dtype=model.dtype, approve=approve)
     elif loaded.base:
-        save_adapter(model, params, folder, base=loaded.base, tokenizer=tokenizer, dtype=model.dtype)
+        save_adapter(
+            model, params, folder, base=loaded.base, tokenizer=tokenizer, dtype=model.dtype, approve=approve
+        )
     else:
         raise InputError(f"{loaded.origin} has no adapters on a pretrained base. Use --format=merged.")
 
 
-def unused_folder(name: str | Path | None) -> Path:
+def unused_folder(name: str | Path | None, arriving: Collection[str] = ()) -> Path:
     """Returns the path of a local folder, and refuses one in which an export would overwrite anything."""
     if not name or "://" in str(name):
         raise InputError("Give --folder: a local folder to write the model in.")
     folder = Path(name).expanduser()
-    if taken := sorted(path.name for path in folder.glob("*") if _REPLACED.fullmatch(path.name)):
+    if taken := replaced_files(folder, arriving):
         raise InputError(
-            f"{folder} holds a model or a run already, or a part of one: {taken[0]}. "
+            f"{folder} holds a model or a run already, or a part of one: {taken[0].name}. "
             "Give another --folder, or remove it."
         )
     check_destination(folder)

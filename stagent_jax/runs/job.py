@@ -29,6 +29,7 @@ from stagent_jax.runs.prepare import Inputs
 from stagent_jax.runs.services import of_all_hosts
 from stagent_jax.storage import workdir
 from stagent_jax.storage.checkpoints import Checkpoints
+from stagent_jax.storage.ledger import Ledger
 from stagent_jax.storage.logs import Logs, UnwrittenLogs, is_evaluation
 from stagent_jax.storage.multihost import claim_together
 from stagent_jax.storage.tracking import tracking
@@ -222,9 +223,10 @@ async def open_job(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncItera
         watch = await stack.enter_async_context(stopping.watching(lambda: workdir.check_held(folder)))
         free = (*FREE_ON_RESUME[inputs.command], workdir.EVAL_DIGEST)
         await hosts.from_first(workdir.check_config, folder, stored, free)
-        home = workdir.home(folder)
+        home, ledger = workdir.home(folder), await hosts.from_first(Ledger.read, folder)
+        await hosts.from_first(ledger.check_export, export)
         checkpoints = await on_device(
-            Checkpoints, home / "checkpoints", config.keep_checkpoints, config.keep_every
+            Checkpoints, home / "checkpoints", config.keep_checkpoints, config.keep_every, ledger.kept
         )
         stack.callback(checkpoints.close)
         watch.checks.append(checkpoints.check)
@@ -234,7 +236,7 @@ async def open_job(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncItera
         print(summary.opening(inputs, home, checkpoints.latest), flush=True)
         await on_device(lambda: inputs.base)
         state, position = resumed or (await on_device(lambda: trainer.init(inputs.first_params())), {})
-        logs = stack.enter_context(contextlib.closing(await _open_logs(folder, stored, checkpoints.latest)))
+        logs = stack.enter_context(contextlib.closing(await _open_logs(ledger, stored, checkpoints.latest)))
         if hosts.is_first():
             await stack.enter_async_context(tracking(config.wandb, logs, stored))
             report = Report(
@@ -264,17 +266,20 @@ async def open_job(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncItera
         adapter = functools.partial(save_adapter, base=str(workdir.home(Path(config.model.path))))
         save: Callable[..., None] = adapter if config.export.format == "adapter" else save_pretrained
         save = functools.partial(save, tokenizer=inputs.chat.tokenizer, dtype=config.export.dtype)
+        save = functools.partial(save, approve=functools.partial(ledger.record_export, export))
         await on_device(save, inputs.model, job.learner.params, export)
         await asyncio.to_thread(workdir.upload, folder)
         print(await hosts.from_first(summary.closing, logs, workdir.home(export)))
 
 
-async def _open_logs(folder: Path, stored: dict[str, Any], step: int) -> Logs:
+async def _open_logs(ledger: Ledger, stored: dict[str, Any], step: int) -> Logs:
     """Also stores the config, but only once the logs hold no evaluation that it would misdescribe."""
+    folder = ledger.folder
     if not hosts.is_first():
         return UnwrittenLogs(folder, (await hosts.share([]))[0])
     former = workdir.read_config(folder)
     workdir.write_config(folder, former or stored)
+    ledger.write()
     logs = Logs(folder, step)
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(logs.close)
@@ -300,6 +305,8 @@ def export_folder(config: Config, folder: Path) -> Path:
         raise InputError(
             "export.folder is the workdir, which has a config.json of its own. Give another folder."
         )
+    if export.resolve().is_relative_to(folder.resolve() / "checkpoints"):
+        raise InputError("export.folder is among the checkpoints, which come and go. Give another folder.")
     if config.model.path and export.resolve() == Path(config.model.path).expanduser().resolve():
         raise InputError(
             f"The trained model would overwrite model.path, {export}. Set export.folder to another folder."

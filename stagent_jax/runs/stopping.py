@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from stagent_jax.errors import RunError
 
 REQUESTED = threading.Event()
-"""Set by SIGTERM to any host, or by an interrupt of `train`. Only `Watch.look` reads it."""
+"""Set by SIGTERM or Ctrl-C to any host, or by an interrupt of `train`. Only `Watch.look` reads it."""
 
 _POLL_SECONDS = 0.1
 _open: list["Watch"] = []

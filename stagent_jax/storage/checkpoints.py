@@ -9,7 +9,7 @@ import os
 import re
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import jax
@@ -38,11 +38,14 @@ class Checkpoints:
     Args:
         keep: How many of the latest to keep. One goes only after its successor is whole.
         keep_every: Steps that are multiples of this are kept for good; 0 keeps none.
+        kept: Further steps that are kept for good.
     """
 
-    def __init__(self, folder: epath.PathLike, keep: int, keep_every: int = 0) -> None:
+    def __init__(
+        self, folder: epath.PathLike, keep: int, keep_every: int = 0, kept: Collection[int] = ()
+    ) -> None:
         self._folder = epath.Path(folder) if "://" in str(folder) else epath.Path(folder).resolve()
-        self._keep, self._keep_every = keep, keep_every
+        self._keep, self._keep_every, self._kept = keep, keep_every, kept
         self._orbax = ocp.AsyncCheckpointer(
             ocp.CompositeCheckpointHandler(),
             # Made in the background, a folder that fails would leave the writers waiting for it.
@@ -111,7 +114,7 @@ class Checkpoints:
         with self._saving_step(step):
             self._orbax.wait_until_finished()
         for old in self._steps[: -self._keep]:
-            if not (self._keep_every and old % self._keep_every == 0):
+            if not (old in self._kept or (self._keep_every and old % self._keep_every == 0)):
                 self._steps = [each for each in self._steps if each != old]
                 with self._reporting(f"Step {old} could not be removed"):
                     _remove(self._folder / str(old))

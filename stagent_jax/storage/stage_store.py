@@ -12,7 +12,7 @@ from typing import Any
 import filelock
 
 from stagent_jax.errors import InputError, describe
-from stagent_jax.storage.stages import StageFolder
+from stagent_jax.storage.stages import StageFolder, supersede
 
 
 @contextlib.asynccontextmanager
@@ -33,6 +33,8 @@ async def shared(
     async with filelock.AsyncFileLock(family / ".lock", run_in_executor=False):
         relatives = [] if found.path.exists() else sorted(family.glob("[!.]*"))
         if found.metrics is None and (source := entry if entry.exists() else next(iter(relatives), None)):
+            if any(found.path.glob("checkpoints/*")):  # Some may be kept for good.
+                supersede(found.path)
             _copy(source, found.path)
             found = StageFolder.read(found.path) or found
         yield found

@@ -58,10 +58,7 @@ def open_stage(
     implied = implied or {}
     stage, superseded, remark = StageFolder.read(path), path.parent / "superseded", ""
     if stage and (change := first_change(implied | stage.inputs, implied | inputs)):
-        superseded.mkdir(exist_ok=True)
-        names = (superseded / f"{path.name}-{number}" for number in itertools.count(1))
-        moved = move(path, next(name for name in names if not name.exists()))
-        stage, remark = None, f"{change} has changed; the former results are in {home(moved)}"
+        stage, remark = None, f"{change} has changed; the former results are in {home(supersede(path))}"
     if not stage:
         for former in filter(None, map(StageFolder.read, sorted(superseded.glob(f"{path.name}-*")))):
             if not first_change(implied | former.inputs, implied | inputs):
@@ -70,6 +67,13 @@ def open_stage(
                 break
 
     return stage or StageFolder(path, inputs, extent), remark
+
+
+def supersede(path: Path) -> Path:
+    """Moves a stage's folder to `superseded/` beside it, and returns its new path."""
+    (superseded := path.parent / "superseded").mkdir(exist_ok=True)
+    names = (superseded / f"{path.name}-{number}" for number in itertools.count(1))
+    return move(path, next(name for name in names if not name.exists()))
 
 
 def first_change(old: dict[str, Any], new: dict[str, Any]) -> str:

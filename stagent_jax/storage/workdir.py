@@ -35,7 +35,14 @@ _CHANGES = {
     RUBRIC_DIGEST: "with another rubric than reward.rubric now has",
 }
 _USER_MAPPINGS = {"servers", "extra_body"}
-_OUTPUTS = ("metrics.jsonl", "trajectories/*", "checkpoints/*", "model/*")
+_OUTPUTS = (
+    "metrics.jsonl",
+    "trajectories/*",
+    "checkpoints/*",
+    "model/*",
+    "events.out.tfevents.*",
+    "report.html",
+)
 _mirrors: list[Mirror] = []
 
 
@@ -129,11 +136,14 @@ def check_config(folder: Path, config: dict[str, Any], free: Collection[str]) ->
             )
 
 
-def read_config(folder: Path) -> dict[str, Any]:
-    """The stored config, which is empty if the folder has no run."""
+def read_config(folder: Path, outputs: Collection[str] = ()) -> dict[str, Any]:
+    """The stored config, which is empty if the folder has no run.
+
+    A folder without one is refused if it has what a run would overwrite, or any of these further `outputs`.
+    """
     path = folder / "config.json"
     if not path.exists():
-        if found := [name for name in _OUTPUTS if any(home(folder).glob(name))]:
+        if found := [name for name in (*_OUTPUTS, *outputs) if any(home(folder).glob(name))]:
             raise InputError(f"{folder} has {found[0]} but no config.json. Choose another --workdir.")
         return {}
     try:

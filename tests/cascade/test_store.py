@@ -66,3 +66,16 @@ def test_a_stage_of_another_extent_is_a_start_that_can_change_without_harm_to_ot
     for name in "ab":
         asyncio.run(need(name))
     assert sorted(path.read_text() for path in tmp_path.rglob("metrics.jsonl")) == ["a", "a", "ab", "ab"]
+
+
+def test_a_stage_from_the_store_does_not_remove_the_checkpoints_of_an_unfinished_one(tmp_path):
+    async def need(name):
+        own, _ = open_stage(tmp_path / name / "rl", {"seed": 0}, {})
+        async with shared(str(tmp_path / "store"), own, {}, adaptable=False) as stage:
+            StageFolder(stage.path, stage.inputs, {}, {}).write()
+
+    StageFolder(tmp_path / "b/rl", {"seed": 0}, {}).write()
+    (tmp_path / "b/rl/checkpoints/10").mkdir(parents=True)
+    for name in "ab":
+        asyncio.run(need(name))
+    assert (tmp_path / "b/superseded/rl-1/checkpoints/10").exists()

@@ -17,6 +17,7 @@ def initialize(monkeypatch):
         monkeypatch.delenv(f"TPU_{name}", raising=False)
     monkeypatch.setenv("JAX_COORDINATOR_ADDRESS", "")
     monkeypatch.setattr(process, "jax", fake := mock.Mock(spec=jax, config=mock.Mock(jax_platforms=None)))
+    fake.process_count.return_value = 2
     return fake.distributed.initialize
 
 
@@ -69,3 +70,12 @@ def test_named_hosts_detect_no_cluster_and_listen_only_at_a_free_address(initial
     given = initialize.call_args.kwargs
     assert (given["cluster_detection_method"], given["coordinator_bind_address"]) == ("deactivate", address)
     assert os.environ["JAX_COORDINATOR_ADDRESS"] == address
+
+
+@pytest.mark.parametrize("is_default", [True, False])
+def test_several_hosts_use_only_a_compilation_cache_that_the_user_has_named(initialize, is_default):
+    process.jax.config.jax_compilation_cache_dir = process._own_cache() if is_default else "gs://shared/cache"
+    process.join("127.0.0.1:1", 2, 1, 300)
+    assert (
+        mock.call("jax_enable_compilation_cache", False) in process.jax.config.update.mock_calls
+    ) == is_default

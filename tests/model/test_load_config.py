@@ -87,11 +87,11 @@ def test_yarn_derives_a_null_factor_and_applies_mscale(load):
     assert yarn.attention_factor == pytest.approx((1 + 0.2 * math.log(8)) / (1 + 0.1 * math.log(8)))
 
 
-def test_stop_ids_come_from_both_files_and_sampling_defaults_from_neither(load, tmp_path):
+def test_stop_ids_come_from_both_files_and_sampling_defaults_change_nothing_else(load, tmp_path):
     plain = load(eos_token_id=[7, 2])
     generation = {"eos_token_id": [2, 0], "pad_token_id": 9, "temperature": 0.6, "top_k": 3}
     (tmp_path / "generation_config.json").write_text(json.dumps(generation))
-    assert load(eos_token_id=[7, 2]) == plain.model_copy(update={"stop_ids": (7, 2, 0)})
+    assert load(eos_token_id=[7, 2]).model_dump() == plain.model_dump() | {"stop_ids": (7, 2, 0)}
 
 
 def test_a_window_that_is_switched_off_is_no_obstacle(load):

@@ -197,3 +197,13 @@ def test_a_model_that_transformers_has_no_class_for_is_refused(tmp_path, loaded)
     model = Transformer(loaded[0].config.model_copy(update={"qk_norm": False}))
     with pytest.raises(InputError, match="no architecture"):
         save_pretrained(model, abstract_params(model), tmp_path)
+
+
+def test_an_export_keeps_the_sampling_defaults(tmp_path):
+    defaults = {"do_sample": True, "temperature": 0.6, "top_k": 20, "top_p": 0.95, "pad_token_id": 1}
+    source = write(tmp_path / "0")
+    (source / "generation_config.json").write_text(json.dumps(defaults | {"eos_token_id": 5}))
+    for name in "12":
+        save_pretrained(*load_pretrained(source), source := tmp_path / name)
+    found = transformers.GenerationConfig.from_pretrained(source)
+    assert {name: getattr(found, name) for name in defaults} == defaults and found.eos_token_id == [2, 5]

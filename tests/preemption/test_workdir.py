@@ -33,3 +33,10 @@ def test_litter_among_removed_checkpoints_does_not_let_a_finished_run_be_overwri
         (tmp_path / name).touch()
     with pytest.raises(InputError, match="finished run and no checkpoint"):
         workdir.check_config(tmp_path, CONFIG, ())
+
+
+@pytest.mark.parametrize("name", ["events.out.tfevents.1.laptop", "report.html", "results.csv"])
+def test_a_folder_with_another_programs_results_is_refused(tmp_path, name):
+    (tmp_path / name).touch()
+    with pytest.raises(InputError, match=r"but no config\.json"):
+        workdir.read_config(tmp_path, ["results.csv"])

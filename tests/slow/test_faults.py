@@ -35,24 +35,31 @@ def files(tmp_path, monkeypatch):
     return tmp_path
 
 
-def terminated(command, sign):
-    """The last line on stderr of a command that gets SIGTERM once `sign()` is true."""
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+def terminated(command, sign, number=signal.SIGTERM):
+    """The last line on stderr of a command whose process group gets a signal once `sign()` is true."""
+    with subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
         try:
             while process.poll() is None and not sign():
                 time.sleep(0.01)
-            process.send_signal(signal.SIGTERM)
+            os.killpg(process.pid, number)
             _, errors = process.communicate(timeout=120)
         finally:
             process.kill()
-    assert process.returncode == 143 and "Traceback" not in errors, errors
+    assert process.returncode == 128 + number and "Traceback" not in errors, errors
     return errors.splitlines()[-1]
 
 
-def test_sigterm_in_a_rollout_that_never_ends_saves_the_last_step(files):
+@pytest.mark.parametrize(("number", "name"), [(signal.SIGTERM, "SIGTERM"), (signal.SIGINT, "Ctrl-C")])
+def test_a_signal_in_a_rollout_that_never_ends_saves_the_last_step(files, number, name):
     (files / "reward.py").write_text(HANGING_REWARD)
     command = support.command("gspo", "run", steps=9, **{"eval.queries": 0, "reward.timeout": 3600})
-    assert terminated(command, (files / "hanging").exists).startswith("Stopped by SIGTERM; step 3 is saved.")
+    stdio = {"command": sys.executable, "args": [str(ROOT / "tests/envs/server.py")]}
+    command += [f"--config.tools.servers.test={stdio}", "--config.agent.prompt.tools=names"]
+    command += ["--config.agent.max_tokens=256", "--config.model.architecture.max_positions=256"]
+    line = terminated(command, (files / "hanging").exists, number)
+    assert line.startswith(f"Stopped by {name}; step 3 is saved.")
     assert support.names(files / "run/checkpoints") == ["3"]
 
 
