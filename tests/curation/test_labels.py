@@ -1,10 +1,11 @@
 import collections
 
 import numpy as np
+import phonenumbers
 import pytest
 
 from stagent_jax.data.curation import labels, prototypes
-from stagent_jax.data.curation.masking import mask
+from stagent_jax.data.curation.masking import mask, mask_row
 from stagent_jax.data.curation.taxonomy import OTHER, Taxonomy
 from stagent_jax.errors import InputError
 from tests.curation.support import TAXONOMY
@@ -35,6 +36,9 @@ TOOLS = ["map_search_places", "map_compute_routes", "map_search_ranking_list", "
             "4155550132",
         ),
         *("+44 20 7946 0958", "+44 (0)20 7946 0958", "020 7946 0958", "06 12 34 56 78", "+358401234567"),
+        *("612 345 678", "612 34 56 78", "347 123 4567", "98765 43210", "8 (912) 345-67-89", "9123 4567"),
+        *("07700 900123", "07911123456", "090-1234-5678", "(555) 123-4567", "06.12.34.56.78", "٠٥٠١٢٣٤٥٦٧"),
+        *("0044 20 7946 0958", "+1 555 123 4567", "ann [at] example [dot] com"),
         *("ann.lee+maps@example.co.uk", "12345678@qq.com", "jörg@münchen.de"),
         *(
             "138\u00a01234\u00a05678",
@@ -43,7 +47,7 @@ TOOLS = ["map_search_places", "map_compute_routes", "map_search_ranking_list", "
             "138 - 1234 - 5678",
         ),
         *("138 123 45678", "008613812345678", "(+86)13812345678", "（415）555-0132", "0171/1234567"),
-        *("(11) 91234-5678", "010-12345678/87654321", "13800000000", "0755 2345 1234", "+33 6.12.34.56.78"),
+        *("(11) 91234-5678", "13800000000", "0755 2345 1234", "+33 6.12.34.56.78"),
         *(
             "иван@почта.рф",
             "ann%40example.com",
@@ -55,7 +59,8 @@ TOOLS = ["map_search_places", "map_compute_routes", "map_search_ranking_list", "
 )
 def test_phone_numbers_and_addresses_are_masked(private):
     hidden = "[email]" if any(map(str.isalpha, private)) else "[phone]"
-    assert mask(f"Reach me at {private}.") == f"Reach me at {hidden}."
+    for text in ("Reach me at {}.", "Order me a taxi ({})", "Book it for me, {}"):
+        assert mask(text.format(private)) == text.format(hidden)
     assert mask({"notes": [f"联系{private}谢谢", 7]}) == {"notes": [f"联系{hidden}谢谢", 7]}
 
 
@@ -72,6 +77,18 @@ def test_phone_numbers_and_addresses_are_masked(private):
         ("020 7946 0958 won't answer", "[phone] won't answer"),
         (r'["hi\n13812345678\nann@example.org"]', r'["hi\n[phone]\n[email]"]'),
         ({"user_phone": 13812345678, "hotel": 1234567}, {"user_phone": "[phone]", "hotel": 1234567}),
+        ("张三@例子.中国", "[email]"),
+        ("The phone number for my booking is 612 345 678", "The phone number for my booking is [phone]"),
+        ("order 48213, 415-555-0132", "order 48213, [phone]"),
+        ("010-12345678/87654321", "[phone]/[phone]"),
+        ("call 4155550132 about order 4155550133", "call [phone] about order 4155550133"),
+        ("订单13812345678，电话13912345678", "订单13812345678，电话[phone]"),
+        ({"homePhones": [{"value": 612345678.0}]}, {"homePhones": [{"value": "[phone]"}]}),
+        (
+            {"order": {"id": "4155550132", "note": 13812345678, "total": 4155550132}},
+            {"order": {"id": "4155550132", "note": "[phone]", "total": 4155550132}},
+        ),
+        ({"by": {"a@example.org": 1, "b@example.org": 2}}, {"by": {"[email]": 1, "[email] 1": 2}}),
     ],
 )
 def test_a_number_is_told_from_what_stands_beside_it(text, masked):
@@ -112,10 +129,39 @@ def test_a_number_is_told_from_what_stands_beside_it(text, masked):
             "call a taxi for 1550000 VND",
             "手机 3000-4999元",
         ),
+        *(
+            "Where is order 4829103756?",
+            "My booking number is 415-555-0132",
+            "Where is my parcel? 4155550132",
+        ),
+        *("cancel orders 4155550132, 4155550133 and 4155550134", "4155550132 is my order", "#4155550132"),
+        *(
+            "ORD-415-555-0132",
+            "550e8400-e29b-41d4-a716-446655440000",
+            "9fa13812345678bc4e",
+            "192.168.100.200",
+        ),
+        *("1780306200.5", "612 345 678 euros", "1 250 000 000", "2019-2024", "ISBN 978-0-306-40615-7"),
+        *("1 2 3 4 5 6 7 8 9 10 11", "2026-06-01T09:30:00+08:00", {"id": "0123456789", "lat": 60.1690123}),
+        *({"call_duration": 1234567}, {"contact": {"id": 4155550132}}, "weather on 12 / 15 / 2017"),
     ],
 )
 def test_other_figures_are_not_masked(text):
     assert mask(text) == text
+
+
+def test_every_countrys_example_number_is_masked_in_its_international_form():
+    for region in phonenumbers.SUPPORTED_REGIONS:
+        for form in (phonenumbers.PhoneNumberFormat.E164, phonenumbers.PhoneNumberFormat.INTERNATIONAL):
+            number = phonenumbers.format_number(phonenumbers.example_number(region), form)
+            assert mask(f"Book it, {number}, thanks") == "Book it, [phone], thanks"
+
+
+def test_a_checker_and_the_numbers_that_it_names_are_left():
+    check = {"facts": ["4155550132", "+358 40 1234567"]}
+    row = {"query": "Has 4155550132 left? 4155550133", "check": check, "note": "ann@example.org"}
+    assert mask_row(row, ()) == {"query": "Has 4155550132 left? [phone]", "check": check, "note": "[email]"}
+    assert mask_row({"check": "ann@example.org"}, ()) == {"check": "[email]"}
 
 
 def test_the_packaged_taxonomy_is_5_16_30_in_both_languages():

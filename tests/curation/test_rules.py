@@ -1,6 +1,7 @@
 """Curation of a shop's queries, and what ties the travel rules to stored work."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -11,7 +12,6 @@ from stagent_jax.errors import InputError
 from tests.cascade.support import lines
 from tests.curation.support import embeddings, write_log
 from tests.llm.stand_in import stand_in
-from tools_env.curation import TRAVEL
 
 SHOP = r"""
 import fastmcp
@@ -35,7 +35,7 @@ def tier(value):
 
 SHOP = Rules(
     fields={"tier": tier},
-    unmasked=("order",),
+    unmasked=("legacy",),
     constraints={"price": r"(under|over) \$\d+"},
     further_step=r"\bthen\b",
     missing_information=r"\bthat one\b",
@@ -53,7 +53,7 @@ tools = ["refund"]
 examples = ["Refund the lamp", "Refund this please"]
 """
 LOG = [
-    {"id": "a", "query": "Find a teapot Under $20 then a mug", "Tier": "GOLD", "order": "4155550132"},
+    {"id": "a", "query": "Find a teapot Under $20 then a mug", "Tier": "GOLD", "legacy": "4155550132"},
     {"id": "b", "query": "Find a cheap bicycle nearby", "time": "whenever", "position": "manager"},
     {"id": "c", "query": "Find that one again"},
     {"id": "d", "query": "Refund my sofa"},
@@ -90,7 +90,7 @@ def pool(folder, settings, **changes):
 def test_the_library_alone_curates_a_shops_queries(tmp_path, settings):
     subprocess.run([sys.executable, "-c", LIBRARY_ALONE, json.dumps(settings), tmp_path / "run"], check=True)
     teapot, bicycle = lines(tmp_path / "run/curated.jsonl")
-    assert (teapot["intent"], teapot["tier"], teapot["order"]) == ("products", "gold", "4155550132")
+    assert (teapot["intent"], teapot["tier"], teapot["legacy"]) == ("products", "gold", "4155550132")
     assert (teapot["constraints"], teapot["difficulty_parts"]["chain_depth"]) == ({"price": "Under $20"}, 2)
     assert (bicycle["constraints"], bicycle["time"], bicycle["position"]) == ({}, "whenever", "manager")
     negatives = {row["id"]: row["needs"] for row in lines(tmp_path / "run/negatives.jsonl")}
@@ -100,7 +100,7 @@ def test_the_library_alone_curates_a_shops_queries(tmp_path, settings):
 
 def test_a_taxonomy_is_enough_and_a_domain_given_later_is_applied(tmp_path, settings):
     plain = pool(tmp_path, settings, rules="")
-    assert (list(plain), plain["a"]["order"], plain["a"]["constraints"]) == (list("abce"), "[phone]", {})
+    assert (list(plain), plain["a"]["legacy"], plain["a"]["constraints"]) == (list("abce"), "[phone]", {})
     assert list(pool(tmp_path, settings)) == list("ab")
 
 
@@ -125,6 +125,24 @@ def asked(folder, settings, constraints, **changes):
     return row, messages[0]["content"], json.loads(messages[1]["content"])
 
 
+def test_no_private_text_is_stored_or_sent_and_an_order_and_its_checker_are_kept(tmp_path, settings):
+    order = {"id": "o", "query": "Find order 4829103756", "check": {"facts": ["4829103756"]}}
+    private = {"context": {"tel": 612345678}, "to": [{"ann@example.org": 13812345678}]}
+    write_log(
+        tmp_path, [order, {"query": "Find a teapot, 612 345 678"} | private, {"tools": "ann@example.org"}]
+    )
+    log = (tmp_path / "log.jsonl").rename(tmp_path / "13812345678.jsonl")
+    label = {"intent": "products", "needs": "tools"}
+    label |= dict.fromkeys(("tool_selection", "chain_depth", "constraint_complexity"), 1)
+    with stand_in(lambda _: json.dumps(label)) as (url, requests):
+        rows = pool(tmp_path, settings, input=f"{log.parent}/*.jsonl", annotator={"url": url, "model": "m"})
+    assert rows["o"].items() >= order.items() and rows["[phone].jsonl:2"]["query"] == "Find a teapot, [phone]"
+    written = [path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file()]
+    assert not re.search(
+        rb"612 ?345 ?678|13812345678|ann@", b"".join([json.dumps(requests).encode(), *written])
+    )
+
+
 def test_an_llm_is_told_of_the_domains_own_constraints_and_fields(tmp_path, settings):
     row, instructions, data = asked(tmp_path, settings, {"price": "$20", "colour": 3})
     assert (row["constraints"], data) == ({"price": "$20"}, {"query": LOG[0]["query"], "tier": "gold"})
@@ -133,15 +151,13 @@ def test_an_llm_is_told_of_the_domains_own_constraints_and_fields(tmp_path, sett
     assert '"constraints"' not in asked(tmp_path, settings, {}, rules="")[1]
 
 
-def test_the_travel_domain_keeps_the_prompt_and_the_stage_keys_of_stored_runs(tmp_path, settings):
+def test_the_travel_domain_keeps_the_prompt_of_stored_replies(tmp_path, settings):
     _, instructions, _ = asked(tmp_path, settings, {}, rules="tools_env.curation:TRAVEL")
     assert (
         'or null.\n- "constraints": an object with "range", "time", "transport" and "budget", each in the '
         'query\'s own words, or null.\n- "needs"'
     ) in instructions
     assert "something. The tools know the present time and the user's position.\n" in instructions
-    # After an edit that changes no result, put the new fingerprint in `TRAVEL.unkeyed`.
-    assert [TRAVEL.fingerprint(stage) for stage in ("read", "labels", "llm")] == [[], [], []]
 
 
 @pytest.mark.parametrize(

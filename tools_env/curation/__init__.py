@@ -86,5 +86,4 @@ TRAVEL = Rules(
     missing_information=_MISSING_INFORMATION,
     action=_ACTION,
     hint="The tools know the present time and the user's position.",
-    unkeyed=("6951de07676ba28a", "773e358d95aa017a", "f56a9f506e1751ab"),  # These rules, as first released.
 )

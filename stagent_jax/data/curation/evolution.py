@@ -20,6 +20,7 @@ from pydantic import Field
 from stagent_jax.data.curation import job
 from stagent_jax.data.curation.calls import call_each, read_reply
 from stagent_jax.data.curation.config import CurationConfig, EvolveConfig
+from stagent_jax.data.curation.masking import mask
 from stagent_jax.data.curation.reading import Reader
 from stagent_jax.data.curation.taxonomy import DEPTH, OTHER, Intent, Taxonomy, is_name, matching_tools
 from stagent_jax.errors import InputError, RunError
@@ -267,15 +268,18 @@ def _seeds(config: CurationConfig, reader: Reader) -> list[str]:
 
 
 def _read_round(folder: Path) -> tuple[Taxonomy, Tags, Tags]:
-    """Reads a round's taxonomy, tags and corrections, as a person has left them."""
-    taxonomy = Taxonomy.read(folder / "taxonomy.toml")
+    """Reads a round's taxonomy, tags and corrections, as a person has left them, and masks them again."""
+    intents = Taxonomy.read(folder / "taxonomy.toml").intents
+    taxonomy = Taxonomy(
+        tuple(dataclasses.replace(each, examples=tuple(map(mask, each.examples))) for each in intents)
+    )
     tags, corrections = dict[str, str](), dict[str, str]()
     for record in read_records(folder / "tags.csv", _COLUMNS[:1]):
         with record.located():
             fields = record.fields(_COLUMNS)
             if "correction" not in fields:
                 raise InputError("no column is named `correction`. Restore the header.")
-            query, correction = fields["query"].removeprefix("'"), fields["correction"].lower()
+            query, correction = mask(fields["query"].removeprefix("'")), fields["correction"].lower()
             if correction and correction not in taxonomy.labels:
                 raise InputError(
                     f"the correction {correction!r} is no leaf or bin of taxonomy.toml. Add it there."

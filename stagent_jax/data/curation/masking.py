@@ -1,104 +1,195 @@
-"""Masks phone numbers and e-mail addresses, but not prices, dates, times, codes or decimals."""
+"""Masks phone numbers and e-mail addresses, but not order numbers, prices, dates, times or coordinates.
 
+A log does not say what country a number is from, and most runs of digits are a phone number in some country.
+So the words beside a number decide first, and `phonenumbers` decides the rest.
+"""
+
+import functools
 import re
-from collections.abc import Callable
+from collections.abc import Collection, Iterator
 from typing import Any
+
+import phonenumbers
+from phonenumbers import Leniency
+
+from stagent_jax.trajectory import Row
 
 # The patterns see a copy of the text, as long as the original, with one form of each character.
 _PLAIN = (
     {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # Full-width ASCII.
-    | dict.fromkeys(map(ord, "\u00a0\u2009\u202f\u3000"), ord(" "))
+    | dict.fromkeys(map(ord, "\u00a0\u2009\u200b\u202f\u3000"), ord(" "))
     | dict.fromkeys(map(ord, "\u2010\u2011\u2012\u2013\u2014\u2212"), ord("-"))
 )
 _ESCAPED_SPACE = re.compile(r"\\[nrt]")  # In JSON that is held as text.
 
 _HAN = "\u3040-\u9fff"  # With kana. No space parts such text from an address.
 _LETTER = rf"[^\W{_HAN}]"
+_AT = re.compile(r" ?[\[(](?:at|AT)[\])] ?|[@＠]|%40")
+_DOT = r"(?:\.|。(?=com|cn|net)| ?[\[(](?:dot|DOT)[\])] ?)"
 _EMAIL = re.compile(
-    rf"(?:(?:{_LETTER}|[.%+'-]){{1,64}}|[{_HAN}]{{1,4}})(?:@|%40)"
-    rf"(?:(?:{_LETTER}|-){{1,63}}(?:\.|。(?=com|cn|net))){{1,8}}(?!\d){_LETTER}{{2,24}}"
+    rf"(?:(?:{_LETTER}|[.%+'-]){{1,64}}|[{_HAN}]{{1,4}})(?:{_AT.pattern})"
+    rf"(?:(?:(?:{_LETTER}|-){{1,63}}{_DOT}){{1,8}}(?!\d){_LETTER}{{2,24}}|\w{{1,20}}{_DOT}(?:中国|公司|com|cn))"
 )
 
-_CHINA = r"(?:\(?(?:\+|00)?86\)?[ -]?)?"
-_SURE_SHAPES = (  # These count even where they touch letters or other digits.
-    rf"{_CHINA}1[3-9]\d{{9}}",  # A Chinese mobile.
-    r"(?:\+?1[ .-]?)?(?:\(\d{3}\) ?|(?!\d00-\d00-\d\d00)[2-9]\d\d[.-])\d{3}[.-]\d{4}",  # North American.
-    r"(?<![A-Za-z-])0[1-9]\d{1,3}[/-]\d{7,8}(?:[/-]\d{3,8})?",  # An area code, a line, and maybe another.
+_REGIONS = "US CN IN BR GB DE FR ES IT PT PL CZ RU TR GR NO DK FI SE NL JP KR HK SG ID TH AU MX CO CL NG ZA"
+"""Between them, these numbering plans cover the ways in which most countries write a national number."""
+_SEVEN_DIGITS = re.compile(r"\d(?:\D{0,4}\d){6}")
+_GROUP = re.compile(r"\(\+?\d[\d -]{0,5}\)|\+?\d+")
+_RUN = re.compile(rf"(?:{_GROUP.pattern})(?:(?: ?[-/] ?|\.|  ?)?(?:{_GROUP.pattern}))*+")
+_DAY = r"(?:[0-2]?\d|3[01])"
+_OTHER_FIGURE = re.compile(
+    r"(?<!\d)(?<!\d\.)(?:"
+    rf"(?:19|20)\d\d([./-]){_DAY}\1{_DAY}|{_DAY}( ?[./-] ?| ){_DAY}\2(?:19|20)\d\d"  # A date.
+    rf"|(?<!\d[ /-]){_DAY}([./-]){_DAY}\3\d\d(?![/-]\d)"  # One with a short year.
+    r"|20[0-3]\d(?:0[1-9]|1[0-2])[0-3]\d(?:\d{4}|\d{6})?"  # One without gaps.
+    r"|\d\d?:\d\d|\d{1,3}(?:\.\d+|(?:\.\d{1,3}){3})"  # A time, a decimal or an IP address.
+    r")(?!\.?\d)"
 )
-
-
-def _likely_shapes(gap: str) -> tuple[str, ...]:
-    return (
-        rf"(?:\(?\+|00(?=[1-9]\d{{0,2}}[ -]))\d{{1,3}}\)? ?(?:{gap}\(?\d\)?){{6,12}}",  # A country code.
-        rf"{_CHINA}1[3-9]\d(?:{gap}\d{{4}}{gap}\d{{4}}|\d?\d? \d{{3}} ?\d{{3,5}})",  # A Chinese mobile.
-        rf"[48]00(?:{gap}\d){{7}}",  # A Chinese service line.
-        rf"(?:1{gap})?(?:\(\d{{3}}\)|[2-9]\d\d){gap}\d{{3}}{gap}\d{{4}}",  # North American.
-        rf"\(\d\d\) ?\d{{4,5}}{gap}\d{{4}}",  # With an area code in brackets.
-        rf"\(?0(?!0)\d{{1,4}}\)?(?:{gap}\d{{2,4}}){{2,4}}",  # With a leading 0, as is usual.
-    )
-
-
-_GAPS = r"(?: ?- ?|  ?)?", r"\.?"  # No phone number mixes these, and a date with a time does.
-_CURRENCY = (
-    r"[美日韩欧港]?元(?!旦)|[块円원₫đ€]|(?:yuan|yen|won|dong|rupiah|euros|dollars|VND|IDR|KRW)(?![\w'’])"
-)
-_START, _END = r"(?<![\dA-Za-z$€£¥￥₩])(?<!\d[.:/-])", rf"(?![.:/-]?\d| ?(?:{_CURRENCY}))"
-_CUE = r"(?i:\b(?:phone|tel|mobile|cell|dial|call|text|whatsapp|my number)(?![a-z]))|电话|手机|拨打|联系方式"
-
-_SURE = re.compile(rf"(?<!\d)(?<!\d\.)(?:{'|'.join(_SURE_SHAPES)})(?!\d)")
-_LIKELY = re.compile(rf"{_START}(?:{'|'.join(each for gap in _GAPS for each in _likely_shapes(gap))}){_END}")
-_AFTER_CUE = re.compile(rf"(?:{_CUE})[^\d\n$€£¥￥₩]{{0,20}}?(?P<number>\d(?:[ -]?\d){{6,14}}){_END}")
-_SEVEN_DIGITS = re.compile(r"\d(?:\D{0,3}\d){6}")
-_PHONE_FIELD = re.compile(r"(?i)(?:phone|mobile|\btel)[ _]?(?:number|no)?$|电话|手机号")
-
-_OTHER_NUMBER = re.compile(
-    r"(?:\+\d{4} )?20\d\d-\d\d?-|\d\d[ .-]\d\d[ .-](?:19|20)\d\d\b"  # A date.
-    r"|20[23]\d(?:0[1-9]|1[0-2])[0-3]\d$"  # One without gaps.
-    r"|\+?\d{1,3}\.\d+$"  # A decimal.
-    r"|[1-9]\d*00(?:[ .-]+\d+00)+$|[1-9]\d{0,4}0{5,}$"  # Round sums.
-)
+_ROUND = re.compile(r"[1-9]\d*00(?:[ .-]+\d+00)+|[1-9]\d{0,4}0{5,}|[1-9]\d{0,2}(?:[ .]\d{3})*[ .]000")
 _CLOCK = re.compile(r"(?:[01]\d|2[0-3])[0-5]\d")
-_FEWEST_DIGITS = 9
+_CURRENCY_BEFORE = re.compile(r"(?:[$€£¥￥₩₹]|\b(?:USD|EUR|VND|IDR|KRW|Rp)) ?\Z")
+_UNIT_AFTER = re.compile(
+    r" ?(?:[美日韩欧港]?元(?!旦)|[块円원₫đ€米]"
+    r"|(?:yuan|yen|won|dong|rupiah|euros?|dollars|USD|EUR|VND|IDR|KRW|km|metres|meters|people)(?![\w'’]))"
+)
+
+_PHONE = (
+    r"(?<![a-z])(?:\w{0,6}phones?|tel|tlf|tel[eé]fon\w*|mobile?|m[oó]vil|cell|fax|contacts?|caller|callback"
+    r"|whatsapp|wechat|msisdn|my number)(?![a-z])|电话|電話|手机|联系|微信|전화|телефон"
+)
+_DIAL = r"\b(?:dial|call|ring|text|sms|reach)(?![a-z])|拨打"
+_THING = (
+    r"(?<![a-z])(?:order|booking|reservation|confirmation|tracking|parcel|package|shipment|ticket|invoice"
+    r"|receipt|reference|ref|transaction|policy|serial|item|product|sku|isbn|passport|flight|train|bus"
+    r"|pedido|commande|bestell\w*|auftrag\w*)s?|订单|单号|运单|快递|票号|编号|流水|注文|주문|заказ"
+)
+_CODE = r"#|(?<![a-z])(?:u?ids?|code|account|case|answer|expected|truth|(?:ts|at|time|timestamp|date):)"
+_FILLER = r"number|num|n[or]s?\.?|ids?|code|is|was|are|号码?|番号|是|为|[\s\"'#:=\[{(]"
+_CALLED_A_PHONE = re.compile(rf"(?:{_PHONE}|{_DIAL})[^\d\n]{{0,20}}\Z")
+_PHONE_OF = re.compile(rf"(?:{_PHONE})(?: number)? (?:for|on|of|in) [^\d\n.,]*\Z")
+_CALLED_A_THING = re.compile(rf"(?:{_THING})(?:{_FILLER})*\Z")
+_MAYBE_A_CODE = re.compile(rf"(?:{_THING}|{_CODE})(?:{_FILLER}|it|s|and|or|\d{{7,}}+|[和、,.?!。])*\Z")
+_THING_AFTER = re.compile(rf" ?(?:is|是) ?(?:my|the|我的)? ?(?:{_THING})")
+_IN_A_CODE = re.compile(r"(?:[a-z][-_]?|\d[.-])\Z")
+_NEAR = 60
 
 
-def mask(value: Any) -> Any:
-    """A JSON value with `[phone]` and `[email]` in all its texts."""
+def mask_row(row: Row, unmasked: Collection[str]) -> Row:
+    """A row with its checker and its `unmasked` fields as they are, and the rest masked."""
+    kept = {
+        name: row[name] for name in row if name in unmasked or (name == "check" and type(row[name]) is dict)
+    }
+    codes = frozenset(re.findall(r"\d{7,}", str(kept)))
+    safe = mask({name: None if name in kept else value for name, value in row.items()}, codes=codes)
+    return safe | kept
+
+
+def mask(value: Any, label: str = "", codes: Collection[str] = ()) -> Any:
+    """A JSON value with `[phone]` and `[email]` in all its texts, numbers and keys.
+
+    Args:
+        label: The names of the fields that hold it, which are read as the words before it.
+        codes: Numbers that are known to be identifiers.
+    """
     if isinstance(value, dict):
-        return {name: _mask_field(name, item) for name, item in value.items()}
+        masked: dict[str, Any] = {}
+        for index, (name, item) in enumerate(value.items()):
+            words = re.sub(_DIAL, "", re.sub(r"(?<=[a-z])(?=[A-Z])|[_-]", " ", name).lower())
+            key = mask(name)
+            masked[key if key not in masked else f"{key} {index}"] = mask(item, f"{label}{words}: ", codes)
+        return masked
     if isinstance(value, list):
-        return list(map(mask, value))
+        return [mask(item, label, codes) for item in value]
+    if isinstance(value, int | float):
+        digits = str(value).removesuffix(".0")
+        is_likely = digits.isdigit() and (_CALLED_A_PHONE.search(label) or _is_chinese_mobile(digits))
+        return "[phone]" if is_likely and mask(digits, label, codes) != digits else value
     if not isinstance(value, str):
         return value
-    if "@" in value or "＠" in value or "%40" in value:
-        value = _replace(_EMAIL, value, "[email]")
+    if _AT.search(value):
+        value = _replace(value, (match.span() for match in _EMAIL.finditer(_plain(value))), "[email]")
     if _SEVEN_DIGITS.search(value):
-        value = _replace(_LIKELY, value, "[phone]", lambda text: _is_long(text) and _is_phone(text))
-        value = _replace(_SURE, value, "[phone]")
-        value = _replace(_AFTER_CUE, value, "[phone]", _is_phone)
+        value = _replace(value, _phones(_plain(value), label, codes), "[phone]")
     return value
 
 
-def _mask_field(name: str, value: Any) -> Any:
-    """Masks a field, wholly if its name says that it is a phone number, even one stored as a number."""
-    named = _PHONE_FIELD.search(name) and isinstance(value, str | int | float)
-    return "[phone]" if named and _SEVEN_DIGITS.search(str(value)) else mask(value)
+def _plain(text: str) -> str:
+    return _ESCAPED_SPACE.sub("\n\n", text.translate(_PLAIN))
 
 
-def _replace(pattern: re.Pattern[str], text: str, tag: str, wanted: Callable[[str], bool] = bool) -> str:
-    """Puts `tag` for each match that is `wanted`, or for its group `number` if it has one."""
-    part, pieces, end = pattern.groupindex.get("number", 0), [], 0
-    for match in pattern.finditer(_ESCAPED_SPACE.sub("\n\n", text.translate(_PLAIN))):
-        if wanted(match[part]):
-            pieces += [text[end : match.start(part)], tag]
-            end = match.end(part)
-    return "".join(pieces) + text[end:]
+def _replace(text: str, spans: Iterator[tuple[int, int]], tag: str) -> str:
+    pieces, done = [], 0
+    for start, end in spans:
+        pieces += [text[done:start], tag]
+        done = end
+    return "".join(pieces) + text[done:]
 
 
-def _is_long(text: str) -> bool:
-    return sum(map(str.isdigit, text)) >= _FEWEST_DIGITS
+def _phones(text: str, label: str, codes: Collection[str]) -> Iterator[tuple[int, int]]:
+    """Where the phone numbers are. In a run of groups of digits, each is the longest that starts there."""
+    text, done = _OTHER_FIGURE.sub(lambda figure: "\0" * len(figure[0]), text), 0
+    for run in _RUN.finditer(text):
+        groups = [group.span() for group in _GROUP.finditer(text, *run.span())]
+        for index, (start, _) in enumerate(groups):
+            if start < done:
+                continue
+            before = ("call" if done else label)[-_NEAR:] * (start - done < _NEAR)
+            before += text[max(done, start - _NEAR) : start]
+            for _, end in reversed(groups[index : index + 7]):
+                number, after = text[start:end], text[end : end + _NEAR]
+                if _is_phone(number, before, after, codes, is_whole=(start, end) == run.span()):
+                    yield start, (done := end)
+                    break
 
 
-def _is_phone(text: str) -> bool:
-    groups = re.split("[ -]+", text)
-    is_schedule = text[0] == "0" and all(map(_CLOCK.fullmatch, groups)) and groups == sorted(groups)
-    return not (is_schedule or _OTHER_NUMBER.match(text))
+def _is_phone(number: str, before: str, after: str, codes: Collection[str], *, is_whole: bool) -> bool:
+    """Whether `number` is a phone number. Unless it `is_whole`, other groups of digits stand beside it."""
+    digits, words = phonenumbers.normalize_digits_only(number), before.lower()
+    if not 7 <= len(digits) <= 17 or _UNIT_AFTER.match(after) or _CURRENCY_BEFORE.search(before):
+        return False
+    if number.lstrip("(").startswith("+"):
+        return phonenumbers.is_possible_number_string(number, None)
+    if re.search(r"\D\d\Z", number):  # A decimal, or a count that follows the number.
+        return False
+    is_bare, is_cued = number.isdigit(), _CALLED_A_PHONE.search(words) or _PHONE_OF.search(words)
+    if not _PHONE_OF.search(words) and (_CALLED_A_THING.search(words) or (number in codes and not is_cued)):
+        return False
+    if _is_chinese_mobile(digits) and (is_bare or is_whole or is_cued):
+        return not (re.search(r"\d[a-z]+\Z", words) and re.match(r"[a-z]", after))  # As in a hash.
+    if _ROUND.fullmatch(number) or _is_timetable(number):
+        return False
+    is_code = is_bare and (_MAYBE_A_CODE.search(words) or _THING_AFTER.match(after.lower()))
+    if is_cued and not (is_code and re.search(r"\bid\W*\Z", words)):
+        return len(digits) <= 15 and not re.search(r"^\d{9,}\D", number)
+    if is_code or _IN_A_CODE.search(words) or re.match(r"[-_]?[A-Za-z]", after):
+        return False
+    return _is_national(number, is_whole)
+
+
+def _is_chinese_mobile(digits: str) -> bool:
+    national = re.sub("^(00)?86", "", digits)
+    return bool(re.fullmatch(r"1\d{10}", national)) and phonenumbers.is_valid_number(
+        phonenumbers.parse(national, "CN")
+    )
+
+
+@functools.lru_cache(4096)
+def _is_national(number: str, is_whole: bool) -> bool:
+    """Whether it is written as a country writes its numbers. The less its form shows, the fewer are tried."""
+    digits = phonenumbers.normalize_digits_only(number)
+    if len(digits) < (8 if " " in number else 9):
+        return False
+    if re.fullmatch(r"(?:1[ .-]?)?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}", number):  # Even if unassigned.
+        return True
+    if digits.startswith("0") or (is_whole and not number.isdigit()):
+        regions = _REGIONS.split()
+    else:
+        regions = ["US", "IN"] if re.fullmatch(r"[6-9]\d{9}", number) else ["US"]
+    leniency = Leniency.VALID if digits.startswith("0") else Leniency.STRICT_GROUPING
+    matchers = (phonenumbers.PhoneNumberMatcher(number, region, leniency, max_tries=1) for region in regions)
+    return any(match.raw_string == number for matcher in matchers for match in matcher)
+
+
+def _is_timetable(number: str) -> bool:
+    groups = re.split("[ -]+", number)
+    return number[0] == "0" and all(map(_CLOCK.fullmatch, groups)) and groups == sorted(groups)

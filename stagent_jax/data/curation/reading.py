@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 from stagent_jax.data.curation.labels import LABEL_FIELDS
-from stagent_jax.data.curation.masking import mask
+from stagent_jax.data.curation.masking import mask, mask_row
 from stagent_jax.data.curation.rules import Rules, load_rules
 from stagent_jax.data.curation.shards import Shards, save
 from stagent_jax.data.curation.stages import Stage
@@ -64,9 +64,7 @@ class Reader:
 
         try:
             for line, row in self._parsed(path, rules, set_aside):
-                safe = {
-                    field: value if field in rules.unmasked else mask(value) for field, value in row.items()
-                }
+                safe = mask_row(row, rules.unmasked)
                 masked, query = safe != row, safe.pop("query")
                 if safe.get("id") != row.get("id"):  # It would name no row. Its file and line will.
                     del safe["id"]
@@ -85,10 +83,10 @@ class Reader:
 
     @functools.cached_property
     def names(self) -> list[str]:
-        """The files' paths, relative to their common folder."""
+        """The files' paths, relative to their common folder, and masked."""
         paths = [file.absolute() for file in self.files]
         common = os.path.commonpath([path.parent for path in paths])
-        return [os.fsencode(path.relative_to(common)).decode(errors="replace") for path in paths]
+        return [mask(os.fsencode(path.relative_to(common)).decode(errors="replace")) for path in paths]
 
     def _read_file(self, folder: Path, number: int) -> pa.Table:
         faults: list[dict[str, Any]] = []

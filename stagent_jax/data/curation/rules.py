@@ -48,8 +48,6 @@ class Rules:
     """A request to do something. Under an intent that has no tools, it is graded `missing_tool`."""
     hint: str = ""
     """Tells an LLM annotator what the tools know without asking the user."""
-    unkeyed: tuple[str, ...] = ()
-    """Fingerprints that add nothing to a stage's key, so that work stored without them is still found."""
 
     def __post_init__(self) -> None:
         """Refuses a wrong pattern before any stage has run."""
@@ -62,8 +60,7 @@ class Rules:
         if stage not in _STAGE_INPUTS:
             return []
         values = [getattr(self, name) for name in _STAGE_INPUTS[stage]]
-        digest = hashlib.sha256(json.dumps(values, default=_described).encode()).hexdigest()[:16]
-        return [] if digest in self.unkeyed else [digest]
+        return [hashlib.sha256(json.dumps(values, default=_described).encode()).hexdigest()[:16]]
 
 
 def load_rules(reference: str) -> Rules:
