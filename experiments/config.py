@@ -13,8 +13,10 @@ import ml_collections
 
 from experiments.schema import TRAVEL, defaults
 from stagent_jax.config import Config, with_domain
+from stagent_jax.envs.entries import is_incomplete
 from stagent_jax.errors import InputError, describe
 from stagent_jax.plugins import forget_edited_files, load_object, users_frames
+from stagent_jax.redaction import HIDDEN
 from stagent_jax.settings import Settings, fields, unknown_field, validate
 
 _PACKAGED = Path(__file__).parents[1] / "configs"
@@ -38,7 +40,31 @@ def load_config(name: str, overrides: Mapping[str, Any] | None = None, schema: A
     schema = with_domain(schema, domain)
     for field, value in overrides.items():
         _override(values, field, value, schema)
-    return validate(schema, values)
+    config = validate(schema, values)
+    overridden = any(field == "tools" or field.startswith("tools.servers") for field in overrides)
+    if isinstance(config, Config) and not overridden and HIDDEN in config.tools.model_dump_json():
+        return config.model_copy(update={"tools": config.tools.model_copy(update={"defined_in": name})})
+    return config
+
+
+def with_whole_servers(stored: Config) -> Config:
+    """A workdir's config, with the servers' hidden settings from the config file that the run was given."""
+    tools = stored.tools
+    if not (lacking := [name for name, entry in tools.servers.items() if is_incomplete(entry)]):
+        return stored
+    cause = ""
+    if tools.defined_in:
+        try:
+            own = load_config(tools.defined_in, {"model.path": "unused"}).tools
+            if own.model_dump(mode="json")["servers"] == tools.servers:
+                return stored.model_copy(update={"tools": tools.model_copy(update={"servers": own.servers})})
+            cause = f", and {tools.defined_in} now has others"
+        except InputError as error:
+            cause = f", and {tools.defined_in} does not load from here ({error})"
+    raise InputError(
+        f"A workdir does not store the address, credentials or other secrets of tools.servers.{lacking[0]}"
+        f"{cause}. Give the run's own --config."
+    )
 
 
 def packaged_configs(schema: type[Settings] = Config) -> list[str]:

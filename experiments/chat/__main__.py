@@ -15,7 +15,7 @@ from absl import flags
 
 from experiments.chat.conversation import HELP, Conversation
 from experiments.common import cli, model_flags, process
-from experiments.config import load_config
+from experiments.config import load_config, with_whole_servers
 from experiments.schema import TRAVEL
 from stagent_jax.agent import Toolbox, ToolsConfig
 from stagent_jax.config import Config, checked
@@ -42,7 +42,7 @@ def main() -> None:
     if config.env.factory:
         config = _without_env(config)
     if not given:
-        _refuse_hidden_servers(config)
+        config = with_whole_servers(config)
     stack = contextlib.AsyncExitStack()
     with asyncio.Runner() as runner:  # The loop rests while the person types, so Ctrl-C works at the prompt.
         try:
@@ -85,15 +85,6 @@ def _without_env(config: Config) -> Config:
     prompt = config.agent.prompt.model_copy(update={"system": "", "show": ()})
     agent = config.agent.model_copy(update={"prompt": prompt})
     return config.model_copy(update={"agent": agent, "tools": ToolsConfig()})
-
-
-def _refuse_hidden_servers(config: Config) -> None:
-    for name, entry in config.tools.servers.items():
-        if "url" in entry or "hidden" in entry.values():
-            raise InputError(
-                f"A workdir does not store the address and credentials of tools.servers.{name}. "
-                "Give the run's own --config."
-            )
 
 
 def _row(config: Config, tools: Toolbox) -> Row:

@@ -125,7 +125,9 @@ class Harness(Benchmark):
             with contextlib.suppress(ProcessLookupError):  # With whatever it has started.
                 os.killpg(driver.pid, signal.SIGKILL)
             await driver.wait()
-            _erase_keys([each["key"] for each in (job["model"], job["judge"]) if each], folder)
+            for each in filter(None, (job["model"], job["judge"])):
+                in_path = endpoints.path_redactor(endpoints.EndpointConfig(url=each["url"])).names
+                _erase_keys([each["key"], *in_path], folder)
         if driver.returncode:
             cause = _last_line(path.read_text("utf-8", "replace")).removeprefix("refused: ")
             raise RunError(f"{self.name}'s harness failed: {cause}\nSee {path}, then run again to resume.")

@@ -10,6 +10,7 @@ import fastmcp
 import mcp
 from absl import logging
 
+from stagent_jax.envs.results import as_text
 from stagent_jax.envs.servers import Server, ToolsConfig
 from stagent_jax.errors import RunError, describe
 
@@ -38,7 +39,7 @@ class Connection:
         client = await self._ready()
         try:
             request = client.call_tool_mcp(tool, arguments, meta=meta or None)
-            return await self.server.run(request, self._config.deadline)
+            reply = await self.server.run(request, self._config.deadline)
         except Exception as error:
             if isinstance(error, mcp.MCPError) and error.code in _REFUSALS:  # Some servers refuse a call so.
                 return mcp.types.CallToolResult(
@@ -46,6 +47,12 @@ class Connection:
                 )
             self._in_doubt |= client is self._client
             raise
+        if not reply.is_error:
+            return reply
+        text = self.server.redact(as_text(reply), known=str([arguments, meta]))  # It may quote a request.
+        return mcp.types.CallToolResult(
+            content=[mcp.types.TextContent(text=text)], is_error=True, _meta=reply.meta
+        )
 
     async def close(self) -> None:
         if self._mending:

@@ -1,6 +1,8 @@
 """A tool's results, and the cache in front of its server."""
 
 import asyncio
+import base64
+import contextlib
 import dataclasses
 import functools
 import json
@@ -28,7 +30,7 @@ class Result:
         meta = result.meta or {}
         age = meta["max_age"] if isinstance(meta.get("max_age"), int | float) else math.inf
         return cls(
-            _as_text(result), not result.is_error, meta.get("cache_hit") is True, time.monotonic() + age
+            as_text(result), not result.is_error, meta.get("cache_hit") is True, time.monotonic() + age
         )
 
 
@@ -59,10 +61,39 @@ class ResultCache:
             self._kept[key] = dataclasses.replace(task.result(), cached=True)
 
 
-def _as_text(result: mcp.types.CallToolResult) -> str:
-    if not result.content and result.structured_content is not None:
-        return json.dumps(result.structured_content, ensure_ascii=False)
-    texts = (
-        getattr(getattr(block, "resource", block), "text", f"[{block.type}]") for block in result.content
-    )
+def as_text(result: mcp.types.CallToolResult) -> str:
+    """All of a result's data: its blocks, and its structured content unless they only repeat that."""
+    texts, data = list(map(_block_text, result.content)), result.structured_content
+    if data is not None and not _repeats(texts, data):
+        texts.append(json.dumps(data, ensure_ascii=False))
     return "\n".join(texts)
+
+
+def _block_text(block: mcp.types.ContentBlock) -> str:
+    match block:
+        case mcp.types.TextContent():
+            return block.text
+        case mcp.types.ResourceLink():
+            details = filter(None, (block.name, block.title, block.description, block.mime_type))
+            return f"[link {block.uri}] {' | '.join(details)}"
+        case mcp.types.EmbeddedResource(resource=mcp.types.TextResourceContents() as resource):
+            return f"[resource {resource.uri}]\n{resource.text}"
+        case mcp.types.EmbeddedResource(resource=mcp.types.BlobResourceContents() as blob):
+            with contextlib.suppress(ValueError):
+                if "\0" not in (text := base64.b64decode(blob.blob).decode("utf-8-sig")):
+                    return f"[resource {blob.uri}]\n{text}"
+            return f"[resource {blob.uri}] {blob.mime_type or 'binary data'}, which is not text"
+    return f"[{block.type}]"
+
+
+def _repeats(texts: list[str], data: Any) -> bool:
+    """Whether one block is this data, or each is an item of it. Servers wrap a non-object as `result`."""
+
+    def spells(text: str, value: Any) -> bool:
+        with contextlib.suppress(ValueError, RecursionError):
+            return text == value or json.loads(text) == value
+        return False
+
+    value = data["result"] if isinstance(data, dict) and data.keys() == {"result"} else data
+    itemwise = isinstance(value, list) and 0 < len(value) == len(texts) and all(map(spells, texts, value))
+    return itemwise or any(spells(text, value) or spells(text, data) for text in texts)

@@ -11,8 +11,9 @@ import time
 from collections.abc import Mapping
 
 from stagent_jax.errors import RunError, describe
-from stagent_jax.llm.config import SHORTEST_KEY, EndpointConfig, read_key
+from stagent_jax.llm.config import SHORTEST_KEY, EndpointConfig, path_redactor, read_key
 from stagent_jax.llm.wire import CHAT, EMBEDDINGS, Body
+from stagent_jax.redaction import public_url
 
 _WRONG_KEY = re.compile(
     r"api.?key.{0,20}(not valid|invalid|expired)|(invalid|incorrect|valid).api.?key", re.I
@@ -47,6 +48,9 @@ class Client:
 
         self._config, self._name, self._key = config, name, read_key(config, name)
         self._not_before, self._refuses_max_tokens = 0.0, False
+        self._url, self._hide_path = public_url(config.url), path_redactor(config)
+        self._open = contextlib.ExitStack()
+        self._open.enter_context(self._hide_path.in_logs())
         self._openai = openai.AsyncOpenAI(
             base_url=config.url.rstrip("/").removesuffix(CHAT).removesuffix(EMBEDDINGS),
             api_key=self._key or "none",  # Left out, it would send OPENAI_API_KEY to this server.
@@ -57,7 +61,8 @@ class Client:
         )
 
     async def close(self) -> None:
-        await self._openai.close()
+        with self._open:
+            await self._openai.close()
 
     async def wait_for_retry_after(self) -> None:
         """Waits out the latest Retry-After. It holds back every request, since all use one quota."""
@@ -93,13 +98,15 @@ class Client:
         except openai.APIStatusError as error:
             failure = self._classify(error.status_code, error.response.text, error.response.headers)
         except openai.APIError as error:
-            cause = self._redact(describe(error.__cause__ or error))
-            failure = TransientError(f"the connection to {self._config.url} failed ({cause})")
+            cause = self._hide_path(self._redact(describe(error.__cause__ or error)))
+            failure = TransientError(f"the connection to {self._url} failed ({cause})")
         raise failure  # Outside the handlers, so that no traceback shows the server's own words.
 
     def _classify(self, status: int, text: str, headers: Mapping[str, str]) -> Exception:
         name, config = self._name, self._config
-        said = f"HTTP {status}: {' '.join(self._redact(text).split())[:300]}".removesuffix(": ")
+        said = f"HTTP {status}: {' '.join(self._hide_path(self._redact(text)).split())[:300]}".removesuffix(
+            ": "
+        )
         if status == 403 and _FLAGGED.search(text):
             return RefusedError(said)
         if status in (401, 403) or (status == 400 and _WRONG_KEY.search(text)):
@@ -110,7 +117,7 @@ class Client:
             return RunError(f"{name} is out of credit ({said}). Add some, then run again.")
         if status < 400 or status in (404, 405) or (status in (400, 422) and _WRONG_MODEL.search(text)):
             return RunError(
-                f"{config.url} does not serve the model {config.model!r} ({said}). "
+                f"{self._url} does not serve the model {config.model!r} ({said}). "
                 f"Check {name}.model, and {name}.url, which usually ends in /v1."
             )
         if status < 500 and status not in (408, 409, 425, 429):

@@ -13,10 +13,12 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    field_serializer,
     model_validator,
 )
 
 from stagent_jax.errors import InputError
+from stagent_jax.redaction import Redactor, public_url
 from stagent_jax.settings import Settings
 
 SHORTEST_KEY = 8
@@ -25,6 +27,7 @@ SHORTEST_KEY = 8
 REPLY_FIELDS = ("model", "temperature", "max_tokens", "extra_body", "resend_reasoning")
 """The fields of an endpoint that change its replies. Its address, limits and prices do not."""
 
+_API_WORDS = ("openai", "completions", "embeddings", "deployments", "models")
 _RESERVED = ("model", "messages", "tools", "stream", "n")
 
 
@@ -71,6 +74,10 @@ class EndpointConfig(Settings, hide_input_in_errors=True):
         """Whether an endpoint is meant. One with only an address, or only a model, is refused when opened."""
         return bool(self.url or self.model)
 
+    @field_serializer("url", when_used="json")
+    def _hide_path(self, url: str) -> str:
+        return public_url(url)
+
     @model_validator(mode="after")
     def _holds_no_key(self) -> Self:
         """Checked on the whole group, since the error for one field would show its value."""
@@ -112,6 +119,11 @@ def read_key(config: EndpointConfig, name: str) -> str:
             f"{name}.key_env empty for a server that needs none."
         )
     return key
+
+
+def path_redactor(config: EndpointConfig) -> Redactor:
+    """Hides the path of the address, where a gateway may take a key. Common words of an API's path stay."""
+    return Redactor({"hidden": [part for part in config.url.split("/")[3:] if part not in _API_WORDS]})
 
 
 def _is_address(url: str) -> bool:

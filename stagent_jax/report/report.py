@@ -119,7 +119,10 @@ class Report:
 
 
 def _flattened(config: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The fields to show. Reports get shared, so they have nothing of servers, and no endpoint's address."""
     for name, value in config.items():
+        if name == "url" or prefix + name in ("tools.servers", "tools.defined_in"):
+            continue
         if isinstance(value, dict) and value:
             yield from _flattened(value, f"{prefix}{name}.")
         else:

@@ -21,6 +21,7 @@ from stagent_jax.model.hf_source import ADAPTER_CONFIG, CONFIG, read_json
 from stagent_jax.model.pretrained import load_base, load_config
 from stagent_jax.model.sharding import PyTree
 from stagent_jax.plugins import name_of
+from stagent_jax.redaction import HIDDEN
 from stagent_jax.runs import datasets, prepare
 from stagent_jax.runs.services import Services
 from stagent_jax.storage import workdir
@@ -35,7 +36,7 @@ class Loaded:
     """Cast for inference, for `Engine` or `save_pretrained`. Under LoRA they are `Adapted`."""
     chat: ChatFormat
     config: Config | None
-    """That of a workdir or its `model/`. Servers' credentials and URLs are not stored."""
+    """That of a workdir or its `model/`. Any of the servers' settings that could be secret are hidden."""
     origin: str
     """Where the weights were read, such as `runs/a/rl/checkpoints/40`."""
     base: str = ""
@@ -166,6 +167,8 @@ def _domain_tools(config: Config) -> ToolsConfig:
     defaults = type(config).model_fields["tools"].default.servers
     known = {entry["python"] for entry in defaults.values() if "python" in entry}
     servers = {name: entry for name, entry in config.tools.servers.items() if entry.get("python") in known}
+    for name, entry in servers.items():  # The data's digest tells whether a hidden argument mattered.
+        servers[name] = entry | {"kwargs": {k: v for k, v in entry.get("kwargs", {}).items() if v != HIDDEN}}
     return config.tools.model_copy(update={"servers": servers or defaults})
 
 

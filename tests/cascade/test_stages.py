@@ -140,7 +140,7 @@ def test_every_field_belongs_to_a_stage_unless_it_changes_only_speed_or_limits()
     known |= {"checkpoint_every", "keep_checkpoints", "rollout.max_failures", "cascade.max_unscored"}
     known |= {"checkpoint_minutes", "keep_every", "cascade.store"}
     known |= {"domain", "tools.meta", "env"}  # Every stage has the first two, and an Env is refused.
-    known |= {"model.remat_keeps", "profile", "wandb"}
+    known |= {"model.remat_keeps", "profile", "wandb", "tools.defined_in"}
     known |= {"batch.conversations", "data.conversations", "data.skip_long"}  # The cascade sets these.
     limits = {*EndpointConfig.model_fields, "timeout", "start_deadline", "cache_size"} - {*REPLY_FIELDS}
     for field, _ in fields(with_domain(Config, TRAVEL)):

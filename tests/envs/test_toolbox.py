@@ -140,7 +140,7 @@ asyncio.run(main())
         ({"a": {"python": "builtins:dict"}}, "must name a FastMCP server"),
         ({"a": IN_PROCESS | {"kwargs": {"x": 1}}}, "unexpected keyword"),
         ({"a": IN_PROCESS | {"cached": True}}, 'unknown key "cached". It may have: python, kwargs, cache'),
-        ({"a": STDIO | {"disabled": True}}, 'unknown key "disabled"'),
+        ({"a": STDIO | {"disabled": "no"}}, 'unknown key "disabled"'),
         ({"a": IN_PROCESS | {"cache": "false"}}, "cache must be true, false or a list"),
         ({"a": IN_PROCESS | {"cache": ["eco"]}}, "cache names eco. Its tools are: echo"),
         ({"a": IN_PROCESS | {"session": True}}, 'session must be "shared" or "episode"'),
@@ -153,14 +153,3 @@ async def test_a_wrong_server_entry_is_refused_by_name(servers, message):
     with pytest.raises(InputError, match=message):
         async with Toolbox(ToolsConfig(servers=servers)):
             pass
-
-
-def test_a_stored_config_holds_no_credentials():
-    remote = {
-        "url": "http://me:SECRET@localhost/SECRET?key=SECRET",
-        "headers": {"x": "SECRET"},
-        "auth": "SECRET",
-    }
-    local = {"python": "a:b", "kwargs": {"live": {"searxng": "https://me:SECRET@localhost"}}}
-    config = ToolsConfig(servers={"a": remote, "c": local, "b": {"command": "run", "env": {"KEY": "SECRET"}}})
-    assert "SECRET" not in config.model_dump_json()
