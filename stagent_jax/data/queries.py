@@ -11,6 +11,7 @@ from typing import Any
 
 import pydantic
 
+from stagent_jax.data.messages import as_messages, parse_message
 from stagent_jax.envs.users import Script
 from stagent_jax.errors import InputError
 from stagent_jax.files.json_values import parse_json
@@ -20,14 +21,14 @@ from stagent_jax.trajectory import Row
 type Fields = Mapping[str, Callable[[Any], Any]]
 """Names of a row's fields, each with a function that returns its value in one form or raises `InputError`."""
 
-QUERY_COLUMNS = ("query", "text")
+QUERY_COLUMNS = ("query", "text", "prompt")
 
-_FREE_TEXT = (*QUERY_COLUMNS, "id", "context")
+_FREE_TEXT = ("query", "text", "id", "context")
 _JSON_CELL = re.compile(r'\{\s*["}]|\[\s*[\["{\]]|\[[\d\s.,-]+\]$')
 
 
 def read_queries(path: str | os.PathLike[str], fields: Fields | None = None) -> list[Row]:
-    """The rows of a JSONL, JSON, CSV, TSV, Parquet or text file, each with a `query` and a distinct `id`.
+    """The rows of a table, or of a JSONL, JSON or text file, each with a `query` and a distinct `id`.
 
     Args:
         fields: A domain's own fields, which are checked as the library's are.
@@ -46,12 +47,12 @@ def read_rows(path: str | os.PathLike[str]) -> list[Row]:
 def parse_query(record: Record, fields: Fields | None = None) -> Row:
     """One record as a row. A field that the library or `fields` names is left out if it is null or blank."""
     normalisers = {**_NORMALISERS, **(fields or {})}
-    known = {*normalisers, "text", "intent", "scenario", "check"}
+    known = {*normalisers, *QUERY_COLUMNS, "intent", "scenario", "check"}
     values = {"query": record.value} if isinstance(record.value, str) else record.fields(known)
+    if not values.keys() & QUERY_COLUMNS:
+        raise InputError(f"no field is named `query`, `text` or `prompt` in {list(values)[:20]}. Rename one.")
     if "query" not in values:
-        if "text" not in values:
-            raise InputError(f"no field is named `query` or `text` in {list(values)[:20]}. Rename one.")
-        values["query"] = values.pop("text")
+        values["query"] = values.pop("text") if "text" in values else _query_in(values["prompt"])
 
     row = {}
     for name, value in values.items():
@@ -62,6 +63,17 @@ def parse_query(record: Record, fields: Fields | None = None) -> Row:
     if "query" not in row:
         raise InputError("the query is empty. Fill it in, or remove the row.")
     return row
+
+
+def _query_in(prompt: Any) -> str:
+    """The query in a `prompt` as verl and TRL store it."""
+    messages = [parse_message(message) for message in as_messages(prompt, "user", "prompt")]
+    if (roles := [message["role"] for message in messages]) != ["user"]:
+        raise InputError(
+            f"`prompt`, in verl's or TRL's layout, has the roles {roles[:20]}, and a query is one user's "
+            "message. Move a system message to agent.prompt.system, or read the rows with your own `Env`."
+        )
+    return messages[0]["content"]
 
 
 def _parse_row(record: Record) -> Row:

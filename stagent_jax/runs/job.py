@@ -222,7 +222,7 @@ async def open_job(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncItera
         await stack.enter_async_context(claim_together(folder))
         watch = await stack.enter_async_context(stopping.watching(lambda: workdir.check_held(folder)))
         free = (*FREE_ON_RESUME[inputs.command], workdir.EVAL_DIGEST)
-        await hosts.from_first(workdir.check_config, folder, stored, free)
+        await hosts.from_first(_check_config, inputs, folder, stored, free)
         home, ledger = workdir.home(folder), await hosts.from_first(Ledger.read, folder)
         await hosts.from_first(ledger.check_export, export)
         checkpoints = await on_device(
@@ -270,6 +270,18 @@ async def open_job(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncItera
         await on_device(save, inputs.model, job.learner.params, export)
         await asyncio.to_thread(workdir.upload, folder)
         print(await hosts.from_first(summary.closing, logs, workdir.home(export)))
+
+
+def _check_config(inputs: Inputs, folder: Path, stored: dict[str, Any], free: tuple[str, ...]) -> None:
+    was = workdir.read_config(folder).get(workdir.DATA_DIGEST)
+    if (
+        was not in (None, stored[workdir.DATA_DIGEST])
+        and inputs.released_digest
+        and was == inputs.released_digest()
+    ):
+        logging.info("The conversations are unchanged. From here on, they are laid out as rollouts are.")
+        free += (workdir.DATA_DIGEST,)
+    workdir.check_config(folder, stored, free)
 
 
 async def _open_logs(ledger: Ledger, stored: dict[str, Any], step: int) -> Logs:

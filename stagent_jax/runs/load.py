@@ -111,6 +111,8 @@ def _from_checkpoint(
         as_trained = model.clone(dtype=jnp.dtype(source.dtype))
         params = Adapted(init_base(as_trained, config.seed, fsdp=False), params)
     chat = ChatFormat(_tokenizer(folder, config, domain, shapes), thinking=config.agent.thinking)
+    if not (export / "tokenizer.json").exists():  # The run has not said whether it has tools.
+        chat.store_tool_template()
     origin = str(folder / "checkpoints" / str(step))
     return Loaded(prepare.fit_vocabulary(model, chat), params, chat, config, origin, base)
 
@@ -147,14 +149,16 @@ def _tokenizer(folder: Path, config: Config, domain: Any, shapes: ModelConfig) -
             "that it came from. Let the run finish, or give that domain to load_agent."
         )
 
-    async def train_again() -> tuple[ChatFormat, list]:
+    async def train_again() -> tuple[ChatFormat, set[str]]:
         """SFT from random weights trains its own, and writes it only at the end."""
         async with Toolbox(ToolsConfig() if config.data.conversations else _domain_tools(config)) as tools:
-            return prepare.tokenize(config, shapes, await datasets.conversations(Services(config, tools)))
+            conversations = await datasets.conversations(Services(config, tools))
+        chat, examples = prepare.tokenize(config, shapes, conversations)
+        return chat, {prepare.digest_items(examples), prepare.released_digest(config, chat, conversations)}
 
     with concurrent.futures.ThreadPoolExecutor(1) as thread:  # The caller may have an event loop running.
-        chat, examples = thread.submit(asyncio.run, train_again()).result()
-    if prepare.digest_items(examples) != _stored(folder)[workdir.DATA_DIGEST]:
+        chat, digests = thread.submit(asyncio.run, train_again()).result()
+    if _stored(folder)[workdir.DATA_DIGEST] not in digests:
         raise InputError(
             f"{folder} has not written its tokenizer yet, and the data that it came from has changed or "
             "needs tools of your own. Put that data back, or let the run finish."

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import hashlib
 import json
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -45,6 +45,8 @@ class Inputs:
     train: Sequence[Any]
     """Rows for RL; (tokens, mask) pairs for SFT."""
     held_out: list[Row]
+    released_digest: Callable[[], str] | None = None
+    """SFT: computes the digest that release 4cd38c3 stored for the same conversations."""
 
     @property
     def config(self) -> Config:
@@ -111,6 +113,8 @@ async def for_rl(services: Services, rows: tuple[list[Row], list[Row]] | None = 
     opening = await services.try_out(train)
     chat = _chat(config, model.config, None)
     check_room(config, chat, opening)
+    if opening.tools or (services.tools.schemas and not config.env.factory):
+        chat.store_tool_template()
     return Inputs("gspo", services, fit_vocabulary(model, chat), chat, envs, train, held_out)
 
 
@@ -122,17 +126,32 @@ async def for_sft(services: Services) -> Inputs:
     if held_out:
         await services.try_out(held_out)
     chat, examples = tokenize(services.config, model.config, conversations)
-    return Inputs("sft", services, fit_vocabulary(model, chat), chat, envs, examples, held_out)
+    released = functools.partial(released_digest, services.config, chat, conversations)
+    return Inputs("sft", services, fit_vocabulary(model, chat), chat, envs, examples, held_out, released)
 
 
 def tokenize(
     config: Config, shapes: ModelConfig, conversations: Sequence[dict[str, Any]]
 ) -> tuple[ChatFormat, list[Example]]:
     """SFT's chat format and examples. Without a tokenizer in the config, one is trained on them."""
-    listed = [list_tools(config.agent.prompt, each["messages"], each["tools"]) for each in conversations]
-    chat = _chat(config, shapes, listed)
+    listed = _listed(config, conversations)
+    chat, messages = _chat(config, shapes, listed), [m for each in conversations for m in each["messages"]]
+    if any(each["tools"] for each in conversations) or any(each.get("tool_calls") for each in messages):
+        chat.store_tool_template()
+    if not chat.keeps_reasoning and (count := sum(bool(each.get("reasoning_content")) for each in messages)):
+        logging.warning("Thinking is off, so %d turns are trained without their reasoning.", count)
     examples = [chat.example(*conversation) for conversation in listed]
     return chat, _fitting(config, examples, [conversation["source"] for conversation in conversations])
+
+
+def released_digest(config: Config, chat: ChatFormat, conversations: Sequence[dict[str, Any]]) -> str:
+    """The digest of SFT's examples as release 4cd38c3 laid them out, by which its runs resume."""
+    examples = (chat.example_as_released(*conversation) for conversation in _listed(config, conversations))
+    return digest_items(example for example in examples if len(example[0]) <= config.agent.max_tokens)
+
+
+def _listed(config: Config, conversations: Sequence[dict[str, Any]]) -> list[tuple]:
+    return [list_tools(config.agent.prompt, each["messages"], each["tools"]) for each in conversations]
 
 
 def check_minibatches(config: Config) -> None:
@@ -180,17 +199,22 @@ def check_room(config: Config, chat: ChatFormat, shortest: Observation) -> None:
 
 
 def _fitting(config: Config, examples: Sequence[Example], sources: list[str]) -> list[Example]:
+    trained = [
+        (example, source) for example, source in zip(examples, sources, strict=True) if any(example[1])
+    ]
+    if not trained:
+        raise InputError(
+            f"{sources[0]}: every assistant turn, here and below, is left out of the loss. Train one."
+        )
     most = config.agent.max_tokens
-    fitting = [example for example in examples if len(example[0]) <= most]
-    for (tokens, mask), source in zip(examples, sources, strict=True):
-        if not any(mask):
-            raise InputError(f"{source}: the chat template leaves no reply to train on.")
+    fitting = [example for example, _ in trained if len(example[0]) <= most]
+    for (tokens, _), source in trained:
         if len(tokens) > most and not (config.data.skip_long and fitting):
             raise InputError(
                 f"{source}: the conversation has {len(tokens)} tokens, and agent.max_tokens is {most}. "
                 f"Raise it{', or set data.skip_long to leave out all such' if fitting else ''}."
             )
-    if skipped := len(examples) - len(fitting):
+    if skipped := len(trained) - len(fitting):
         logging.warning(
             "%d of %d conversations exceed agent.max_tokens, and are left out.", skipped, len(examples)
         )

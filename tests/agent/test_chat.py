@@ -1,3 +1,5 @@
+import copy
+import functools
 import json
 
 import pytest
@@ -9,6 +11,7 @@ from stagent_jax import InputError
 from stagent_jax.agent import ChatFormat, load_tokenizer
 from stagent_jax.agent.tokenizer import train_tokenizer
 from stagent_jax.data import read_conversations
+from tests.agent.conftest import shipped
 
 TOOLS = [{"type": "function", "function": {"name": "find", "description": "北京 é <a>&", "parameters": {}}}]
 
@@ -44,22 +47,51 @@ CONVERSATION = [
 ]
 
 
-def test_sft_tokens_equal_transformers_rendering_of_the_whole_conversation(chat):
-    expected = chat.tokenizer.apply_chat_template(CONVERSATION, tools=TOOLS, return_dict=False)
-    assert chat.example(CONVERSATION, TOOLS)[0] == expected
+def test_a_single_turn_has_the_tokens_of_transformers_rendering(chat):
+    messages = [user("2 + 2?"), assistant("4")]
+    rendered = chat.tokenizer.apply_chat_template(messages, tools=TOOLS, tokenize=False)
+    assert chat.decode(chat.example(messages, TOOLS)[0]) == rendered
 
 
-def test_qwen3_trains_replies_and_only_the_reasoning_after_the_last_query(chat_for):
+@pytest.mark.parametrize("template", ["qwen3", "qwen3_instruct_2507", "qwen2_5", "smollm2", "ours"])
+def test_every_turns_reasoning_is_trained_unless_thinking_is_off(chat_for, template):
     call = '\n<tool_call>\n{"name": "find", "arguments": {"q": "%s"}}\n</tool_call>'
-    assert trained(chat_for("qwen3"), CONVERSATION) == (
-        "Hi.<|im_end|>"
-        f"<think>\nlate thought\n</think>\n\nLooking.{call % 'a'}{call % 'b'}<|im_end|>"
-        "<think>\nlast thought\n</think>\n\nA and B.<|im_end|>"
+    said = ["Hi.<|im_end|>", f"Looking.{call % 'a'}{call % 'b'}<|im_end|>", "A and B.<|im_end|>"]
+    thoughts = [f"<think>\n{when} thought\n</think>\n\n" for when in ("early", "late", "last")]
+    assert trained(chat_for(template), CONVERSATION) == "".join(map(str.__add__, thoughts, said))
+    assert trained(chat_for(template, False), CONVERSATION) == "".join(said)
+
+
+def test_a_turn_of_weight_0_is_context_alone(chat):
+    messages = [user("Where?"), assistant("The moon."), user("Look again."), assistant("Oslo.")]
+    masked = [messages[0], messages[1] | {"weight": 0}, *messages[2:]]
+    assert chat.example(masked)[0] == chat.example(messages)[0]
+    assert trained(chat, masked) == trained(chat, messages[2:])
+
+
+def test_the_assistant_may_speak_first(chat_for):
+    chat, messages = chat_for("smollm2"), [assistant("Welcome."), user("Hi"), assistant("Yes?")]
+    assert chat.example(messages)[0] == chat.tokenizer.apply_chat_template(messages, return_dict=False)
+    assert trained(chat, messages) == "Welcome.<|im_end|>Yes?<|im_end|>"
+
+
+@pytest.mark.parametrize("template", ["smollm2", "qwen2"])
+def test_a_template_without_tools_is_replaced_only_where_there_are_some(chat_for, template):
+    chat, ours, question = ChatFormat(copy.copy(chat_for(template).tokenizer)), chat_for("ours"), [user("Hi")]
+    assert chat.tokenizer.chat_template == shipped("trl", f"trl/chat_templates/{template}.jinja").read_text(
+        "utf-8"
     )
+    own = chat.tokenizer.apply_chat_template(question, add_generation_prompt=True, return_dict=False)
+    assert chat.prompt(question) == own != ours.prompt(question)
+    assert chat.prompt(question, TOOLS) == ours.prompt(question, TOOLS)
 
-
-def test_a_plain_reply_trains_exactly_its_text_and_the_stop_token(chat):
-    assert trained(chat, [user("2 + 2?"), assistant("4")]) == "4<|im_end|>"
+    chat.store_tool_template()
+    exported = functools.partial(
+        chat.tokenizer.apply_chat_template, add_generation_prompt=True, return_dict=False
+    )
+    assert exported(question) == own
+    assert exported(question, tools=TOOLS) == ours.prompt(question, TOOLS)
+    assert exported(CONVERSATION) == ours.prompt(CONVERSATION)
 
 
 def test_the_opening_think_tag_is_not_trained_where_the_prompt_supplies_it(chat_for):
@@ -129,6 +161,11 @@ def test_half_a_surrogate_pair_in_data_is_replaced(chat):
 def test_a_template_with_another_call_format_is_refused(chat_for):
     with pytest.raises(InputError, match="JSON between <tool_call> tags"):
         chat_for("qwen3_coder")
+
+
+def test_a_template_that_is_not_chatml_is_refused(chat_for):
+    with pytest.raises(InputError, match="does not put turns between"):
+        chat_for("phi4")
 
 
 def test_a_tokenizer_that_is_not_chatml_is_refused():

@@ -1,4 +1,5 @@
 import asyncio
+import json
 
 import pytest
 
@@ -192,3 +193,29 @@ async def test_an_exception_of_our_own_is_not_caught(run, monkeypatch):
     monkeypatch.setattr(Toolbox, "call", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         await run(call("count") + END, f"Done{END}")
+
+
+@pytest.mark.parametrize(
+    ("template", "thinking", "thought"),
+    [
+        ("qwen3", True, "<think>\nhm\n</think>\n\n"),
+        ("qwen3", True, "<think>\n\n</think>\n\n"),
+        ("qwen3", False, ""),
+        ("qwen3_thinking_2507", True, "hm\n</think>\n\n"),
+        ("qwen3_thinking_2507", False, "hm\n</think>\n\n"),
+        ("qwen3_thinking_2507", True, "\n</think>\n\n"),
+        ("qwen3_instruct_2507", True, ""),
+        ("qwen3_instruct_2507_v2", True, ""),
+        ("qwen2_5", True, "<think>\nhm\n</think>\n\n"),
+        ("smollm2", True, ""),
+    ],
+)
+async def test_sft_on_an_episode_has_its_very_tokens_and_mask(run, chat_for, template, thinking, thought):
+    chat, row = chat_for(template, thinking), ROW | {"followups": [{"text": "And then?"}]}
+    turns = [f"Looking.\n{call('echo', text='a')}\n{call('count')}", "Sunny", call("count"), "Rain"]
+    episode, _ = await run(*(thought + turn + END for turn in turns), chat=chat, row=row)
+    assert [message["role"] for message in episode.messages].count("assistant") == 4
+    listed = chat.decode(episode.tokens).partition("<tools>\n")[2].partition("\n</tools>")[0]
+    tokens, mask = chat.example(episode.messages, [json.loads(line) for line in listed.splitlines()])
+    assert (tokens[:-1], mask[:-1]) == (episode.tokens.tolist(), episode.mask.tolist())
+    assert (chat.decode(tokens[-1:]), mask[-1]) == ("\n", False)

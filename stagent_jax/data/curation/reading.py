@@ -37,7 +37,7 @@ _SET_ASIDE = pa.schema({"file": pa.string(), "line": pa.int64(), "cause": pa.str
 class Reader:
     files: Sequence[Path]
     column: str
-    """The column that holds the query. If empty, `query` or `text`."""
+    """The column that holds the query. If empty, `query`, `text` or `prompt`."""
     max_bad_share: float
     shard_rows: int
     rules: str
