@@ -25,7 +25,7 @@ async def gspo(run: Run) -> None:
 
 async def learn(run: Run, groups: list[Group]) -> None:
     """Compares the episodes within each group, then updates once for each minibatch."""
-    config, rewards = run.config, np.array([group.rewards for group in groups], np.float32)
+    config, rewards = run.config, np.array([group.rewards for group in groups])
     if config.shuffle_rewards:
         rewards = np.random.default_rng((config.seed, run.step - 1)).permuted(rewards, axis=1)
     advantages = np.asarray(await on_device(losses.group_advantages, rewards, config.loss.min_spread))

@@ -7,6 +7,7 @@ of padding is left out.
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Shaped
 
 type PerToken = Float[ArrayLike, "batch length"]
@@ -26,7 +27,11 @@ def group_advantages(
     NaN means unscored: it leaves the baseline and gets 0. A group whose rewards differ by no more than
     float32 rounding or `min_spread`, or that has one scored episode, gets exactly 0.
     """
-    return _standardize(jnp.asarray(rewards, jnp.float32), min_spread)
+    xp = jnp if isinstance(rewards, jax.Array) else np  # NumPy's float64 holds rewards that float32 cannot.
+    rewards = xp.asarray(rewards, float)
+    # Dividing by a power of two is exact, and keeps the squares within float32's range.
+    _, exponent = xp.frexp(xp.nanmax(xp.abs(rewards), -1, keepdims=True, initial=0))
+    return _standardize(xp.ldexp(rewards, -exponent), xp.minimum(xp.ldexp(float(min_spread), -exponent), 2))
 
 
 def gspo_loss(
@@ -116,7 +121,7 @@ def episode_mean(values: PerToken, mask: Mask) -> Scalar:
 
 
 @jax.jit
-def _standardize(rewards: Array, min_spread: float) -> Array:
+def _standardize(rewards: Array, min_spread: Array) -> Array:
     deviations = rewards - jnp.nanmean(rewards, -1, keepdims=True)
     std = jnp.nanstd(rewards, -1, ddof=1, keepdims=True)
     rounding = 8 * jnp.finfo(jnp.float32).eps * jnp.nanmax(jnp.abs(rewards), -1, keepdims=True)

@@ -33,7 +33,7 @@ class ToolUse:
     arguments: dict[str, Any]
     result: str
     ok: bool
-    """False for a malformed call, a tool error or a missed deadline; `result` then says which."""
+    """False for a malformed call, a tool error or arguments that miss the deadline; `result` says which."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,6 +50,12 @@ class Score:
     """What the answer lost its reward for, the LLM judge's reasons, or why it is unscored."""
     judge: str = ""
     """What made it: `env`, `function`, `offline`, or the name of the judge's model."""
+    failed: bool = False
+    """Whether it is unscored through a failure, and not by the reward's choice."""
+
+    @classmethod
+    def of_failure(cls, cause: object, judge: str = "") -> Self:
+        return cls(reward=None, note=str(cause), judge=judge, failed=True)
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)

@@ -143,3 +143,11 @@ def test_the_sampler_weight_is_truncated_and_has_no_gradient():
 
 def test_sft_weighs_every_marked_token_alike():
     assert losses.sft_loss(np.array([[-4.0], [-1.0]]) * np.ones(MASK.shape), MASK) == (2 * 4 + 6 * 1) / 8
+
+
+@pytest.mark.parametrize("scale", [1e-45, 1e-30, 1e20, 3e38, 1e39, 1e100])
+def test_advantages_do_not_depend_on_the_rewards_scale(scale):
+    rewards = np.array([[1.0, 0.0, 0.0, np.nan], [0.5, 0.5, 0.5, 0.5]])
+    expected = [[2 / 3**0.5, -1 / 3**0.5, -1 / 3**0.5, 0], [0] * 4]
+    np.testing.assert_allclose(losses.group_advantages(rewards * scale), expected, rtol=1e-5)
+    assert not np.any(losses.group_advantages(rewards * scale, min_spread=scale))

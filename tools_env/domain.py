@@ -14,8 +14,8 @@ from absl import logging
 from stagent_jax.concurrency import all_of
 from stagent_jax.config.domain import Domain, Split
 from stagent_jax.envs.prompt import opening
-from stagent_jax.envs.toolbox import Toolbox
-from stagent_jax.errors import InputError
+from stagent_jax.envs.toolbox import LostCallError, Toolbox
+from stagent_jax.errors import InputError, RunError
 from stagent_jax.files.digests import digest
 from stagent_jax.trajectory import Row, Score, Trajectory
 from tools_env import DataError, teacher
@@ -104,6 +104,8 @@ class Travel(Domain):
 
         try:
             _, *replies = await teacher.solve(row, call, may_fail=row.get("unanswerable", False))
+        except LostCallError as error:
+            raise RunError(f"The scripted teacher stopped: {error}. Mend that, and run again.") from error
         except ValueError as error:
             raise InputError(
                 f"The scripted teacher failed on task {row['id']} ({error}). It needs the offline travel "

@@ -14,6 +14,7 @@ from mcp.types import ToolAnnotations
 from tools_env.cache import Cache
 from tools_env.errors import DataError, RefusalError
 from tools_env.live import Services
+from tools_env.live.errors import ServiceError
 from tools_env.tools import TOOLS, wire
 from tools_env.tools.request import Request, Situation, local_time
 from tools_env.world import Sources, World, embedded_world
@@ -111,6 +112,8 @@ class CachedTool(Tool, arbitrary_types_allowed=True):
             return ToolResult(
                 text, meta={"cache_hit": hit} | ({"max_age": _CLOCK_SECONDS} if by_clock else {})
             )
+        except ServiceError as error:
+            return ToolResult(wire.refusal(error).content, is_error=True, meta={"unavailable": True})
         except (pydantic.ValidationError, RefusalError) as error:
             return wire.refusal(error)
 

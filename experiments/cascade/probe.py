@@ -35,8 +35,8 @@ async def sample(cascade: Cascade, folder: Path) -> Metrics:
         rewards = [score.reward for score in group.scores]
         if wrong := [reward for reward in rewards if reward is not None and not 0 <= reward <= 1]:
             raise RunError(f"The regions need rewards from 0 to 1, and one is {wrong[0]}. Scale the reward.")
-        unscored = [score.note for score in group.scores if score.reward is None]
-        failure = {"failed": unscored[0]} if len(rewards) - len(unscored) < 2 else {}
+        causes = [score.note for score in group.scores if score.failed]
+        failure = {"failed": causes[0]} if causes and len(causes) > len(rewards) - 2 else {}
         return {"rewards": rewards, "figures": summarize([group]), **failure}
 
     # Some groups are judged while others fill the slots.
@@ -50,10 +50,12 @@ async def sample(cascade: Cascade, folder: Path) -> Metrics:
             max_failures=config.rollout.max_failures,
             all_hosts=True,
         )
-    if not (rewards := [each["figures"]["reward"] for each in records if "failed" not in each]):
-        raise RunError(f"The probe scored no query, so the split would be empty: {records[0]['failed']}")
-    failed = cascade.check_failures(records)
-    return {"queries": len(rows), "failed_queries": failed, "reward": statistics.fmean(rewards)}
+    if not (rewards := [each["figures"]["reward"] for each in records if "reward" in each["figures"]]):
+        cause = records[0].get("failed", "the reward gave None")
+        raise RunError(f"The probe scored no query, so the split would be empty: {cause}")
+    counts = {"queries": len(rows), "failed_queries": cascade.check_failures(records)}
+    unscored = statistics.fmean(reward is None for each in records for reward in each["rewards"])
+    return counts | {"reward": statistics.fmean(rewards), "unscored": unscored}
 
 
 async def split(cascade: Cascade, folder: Path) -> Metrics:

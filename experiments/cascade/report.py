@@ -18,6 +18,8 @@ _SHOWN = {
     "greedy success": "eval/greedy_success",
     "hallucination rate": "eval/vetoed",
     "right refusals": "eval/right_refusals",
+    "unscored": "eval/unscored",
+    "greedy unscored": "eval/greedy_unscored",
 }
 
 
@@ -58,13 +60,18 @@ def table(trained: dict[str, Metrics]) -> str:
     for family in families:
         rewards = [each["families"].get(family, {}).get("eval/reward") for each in stages.values()]
         lines.append(line(json.dumps(family, ensure_ascii=False)[1:-1], rewards))
+        if any(
+            unscored := [each["families"].get(family, {}).get("eval/unscored") for each in stages.values()]
+        ):
+            lines.append(line("  unscored", unscored))
     return "\n".join([*lines, "", "The workdir's report.html and stages.json have these metrics and more."])
 
 
 def _means(episodes: Sequence[dict[str, Any]]) -> Metrics:
-    """The mean reward, veto rate and right refusals: successes on queries that cannot be done."""
+    """Reward, unscored and veto rates, and right refusals: successes on queries that cannot be done."""
     values = {
         "eval/reward": [each["reward"] for each in episodes],
+        "eval/unscored": [each["reward"] is None for each in episodes],
         "eval/vetoed": [each["parts"].get("vetoed") for each in episodes],
         "eval/right_refusals": [each["success"] for each in episodes if each["row"].get("difficulty") == -1],
     }

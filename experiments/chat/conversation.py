@@ -122,7 +122,7 @@ class Conversation:
         if ended.status == "answered":
             self.messages = ended.messages
         else:
-            print(_ENDINGS[ended.status])
+            print(printable(f"({ended.cause})") if ended.cause else _ENDINGS[ended.status])
 
     async def _take_turn(self, prompt: list[int]) -> Turn | None:
         engine, chat, shown = self.engine, self.chat, Reply("", "", [])

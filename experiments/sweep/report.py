@@ -16,6 +16,7 @@ from stagent_jax.files.writing import write_whole
 from stagent_jax.report.charts import Chart
 from stagent_jax.report.curves import rounded
 from stagent_jax.report.page import TEMPLATES, number, write_page
+from stagent_jax.report.unscored import percent, unscored_name
 from stagent_jax.rollout.intervals import Estimate
 from stagent_jax.runs.summary import printable
 
@@ -55,12 +56,13 @@ def table(results: Results) -> str:
     def shown(estimate: Estimate | None) -> str:
         return f"{number(estimate.value)} {_interval(estimate)}".strip() if estimate else "-"
 
-    rows = [["", "seeds", "mean (95% interval)", "difference from the first"]]
+    rows = [["", "seeds", "mean (95% interval)", "difference from the first", "unscored"]]
     for metric, arms in results.comparisons.items():
-        rows.append([metric, "", "", ""])
+        rows.append([metric, "", "", "", ""])
         for arm, each in arms.items():
             count = f"{len(each.values)}/{each.trials}" + (f", {each.failed} failed" if each.failed else "")
-            rows.append([f"  {printable(arm)}", count, shown(each.mean), shown(each.difference)])
+            cells = count, shown(each.mean), shown(each.difference), percent(each.unscored)
+            rows.append([f"  {printable(arm)}", *cells])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
@@ -88,6 +90,7 @@ def _summary_rows(results: Results) -> list[dict[str, Any]]:
         | {"failed": each.failed, "seeds": len(each.values)}
         | columns(each.mean, "mean", "low", "high")
         | columns(each.difference, "difference", "difference_low", "difference_high", "pairs")
+        | {"unscored": each.unscored}
         for metric, arms in results.comparisons.items()
         for arm, each in arms.items()
     ]
@@ -122,6 +125,10 @@ def _charts(plan: Plan, results: Results) -> list[Chart]:
         names.append("loss")
     elif "eval/reward" in names:  # A sweep that leaves it out may have rewards that differ in meaning.
         names.append("reward")
+    curves = [each.curves for each in results.outcomes]
+    names += [  # Beside a mean goes what it leaves out, if that is anything.
+        found for name in names for own in curves if (found := unscored_name(name, own)) and own[found].total
+    ]
     charts = []
     for name in dict.fromkeys(names):
         series = [

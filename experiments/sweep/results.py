@@ -13,6 +13,7 @@ from experiments.sweep.plan import Plan
 from experiments.sweep.trial import Status, Trial, as_text
 from stagent_jax.errors import InputError, describe
 from stagent_jax.report.curves import Curve
+from stagent_jax.report.unscored import unscored_name
 from stagent_jax.rollout.intervals import Estimate, estimate
 from stagent_jax.storage.logs import is_evaluation, read_metrics
 
@@ -45,6 +46,8 @@ class Comparison(NamedTuple):
     mean: Estimate | None
     difference: Estimate | None
     """From the first arm, paired by seed."""
+    unscored: float | None
+    """The mean fraction of episodes that the values leave out."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -145,7 +148,9 @@ def _compare(arms: dict[str, list[Outcome]], metric: str) -> dict[str, Compariso
         if mean and first and first.mean:
             gaps = [value - first.values[seed] for seed, value in values.items() if seed in first.values]
         counts = len(outcomes), states["done"], states["failed"]
-        comparisons[arm] = Comparison(values, *counts, mean, _mean(gaps))
+        fractions = [each.metrics.get(unscored_name(metric, each.metrics)) for each in outcomes]
+        unscored = statistics.fmean(known) if (known := [x for x in fractions if x is not None]) else None
+        comparisons[arm] = Comparison(values, *counts, mean, _mean(gaps), unscored)
     return comparisons
 
 

@@ -12,7 +12,7 @@ from stagent_jax.concurrency import UserCodeError
 from stagent_jax.envs.base import AsyncEnv, Envs, Observation
 from stagent_jax.envs.prompt import PromptConfig
 from stagent_jax.envs.tool_env import ToolEnvs
-from stagent_jax.envs.toolbox import Toolbox
+from stagent_jax.envs.toolbox import LostCallError, Toolbox
 from stagent_jax.errors import InputError
 from stagent_jax.llm import EndpointError
 from stagent_jax.settings import Settings
@@ -54,8 +54,8 @@ async def run_episode(
 ) -> Trajectory:
     """Runs an episode and scores it. The policy is held only until its last turn.
 
-    A mistake of the policy's is scored like any other turn. A failure in the user's code or of an endpoint
-    leaves the episode `interrupted` and unscored. Any other exception is a bug of ours, and is not caught.
+    A mistake of the policy's is scored like any other turn. A failure in the user's code, an endpoint or a
+    tool server leaves the episode `interrupted` and unscored. Any other is a bug of ours, and is not caught.
     """
     episode = Trajectory()
     try:
@@ -64,9 +64,9 @@ async def run_episode(
             episode.status = await _take_turns(episode, env, take_turn, config)
         with meter.span("judging"):
             episode.score = await env.score(episode)
-    except (UserCodeError, EndpointError) as error:
+    except (UserCodeError, EndpointError, LostCallError) as error:
         episode.status, episode.cause = "interrupted", str(error)
-        episode.score = Score(reward=None, note=episode.cause)
+        episode.score = Score.of_failure(error)
     finally:
         await env.close()
     return episode

@@ -88,6 +88,9 @@ class Config(Settings):
     """A step to trace, into `plugins/profile/` in the workdir, for XProf or Perfetto. 0 traces none."""
     shuffle_rewards: bool = False
     """RL: deals each group's rewards out at random. It is a control, which should learn nothing."""
+    max_unscored: float = Field(default=0.05, ge=0, le=1)
+    """The fraction of episodes that failures, such as a lost call or an exception in the reward, may leave
+    unscored. More stop the run. A reward of `None` does not count."""
     domain: Code = ""
     """A `stagent_jax.Domain`, which brings an application's own tasks, checker and fields."""
     model: ModelSource
@@ -114,7 +117,7 @@ _ALWAYS_FREE = (
     *("steps", "checkpoint_every", "keep_checkpoints", "mesh", "tools", "engine", "eval", "export"),
     *("checkpoint_minutes", "keep_every", "model.remat_keeps", "profile", "wandb"),
     *("model.remat", "batch.microbatch", "batch.length_step", "reward.timeout", "cascade", "teacher"),
-    *("env.timeout", "env.concurrency"),
+    *("env.timeout", "env.concurrency", "max_unscored"),
     *("rollout.staleness", "rollout.max_failures", "rollout.replace_flat", "rollout.routes"),
     *("model.path", "reward.rubric", "data.queries", "data.conversations", "data.eval_queries"),
     *(

@@ -32,10 +32,11 @@ async def work_through(
     at_once: int,
     max_failures: int,
     all_hosts: bool = False,
+    reusable: Callable[[Record], bool] = lambda record: True,
 ) -> list[Record]:
     """Runs `work` on each row, and returns the records, each with its `id`, in order. `path` gets them too.
 
-    Records already in `path` are kept. Those that give a cause under `failed` are tried once more, last.
+    Records already in `path` are kept if `reusable`. Those with a cause under `failed` are tried again, last.
     With `all_hosts`, every host calls this and works on its own rows, `at_once` each. Host 0 writes the file.
 
     Raises:
@@ -43,7 +44,7 @@ async def work_through(
     """
     all_hosts, writes = all_hosts and jax.process_count() > 1, hosts.is_first()
     former = await hosts.from_first(lambda: list(_read(path))) if all_hosts else list(_read(path))
-    records = {record["id"]: record for record in former}
+    records = {record["id"]: record for record in former if reusable(record)}
     new, failures = [row for row in rows if row["id"] not in records], 0
     pause, done = 0.5 if sys.stderr.isatty() else 10, len(rows) - len(new)
     bar = tqdm.auto.tqdm(

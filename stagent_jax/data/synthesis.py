@@ -18,7 +18,7 @@ async def synthesize(teacher: Teacher, row: Row, samples: int, pass_mark: float)
     record: dict[str, Any] = {"kept": [], "rejected": []}
 
     for episode in await all_of(teacher(row, sample) for sample in range(samples)):
-        if episode.score.reward is None:
+        if episode.score.failed:
             record["failed"] = episode.score.note
         elif fault := _fault(episode, pass_mark):
             record["rejected"].append(fault)
@@ -34,10 +34,12 @@ def tools_used(messages: Iterable[Message]) -> frozenset[str]:
 def _fault(episode: Trajectory, pass_mark: float) -> str:
     """Why an episode is rejected, or empty. The rubric's weights and the kind of veto play no part."""
     score = episode.score
+    if score.reward is None:
+        return f"unscored: {score.note}"
     if episode.status != "answered":
         return f"it reached the limit on {'turns' if episode.status == 'turns' else 'tokens'}"
     if score.judge == "function" or not score.parts.keys() >= {*DIMENSIONS, "vetoed"}:  # No rubric.
-        perfect = (score.reward or 0) >= pass_mark
+        perfect = score.reward >= pass_mark
     else:
         passed = all(score.parts[name] >= pass_mark for name in DIMENSIONS)
         perfect = passed and not score.parts["vetoed"] and (score.judge != "offline" or bool(score.success))

@@ -116,7 +116,7 @@ class GuardedEnv(Env):
         try:
             value = await self._call("score", trajectory)
         except UserCodeError as error:
-            return Score(reward=None, note=str(error), judge="env")
+            return Score.of_failure(error, "env")
         if score := as_score(value, f"{self._name}.score", judge="env"):
             return score
         raise self._wrong("score", value, 'a number, None, or a dict of numbers with "reward" among them')

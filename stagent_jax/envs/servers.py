@@ -37,11 +37,11 @@ class ToolsConfig(Settings):
     meta: tuple[str, ...] = ()
     """The fields of a query's row that tools are sent in each call's `_meta`, and that an LLM judge sees."""
     deadline: PositiveFloat = 60.0
-    """Seconds after which a call gives an error result."""
+    """Seconds after which a call is lost or, if its arguments are to blame, gives the model an error."""
     start_deadline: PositiveFloat = 120.0
     """Seconds that a server may take to start and list its tools."""
     max_outage: PositiveFloat = 600.0
-    """Seconds for which a server may be out of reach, or lose every call, before the run stops."""
+    """Seconds for which a server may be out of reach before the run stops."""
     max_result_chars: PositiveInt = 8000
     """Longer results are cut, and say so."""
     cache_size: NonNegativeInt = 20_000

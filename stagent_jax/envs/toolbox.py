@@ -1,24 +1,28 @@
-"""The tools of all MCP servers as one set. Whatever goes wrong in a call comes back as text."""
+"""The tools of all MCP servers as one set. A mistake in a call comes back as text, and a loss is raised."""
 
 import asyncio
 import collections
 import contextlib
 import copy
 import functools
-import time
+import json
 from collections.abc import AsyncIterator, Iterable
 from typing import Any, Self
 
 from absl import logging
 
 from stagent_jax.envs.connection import Connection
+from stagent_jax.envs.deadlines import CallHistory
 from stagent_jax.envs.results import Result, ResultCache
 from stagent_jax.envs.servers import Server, ToolsConfig
 from stagent_jax.errors import InputError, RunError, describe
 from stagent_jax.trajectory import Row, ToolUse
 
-_FEW_LOSSES = 8
 _LATE, _BROKEN = "no result within", "the tool server failed"
+
+
+class LostCallError(Exception):
+    """A call had no result, through no fault of its arguments."""
 
 
 class Toolbox:
@@ -31,7 +35,8 @@ class Toolbox:
         self._connections: dict[Server, Connection] = {}
         self._owners: dict[str, Server] = {}
         self._caches: dict[str, ResultCache] = {}
-        self._losses: dict[Server, tuple[float, int]] = {}  # Since when, and how many in a row.
+        self._histories = collections.defaultdict[str, CallHistory](CallHistory)
+        self._repeatable: set[str] = set()
         self._counts = collections.Counter[tuple[str, str]]()  # Calls, hits and losses by tool.
 
     async def __aenter__(self) -> Self:
@@ -79,11 +84,11 @@ class Toolbox:
                 )
 
     async def call(self, name: str, arguments: dict[str, Any], row: Row) -> ToolUse:
-        """Runs one call for a query. The row's fields in `tools.meta` are sent as the call's `_meta`."""
+        """Runs one call for a query, with the row's `tools.meta` as its `_meta`. Raises `LostCallError`."""
         if name not in self._owners or name not in self.offered(row):
             return failed_use(name, arguments, f"there is no tool named {name[:80]}")
         meta = {field: row[field] for field in self._config.meta if row.get(field) is not None}
-        fetch = functools.partial(self._fetch, name, arguments, meta)
+        fetch = functools.partial(self._fetch, name, arguments, meta, again=name in self._repeatable)
         cache = self._caches.get(name)
         result = await (cache.get([arguments, meta], fetch) if cache else fetch())
         self._counts[name, "calls"] += 1
@@ -105,32 +110,34 @@ class Toolbox:
         counts.clear()
         return {"lost_calls": lost} | ({"cache_hit_rate": hits / calls} if calls else {}) | metrics
 
-    async def _fetch(self, name: str, arguments: dict[str, Any], meta: dict[str, Any]) -> Result:
-        server = self._owners[name]
+    async def _fetch(
+        self, name: str, arguments: dict[str, Any], meta: dict[str, Any], *, again: bool
+    ) -> Result:
+        """With `again`, a call is sent once more before its arguments are blamed for a missed deadline."""
+        history, key = self._histories[name], json.dumps([arguments, meta], sort_keys=True)
+        connection, number = self._connections[self._owners[name]], history.sent(key)
         try:
-            result = await self._connections[server].call(name, arguments, meta)
+            reply = await connection.call(name, arguments, meta)
         except RunError:
             raise
-        except Exception as error:
+        except TimeoutError:
             late = f"{_LATE} {self._config.deadline:g} s"
-            cause = late if isinstance(error, TimeoutError) else f"{_BROKEN} ({describe(error)})"
-            self._note_loss(name, cause)
-            return Result(cause, ok=False)
-        self._losses.pop(server, None)
-        return Result.of(result)
+            if not history.blames_arguments(number, key):
+                raise self._lost(name, f"{late} (tools.deadline)") from None
+            return await self._fetch(name, arguments, meta, again=False) if again else Result(late, ok=False)
+        except Exception as error:
+            raise self._lost(name, f"{_BROKEN} ({describe(error)})") from error
+        result = Result.of(reply)
+        if reply.is_error and (reply.meta or {}).get("unavailable") is True:
+            raise self._lost(name, result.text[:300])
+        history.replied(number, key, worked=result.ok and not result.cached)
+        return result
 
-    def _note_loss(self, name: str, cause: str) -> None:
-        """Counts a lost call, and stops the run in a lasting outage, which would teach it to shun tools."""
-        server = self._owners[name]
-        since, count = self._losses.get(server, (time.monotonic(), 0))
-        self._losses[server] = since, count + 1
+    def _lost(self, name: str, cause: str) -> LostCallError:
         self._counts[name, "lost"] += 1
-        logging.log_every_n_seconds(logging.WARNING, "A call to %s was lost: %s", 60, name, cause)
-        if count >= _FEW_LOSSES and time.monotonic() - since > self._config.max_outage:
-            raise RunError(
-                f"{server.field} has lost {count + 1} calls in a row, for over "
-                f"{self._config.max_outage:g} s (tools.max_outage). The last: {cause}"
-            )
+        error = LostCallError(f"{self._owners[name].field} lost a call to {name}: {cause}")
+        logging.log_every_n_seconds(logging.WARNING, "%s", 60, error)
+        return error
 
     async def _add(self, server: Server) -> None:
         connection = self._connections[server] = Connection(server, self._config)
@@ -153,10 +160,13 @@ class Toolbox:
                 "parameters": tool.input_schema,
             }
             self.schemas[tool.name] = {"type": "function", "function": function}
+            if (hints := tool.annotations) and (hints.read_only_hint or hints.idempotent_hint):
+                self._repeatable.add(tool.name)
         names = [tool.name for tool in tools]
         for name in names if server.cache is True else server.cache or ():
             if name not in names:
                 raise InputError(f"{server.field}.cache names {name}. Its tools are: {', '.join(names)}.")
+            self._repeatable.add(name)
             if self._config.cache_size:
                 self._caches[name] = ResultCache(self._config.cache_size)
 
@@ -165,6 +175,6 @@ def failed_use(name: str, arguments: dict[str, Any], reason: str) -> ToolUse:
     return ToolUse(name=name, arguments=arguments, result=f"Error: {reason}", ok=False)
 
 
-def was_lost(use: ToolUse) -> bool:
-    """Whether a call failed through its server, and not through what the model wrote."""
+def had_no_reply(use: ToolUse) -> bool:
+    """Whether a stored call's error is ours and not the tool's, so that another try may go otherwise."""
     return not use.ok and use.result.startswith((f"Error: {_LATE}", f"Error: {_BROKEN}"))

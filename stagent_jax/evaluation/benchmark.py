@@ -8,12 +8,13 @@ from typing import Any, ClassVar, NamedTuple
 from absl import logging
 
 from stagent_jax.data.journal import work_through
+from stagent_jax.envs.toolbox import had_no_reply
 from stagent_jax.errors import RunError
 from stagent_jax.evaluation.config import EvaluationConfig
 from stagent_jax.evaluation.subject import Subject
 from stagent_jax.rollout import Group
 from stagent_jax.rollout.intervals import Estimates
-from stagent_jax.trajectory import Row
+from stagent_jax.trajectory import Row, ToolUse
 
 
 class Headline(NamedTuple):
@@ -60,21 +61,22 @@ async def roll_out_rows(
 ) -> list[dict[str, Group]]:
     """The groups that `roll_out` gives for each row's index, saved in `path` as they end.
 
-    Rows that are already there are skipped, unless they have an unscored episode.
+    Rows that are already there are skipped, unless they have a failure or a call that had no reply.
     """
     indices = {row["id"]: index for index, row in enumerate(rows)}
 
     async def work(row: Row) -> dict[str, Any]:
         groups = await roll_out(indices[row["id"]])
-        failure = {"failed": causes[0]} if (causes := _unscored(list(groups.values()))) else {}
+        failure = {"failed": causes[0]} if (causes := _failures(list(groups.values()))) else {}
         return {"episodes": {kind: list(group.records()) for kind, group in groups.items()}, **failure}
 
+    most = config.rollout.max_failures
     records = await work_through(
-        rows, work, path, at_once=max(2, at_once), max_failures=config.rollout.max_failures
+        rows, work, path, at_once=max(2, at_once), max_failures=most, reusable=_had_replies
     )
     results = [{kind: Group.of_records(each) for kind, each in one["episodes"].items()} for one in records]
     groups = [group for query in results for group in query.values()]
-    if causes := _unscored(groups):
+    if causes := _failures(groups):
         total = sum(len(group.scores) for group in groups)
         message = f"{len(causes)} of the {total} episodes in {path.name} are unscored. One cause: {causes[0]}"
         if len(causes) == total or len(causes) > config.max_unscored * total:
@@ -83,5 +85,10 @@ async def roll_out_rows(
     return results
 
 
-def _unscored(groups: Sequence[Group]) -> list[str]:
-    return [score.note or "no reward" for group in groups for score in group.scores if score.reward is None]
+def _failures(groups: Sequence[Group]) -> list[str]:
+    return [score.note for group in groups for score in group.scores if score.failed]
+
+
+def _had_replies(record: dict[str, Any]) -> bool:
+    episodes = (episode for group in record["episodes"].values() for episode in group)
+    return not any(had_no_reply(ToolUse(**use)) for episode in episodes for use in episode["tool_uses"])

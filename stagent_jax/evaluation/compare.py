@@ -16,6 +16,7 @@ from stagent_jax.evaluation.benchmark import Headlines
 from stagent_jax.evaluation.report import Report
 from stagent_jax.files.writing import write_json, write_whole
 from stagent_jax.model.pretrained import load_config
+from stagent_jax.report.unscored import percent
 from stagent_jax.rollout.intervals import Estimate
 from stagent_jax.storage.stages import StageFolder, first_change
 from stagent_jax.storage.workdir import read_config
@@ -160,6 +161,8 @@ class Comparison:
             (title, decimals, _), flagged = self._shown[name], {drop.column for drop in drops}
             cells = (report.number(metric, decimals) for metric in self._row(name))
             rows.append([title, *(cell + (" !" if at in flagged else "  ") for at, cell in enumerate(cells))])
+            if any(unscored := [each.unscored(name) for each in self.reports.values()]):
+                rows.append(["  unscored", *(f"{percent(each)}  " for each in unscored)])
             notes += [
                 f"! {title}: {labels[drop.column]} is {drop.fraction:.1%} worse than {labels[drop.best]}; "
                 f"their intervals {'are apart' if drop.beyond_noise else 'overlap, so it may be chance'}."

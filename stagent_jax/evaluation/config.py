@@ -41,8 +41,6 @@ class EvaluationConfig(Config):
     take the place of `model.path`."""
     max_drop: float = Field(default=0.05, ge=0, le=1)
     """A comparison flags a score that is this fraction lower than the best before it."""
-    max_unscored: float = Field(default=0.05, ge=0, le=1)
-    """The fraction of episodes that a judge, a user or an endpoint may fail on. More give no score."""
 
     @field_validator("benchmarks")
     @classmethod

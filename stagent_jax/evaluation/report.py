@@ -9,6 +9,7 @@ from typing import Any, Self
 from stagent_jax.errors import InputError, check_format
 from stagent_jax.evaluation.benchmark import Headline, Headlines
 from stagent_jax.files.writing import write_json
+from stagent_jax.report.unscored import percent, unscored_name
 from stagent_jax.rollout.intervals import Estimate, Estimates
 
 FORMAT = 1
@@ -52,23 +53,27 @@ class Report:
 
     def tables(self) -> str:
         """The headline metrics, and then the held-out queries' parts."""
-        rows = [[self.subject, "", "95% interval", "queries"]]
-        rows += [
-            [each.title, number(metric, each.decimals), _interval(metric, each.decimals), str(metric.queries)]
-            for name, each in with_scores(self.headlines, self.conditions).items()
-            if (metric := self.metrics.get(name))
-        ]
+        rows = [[self.subject, "", "95% interval", "queries", "unscored"]]
+        for name, (title, decimals, _) in with_scores(self.headlines, self.conditions).items():
+            if metric := self.metrics.get(name):
+                cells = number(metric, decimals), _interval(metric, decimals), str(metric.queries)
+                rows.append([title, *cells, percent(self.unscored(name))])
         return "\n\n".join(filter(None, [table(rows), self._parts("family"), self._parts("difficulty")]))
+
+    def unscored(self, name: str) -> float | None:
+        """The fraction of episodes that this metric leaves out, if it is known."""
+        return found.value if (found := self.metrics.get(unscored_name(name, self.metrics))) else None
 
     def _parts(self, kind: str) -> str:
         scopes = dict.fromkeys(name.rpartition("/")[0] for name in self.metrics if f"eval/{kind}/" in name)
-        rows = [[f"By {kind}", "success", "95% interval", *_IN_PARTS.values(), "queries"]]
+        rows = [[f"By {kind}", "success", "95% interval", *_IN_PARTS.values(), "queries", "unscored"]]
         for scope in scopes:
             success, *others = (self.metrics.get(f"{scope}/{name}") for name in ("success", *_IN_PARTS))
             values = [number(each) for each in (success, *others)]
             queries = max((each.queries for each in (success, *others) if each), default=0)
             label = json.dumps(scope.split("/", 2)[2], ensure_ascii=False)[1:-1]
-            rows.append([label, values[0], _interval(success), *values[1:], str(queries)])
+            unscored = percent(self.unscored(f"{scope}/reward"))
+            rows.append([label, values[0], _interval(success), *values[1:], str(queries), unscored])
         return table(rows) if len(scopes) > 1 else ""
 
 

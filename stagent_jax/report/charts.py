@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from stagent_jax.report.curves import Curve
+from stagent_jax.report.unscored import percent
 
 type Chart = dict[str, Any]
 
@@ -68,7 +69,19 @@ def sections(curves: Mapping[str, Curve], parts: Iterable[str]) -> dict[str, lis
     others = [_Plan(name, "", {name: name}) for name in names if name not in _PLANNED and name not in own]
     planned = _SECTIONS | {"Reward": (*_SECTIONS["Reward"], *own.values()), "Other metrics": others}
     charts = {heading: [_chart(plan, curves) for plan in plans] for heading, plans in planned.items()}
+    if left_out := _left_out(curves):
+        charts["Reward"] = [each | {"note": f"{each['note']}. {left_out}"} for each in charts["Reward"]]
     return {heading: [chart for chart in each if chart["series"]] for heading, each in charts.items()}
+
+
+def _left_out(curves: Mapping[str, Curve]) -> str:
+    kinds = {"unscored": "in training", "eval/unscored": "held out", "eval/greedy_unscored": "greedy"}
+    shown = [
+        f"{percent(curve.mean)} {kind}"
+        for name, kind in kinds.items()
+        if (curve := curves.get(name)) and curve.total
+    ]
+    return f"Unscored: {', '.join(shown)}" if shown else ""
 
 
 def _chart(plan: _Plan, curves: Mapping[str, Curve]) -> Chart:

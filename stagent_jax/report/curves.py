@@ -23,6 +23,10 @@ class Curve:
             for index, sums in narrow.items():
                 self._merge(index // 2, *sums)
 
+    @property
+    def mean(self) -> float:
+        return self.total / sum(count for _, _, count in self._sums.values())
+
     def points(self) -> list[tuple[int, float]]:
         return [(steps // count, rounded(total / count)) for steps, total, count in self._sums.values()]
 

@@ -12,6 +12,7 @@ import jinja2
 from markupsafe import Markup
 
 from stagent_jax.files.writing import write_whole
+from stagent_jax.report.unscored import percent, unscored_name
 
 TEMPLATES = Path(__file__).with_name("templates")
 
@@ -62,7 +63,8 @@ def _environment(folder: Path) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["number"] = number
+    environment.filters |= {"number": number, "percent": percent}
+    environment.globals["unscored_name"] = unscored_name
     return environment
 
 

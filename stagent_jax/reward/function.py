@@ -14,6 +14,8 @@ from stagent_jax.plugins import load_object, name_of
 from stagent_jax.trajectory import Row, Score, Trajectory
 
 _NAME = "the reward function"
+_LARGEST = 1e100
+"""A larger reward counts as infinite, since the means and variances that are logged could overflow."""
 
 
 def function_judge(code: Any, timeout: float) -> Callable[[Row, Trajectory], Awaitable[Score]]:
@@ -30,8 +32,8 @@ def function_judge(code: Any, timeout: float) -> Callable[[Row, Trajectory], Awa
             try:
                 value = await thread.call(_NAME, function, row, trajectory)
             except UserCodeError as error:
-                return Score(reward=None, note=str(error))
-        return as_score(value, _NAME) or Score(reward=None, note=f"{_NAME} returned {reprlib.repr(value)}")
+                return Score.of_failure(error)
+        return as_score(value, _NAME) or Score.of_failure(f"{_NAME} returned {reprlib.repr(value)}")
 
     return judge
 
@@ -55,9 +57,10 @@ def as_score(value: Any, source: str, judge: str = "") -> Score | None:
     finite = {name: each for name, each in parts.items() if each is not None and math.isfinite(each)}
     success = None if given.success is None else bool(given.success)
     score = Score(reward=reward, success=success, parts=finite, note=str(given.note), judge=judge)
-    if math.isfinite(reward):
+    if abs(reward) <= _LARGEST:
         return score
-    return dataclasses.replace(score, reward=None, note=score.note or f"{source} returned {given.reward}")
+    note, failed = score.note or f"{source} returned {given.reward}", given.failed or given.reward is not None
+    return dataclasses.replace(score, reward=None, note=note, failed=failed)
 
 
 def as_number(value: Any) -> float | None:

@@ -51,7 +51,7 @@ def llm_judge(
         try:
             verdict = await endpoint.chat(prompt(instructions, episode), parse=parse)
         except EndpointError as error:
-            return Score(reward=None, note=str(error))
+            return Score.of_failure(error)
         return _score(config, verdict)
 
     return judge

@@ -10,6 +10,7 @@ from stagent_jax import hosts
 from stagent_jax.agent import AnyAgent
 from stagent_jax.concurrency import all_of
 from stagent_jax.errors import RunError
+from stagent_jax.rollout.failures import check_failures
 from stagent_jax.rollout.groups import Group, observe, roll_out
 from stagent_jax.rollout.intervals import Estimates, Observations, estimate_each
 from stagent_jax.rollout.refusals import observe_refusals
@@ -17,8 +18,8 @@ from stagent_jax.settings import Settings
 from stagent_jax.trajectory import Row
 
 _COUNTS = dict.fromkeys(("sampled_tokens", "tool_calls", "tool_errors", "drafted_calls"))
-_GREEDY = ("reward", "success", "vetoed")
-_IN_EACH_PART = ("reward", "success", "vetoed", "tool_error_rate", "right_refusals", "wrong_refusals")
+_GREEDY = ("reward", "success", "vetoed", "unscored")
+_IN_EACH_PART = (*_GREEDY, "tool_error_rate", "right_refusals", "wrong_refusals")
 
 
 class EvalConfig(Settings):
@@ -44,7 +45,7 @@ async def attempt(agent: AnyAgent, row: Row, index: int, *, samples: int, temper
 
 
 async def score_held_out(
-    agent: AnyAgent, rows: Sequence[Row], *, samples: int, temperature: float
+    agent: AnyAgent, rows: Sequence[Row], *, samples: int, temperature: float, max_unscored: float = 1.0
 ) -> tuple[dict[str, float], list[Group], list[Group]]:
     """Returns the `eval/` metrics that training logs, the sampled episodes and the greedy ones.
 
@@ -56,7 +57,7 @@ async def score_held_out(
 
     by_index = await hosts.merge(dict(await all_of(map(one, hosts.own_part(range(len(rows)))))))
     results = [by_index[index] for index in range(len(rows))]
-    _check_scored(results)
+    _check_scored(results, max_unscored)
     metrics = estimate_each([_observe(each) for each in results], _COUNTS)
     means = {f"eval/{name}": metric.value for name, metric in metrics.items()}
     return means, [each.sampled for each in results], [each.greedy for each in results]
@@ -102,9 +103,10 @@ def _observe_conduct(group: Group) -> dict[str, list[float]]:
     return {"tool_error_rate": failed} | observe_refusals(group)
 
 
-def _check_scored(results: Sequence[Attempts]) -> None:
+def _check_scored(results: Sequence[Attempts], max_unscored: float = 1.0) -> None:
     scores = [score for attempts in results for group in attempts for score in group.scores]
     if all(score.reward is None for score in scores):
         raise RunError(
             f"No held-out episode was scored: {scores[0].note}. Correct the reward or the environment."
         )
+    check_failures(scores, max_unscored, "held-out episodes")

@@ -18,8 +18,15 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from stagent_jax import hosts
 from stagent_jax.errors import RunError
+from stagent_jax.rollout.failures import check_failures
 from stagent_jax.rollout.groups import Group, summarize
 from stagent_jax.settings import Settings
+from stagent_jax.trajectory import Score
+
+_RECENT_EPISODES = 1000
+"""`max_unscored` is a fraction of this many of the latest."""
+_DECLINED_WEIGHT = 1 / 32
+"""What a group of deliberate `None`s counts towards `max_failures`, once the reward has scored anything."""
 
 
 class RolloutConfig(Settings):
@@ -38,7 +45,7 @@ class RolloutConfig(Settings):
     """What the trainer does with the experts that the sampler chose. `compare` reports `routing_gap`, and
     `replay` uses them in place of its own. Either takes 2 × layers × top_k bytes of host memory a token."""
     max_failures: PositiveInt = 32
-    """The run stops when this many groups in a row fail or go unscored."""
+    """The run stops when this many groups in a row fail."""
 
 
 class Rollouts:
@@ -48,6 +55,7 @@ class Rollouts:
         roll_out: Gives the scored group at an index of the stream.
         position: A former `position()`, to resume from.
         min_spread: A group whose rewards lie this close has zero variance.
+        max_unscored: The fraction of recent episodes that failures may leave unscored.
     """
 
     def __init__(
@@ -57,6 +65,7 @@ class Rollouts:
         *,
         position: dict[str, Any] | None = None,
         min_spread: float = 0.0,
+        max_unscored: float = 1.0,
     ) -> None:
         self.dropped = 0
         """How many groups have failed and been replaced."""
@@ -65,7 +74,8 @@ class Rollouts:
         self._next: int = position["next"] if position else 0
         self._owed = collections.deque[int](position["in_flight"] if position else ())
         self._in_flight: dict[int, asyncio.Task[Group] | None] = {}  # None on another host.
-        self._failures = 0
+        self._failures, self._has_scored, self._max_unscored = 0.0, False, max_unscored
+        self._recent = collections.deque[Score](maxlen=_RECENT_EPISODES)
 
     async def __aenter__(self) -> Self:
         return self
@@ -85,16 +95,19 @@ class Rollouts:
         batch: list[Group] = []
         while missing := config.queries - len(batch):
             self._start(min(steps_left, config.staleness + 1) * config.queries - len(batch))
-            for group in await self._finish(missing):
+            groups = await self._finish(missing)
+            for group in groups:
                 if cause := _defect(group):
-                    self._drop(cause)
+                    self._drop(group, cause)
                     continue
-                self._failures = 0
+                self._failures, self._has_scored = 0, True
                 self._finished.append(group)
                 if replaced + 1 <= config.replace_flat * config.queries and self._has_zero_variance(group):
                     replaced += 1
                 else:
                     batch.append(group)
+            self._recent += (score for group in groups for score in group.scores)
+            check_failures(self._recent, self._max_unscored, "recent episodes")
         return batch
 
     def take_finished(self) -> tuple[list[Group], dict[str, float]]:
@@ -131,16 +144,17 @@ class Rollouts:
 
     def _has_zero_variance(self, group: Group) -> bool:
         rewards = [score.reward for score in group.scores if score.reward is not None]
-        return max(rewards) - min(rewards) <= self._min_spread + 1e-6 * max(map(abs, rewards))
+        return not rewards or max(rewards) - min(rewards) <= self._min_spread + 1e-6 * max(map(abs, rewards))
 
-    def _drop(self, cause: str) -> None:
+    def _drop(self, group: Group, cause: str) -> None:
         self.dropped += 1
-        self._failures += 1
-        logging.log_first_n(logging.WARNING, "A group failed and is replaced: %s", 5, cause)
-        if self._failures >= self._config.max_failures:
-            raise RunError(
-                f"{self._failures} groups in a row failed (rollout.max_failures). The last: {cause}"
-            )
+        unscored = all(score.reward is None for score in group.scores)
+        self._finished += [group] if unscored else []
+        declined = unscored and self._has_scored and not any(score.failed for score in group.scores)
+        self._failures += _DECLINED_WEIGHT if declined else 1
+        logging.log_first_n(logging.WARNING, "A group is replaced: %s", 5, cause)
+        if self._failures >= (most := self._config.max_failures):
+            raise RunError(f"{most} groups in a row failed (rollout.max_failures). The last: {cause}")
 
 
 def staleness(groups: Sequence[Group], version: int) -> int:

@@ -97,9 +97,8 @@ class Job:
                 if self.step != step:
                     raise RuntimeError(f"Step {step} must end with one `await run.finish_step()`.")
                 row = next(row for row in reversed(self.logs.rows) if not is_evaluation(row))
-                bar.set_postfix(
-                    {name: row[name] for name in ("reward", "loss") if name in row}, refresh=False
-                )
+                shown = {name: row[name] for name in ("reward", "unscored", "loss") if name in row}
+                bar.set_postfix(shown, refresh=False)
 
     async def finish_step(
         self,
@@ -145,6 +144,7 @@ class Job:
                 inputs.held_out,
                 samples=config.eval.samples,
                 temperature=config.rollout.temperature,
+                max_unscored=config.max_unscored,
             )
         self.logs.write_episodes("eval", self.step, [group.records() for group in sampled])
         self.logs.write_episodes("greedy", self.step, [group.records() for group in greedy])

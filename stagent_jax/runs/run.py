@@ -120,10 +120,11 @@ async def run_rl(services: Services, workdir: Path, loop: Loop) -> dict[str, flo
             agent, rows[index], rollout.group_size, (config.seed, index), rollout.temperature
         )
 
+    limits = {"min_spread": config.loss.min_spread, "max_unscored": config.max_unscored}
     async with (
         open_job(inputs, trainer, workdir) as job,
         job.agent() as agent,
-        Rollouts(group_at, rollout, position=job.position, min_spread=config.loss.min_spread) as rollouts,
+        Rollouts(group_at, rollout, position=job.position, **limits) as rollouts,
     ):
         if config.loss.kl:
             job.learner.reference = await on_device(inputs.reference_params)

@@ -16,7 +16,13 @@ from stagent_jax.sampling.config import Shapes
 from stagent_jax.storage import workdir
 from stagent_jax.storage.logs import Logs, read_episodes
 
-_METRICS = {"reward": "eval/reward", "greedy success": "eval/greedy_success", "vetoed": "eval/vetoed"}
+_METRICS = {
+    "reward": "eval/reward",
+    "vetoed": "eval/vetoed",
+    "unscored": "eval/unscored",
+    "greedy success": "eval/greedy_success",
+    "greedy unscored": "eval/greedy_unscored",
+}
 
 
 def opening(inputs: Inputs, folder: os.PathLike[str], step: int) -> str:

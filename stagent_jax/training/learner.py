@@ -53,7 +53,8 @@ class Learner:
             )
         if len(groups) and not np.isfinite(advantages[~np.isnan(rewards)]).all():
             raise ValueError(
-                "A scored episode's advantage is not finite. An unscored one's reward is NaN: use np.nanmean."
+                "A scored episode's advantage is not finite in float32. Scale very large rewards, and use "
+                "np.nanmean, since an unscored episode's reward is NaN."
             )
         minibatches = policy_minibatches(groups, advantages, config, self._mesh, skip_zeros=skip_zeros)
         for minibatch in minibatches if self.reference else ():

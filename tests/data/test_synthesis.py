@@ -31,7 +31,7 @@ async def test_only_episodes_that_are_perfect_on_every_dimension_are_kept():
         (said("low"), Score(reward=0.99, judge="function")),
         (said("cut", status="length"), Score(reward=1, judge="function")),
         (nameless, Score(reward=1, judge="function")),
-        (said("unjudged"), Score(reward=None, note="the judge is away")),
+        (said("unjudged"), Score.of_failure("the judge is away")),
     ]
 
     async def teacher(row, sample):

@@ -11,6 +11,7 @@ from fastmcp import FastMCP
 
 from stagent_jax import RunError
 from stagent_jax.agent import Agent, AgentConfig, Toolbox, ToolsConfig
+from stagent_jax.envs.toolbox import LostCallError
 from tests.agent.conftest import chat_for  # noqa: F401
 from tests.agent.scripted import END, ScriptedEngine, call
 
@@ -62,12 +63,14 @@ def entry(request):
 
 @pytest.fixture
 def results(chat_for):  # noqa: F811
-    """Returns a function that runs an episode of these calls, one to a turn, and gives their results."""
+    """Returns a function that runs an episode of these calls, one to a turn, and gives results or a cause."""
     chat, config = chat_for("qwen3_instruct_2507"), AgentConfig(prompt={"tools": "names"})
 
     async def run(tools, *calls):
         engine = ScriptedEngine(chat, [turn + END for turn in (*calls, "Done")])
         episode = await Agent(engine, chat, tools, config).run(ROW, seed=0)
+        if episode.score.failed:
+            return episode.cause
         assert episode.answer == "Done"
         return [use.result for use in episode.tool_uses]
 
@@ -77,27 +80,31 @@ def results(chat_for):  # noqa: F811
 async def test_a_server_killed_under_256_episodes_costs_only_the_calls_in_it(results):
     servers = {"doomed": STDIO, "other": {"python": f"{__file__}:other"}}
     async with Toolbox(ToolsConfig(servers=servers)) as tools:
-        unlucky = (results(tools, call("crowd", size=192), call("echo", text=f"a{n}")) for n in range(192))
+        unlucky = (results(tools, call("crowd", size=192)) for _ in range(192))
         lucky = (results(tools, call("shout", text=f"b{n}")) for n in range(64))
         episodes = await asyncio.gather(*unlucky, *lucky)
         assert tools.take_metrics()["lost_calls"] == 192
-    assert all(episode[0].startswith("Error: the tool server failed") for episode in episodes[:192])
-    assert [episode[-1] for episode in episodes] == [f"a{n}" for n in range(192)] + [
-        f"B{n}" for n in range(64)
-    ]
+        assert await results(tools, call("echo", text="back")) == ["back"]
+    assert all("lost a call to crowd: the tool server failed" in cause for cause in episodes[:192])
+    assert episodes[192:] == [[f"B{n}"] for n in range(64)]
 
 
 async def test_calls_wait_for_an_http_server_to_come_back(results, http):
     async with Toolbox(ToolsConfig(servers={"remote": http.entry})) as tools:
-        episodes = (results(tools, call("crowd", size=256), call("echo", text=f"a{n}")) for n in range(256))
-        _, *episodes = await asyncio.gather(http.restart_when_it_ends(), *episodes)
+
+        async def two_episodes(n):
+            await results(tools, call("crowd", size=256))
+            return await results(tools, call("echo", text=f"a{n}"))
+
+        _, *episodes = await asyncio.gather(http.restart_when_it_ends(), *map(two_episodes, range(256)))
         assert tools.take_metrics()["lost_calls"] == 256
-    assert [episode[1] for episode in episodes] == [f"a{n}" for n in range(256)]
+    assert [episode[0] for episode in episodes] == [f"a{n}" for n in range(256)]
 
 
 async def test_a_server_that_stays_away_stops_the_run_before_any_further_call_fails(http, caplog):
     async with Toolbox(ToolsConfig(servers={"remote": http.entry}, max_outage=0.2)) as tools:
-        assert not (await tools.call("die", {}, ROW)).ok
+        with pytest.raises(LostCallError):
+            await tools.call("die", {}, ROW)
         with pytest.raises(RunError, match=r"tools\.servers\.remote has been out of reach for over 0\.2 s"):
             await tools.call("count", {}, ROW)
     assert "tools.servers.remote has stopped answering" in caplog.text

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from stagent_jax import InputError, RunError
+from stagent_jax import InputError
 from stagent_jax.agent import Toolbox, ToolsConfig
 from stagent_jax.envs import connection
+from stagent_jax.envs.toolbox import LostCallError
 from tools_env.config import TOOLS
 
 pytestmark = pytest.mark.anyio
@@ -91,24 +92,18 @@ async def test_a_hit_in_the_servers_own_cache_counts_too():
 
 async def test_a_server_that_exits_costs_only_the_call_in_flight():
     async with toolbox(STDIO) as tools:
-        lost = await tools.call("die", {}, ROW)
+        with pytest.raises(LostCallError, match="test lost a call to die: the tool server failed"):
+            await tools.call("die", {}, ROW)
         after = await tools.call("echo", {"text": "back"}, ROW)
-    assert not lost.ok and "server failed" in lost.result
     assert after.result == "back"
 
 
 async def test_a_server_that_stops_answering_is_started_again(monkeypatch):
     monkeypatch.setattr(connection, "_PATIENCE", 1.0)
     async with toolbox(STDIO, deadline=2) as tools, asyncio.timeout(90):
-        assert not (await tools.call("block", {}, ROW)).ok
+        with pytest.raises(LostCallError):
+            await tools.call("block", {}, ROW)
         assert (await tools.call("echo", {"text": "back"}, ROW)).result == "back"
-
-
-async def test_a_lasting_outage_stops_the_run():
-    async with toolbox(deadline=0.01, max_outage=0.05) as tools:
-        with pytest.raises(RunError, match=r"tools\.servers\.test has lost 9 calls in a row"):
-            for _ in range(9):
-                await tools.call("echo", {"text": "x", "delay": 60}, ROW)
 
 
 def test_hung_tools_give_errors_by_their_deadline_and_the_process_still_exits():
@@ -119,7 +114,7 @@ from stagent_jax.agent import Toolbox, ToolsConfig
 async def hang(entry):
     async with Toolbox(ToolsConfig(servers={{"test": entry}}, deadline=0.5)) as tools:
         for name in ("hang", "block"):
-            print((await tools.call(name, {{}}, {{}})).result)
+            print(*await asyncio.gather(tools.call(name, {{}}, {{}}), return_exceptions=True))
 
 async def main():
     await asyncio.gather(hang({IN_PROCESS!r}), hang({STDIO!r}))
@@ -129,7 +124,7 @@ asyncio.run(main())
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, timeout=120, check=True
     )
-    assert done.stdout.splitlines() == ["Error: no result within 0.5 s"] * 4
+    assert done.stdout.count("no result within 0.5 s") == 4
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from stagent_jax import RunError
 from stagent_jax.agent import Toolbox
+from stagent_jax.envs.toolbox import LostCallError
 from tests.evaluation.support import key, shown, write_sandbox
 from tests.llm.stand_in import Raw, stand_in
 from tools_env import DataError
@@ -59,11 +59,10 @@ async def test_a_wrong_call_is_an_error_and_costs_nothing(tmp_path):
     assert not use.ok and use.result.startswith("Error: radius:") and not requests
 
 
-async def test_a_simulator_that_stays_down_stops_training(tmp_path):
-    with stand_in(lambda body: Raw(500)) as (url, _), pytest.raises(RunError, match="simulator failed once"):
-        async with tools(write_sandbox(tmp_path, web_search={}), url, max_outage=1e-6) as sandbox:
-            for number in range(10):
-                await sandbox.call("web_search", {"query": str(number)}, ROW)
+async def test_a_simulators_failure_is_a_lost_call(tmp_path):
+    with stand_in(lambda body: Raw(500)) as (url, _), pytest.raises(LostCallError, match="simulator failed"):
+        async with tools(write_sandbox(tmp_path, web_search={}), url) as sandbox:
+            await sandbox.call("web_search", {"query": "tea"}, ROW)
 
 
 @pytest.mark.parametrize(

@@ -164,3 +164,11 @@ async def test_zero_variance_groups_past_the_limit_are_kept_so_that_a_step_ends(
     world = World(outcome=lambda index: (0.7, None))
     await world.train(1, replace_flat=most)
     assert world.trained == trained
+
+
+async def test_replaced_groups_count_as_unscored_and_a_long_row_of_deliberate_nones_stops_nothing():
+    world = World(outcome=lambda index: (None, None) if 0 < index <= 36 else (1.0, 0.0))
+    await world.train(1)
+    assert world.trained == [0, 37, 38, 39] and world.metrics["unscored"] == 0.9
+    with pytest.raises(RunError, match="groups in a row"):
+        await World(outcome=lambda index: (None, None)).train(1)

@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import pydantic
 
-from tools_env.errors import DataError
+from tools_env.errors import DataError, RefusalError
 from tools_env.live.errors import ServiceError
 from tools_env.tools import TOOLS
 from tools_env.tools.request import Request
@@ -87,8 +87,8 @@ class Recording:
             return next(iter(days.values()))
         if entries:
             nearest = min((entry.time for entry in entries.values()), key=lambda time: abs(time - call.time))
-            raise ServiceError(f"not in the recording at this time; the nearest is {nearest:%Y-%m-%d %H:%M}")
-        raise ServiceError("not in the recording")
+            raise RefusalError(f"not in the recording at this time; the nearest is {nearest:%Y-%m-%d %H:%M}")
+        raise RefusalError("not in the recording")
 
     def find(self, call: Call) -> Entry | None:
         """The call's entry, whichever process wrote it."""

@@ -11,7 +11,6 @@ from typing import Annotated, Any
 import pydantic
 from pydantic import Field
 
-from stagent_jax.envs.toolbox import was_lost
 from stagent_jax.llm import Endpoint, EndpointError
 from stagent_jax.llm.wire import prompt
 from stagent_jax.reward import Judge
@@ -40,13 +39,11 @@ async def judge_refusal(row: Row, episode: Trajectory) -> Score:
 
 
 def make_judge(judge: Endpoint, meta_judge: Endpoint, schemas_for: SchemasFor, *, multi_turn: bool) -> Judge:
-    """Rates episodes. One is unscored if a judge or a tool's server failed, since neither is the agent."""
+    """Rates episodes. One is unscored if a judge fails."""
     dimensions = tuple(name for name in prompts.DIMENSIONS if multi_turn or name != "interaction")
 
     async def rate(row: Row, episode: Trajectory) -> Score:
         uses, name = episode.tool_uses, judge.config.model
-        if lost := [use.result for use in uses if was_lost(use)]:
-            return Score(reward=None, note=lost[0], judge=name)
         said = [each["content"] for each in episode.messages if each["role"] == "assistant"]
         if not any(said):
             return Score(reward=0.0, parts=dict.fromkeys(dimensions, 1.0), note="no answer", judge=name)
@@ -58,7 +55,7 @@ def make_judge(judge: Endpoint, meta_judge: Endpoint, schemas_for: SchemasFor, *
             both = {"episode": shown, "judgement": judgement}
             audit = (await _ask(meta_judge, prompts.META_JUDGE, both, ("audit",), said))["audit"]
         except EndpointError as error:
-            return Score(reward=None, note=str(error), judge=name)
+            return Score.of_failure(error, name)
         ratings, errors = [each.rating for each in rated.values()], sum(not use.ok for use in uses)
         rated["meta_rating"] = audit
         return Score(

@@ -13,7 +13,7 @@ type IsRecorded = Callable[[Row, ToolUse], bool]
 _RATINGS = (*DIMENSIONS, "meta_rating")
 _TOPS = {"score": 100.0, "tool_calls": None} | dict.fromkeys(_RATINGS, 5.0)
 _CAUSES = ("missing_tool", "missing_info", "no_actionable")
-_OVERALL = ("single_turn/score", "multi_turn/score", "unsolvable/score")
+_OVERALL = ("single_turn", "multi_turn", "unsolvable")
 
 
 def estimate_all(rounds: Mapping[str, Sequence[Group]], is_recorded: IsRecorded | None = None) -> Estimates:
@@ -22,11 +22,12 @@ def estimate_all(rounds: Mapping[str, Sequence[Group]], is_recorded: IsRecorded 
     for name, groups in rounds.items():
         for group in groups:
             seen = observe(group)
-            scores = {"score": seen.get("reward", [])}
+            scores = {"score": seen.get("reward", []), "unscored": seen["unscored"]}
             if name == "solvable":
-                found["unsolvable"].append({"false_refusals": [each / 100 for each in scores["score"]]})
+                refused = {"false_refusals": [each / 100 for each in scores["score"]]}
+                found["unsolvable"].append(refused | {"false_refusals_unscored": seen["unscored"]})
                 continue
-            found[name].append(scores | {"unscored": seen["unscored"]})
+            found[name].append(scores)
             if name != "unsolvable":
                 found[name].append(_conduct(group, seen, is_recorded))
             for part in _parts(name, group.row):
@@ -37,8 +38,9 @@ def estimate_all(rounds: Mapping[str, Sequence[Group]], is_recorded: IsRecorded 
         for scope, queries in found.items()
         for name, metric in estimate_each(queries, _TOPS).items()
     }
-    if all(name in own for name in _OVERALL):
-        own = {"score": mean_of([own[name] for name in _OVERALL])} | own
+    if all(f"{part}/score" in own for part in _OVERALL):
+        names = "score", "unscored"
+        own = {name: mean_of([own[f"{part}/{name}"] for part in _OVERALL]) for name in names} | own
     return {f"travelbench/{name}": metric for name, metric in own.items()}
 
 

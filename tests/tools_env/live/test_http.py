@@ -12,6 +12,8 @@ import pytest
 from fastmcp import Client
 
 import tools_env
+from stagent_jax.envs.servers import ToolsConfig
+from stagent_jax.envs.toolbox import LostCallError, Toolbox
 from tests.tools_env.live.stand_ins import HANG_UP, HOME, KEY, SILENCE, Raw, as_json, failure, live, settings
 from tests.tools_env.support import NOW, Tools, serve
 from tools_env.live.http import MAX_BYTES
@@ -158,3 +160,12 @@ def test_a_server_is_used_again_from_another_event_loop(searxng):
 
     results = [asyncio.run(connect(f"a{n}", f"b{n}", f"c{n}")) for n in range(3)]
     assert [result.startswith(FIRST) for result in itertools.chain(*results)] == [True] * 9
+
+
+async def test_a_services_outage_is_a_lost_call_and_a_wrong_argument_is_not(searxng):
+    searxng.script.append(Raw(status=503))
+    entry = {"python": "tools_env:create_server", "kwargs": {"live": settings(searxng, attempts=1)}}
+    async with Toolbox(ToolsConfig(servers={"travel": entry})) as tools:
+        with pytest.raises(LostCallError, match="SearXNG answered HTTP 503"):
+            await tools.call("web_search", {"query": "ferries"}, {})
+        assert not (await tools.call("web_search", {}, {})).ok
