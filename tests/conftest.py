@@ -9,6 +9,7 @@ os.environ["GCSFS_NO_TELEMETRY"] = "1"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 
 import functools
+import signal
 import tempfile
 
 import hypothesis
@@ -26,6 +27,9 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:  # So do the commands that the
     )
     jax.config.update("jax_compilation_cache_dir", _compiled.name)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+# A shell starts background jobs with Ctrl-C ignored, and the tests that send it would wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 hypothesis.settings.load_profile("quick")
