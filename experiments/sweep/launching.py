@@ -9,6 +9,8 @@ import sys
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
 
+import psutil
+
 from stagent_jax.local_ray import start_local_ray
 
 type Launch = Callable[[Sequence[str], Sequence[str], Path], Awaitable[int]]
@@ -52,8 +54,14 @@ def ray_launch(parallel: int) -> Iterator[Launch]:
         return asyncio.run(launch(launcher, command, log, environment))
 
     async def on_ray(launcher: Sequence[str], command: Sequence[str], log: Path) -> int:
+        running = asyncio.ensure_future(task.remote(launcher, command, log))
         try:
-            return await task.remote(launcher, command, log)
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            while not running.done():  # The trial may be yet to start.
+                _terminate(command)
+                await asyncio.wait([running], timeout=1)
+            raise
         except ray.exceptions.RayError as error:
             with log.open("a") as file:
                 print(f"\nerror: Ray lost the task ({type(error).__name__}).", file=file)
@@ -63,3 +71,11 @@ def ray_launch(parallel: int) -> Iterator[Launch]:
         yield on_ray
     finally:
         ray.shutdown()
+
+
+def _terminate(command: Sequence[str]) -> None:
+    """Sends SIGTERM to the trial that runs this command. Ray's workers are descendants of this process."""
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if process.cmdline()[-len(command) :] == list(command):
+                process.terminate()

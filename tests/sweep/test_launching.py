@@ -7,8 +7,9 @@ import sys
 import time
 
 import psutil
+import pytest
 
-from experiments.sweep.launching import launch
+from experiments.sweep.launching import launch, ray_launch
 
 PARENT = """
 import asyncio, pathlib, sys
@@ -44,17 +45,21 @@ def test_a_trial_and_its_server_die_with_a_sweep_that_is_killed(tmp_path, reques
     wait_for(lambda: not any(map(is_alive, processes)))
 
 
-def test_a_trial_that_is_stopped_may_save_first(tmp_path, request, monkeypatch):
+@pytest.mark.parametrize("on_ray", [False, True])
+def test_a_trial_that_is_stopped_may_save_first(tmp_path, request, monkeypatch, on_ray):
+    if on_ray:
+        pytest.importorskip("ray")
     monkeypatch.chdir(request.config.rootpath)
     log = tmp_path / "log.txt"
 
-    async def stop():
+    async def stop(launch):
         task = asyncio.create_task(launch(["env"], ["tests.sweep.lingering", "together"], log))
         processes = await asyncio.to_thread(started, log)
         task.cancel()
         await asyncio.wait([task])
         return processes
 
-    processes = asyncio.run(stop())
+    with ray_launch(1) if on_ray else contextlib.nullcontext(launch) as start:
+        processes = asyncio.run(stop(start))
     assert log.read_text().endswith("saved\n")
     wait_for(lambda: not any(map(is_alive, processes)))
