@@ -26,7 +26,7 @@ def _endpoint(name: str) -> tuple[str, ...]:
     return tuple(f"{name}.{field}" for field in REPLY_FIELDS)
 
 
-_GRADING = ("reward.function", "reward.rubric", *travel.GRADING_FIELDS, *_endpoint("reward.judge"))
+_GRADING = ("domain", "reward.function", "reward.rubric", *travel.GRADING_FIELDS, *_endpoint("reward.judge"))
 _WEIGHTING = (
     *("reward.veto", "reward.soft_penalty", *travel.WEIGHTING_FIELDS),
     *("reward.planning", "reward.retrieval", "reward.consultation"),
@@ -53,7 +53,7 @@ STAGES = (
         pool.gather,
         fields=(
             *("data.queries", "data.eval_queries", "data.held_out", "eval.queries", "cascade.mix.negatives"),
-            *travel.POOL_FIELDS,
+            *("domain", *travel.POOL_FIELDS),
         ),
         writes=("queries.jsonl", "negatives.jsonl", "held_out.jsonl"),
     ),
@@ -152,7 +152,7 @@ async def train(config: Config, folder: Path) -> None:
 def _common_fields(config: Config) -> tuple[str, ...]:
     """The fields that every stage depends on. Any stage may read one that a user's domain adds."""
     known = {*dict(fields(Config)), *(name for stage in STAGES for name in (*stage.fields, *stage.extent))}
-    return ("domain", "tools.meta", *(name for name, _ in fields(type(config)) if name not in known))
+    return ("tools.meta", *(name for name, _ in fields(type(config)) if name not in known))
 
 
 def _trained(cascade: Cascade) -> dict[str, Metrics]:

@@ -1,9 +1,7 @@
 """What a stage of the cascade is, and when it runs."""
 
-import contextlib
 import dataclasses
 import functools
-import sys
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
@@ -11,12 +9,11 @@ from typing import Any
 
 from absl import logging
 
-from experiments.cascade import travel
+from experiments.cascade.values import Values
 from stagent_jax import hosts
 from stagent_jax.config import Config
 from stagent_jax.errors import InputError, RunError
-from stagent_jax.files.digests import contents, digest
-from stagent_jax.plugins import name_of
+from stagent_jax.files.digests import digest
 from stagent_jax.runs import datasets
 from stagent_jax.runs.services import Services, of_all_hosts
 from stagent_jax.storage.multihost import fetched
@@ -25,12 +22,6 @@ from stagent_jax.storage.stages import StageFolder, first_change, open_stage
 from stagent_jax.trajectory import Row
 
 type Metrics = dict[str, Any]
-
-_FILE_FIELDS = (
-    *("model.path", "model.tokenizer", "data.queries", "data.eval_queries"),
-    *("reward.rubric", "cascade.mix.negatives", "cascade.mix.general"),
-)
-CODE_FIELDS = ("reward.function", "loss.kind", "env.factory", "domain")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,8 +59,14 @@ class Cascade:
         return len(causes)
 
     @functools.cached_property
-    def values(self) -> dict[str, Any]:
-        return fingerprint(self.config)
+    def values(self) -> Values:
+        return Values(self.config, self.services.fingerprints)
+
+    def upgrade(self, stage: StageFolder) -> StageFolder:
+        """Puts a stage's record into today's terms."""
+        extent = stage.extent | {name: value for name, value in stage.inputs.items() if name == "tools.meta"}
+        inputs, extent = (self.values.upgraded(each, stage.written_at) for each in (stage.inputs, extent))
+        return dataclasses.replace(stage, inputs=inputs, extent=extent)
 
     def current(self, names: Iterable[str], stage: str) -> dict[str, Any]:
         """The digests of these files of earlier stages, and the values of these fields, for a `stage`."""
@@ -77,42 +74,13 @@ class Cascade:
         for name in names:
             maker, is_file, _ = name.partition("/")
             if not is_file:
-                found |= select(self.values, [name])
+                found |= self.values.of([name])
                 continue
             earlier, path = StageFolder.read(self.folder / maker), self.folder / name
             if not (earlier and earlier.metrics is not None and path.exists()):
                 raise InputError(f"{stage} needs {path}. Run the stage {maker} first.")
             found[name] = digest(path)
-        # Leaving these out keeps the keys of `cascade.store`, which are digests of the rest.
-        return {name: value for name, value in found.items() if (name, value) not in travel.IMPLIED.items()}
-
-
-def fingerprint(config: Config) -> dict[str, Any]:
-    """The config with files' digests for their names, so that a file may move and an edit is noticed."""
-    values = config.model_dump(mode="json")
-    for field in (*_FILE_FIELDS, *CODE_FIELDS):
-        *groups, last = field.split(".")
-        value: Any = functools.reduce(getattr, field.split("."), config)
-        group = functools.reduce(dict.__getitem__, groups, values)
-        group[last] = _code_digest(value) if field in CODE_FIELDS else contents(value)
-    return values | {travel.MAP: travel.map_digest(config)}
-
-
-def select(values: dict[str, Any], fields: Iterable[str]) -> dict[str, Any]:
-    """The values of dotted fields, without those that only another domain has."""
-    found = {}
-    for field in fields:
-        with contextlib.suppress(KeyError):
-            found[field] = functools.reduce(dict.__getitem__, field.split("."), values)
-    return found
-
-
-def _code_digest(code: Any) -> str:
-    """The digest of the file that has a class or function, and its name. `module:name` stands for itself."""
-    file, _, name = name_of(code).rpartition(":")
-    if not isinstance(code, str):
-        file = getattr(sys.modules.get(file), "__file__", "")
-    return digest(path) + name if file and (path := Path(file).expanduser()).is_file() else name_of(code)
+        return found
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,9 +104,9 @@ class Stage:
             if await self._all_hosts_work(due=False):
                 await self._work(cascade)
             return
-        inputs = cascade.current((*cascade.common_fields, *self.reads, *self.fields), self.name)
+        inputs = cascade.current((*self.reads, *self.fields, *cascade.common_fields), self.name)
         extent = cascade.current(self.extent, self.name)
-        found, remark = open_stage(cascade.folder / self.name, inputs, extent, travel.IMPLIED)
+        found, remark = open_stage(cascade.folder / self.name, inputs, extent, cascade.upgrade)
         if not (store := cascade.config.cascade.store):
             await self._finish(cascade, found, inputs, extent, remark)
             return
@@ -163,6 +131,8 @@ class Stage:
         folder, started = StageFolder(found.path, inputs, extent), time.monotonic()
         if not done:
             folder.write()
+        elif (complete := dataclasses.replace(folder, metrics=found.metrics)) != StageFolder.read(found.path):
+            complete.write()  # What its record lacked is compared from now on.
         await self._all_hosts_work(due=not done)
         if done:
             return

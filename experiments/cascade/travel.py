@@ -1,8 +1,5 @@
 """All that the cascade knows of the travel agent: its scripted teacher, and which stages read its fields."""
 
-from typing import Any
-
-from experiments.schema import TRAVEL
 from stagent_jax.config import Config, Domain, load_domain
 from stagent_jax.config.schema import DataConfig
 from stagent_jax.errors import InputError, describe
@@ -16,8 +13,6 @@ POOL_FIELDS = ("data.tasks", "data.families", "data.languages", "data.task_seed"
 GRADING_FIELDS = ("reward.concise_words", "reward.max_rivals", "reward.rounding")
 WEIGHTING_FIELDS = ("reward.wrong_answer_cap",)
 MIXING_FIELDS = ("data.rename_places",)
-IMPLIED: dict[str, Any] = {"domain": TRAVEL, "tools.meta": ["time", "position"], "env.factory": ""}
-"""The values that a stage's or a trial's record stands for if it lacks these fields."""
 
 _FEW_TASKS = 64
 

@@ -15,9 +15,8 @@ from experiments.evaluate.config import HARNESS_OF, EvaluateConfig, InEvalscope
 from stagent_jax.errors import InputError, RunError, describe
 from stagent_jax.evaluation.benchmark import Benchmark, Headline, Headlines
 from stagent_jax.evaluation.config import reply_fields
-from stagent_jax.evaluation.fingerprint import digest_of
 from stagent_jax.evaluation.subject import Subject
-from stagent_jax.files.digests import contents, digest
+from stagent_jax.files.digests import contents, digest, digest_of
 from stagent_jax.llm import config as endpoints
 from stagent_jax.rollout.intervals import Estimates, of_fraction
 from stagent_jax.settings import Settings

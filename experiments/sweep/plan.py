@@ -1,5 +1,7 @@
 """Reads a sweep's file, and checks every trial's config before any of them runs."""
 
+import asyncio
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -11,21 +13,25 @@ from pathlib import Path
 from typing import Any
 
 import pydantic
-from absl import logging
 
-from experiments.cascade import training, travel
-from experiments.cascade.stage import CODE_FIELDS, fingerprint, select
+from experiments.cascade import training
+from experiments.cascade.values import Values
 from experiments.config import load_config
 from experiments.evaluate.config import EvaluateConfig
 from experiments.sweep.axes import Choice, Sweep
-from experiments.sweep.trial import Trial, as_text
+from experiments.sweep.trial import REPORTED, Trial, as_text
 from stagent_jax.config import Config
 from stagent_jax.config.cascade import TRAINING_STAGES
 from stagent_jax.config.schema import FREE_ON_RESUME
 from stagent_jax.envs.guarded import load_envs
+from stagent_jax.envs.servers import ToolsConfig
+from stagent_jax.envs.toolbox import Toolbox
 from stagent_jax.errors import InputError, describe
+from stagent_jax.files.digests import digest_of
+from stagent_jax.fingerprint import Fingerprinter
 from stagent_jax.plugins import load_object
 from stagent_jax.runs import prepare
+from stagent_jax.runs.services import CODE_FIELDS, fingerprints_of
 from stagent_jax.storage import workdir
 from stagent_jax.training import policy_objective
 
@@ -41,6 +47,7 @@ class Plan:
     sweep: Sweep
     folder: Path
     trials: list[Trial]
+    fingerprinter: Fingerprinter
     only: str = ""
     """A regular expression. Trials whose names lack it are reported, but not run."""
 
@@ -68,17 +75,43 @@ def make_plan(name: str, overrides: Mapping[str, Any], folder: Path) -> Plan:
     if (command := workdir.read_config(folder, _OUTPUTS).get("command", "sweep")) != "sweep":
         raise InputError(f"{folder} holds a run of {command}. Choose another --workdir.")
     sweep, trials = _read(file), dict[str, Trial]()
+    reader = _Reader(Fingerprinter(folder))
     for choice in sweep.trials:
-        trial = _trial(sweep, file, _pinned(choice, overrides, sweep), overrides, folder)
+        trial = _trial(sweep, file, _pinned(choice, overrides, sweep), overrides, folder, reader)
         twin = next((each for each in trials.values() if each.identity == trial.identity), None)
         if twin and twin.name != trial.name:
             raise InputError(f"The trials {twin.name} and {trial.name} have the same config. Remove one.")
         if trials.setdefault(trial.name, trial).identity != trial.identity:
             raise InputError(f"Two different trials are called {trial.name}. Give one of them another name.")
-    if sweep.command == "gspo":  # A cascade notices such an edit, and trains again.
-        for trial in trials.values():
-            _warn_of_edits(trial)
-    return Plan(sweep, folder, list(trials.values()))
+    return Plan(sweep, folder, list(trials.values()), reader.fingerprinter)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Reader:
+    """Finds what the trials' configs stand for, and asks each remote server only once."""
+
+    fingerprinter: Fingerprinter
+    _reports: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
+
+    def values(self, config: Config) -> Values:
+        values = Values(config, fingerprints_of(config, self.fingerprinter))
+        remote = {name: entry for name, entry in config.tools.servers.items() if "url" in entry}
+        if remote and (key := repr(remote)) not in self._reports:
+            self._reports[key] = asyncio.run(_report(config.tools.model_copy(update={"servers": remote})))
+        values.all |= self._reports.get(repr(remote), {})
+        return values
+
+    def evaluation(self, config: EvaluateConfig) -> dict[str, Any]:
+        code = [self.fingerprinter.code(each).whole for each in config.benchmarks]
+        data = self.fingerprinter.settings([config.travelbench.model_dump(), config.general.datasets])
+        return self.values(config).all | {"its code and data": digest_of([code, data])}
+
+
+async def _report(config: ToolsConfig) -> dict[str, str]:
+    with contextlib.suppress(InputError):  # Only the trials' machines may reach it.
+        async with Toolbox(config) as tools:
+            return {REPORTED: digest_of(tools.reported)}
+    return {}
 
 
 def _read(file: Path) -> Sweep:
@@ -115,7 +148,9 @@ def _label(sweep: Sweep, field: str, given: Any) -> Any:
     return next((label for label in own if _plain(label) == value or repr(label) == given), value)
 
 
-def _trial(sweep: Sweep, file: Path, choice: Choice, overrides: Mapping[str, Any], folder: Path) -> Trial:
+def _trial(
+    sweep: Sweep, file: Path, choice: Choice, overrides: Mapping[str, Any], folder: Path, reader: _Reader
+) -> Trial:
     labels = {label: _plain(value) for label, value in choice.labels.items()}
     own, fields = folder / "trials" / _folder_name(labels), _as_flags(choice.values | dict(overrides))
     for_later = [field for field in fields if field.split(".")[0] in _EVALUATIONS_OWN]
@@ -127,17 +162,25 @@ def _trial(sweep: Sweep, file: Path, choice: Choice, overrides: Mapping[str, Any
         commands = [
             _arguments(sweep.command, file, fields | store if sweep.command == "cascade" else fields, own)
         ]
-        values = fingerprint(config)
-        identity = {"command": sweep.command, "config": values, "evaluation": None}
-        identity |= select(values, travel.IMPLIED)
+        values, evaluation = reader.values(config), None
         if sweep.evaluation is not None:
             fields |= _as_flags(sweep.evaluation) | later
-            identity["evaluation"] = load_config(str(file), fields, EvaluateConfig).model_dump(mode="json")
+            evaluation = reader.evaluation(load_config(str(file), fields, EvaluateConfig))
             fields["model.path"] = _model_of(sweep, config, own)
             commands.append(_arguments("evaluate", file, fields, own / "evaluation"))
+        trial = Trial(
+            folder=own,
+            labels=labels,
+            seed=config.seed,
+            commands=commands,
+            command=sweep.command,
+            values=values,
+            evaluation=evaluation,
+        )
+        _check_resumable(trial, config)
     except InputError as error:
         raise InputError(f"In the trial {own.name}: {error}") from None
-    return Trial(folder=own, labels=labels, seed=config.seed, commands=commands, identity=identity)
+    return trial
 
 
 def _check(command: str, config: Config, folder: Path) -> None:
@@ -155,20 +198,12 @@ def _check(command: str, config: Config, folder: Path) -> None:
     if command == "gspo":
         prepare.check_minibatches(config)
         policy_objective(config.loss)
-    free = [field for field in FREE_ON_RESUME[command] if field not in _FIXED_IN_A_TRIAL]
-    workdir.check_config(folder, {"command": command, **config.model_dump(mode="json")}, free)
 
 
-def _warn_of_edits(trial: Trial) -> None:
-    """Warns if a finished trial's code file has changed. It does not refuse: the edit may be unrelated."""
-    former, error = trial.last_run() or ({}, "")
-    for field, _, _ in workdir.differences(former.get("config", {}), trial.identity["config"]):
-        if field in CODE_FIELDS and not error:
-            logging.warning(
-                "The file of %s has changed since %s finished, and its steps will not be trained again. "
-                "If the code has changed, remove %s.",
-                *(field, trial.name, trial.folder),
-            )
+def _check_resumable(trial: Trial, config: Config) -> None:
+    if trial.command != "cascade" and not trial.stale_input():
+        free = {*FREE_ON_RESUME[trial.command], *CODE_FIELDS, "model.tokenizer"} - {*_FIXED_IN_A_TRIAL}
+        workdir.check_config(trial.folder, {"command": trial.command, **config.model_dump(mode="json")}, free)
 
 
 def _model_of(sweep: Sweep, config: Config, folder: Path) -> str:

@@ -90,7 +90,7 @@ def over_seeds(values: Iterable[float]) -> Estimate:
 
 def _finished(trial: Trial) -> Outcome:
     """A cascade's metrics are those of its last stage that trains; each stage's also go by its name."""
-    stages = _read(trial.folder / "stages.json") if trial.identity["command"] == "cascade" else None
+    stages = _read(trial.folder / "stages.json") if trial.command == "cascade" else None
     last = trial.folder / next(reversed(stages or [""]))
     rows = read_metrics(last)
     if not rows and stages != {}:
@@ -111,7 +111,7 @@ def _finished(trial: Trial) -> Outcome:
     metrics |= {f"mean/{name}": statistics.fmean(values) for name, values in trained.items()}
     for stage, own in (stages or {}).items():
         metrics |= {f"{stage}/{name}": value for name, value in _numbers(own).items()}
-    if trial.identity["evaluation"]:
+    if trial.evaluation:
         scored = _numbers(_read(trial.folder / "evaluation/results.json"))
         metrics |= {f"evaluation/{name}": value for name, value in scored.items()}
     return Outcome(trial, "done", "", metrics, dict(curves), evaluations)

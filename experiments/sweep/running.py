@@ -26,8 +26,7 @@ async def run_sweep(
         return gathered
 
     async def run(trial: Trial, slot: int) -> None:
-        print(f"start   {trial.name}", flush=True)
-        trial.begin()
+        print(f"start   {trial.name}{trial.begin()}", flush=True)
         status, started = 0, time.monotonic()
         for command, launcher in zip(trial.commands, launchers, strict=False):
             words = [word.replace("{slot}", str(slot)) for word in launcher]
@@ -43,9 +42,12 @@ async def run_sweep(
         for trial in waiting:
             await run(trial, slot)
 
-    with workdir.claim(plan.folder):
+    with workdir.claim(plan.folder), plan.fingerprinter.watching():
         workdir.write_config(plan.folder, {"command": "sweep"})
         outcomes = {trial.name: results.read_outcome(trial) for trial in plan.trials}
+        for outcome in outcomes.values():
+            if outcome.status == "done":
+                outcome.trial.complete_record()
         due = [trial for trial in plan.chosen if outcomes[trial.name].status != "done"]
         print(f"{len(due)} of {len(outcomes)} trials to run, in {plan.folder}", flush=True)
         publish()

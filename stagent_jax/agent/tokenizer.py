@@ -11,6 +11,7 @@ from tokenizers import pre_tokenizers
 from stagent_jax.agent import parsing
 from stagent_jax.agent.chat import END, START
 from stagent_jax.errors import InputError, describe
+from stagent_jax.model.hf_source import split_revision
 
 _PAD = "<|endoftext|>"
 _TAGS = [
@@ -32,8 +33,9 @@ def load_tokenizer(path: str) -> Any:
     """The transformers tokenizer in a folder or on the hub."""
     import transformers  # Takes seconds, which `--help` and a refused config should not wait for.
 
+    name, revision = split_revision(str(Path(path).expanduser()))
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(str(Path(path).expanduser()))
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, revision=revision)
         if len(tokenizer) <= len(tokenizer.added_tokens_decoder):  # What transformers makes of no files.
             raise FileNotFoundError("no vocabulary")
     except Exception as error:

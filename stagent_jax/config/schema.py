@@ -23,7 +23,7 @@ from stagent_jax.training import BatchConfig, LossConfig, OptimizerConfig
 
 class ModelSource(Settings):
     path: str = ""
-    """A Hugging Face folder or hub id to start from."""
+    """A Hugging Face folder or hub id to start from. `owner/name@commit` pins one."""
     architecture: ModelConfig | None = None
     """Shapes to start from with random weights. It is used only when `path` is empty."""
     tokenizer: str = ""
@@ -84,6 +84,8 @@ class Config(Settings):
     """How many of the latest checkpoints are kept. With 1, a torn one has none to fall back to."""
     keep_every: NonNegativeInt = 0
     """Steps that are multiples of this are saved and kept for good; 0 keeps none."""
+    accept_edit_at: PositiveInt | None = None
+    """RL: the step from whose checkpoint the run goes on though its reward, `Env` or loss has been edited."""
     profile: NonNegativeInt = 0
     """A step to trace, into `plugins/profile/` in the workdir, for XProf or Perfetto. 0 traces none."""
     shuffle_rewards: bool = False
@@ -115,7 +117,7 @@ class Config(Settings):
 
 _ALWAYS_FREE = (
     *("steps", "checkpoint_every", "keep_checkpoints", "mesh", "tools", "engine", "eval", "export"),
-    *("checkpoint_minutes", "keep_every", "model.remat_keeps", "profile", "wandb"),
+    *("checkpoint_minutes", "keep_every", "model.remat_keeps", "profile", "wandb", "accept_edit_at"),
     *("model.remat", "batch.microbatch", "batch.length_step", "reward.timeout", "cascade", "teacher"),
     *("env.timeout", "env.concurrency", "max_unscored"),
     *("rollout.staleness", "rollout.max_failures", "rollout.replace_flat", "rollout.routes"),

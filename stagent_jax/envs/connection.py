@@ -32,6 +32,12 @@ class Connection:
         client = await self._connect()
         return await self.server.run(client.list_tools(), self._config.start_deadline)
 
+    @property
+    def server_name(self) -> list[str]:
+        """The name and the version that the server gave."""
+        info = self._client and self._client.server_info
+        return [info.name, info.version] if info else []
+
     async def call(
         self, tool: str, arguments: dict[str, Any], meta: dict[str, Any]
     ) -> mcp.types.CallToolResult:

@@ -31,6 +31,8 @@ class Toolbox:
     def __init__(self, config: ToolsConfig) -> None:
         self.schemas: dict[str, dict[str, Any]] = {}
         """Each tool's description in OpenAI's format, by name."""
+        self.reported: dict[str, Any] = {}
+        """By each server's field, what it says of itself: its name, its version and its tools."""
         self._config = config
         self._connections: dict[Server, Connection] = {}
         self._owners: dict[str, Server] = {}
@@ -163,6 +165,7 @@ class Toolbox:
             if (hints := tool.annotations) and (hints.read_only_hint or hints.idempotent_hint):
                 self._repeatable.add(tool.name)
         names = [tool.name for tool in tools]
+        self.reported[server.field] = [*connection.server_name, {name: self.schemas[name] for name in names}]
         for name in names if server.cache is True else server.cache or ():
             if name not in names:
                 raise InputError(f"{server.field}.cache names {name}. Its tools are: {', '.join(names)}.")

@@ -14,6 +14,7 @@ from stagent_jax.evaluation.config import EvaluationConfig
 from stagent_jax.evaluation.subject import Subject
 from stagent_jax.rollout import Group
 from stagent_jax.rollout.intervals import Estimates
+from stagent_jax.storage.stages import StageFolder
 from stagent_jax.trajectory import Row, ToolUse
 
 
@@ -40,6 +41,10 @@ class Benchmark:
         self.name, self.config = name, config
         self.conditions: dict[str, Any] = {}
         """All that its scores depend on, but the subject, as JSON. If a value changes, it starts afresh."""
+
+    def upgrade(self, stage: StageFolder) -> StageFolder:
+        """Puts the record of an earlier version into the terms of `conditions`, if its results still hold."""
+        return stage
 
     async def open(self, stack: contextlib.AsyncExitStack, workdir: Path) -> None:
         """Reads and checks its files, and enters its tools and endpoints on `stack`. It writes nothing."""

@@ -9,8 +9,8 @@ from stagent_jax.errors import InputError
 from stagent_jax.evaluation import compare, report
 from stagent_jax.evaluation.benchmark import Benchmark, Headlines
 from stagent_jax.evaluation.config import EvaluationConfig
-from stagent_jax.evaluation.fingerprint import fingerprint
 from stagent_jax.evaluation.subject import Subject, open_checkpoint, open_endpoint
+from stagent_jax.fingerprint import Fingerprinter
 from stagent_jax.plugins import load_object, name_of
 from stagent_jax.storage import workdir
 from stagent_jax.storage.stages import open_stage
@@ -66,7 +66,7 @@ async def _score(
     scored = report.Report(subject.name, headlines=_headlines(config))
     for benchmark in benchmarks:
         inputs = {"the model": subject.identity} | benchmark.conditions
-        stage, remark = open_stage(folder / benchmark.name, inputs, {})
+        stage, remark = open_stage(folder / benchmark.name, inputs, {}, benchmark.upgrade)
         print(f"== {benchmark.name}: {subject.name}{f' ({remark})' if remark else ''}", flush=True)
         stage.inputs = inputs  # Any that it lacked are compared from now on.
         stage.write()
@@ -85,10 +85,17 @@ async def _open_benchmarks(config: EvaluationConfig, folder: Path) -> AsyncItera
             name = entry if is_short else kind.__name__.lower()
             if name in (*compare.RESERVED, *(each.name for each in benchmarks)):
                 raise InputError(f"benchmarks: the folder {name} is taken. Rename {name_of(entry)}.")
+            fingerprinter = Fingerprinter(folder)
+            own = {
+                "its code": entry,
+                "env.factory": config.env.factory,
+                "reward.function": config.reward.function,
+            }
+            code = {} if is_short else {what: fingerprinter.code(each).whole for what, each in own.items()}
+            stack.enter_context(fingerprinter.watching())
             benchmarks.append(benchmark := kind(name, config))
             await benchmark.open(stack, folder)
-            if not is_short:
-                benchmark.conditions = {"its code": fingerprint(entry, "benchmarks")} | benchmark.conditions
+            benchmark.conditions = code | benchmark.conditions
         yield benchmarks
 
 

@@ -13,9 +13,9 @@ from stagent_jax.envs.base import Envs, Observation
 from stagent_jax.envs.prompt import list_tools
 from stagent_jax.errors import InputError
 from stagent_jax.evaluation.config import EvaluationConfig, reply_fields
-from stagent_jax.files.digests import contents
 from stagent_jax.hosts import on_device
 from stagent_jax.llm import Endpoint, EndpointConfig
+from stagent_jax.model.hf_source import identify
 from stagent_jax.runs import prepare
 from stagent_jax.runs.load import load_agent
 from stagent_jax.sampling import Engine
@@ -102,7 +102,8 @@ async def open_checkpoint(
     )
     prepare.model_on(config, loaded.model.config)  # Refuses limits that this model cannot meet.
     chat = ChatFormat(loaded.chat.tokenizer, thinking=config.agent.thinking)
-    identity, capacity = f"{contents(loaded.origin)} in {config.model.dtype}", config.agent.max_tokens
+    base = f" on {found}" if "@" in (found := identify(loaded.base)) else ""  # A folder has been checked.
+    identity, capacity = f"{identify(loaded.origin)}{base} in {config.model.dtype}", config.agent.max_tokens
     async with Engine(loaded.model, loaded.params, config.engine, capacity=capacity, donate=True) as engine:
         yield _Checkpoint(loaded.origin, identity, config.engine.slots, engine, chat)
 

@@ -1,21 +1,22 @@
 """The config's held-out rows, rolled out and scored as they are during training."""
 
 import contextlib
+import dataclasses
 from pathlib import Path
 from typing import Any, ClassVar
 
 from stagent_jax.errors import InputError
 from stagent_jax.evaluation.benchmark import Benchmark, Headline, Headlines, roll_out_rows
 from stagent_jax.evaluation.config import reply_fields
-from stagent_jax.evaluation.fingerprint import digest_of, fingerprint
 from stagent_jax.evaluation.subject import Subject
-from stagent_jax.files.digests import contents, digest
+from stagent_jax.files.digests import contents, digest, digest_of
 from stagent_jax.plugins import name_of
 from stagent_jax.rollout import Group
 from stagent_jax.rollout.heldout import Attempts, attempt, estimate_all
 from stagent_jax.rollout.intervals import Estimates
 from stagent_jax.runs import datasets
 from stagent_jax.runs.services import Services, open_services
+from stagent_jax.storage.stages import StageFolder
 from stagent_jax.trajectory import Row
 
 
@@ -39,7 +40,25 @@ class Tasks(Benchmark):
             )
         self._envs = services.envs_for(self._rows, "data.eval_queries")
         self._shortest = await services.try_out(self._rows)
-        self.conditions = _conditions(services, self._rows)
+        self._services, self.conditions = services, _conditions(services, self._rows)
+
+    def upgrade(self, stage: StageFolder) -> StageFolder:
+        """The first release knew code and servers mostly by name. Its episodes hold if all that it recorded
+        is the same, it hid none of the servers' settings, and none of the user's files is newer.
+        """
+        if "tools" not in (old := stage.inputs):
+            return stage
+        config, function = self.config, name_of(self.config.reward.function)
+        recorded = old["tools"], old["reward"]["function"], old["the contents of reward.function"]
+        tools = {"servers": config.tools.servers, "max_result_chars": config.tools.max_result_chars}
+        modified = max(each.modified for each in self._services.fingerprints.values())
+        holds = (
+            recorded == (tools, config.reward.function, contents(function.rpartition(":")[0]))
+            and modified <= stage.written_at
+            and config.tools.meta == type(config).model_fields["tools"].default.meta
+            and not config.env.factory
+        )
+        return stage if holds else dataclasses.replace(stage, inputs=old | {"tools.servers": "unknown"})
 
     def check(self, subject: Subject) -> None:
         subject.check_room(self.config.agent, self._shortest, "the shortest query")
@@ -58,31 +77,18 @@ class Tasks(Benchmark):
 
 
 def _conditions(services: Services, rows: list[Row]) -> dict[str, Any]:
-    config, function = services.config, services.config.reward.function
-    code = {"env.factory": config.env.factory, "reward.function": function, "domain": config.domain}
-    servers = {} if config.env.factory else config.tools.servers
-    code |= {f"tools.servers.{name}.python": entry.get("python") for name, entry in servers.items()}
-    fingerprints = {field: fingerprint(each, field) for field, each in code.items()}
+    config = services.config
     uses_rubric = config.reward.judge.is_set and not config.reward.rubric
-
-    tools: Any = config.tools.model_dump(mode="json", include={"servers", "max_result_chars"})
-    reward: Any = config.reward.model_dump(mode="json", exclude={"timeout", "rubric"})
-    reward["judge"] = reply_fields(config.reward.judge)
-    # A key that a stored stage lacks is not compared, so these also change a key that every stage has.
-    if config.env.factory or not isinstance(function, str):
-        reward = digest_of([reward, fingerprints])
-    if config.tools.meta != type(config).model_fields["tools"].default.meta:
-        tools = digest_of([tools, config.tools.meta])
+    reward = config.reward.model_dump(mode="json", exclude={"function", "timeout", "rubric"})
     return {
-        **fingerprints,
+        **{field: each.whole for field, each in services.fingerprints.items() if field != "loss.kind"},
         "tools.meta": list(config.tools.meta),
         "the domain's rubric": digest(services.domain.rubric) if uses_rubric else "",
         "queries": digest_of(rows),
         "agent": config.agent.model_dump(mode="json"),
-        "tools": tools,
-        "reward": reward,
+        "tools.max_result_chars": config.tools.max_result_chars,
+        "reward": reward | {"judge": reply_fields(config.reward.judge)},
         "the contents of reward.rubric": contents(config.reward.rubric),
-        "the contents of reward.function": contents(name_of(function).rpartition(":")[0]),
         "user": reply_fields(config.user),
         "eval.samples": config.eval.samples,
         "rollout.temperature": config.rollout.temperature,

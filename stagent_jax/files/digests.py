@@ -1,7 +1,9 @@
 """Tells whether a file or a folder has changed, wherever it has moved to."""
 
 import hashlib
+import json
 from pathlib import Path
+from typing import Any
 
 _BLOCK, _SAMPLED_BLOCKS = 1 << 20, 64
 
@@ -12,6 +14,11 @@ def digest(path: Path) -> str:
         return _of_file(path)
     files = [file for file in sorted(path.glob("[!.]*")) if file.is_file()]
     return hashlib.sha256(repr([(file.name, _of_file(file)) for file in files]).encode()).hexdigest()[:16]
+
+
+def digest_of(value: Any) -> str:
+    """A hash of plain data."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def contents(name: str) -> str:

@@ -1,5 +1,6 @@
 """Finding a checkpoint's files, in a folder or on the Hugging Face Hub."""
 
+import contextlib
 import functools
 import json
 import os
@@ -11,6 +12,7 @@ import huggingface_hub as hub
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
 from stagent_jax.errors import InputError
+from stagent_jax.files.digests import contents
 
 CONFIG = "config.json"
 GENERATION_CONFIG = "generation_config.json"
@@ -19,7 +21,7 @@ INDEX = "model.safetensors.index.json"
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w.-]+)?")
 _HUB_TIMEOUT_SECONDS = 10
 
 
@@ -36,10 +38,11 @@ class Source:
         if _is_file(path := self._folder / filename):
             return path
         commit = self._folder.name  # A snapshot is named for its commit, so all files come from the same one.
-        if not self._on_hub or hub.try_to_load_from_cache(self.name, filename, revision=commit) is not None:
+        repo, _ = split_revision(self.name)
+        if not self._on_hub or hub.try_to_load_from_cache(repo, filename, revision=commit) is not None:
             return None  # The cache also remembers which files a commit lacks.
         try:
-            return Path(hub.hf_hub_download(self.name, filename, revision=commit))
+            return Path(hub.hf_hub_download(repo, filename, revision=commit))
         except Exception as error:  # The client passes on its HTTP library's errors as they are.
             if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):
                 return None
@@ -69,6 +72,28 @@ class Source:
         if not isinstance(shards, dict) or not all(map(_is_file_name, shards.values())):
             raise InputError(f"{index}: weight_map must map each tensor to a file in the same folder.")
         return [self.require(shard) for shard in sorted(set(shards.values()))]
+
+
+def split_revision(name: str) -> tuple[str, str | None]:
+    """The repository and the commit, branch or tag in `owner/name@revision`. A folder has no revision."""
+    repo, _, revision = name.partition("@")
+    return (repo, revision) if revision and not Path(name).expanduser().exists() else (name, None)
+
+
+def identify(name: str, *, refresh: bool = False) -> str:
+    """The digest of a model's or a tokenizer's folder, or for a hub id `owner/name@commit`.
+
+    The commit is the cache's, which `refresh` first brings up to date. An id that is not cached is returned.
+    """
+    if not name or Path(name).expanduser().exists():
+        return contents(name)
+    repo, revision = split_revision(name)
+    for filename in (CONFIG, "tokenizer_config.json", "tokenizer.json"):
+        with contextlib.suppress(OSError, ValueError):  # Whatever loads it will say what is wrong.
+            if isinstance(file := hub.try_to_load_from_cache(repo, filename, revision=revision), str):
+                file = hub.hf_hub_download(repo, filename, revision=revision) if refresh else file
+                return f"{repo}@{Path(file).parent.name}"
+    return name
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -128,11 +153,13 @@ def _local_folder(name: str) -> Path:
 
 
 def _hub_snapshot(hub_id: str) -> Path:
+    repo, revision = split_revision(hub_id)
     try:
-        if not isinstance(hub.try_to_load_from_cache(hub_id, CONFIG), str):
+        if not isinstance(hub.try_to_load_from_cache(repo, CONFIG, revision=revision), str):
             # A download retries for a long time, which a mistyped path should not have to wait for.
-            hub.get_hf_file_metadata(hub.hf_hub_url(hub_id, CONFIG), timeout=_HUB_TIMEOUT_SECONDS)
-        return Path(hub.hf_hub_download(hub_id, CONFIG)).parent
+            url = hub.hf_hub_url(repo, CONFIG, revision=revision)
+            hub.get_hf_file_metadata(url, timeout=_HUB_TIMEOUT_SECONDS)
+        return Path(hub.hf_hub_download(repo, CONFIG, revision=revision)).parent
     except Exception as error:
         raise InputError(
             f"There is no folder {hub_id!r}, and the Hugging Face Hub gave no model of that name "

@@ -16,7 +16,7 @@ from jax.typing import DTypeLike
 from stagent_jax.errors import InputError
 from stagent_jax.model import adapters, hf_config, hf_tensors, hf_weights, hf_writing, sharding
 from stagent_jax.model.config import ModelConfig
-from stagent_jax.model.hf_source import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Source
+from stagent_jax.model.hf_source import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Source, identify, split_revision
 from stagent_jax.model.lora import Adapted
 from stagent_jax.model.params import abstract_params
 from stagent_jax.model.sharding import PyTree
@@ -122,7 +122,8 @@ def save_adapter(
     folder, local = Path(folder).expanduser(), Path(base).expanduser().resolve()
     if folder.resolve() == local:
         raise InputError(f"The adapter would replace its own base, {folder}. Give another folder.")
-    config = hf_config.adapter_config(model.lora, str(local) if local.is_dir() else base)
+    name, commit = (str(local), None) if local.is_dir() else split_revision(identify(base))
+    config = hf_config.adapter_config(model.lora, name) | ({"revision": commit} if commit else {})
     header, stream = hf_weights.adapter_tensors(params.adapters, _float_type("dtype", dtype))
 
     def write_tensors(new: Path) -> None:

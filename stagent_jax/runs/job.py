@@ -16,7 +16,7 @@ from absl import logging
 
 from stagent_jax import hosts, meter
 from stagent_jax.agent import Agent
-from stagent_jax.config.schema import FREE_ON_RESUME, Config
+from stagent_jax.config.schema import Config
 from stagent_jax.errors import InputError, RunError
 from stagent_jax.hosts import on_device
 from stagent_jax.model.hf_writing import check_destination
@@ -24,7 +24,7 @@ from stagent_jax.model.pretrained import save_adapter, save_pretrained
 from stagent_jax.report import Report
 from stagent_jax.reward.function import as_number
 from stagent_jax.rollout import score_held_out
-from stagent_jax.runs import stopping, summary
+from stagent_jax.runs import resuming, stopping, summary
 from stagent_jax.runs.prepare import Inputs
 from stagent_jax.runs.services import of_all_hosts
 from stagent_jax.storage import workdir
@@ -217,12 +217,12 @@ async def open_job(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncItera
     digests = inputs.digests()
     await hosts.check_alike({**digests, "tools": inputs.services.tools.schemas})
     stored = {"command": inputs.command, **config.model_dump(mode="json"), **digests}
+    stored |= resuming.record(inputs.services)
     export = export_folder(config, folder)
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(claim_together(folder))
         watch = await stack.enter_async_context(stopping.watching(lambda: workdir.check_held(folder)))
-        free = (*FREE_ON_RESUME[inputs.command], workdir.EVAL_DIGEST)
-        await hosts.from_first(_check_config, inputs, folder, stored, free)
+        await hosts.from_first(resuming.check_settings, inputs, folder, stored)
         home, ledger = workdir.home(folder), await hosts.from_first(Ledger.read, folder)
         await hosts.from_first(ledger.check_export, export)
         checkpoints = await on_device(
@@ -232,6 +232,7 @@ async def open_job(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncItera
         watch.checks.append(checkpoints.check)
         if checkpoints.latest > config.steps:
             raise InputError(f"{folder} is already at step {checkpoints.latest}. Set steps to that or more.")
+        await hosts.from_first(resuming.check_code, config, folder, stored, checkpoints.latest)
         resumed = await on_device(checkpoints.restore, trainer.abstract_state) if checkpoints.latest else None
         print(summary.opening(inputs, home, checkpoints.latest), flush=True)
         await on_device(lambda: inputs.base)
@@ -269,19 +270,8 @@ async def open_job(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncItera
         save = functools.partial(save, approve=functools.partial(ledger.record_export, export))
         await on_device(save, inputs.model, job.learner.params, export)
         await asyncio.to_thread(workdir.upload, folder)
-        print(await hosts.from_first(summary.closing, logs, workdir.home(export)))
-
-
-def _check_config(inputs: Inputs, folder: Path, stored: dict[str, Any], free: tuple[str, ...]) -> None:
-    was = workdir.read_config(folder).get(workdir.DATA_DIGEST)
-    if (
-        was not in (None, stored[workdir.DATA_DIGEST])
-        and inputs.released_digest
-        and was == inputs.released_digest()
-    ):
-        logging.info("The conversations are unchanged. From here on, they are laid out as rollouts are.")
-        free += (workdir.DATA_DIGEST,)
-    workdir.check_config(folder, stored, free)
+        since = stored.get(resuming.EVALUATED_SINCE, 0)
+        print(await hosts.from_first(summary.closing, logs, workdir.home(export), since))
 
 
 async def _open_logs(ledger: Ledger, stored: dict[str, Any], step: int) -> Logs:
@@ -295,7 +285,9 @@ async def _open_logs(ledger: Ledger, stored: dict[str, Any], step: int) -> Logs:
     logs = Logs(folder, step)
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(logs.close)
-        if former.get(workdir.EVAL_DIGEST) != stored[workdir.EVAL_DIGEST]:
+        changed, since = resuming.scores_otherwise(former, stored), former.get(resuming.EVALUATED_SINCE, 0)
+        stored[resuming.EVALUATED_SINCE] = step if changed else min(step, since)
+        if changed or former.get(workdir.EVAL_DIGEST) != stored[workdir.EVAL_DIGEST]:
             logs.forget_evaluation(step)
             workdir.upload(folder)
         workdir.write_config(folder, stored)

@@ -126,8 +126,8 @@ def _model(shapes: ModelConfig, dtype: str, mesh: Mesh | None) -> Transformer:
 def _first_weights(folder: Path, config: Config) -> str:
     """Where the weights that the run started from are now. Those of a cascade's stage move with it."""
     name, was = config.model.path, _stored(folder)[workdir.MODEL_DIGEST]
-    if was == name:  # A hub id stands for itself.
-        return name
+    if was == name or "@" in was:  # A hub id, with the commit that the run had.
+        return was
     path = Path(name).expanduser()
     for found in (path, folder.resolve().parent.joinpath(*path.parts[-2:])):
         if found.is_dir() and digest(found) == was:
@@ -142,7 +142,8 @@ def _tokenizer(folder: Path, config: Config, domain: Any, shapes: ModelConfig) -
     if (folder / "model/tokenizer.json").exists():
         return load_tokenizer(str(folder / "model"))
     if config.model.tokenizer or config.model.path:
-        return load_tokenizer(config.model.tokenizer or _first_weights(folder, config))
+        was = _stored(folder).get(workdir.TOKENIZER_DIGEST, "")
+        return load_tokenizer(was if "@" in was else config.model.tokenizer or _first_weights(folder, config))
     if not (config.data.conversations or is_of_domain(_stored(folder), domain)):
         raise InputError(
             f"{folder} has not written its tokenizer yet, and only {config.domain} can generate the data "

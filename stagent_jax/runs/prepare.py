@@ -20,6 +20,7 @@ from stagent_jax.errors import InputError
 from stagent_jax.files.digests import contents
 from stagent_jax.model import Adapted, ModelConfig, Transformer, init_params, make_mesh
 from stagent_jax.model.adapters import init_adapters, init_base
+from stagent_jax.model.hf_source import identify
 from stagent_jax.model.params import cast_for_inference
 from stagent_jax.model.pretrained import load_base, load_config, load_pretrained
 from stagent_jax.model.sharding import PyTree, check_mesh
@@ -97,7 +98,7 @@ class Inputs:
         evaluation = [judged_by, rubric, config.eval.samples, config.rollout.temperature, *self.held_out]
         return {
             workdir.DATA_DIGEST: digest_items(self.train),
-            workdir.MODEL_DIGEST: contents(config.model.path),
+            workdir.MODEL_DIGEST: identify(config.model.path),
             workdir.RUBRIC_DIGEST: rubric,
             workdir.EVAL_DIGEST: digest_items(evaluation),
         }

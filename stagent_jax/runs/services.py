@@ -7,7 +7,7 @@ import functools
 import heapq
 import json
 import statistics
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 
 import jax
@@ -22,11 +22,14 @@ from stagent_jax.envs.tool_env import ToolEnvs
 from stagent_jax.envs.toolbox import Toolbox
 from stagent_jax.envs.users import endpoint_users, scripted_user
 from stagent_jax.errors import InputError
+from stagent_jax.files.digests import digest_of
+from stagent_jax.fingerprint import Fingerprint, Fingerprinter
 from stagent_jax.llm import Endpoint, EndpointConfig
 from stagent_jax.reward import Judge, make_judge
 from stagent_jax.trajectory import Row
 
 ROLES = ("judge", "user", "teacher")
+CODE_FIELDS = ("env.factory", "reward.function", "loss.kind", "domain")
 
 _ROWS_TRIED = 8
 
@@ -38,6 +41,8 @@ class Services:
     judge: Endpoint | None = None
     user: Endpoint | None = None
     teacher: Endpoint | None = None
+    fingerprints: Mapping[str, Fingerprint] = dataclasses.field(default_factory=dict)
+    """Of the `CODE_FIELDS` and `tools.servers`, as they were when these were opened."""
 
     @functools.cached_property
     def domain(self) -> Domain:
@@ -93,6 +98,8 @@ async def open_services(config: Config, workdir: Path, *, teacher: bool = False)
     """Connects to the tools and the endpoints. Nothing is written until an endpoint is first called."""
     _refuse_unread(config)
     async with contextlib.AsyncExitStack() as stack:
+        fingerprints = fingerprints_of(config, fingerprinter := Fingerprinter(workdir))
+        stack.enter_context(fingerprinter.watching())
 
         async def connect(settings: EndpointConfig, field: str) -> Endpoint | None:
             if not settings.is_set:
@@ -102,7 +109,7 @@ async def open_services(config: Config, workdir: Path, *, teacher: bool = False)
             own = settings if field == "teacher" else _for_this_host(settings, workdir / "llm")
             return await stack.enter_async_context(Endpoint(own, field, workdir / "llm"))
 
-        yield Services(
+        services = Services(
             config,
             judge=await connect(config.reward.judge, "reward.judge"),
             user=await connect(config.user, "user"),
@@ -111,6 +118,23 @@ async def open_services(config: Config, workdir: Path, *, teacher: bool = False)
                 Toolbox(ToolsConfig() if config.env.factory else config.tools)
             ),
         )
+        fingerprints["tools.servers"] = with_reports(
+            fingerprints["tools.servers"], services.tools, config.tools
+        )
+        yield dataclasses.replace(services, fingerprints=fingerprints)
+
+
+def fingerprints_of(config: Config, fingerprinter: Fingerprinter) -> dict[str, Fingerprint]:
+    code = {field: functools.reduce(getattr, field.split("."), config) for field in CODE_FIELDS}
+    servers = fingerprinter.servers({} if config.env.factory else config.tools.servers)
+    return {field: fingerprinter.code(each) for field, each in code.items()} | {"tools.servers": servers}
+
+
+def with_reports(servers: Fingerprint, tools: Toolbox, config: ToolsConfig) -> Fingerprint:
+    """Adds what the servers outside this process say of themselves, since their code may be out of sight."""
+    outside = (name for name, entry in config.servers.items() if "python" not in entry)
+    reports = [each for name in outside if (each := tools.reported.get(f"tools.servers.{name}"))]
+    return servers._replace(whole=digest_of([servers.whole, reports])) if reports else servers
 
 
 async def of_all_hosts(own: dict[str, float]) -> dict[str, float]:

@@ -48,10 +48,13 @@ def opening(inputs: Inputs, folder: os.PathLike[str], step: int) -> str:
     )
 
 
-def closing(logs: Logs, export: str | os.PathLike[str]) -> str:
-    """Held-out metrics before and after, and the greedy episode that scored best with the most calls."""
+def closing(logs: Logs, export: str | os.PathLike[str], since: int = 0) -> str:
+    """Held-out metrics before and after, and the greedy episode that scored best with the most calls.
+
+    Evaluations before the step `since` had another reward or other tools.
+    """
     lines = []
-    if evaluations := logs.evaluations():
+    if evaluations := [row for row in logs.evaluations() if row["step"] >= since]:
         after = evaluations[-1]
         episodes = read_episodes(logs.folder, "greedy", after["step"])
         # A resumed run may hold out other queries, and metrics on those cannot be compared.

@@ -1,8 +1,6 @@
 """A folder of finished stages that several pipelines share, so that each is made only once."""
 
 import contextlib
-import hashlib
-import json
 import os
 import shutil
 from collections.abc import AsyncIterator
@@ -12,6 +10,7 @@ from typing import Any
 import filelock
 
 from stagent_jax.errors import InputError, describe
+from stagent_jax.files.digests import digest_of
 from stagent_jax.storage.stages import StageFolder, supersede
 
 
@@ -27,8 +26,8 @@ async def shared(
         found: What the pipeline has of its own for these inputs.
         adaptable: Whether a stage of another extent may be taken, to go on from in place.
     """
-    family = _folder(store) / f"{found.path.name}-{_key([found.inputs, None if adaptable else extent])}"
-    entry = family / _key(extent)
+    family = _folder(store) / f"{found.path.name}-{digest_of([found.inputs, None if adaptable else extent])}"
+    entry = family / digest_of(extent)
     family.mkdir(exist_ok=True)
     async with filelock.AsyncFileLock(family / ".lock", run_in_executor=False):
         relatives = [] if found.path.exists() else sorted(family.glob("[!.]*"))
@@ -48,10 +47,6 @@ def _folder(store: str) -> Path:
     except OSError as error:
         raise InputError(f"cascade.store is no folder to write in ({describe(error)}). Give one.") from error
     return folder
-
-
-def _key(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -39,6 +40,10 @@ class StageFolder:
         except (OSError, ValueError, TypeError, KeyError):
             raise InputError(f"{path} has no readable {_RECORD}. Move the folder away.") from None
 
+    @property
+    def written_at(self) -> float:
+        return (self.path / _RECORD).stat().st_mtime
+
     def write(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         record = {"inputs": self.inputs, "extent": self.extent, "figures": self.metrics}
@@ -48,20 +53,22 @@ class StageFolder:
 
 
 def open_stage(
-    path: Path, inputs: dict[str, Any], extent: dict[str, Any], implied: dict[str, Any] | None = None
+    path: Path,
+    inputs: dict[str, Any],
+    extent: dict[str, Any],
+    upgrade: Callable[[StageFolder], StageFolder] = lambda stage: stage,
 ) -> tuple[StageFolder, str]:
     """Returns the stage for these inputs, with the extent that it last had, and a message on what moved.
 
     Results of other inputs move to `superseded/` beside it, and come back if those inputs ever do.
-    `implied` has the values of inputs that either side may leave out.
+    `upgrade` puts a record of an earlier release into the terms of `inputs`.
     """
-    implied = implied or {}
     stage, superseded, remark = StageFolder.read(path), path.parent / "superseded", ""
-    if stage and (change := first_change(implied | stage.inputs, implied | inputs)):
+    if stage and (change := first_change((stage := upgrade(stage)).inputs, inputs)):
         stage, remark = None, f"{change} has changed; the former results are in {home(supersede(path))}"
     if not stage:
         for former in filter(None, map(StageFolder.read, sorted(superseded.glob(f"{path.name}-*")))):
-            if not first_change(implied | former.inputs, implied | inputs):
+            if not first_change((former := upgrade(former)).inputs, inputs):
                 stage = dataclasses.replace(former, path=move(former.path, path))
                 remark = f"{remark}, and those of {home(former.path)} are back" if remark else ""
                 break

@@ -26,12 +26,15 @@ FORMAT = 1
 
 DATA_DIGEST, MODEL_DIGEST, RUBRIC_DIGEST = "training_data", "starting_model", "rubric"
 """The stored fields that stand for the contents of the data files, the first weights and a user's rubric."""
+TOKENIZER_DIGEST = "starting_tokenizer"
+"""The same for `model.tokenizer`. Of a hub id, this and `MODEL_DIGEST` are `owner/name@commit`."""
 EVAL_DIGEST = "evaluation"
 """The stored field that stands for how the run is evaluated."""
 
 _CHANGES = {
     DATA_DIGEST: "on other data: a data file, or what the tools or the tokenizer make of it, has changed",
     MODEL_DIGEST: "from other weights than model.path now has",
+    TOKENIZER_DIGEST: "with another tokenizer than model.tokenizer now has",
     RUBRIC_DIGEST: "with another rubric than reward.rubric now has",
 }
 _USER_MAPPINGS = {"servers", "extra_body"}
@@ -131,8 +134,9 @@ def check_config(folder: Path, config: dict[str, Any], free: Collection[str]) ->
     for field, old, new in differences(stored, config):
         if not any(f"{field}.".startswith(f"{prefix}.") for prefix in free):
             change = _CHANGES.get(field, f"with {field} = {old!r}, and this run has {new!r}")
+            back = f"to {old}" if field in _CHANGES and "@" in old else "back"
             raise InputError(
-                f"{folder} was trained {change}. Set it back to resume, or choose another --workdir."
+                f"{folder} was trained {change}. Set it {back} to resume, or choose another --workdir."
             )
 
 

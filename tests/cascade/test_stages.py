@@ -2,13 +2,13 @@
 
 import collections
 import json
+import os
 
 import pytest
 
 from configs import demo
 from experiments import config as configs
 from experiments.cascade import recipe
-from experiments.cascade.stage import fingerprint
 from experiments.schema import TRAVEL
 from stagent_jax import InputError, RunError
 from stagent_jax.api import train_async
@@ -90,15 +90,12 @@ class Mine(stagent_jax.Domain):
 """
 
 
-def test_a_stage_starts_afresh_for_another_domain_or_meta_though_its_record_has_neither(
-    cascade, tmp_path, capsys
-):
+def test_a_stage_starts_afresh_for_another_domain_or_meta(cascade, tmp_path, capsys):
     def printed(**changes):
         cascade("pool", **changes)
         return capsys.readouterr().out
 
     printed()
-    assert not {"domain", "tools.meta"} & StageFolder.read(tmp_path / "run/pool").inputs.keys()
     assert "tools.meta has changed" in printed(**{"tools.meta": ["time"]})
     assert "done already" in printed()
     assert "domain has changed" in printed(**NO_DOMAIN)
@@ -139,8 +136,8 @@ def test_every_field_belongs_to_a_stage_unless_it_changes_only_speed_or_limits()
     known |= {"mesh", "engine", "model.remat", "batch.microbatch", "batch.length_step", "cascade.stages"}
     known |= {"checkpoint_every", "keep_checkpoints", "rollout.max_failures", "cascade.max_unscored"}
     known |= {"checkpoint_minutes", "keep_every", "cascade.store"}
-    known |= {"domain", "tools.meta", "env"}  # Every stage has the first two, and an Env is refused.
-    known |= {"model.remat_keeps", "profile", "wandb", "tools.defined_in"}
+    known |= {"tools.meta", "env"}  # Every stage has the first, and an Env is refused.
+    known |= {"model.remat_keeps", "profile", "wandb", "accept_edit_at", "tools.defined_in"}
     known |= {"batch.conversations", "data.conversations", "data.skip_long"}  # The cascade sets these.
     limits = {*EndpointConfig.model_fields, "timeout", "start_deadline", "cache_size"} - {*REPLY_FIELDS}
     for field, _ in fields(with_domain(Config, TRAVEL)):
@@ -148,15 +145,55 @@ def test_every_field_belongs_to_a_stage_unless_it_changes_only_speed_or_limits()
         assert covered or field.rpartition(".")[2] in limits, field
 
 
-@pytest.mark.parametrize("field", ["reward.function", "loss.kind", "env.factory"])
-def test_a_function_in_a_file_is_known_by_its_contents_and_name(field, tmp_path):
-    def identity(file, source, name="f"):
-        (tmp_path / file).write_text(source)
-        return fingerprint(configs.load_config("demo", {field: f"{tmp_path / file}:{name}"}))
+ADDER = """
+import fastmcp
+mcp = fastmcp.FastMCP()
 
-    assert identity("a.py", "one") == identity("moved.py", "one")
-    assert identity("a.py", "one") != identity("a.py", "two")
-    assert identity("a.py", "one") != identity("a.py", "one", name="g")
+@mcp.tool
+def add(a: int, b: int) -> int:
+    import offsets
+    return a + b + offsets.OFFSET
+"""
+
+
+@pytest.fixture
+def taught(cascade, tmp_path, capsys, monkeypatch):
+    """Runs the teacher on a server whose helper has this offset. Returns whether it was done, and 0 + 1."""
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "adding.py").write_text(ADDER)
+
+    def taught(offset=None):
+        if offset is not None:
+            (tmp_path / "offsets.py").write_text(f"OFFSET = {offset}")
+        servers = {"own": {"python": f"{tmp_path}/adding.py:mcp"}}
+        cascade("pool", "seed_data", **{"tools.servers": servers, "cascade.seed_share": 1})
+        conversations = (each["messages"] for each in lines(tmp_path / "run/seed_data/conversations.jsonl"))
+        result = next(each[2]["content"] for each in conversations if each[0]["content"] == "Sum 0")
+        return "seed_data: done already" in capsys.readouterr().out, result
+
+    return taught
+
+
+def test_the_teacher_runs_again_after_an_edit_to_what_a_tool_imports(taught):
+    assert [taught(0), taught(0), taught(100), taught(0)] == [
+        (False, "1"),
+        (True, "1"),
+        (False, "101"),
+        (True, "1"),
+    ]
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_stage_of_the_first_release_holds_unless_a_servers_file_is_newer(taught, tmp_path, edited):
+    taught(0)
+    stage = StageFolder.read(tmp_path / "run/seed_data")
+    del stage.inputs["domain"], stage.inputs["tools.meta"]
+    stage.inputs["tools.servers"] = {"own": {"python": f"{tmp_path}/adding.py:mcp"}}
+    stage.write()
+    if edited:
+        os.utime(stage.path / "stage.json", (1, 1))
+    assert taught()[0] != edited
+    assert taught(100) == (False, "101")
 
 
 def test_a_spending_cap_stops_a_stage_and_raising_it_goes_on(cascade, tmp_path):

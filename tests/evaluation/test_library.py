@@ -3,18 +3,23 @@
 import functools
 import importlib
 import json
+import os
 import subprocess
 import sys
 
+import fastmcp
 import pytest
 
 import stagent_jax
 from configs import evaluate as packaged
 from experiments.config import load_config
 from stagent_jax import InputError
+from stagent_jax.agent import Toolbox, ToolsConfig
 from stagent_jax.files.writing import write_json, write_lines
+from stagent_jax.fingerprint import Fingerprint
+from stagent_jax.runs.services import with_reports
 from tests.evaluation.support import at, cast, lines, run, write_travelbench
-from tests.llm.stand_in import stand_in, verdict
+from tests.llm.stand_in import calling, stand_in, verdict
 
 ENV = """
 import stagent_jax
@@ -50,10 +55,6 @@ class Mine(Benchmark):
         results = await roll_out_rows(self.config, rows, sample, folder / "episodes.jsonl", subject.slots)
         return {"mine/score": estimate([each["sampled"].rewards for each in results])}
 """
-RELEASED_CONDITIONS = {
-    *("the model", "queries", "agent", "tools", "reward", "user", "eval.samples", "rollout.temperature"),
-    *("the contents of reward.rubric", "the contents of reward.function"),
-}
 
 
 @pytest.fixture
@@ -92,9 +93,14 @@ def rerun(config, tmp_path):
     return rerun
 
 
-def as_released(stage):
+def as_released(stage, function):
     stored = json.loads(stage.read_text())
-    write_json(stage, stored | {"inputs": {name: stored["inputs"][name] for name in RELEASED_CONDITIONS}})
+    kept = ("the model", "queries", "agent", "user", "eval.samples", "rollout.temperature")
+    inputs = {name: stored["inputs"][name] for name in kept}
+    inputs["reward"] = stored["inputs"]["reward"] | {"function": function}
+    inputs["tools"] = {"servers": {}, "max_result_chars": 8000}
+    inputs["the contents of reward.function"] = function.rpartition(":")[0]
+    write_json(stage, stored | {"inputs": inputs})
 
 
 @pytest.mark.anyio
@@ -141,7 +147,8 @@ def test_a_module_that_is_edited_after_its_import_vouches_for_no_episode(
     config, write_code, rerun, as_object
 ):
     write_code(1.0)
-    config.env.factory = importlib.import_module("guessing").Guess if as_object else "guessing:Guess"
+    module = importlib.import_module("guessing")
+    config.env.factory = module.Guess if as_object else "guessing:Guess"
     assert [rerun(), rerun()] == [(0.5, False), (0.5, True)]
     write_code(0.25)
     assert rerun() == (0.5, False)  # Python still has the old code.
@@ -161,20 +168,20 @@ def test_an_edit_to_a_base_class_in_another_file_is_seen(config, write_code, rer
 
 @pytest.mark.parametrize("kind", ["cell", "partial", "closure"])
 @pytest.mark.parametrize(("field", "name"), [("env.factory", "Guess"), ("reward.function", "reward")])
-def test_code_that_no_file_describes_never_reuses_episodes(config, write_code, rerun, kind, field, name):
-    exec(write_code().read_text(), cell := {"__name__": "__main__"})
-    in_file = getattr(importlib.import_module("guessing"), name)
-    code = {
-        "cell": cell[name],
-        "partial": functools.partial(in_file),
-        "closure": lambda *given: in_file(*given),
-    }
-    config.update_from_flattened_dict({field: code[kind]})
-    assert not rerun()[1] and not rerun()[1]
+def test_code_that_no_file_describes_is_reused_until_it_changes(config, rerun, kind, field, name):
+    def define(reward):
+        exec(f"{ENV}\nREWARD = {reward}", cell := {"__name__": "__main__"})
+        in_cell = cell[name]
+        code = {"cell": in_cell, "partial": functools.partial(in_cell), "closure": lambda *row: in_cell(*row)}
+        config.update_from_flattened_dict({field: code[kind]})
+        return rerun()
+
+    (first, _), again, edited = map(define, (1.0, 1.0, 0.5))
+    assert (again, edited) == ((first, True), (first / 2, False))
 
 
-@pytest.mark.parametrize("change", ["env", "partial", "meta"])
-def test_a_stage_with_fewer_conditions_is_reused_but_not_by_what_it_could_not_have_had(
+@pytest.mark.parametrize("change", ["env", "partial", "meta", "edit"])
+def test_a_stage_of_the_first_release_is_reused_but_not_by_what_it_could_not_have_had(
     config, write_code, rerun, tmp_path, change
 ):
     write_code()
@@ -182,16 +189,76 @@ def test_a_stage_with_fewer_conditions_is_reused_but_not_by_what_it_could_not_ha
     if change == "env":  # So that only the Env tells the two apart.
         config.reward.function, config.domain = "", "guessing:Checked"
     rerun()
-    as_released(stage := tmp_path / "run/tasks/stage.json")
+    as_released(stage := tmp_path / "run/tasks/stage.json", config.reward.function)
     assert rerun() == (1, True) and "domain" in json.loads(stage.read_text())["inputs"]
-    as_released(stage)
+    as_released(stage, config.reward.function)
     changes = {
         "env": {"env.factory": "guessing:Guess"},
         "partial": {"reward.function": functools.partial(sys.modules["guessing"].reward)},
         "meta": {"tools.meta": ("secret",)},
+        "edit": {},
     }
     config.update_from_flattened_dict(changes[change])
+    if change == "edit":
+        os.utime(stage, (1, 1))  # The file is now the newer.
     assert not rerun()[1]
+
+
+DEPOTS = """
+import fastmcp, os
+mcp = fastmcp.FastMCP("depots")
+
+@mcp.tool
+def track() -> str:
+    with open(os.environ["CALLS"], "a") as file:
+        file.write("call")
+    return os.environ["DEPOT"]
+
+mcp.run(show_banner=False, log_level="ERROR")
+"""
+
+
+def tracking(body):
+    last = body["messages"][-1]
+    return last["content"] if last["role"] == "tool" else calling(("track", {}))
+
+
+def test_episodes_are_reused_until_a_servers_settings_or_code_change(config, rerun, tmp_path, monkeypatch):
+    def serving(depot, source=DEPOTS):
+        (tmp_path / "depots.py").write_text(source)
+        env = {"DEPOT": depot, "CALLS": str(tmp_path / "calls.txt"), "FASTMCP_CHECK_FOR_UPDATES": "off"}
+        entry = {"command": sys.executable, "args": [str(tmp_path / "depots.py")], "env": env}
+        config.tools.servers = {"depots": entry}
+        return rerun()
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    config.reward.function = lambda row, trajectory: float(trajectory.answer == "Oslo")
+    with stand_in(tracking) as (config.endpoint.url, _):
+        assert [serving("Lima"), serving("Lima"), serving("Oslo")] == [(0, False), (0, True), (1, False)]
+        assert serving("Oslo", DEPOTS.replace('["DEPOT"]', '["DEPOT"].upper()')) == (0, False)
+    assert "depots.py" not in "".join(
+        (tmp_path / "run" / each).read_text() for each in ("report.json", "tasks/stage.json")
+    )
+
+
+@pytest.mark.anyio
+async def test_a_remote_server_is_known_by_what_it_reports():
+    async def fingerprint(version, description):
+        server = fastmcp.FastMCP("shop", version=version)
+        server.tool(lambda: 1, name="price", description=description)
+        async with Toolbox(
+            ToolsConfig(servers={"shop": {"python": f"{__name__}:given", "kwargs": {"server": server}}})
+        ) as tools:
+            return with_reports(
+                Fingerprint(), tools, ToolsConfig(servers={"shop": {"url": "http://127.0.0.1"}})
+            )
+
+    first, *others = [await fingerprint(*each) for each in ("1a", "1a", "2a", "1b")]
+    assert [first == each for each in others] == [True, False, False]
+
+
+def given(server):
+    return server
 
 
 def test_an_edit_to_the_domains_rubric_is_seen(config, rerun, tmp_path):

@@ -190,7 +190,7 @@ def test_a_run_that_is_stopped_loses_no_finished_step(task, trained, tmp_path, f
         stagent_jax.train(small_config(task, factory, checkpoint_every=0), tmp_path)
     assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["2"]
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    stagent_jax.train(small_config(task), tmp_path)
+    stagent_jax.train(small_config(task, accept_edit_at=2), tmp_path)
     assert same_weights(tmp_path, trained[0])
 
 

@@ -86,7 +86,7 @@ def test_a_wrong_sweep_is_refused_before_anything_is_written(tmp_path, sweep, ov
 def test_another_runs_workdir_and_a_change_that_a_trial_cannot_resume_with_are_refused(tmp_path):
     trial = plan_of(tmp_path, VETOES).trials[-1]
     (trial.folder / "checkpoints/1").mkdir(parents=True)
-    workdir.write_config(trial.folder, {"command": "gspo", **trial.identity["config"]})
+    workdir.write_config(trial.folder, {"command": "gspo", **trial.values.all})
     with pytest.raises(InputError, match=r"veto=none,seed=1.*optimizer\.learning_rate"):
         plan_of(tmp_path, VETOES, **{"optimizer.learning_rate": "0.1"})
     with pytest.raises(InputError, match=r"rollout\.staleness = 1"):  # A run alone could resume with it.
@@ -106,23 +106,29 @@ def test_a_trial_is_done_only_until_the_map_of_its_tasks_changes(tmp_path):
     assert (trial.outcome()[0], later.outcome()[0]) == ("done", "unfinished")
 
 
-@pytest.mark.parametrize(("status", "warned"), [(0, True), (1, False)])
-def test_an_edit_to_a_finished_trials_function_gets_a_warning(tmp_path, caplog, status, warned):
-    (file := tmp_path / "mine.py").write_text("def reward(row, trajectory): return 0")
-    own = {"reward.function": f"{file}:reward"}
-    (trial,) = plan_of(tmp_path, "seeds(1)", **own).trials
-    trial.begin()
-    trial.log.touch()
-    trial.end(status)
-    plan_of(tmp_path, "seeds(1)", **own)
-    assert not caplog.text
-    file.write_text("def reward(row, trajectory): return 1")
-    plan_of(tmp_path, "seeds(1)", **own)
-    assert ("reward.function has changed since seed=0 finished" in caplog.text) == warned
+@pytest.mark.parametrize("finished", [True, False])
+def test_a_trial_starts_afresh_after_an_edit_and_comes_back_if_it_is_undone(tmp_path, finished):
+    def begun(reward, **fields):
+        (tmp_path / "mine.py").write_text(f"def reward(row, trajectory): return {reward}")
+        (trial,) = plan_of(
+            tmp_path, "seeds(1)", **{"reward.function": f"{tmp_path}/mine.py:reward"}, **fields
+        ).trials
+        status, remark = trial.outcome()[0], trial.begin()
+        if finished:
+            trial.end(0)
+        return status, "reward.function has changed" in remark, (trial.folder / "trained").exists()
+
+    begun(0)
+    (tmp_path / "run/trials/seed=0/trained").touch()
+    assert begun(0) == ("done" if finished else "unfinished", False, True)
+    assert begun(0, steps="500") == ("unfinished", False, True)
+    assert begun(1) == ("unfinished", True, False)
+    assert (tmp_path / "run/trials/superseded/seed=0-1/trained").exists()
+    assert begun(0) == ("unfinished", True, True)
 
 
 @pytest.mark.parametrize("factory", ["Guess", "__file__ + ':Guess'"])
-def test_a_trial_changes_with_the_file_of_its_env(tmp_path, caplog, factory):
+def test_a_trial_changes_with_the_file_of_its_env(tmp_path, factory):
     source = ENV_SWEEP.replace("factory = Guess", f"factory = {factory}")
     (file := tmp_path / "guessing.py").write_text(source)
     trial = make_plan(str(file), {}, tmp_path / "run").trials[0]
@@ -131,13 +137,14 @@ def test_a_trial_changes_with_the_file_of_its_env(tmp_path, caplog, factory):
     assert make_plan(str(file), {}, tmp_path / "run").trials[0].outcome()[0] == "done"
     file.write_text(source.replace("Guess.", "Guess again."))
     assert make_plan(str(file), {}, tmp_path / "run").trials[0].outcome()[0] == "unfinished"
-    assert "env.factory has changed since seed=0 finished" in caplog.text
 
 
 def test_a_record_without_domain_meta_or_env_stands_for_the_travel_agent(tmp_path):
     (trial,) = plan_of(tmp_path, "seeds(1)").trials
     identity = {name: trial.identity[name] for name in ("command", "config", "evaluation")}
     del identity["config"]["domain"], identity["config"]["env"], identity["config"]["tools"]["meta"]
+    servers = {"travel": {"python": "tools_env:create_server", "cache": True}}
+    identity["config"]["tools"]["servers"], identity["config"]["loss"]["kind"] = servers, "gspo"
     trial.begin()
     (trial.folder / "trial.json").write_text(json.dumps({"error": "", "identity": identity}))
     changes = [{}, {"tools.meta": ["time"]}, {"env.factory": "stagent_jax:Env"}]

@@ -14,13 +14,14 @@ from stagent_jax.envs.users import Users, endpoint_users, scripted_user
 from stagent_jax.errors import InputError
 from stagent_jax.evaluation.benchmark import Benchmark, Headline, Headlines, roll_out_rows
 from stagent_jax.evaluation.config import EvaluationConfig, reply_fields
-from stagent_jax.evaluation.fingerprint import digest_of
 from stagent_jax.evaluation.subject import Subject
-from stagent_jax.files.digests import digest
+from stagent_jax.files.digests import digest, digest_of
+from stagent_jax.fingerprint import Fingerprinter
 from stagent_jax.llm import Endpoint
 from stagent_jax.reward import Judge
 from stagent_jax.rollout import Group, roll_out
 from stagent_jax.rollout.intervals import Estimates
+from stagent_jax.runs.services import with_reports
 from stagent_jax.trajectory import Row, ToolUse
 from tools_env import DataError
 from tools_env.config import TOOLS
@@ -79,7 +80,8 @@ class TravelBench(Benchmark):
             tools = tools.model_copy(update={"servers": {"sandbox": server}, "deadline": _SIMULATOR_SECONDS})
             answered_by: Any = {tool: digest(file) for tool, file in self._recordings.files.items()}
         else:
-            answered_by = tools.model_dump(mode="json")["servers"]
+            answered_by = (fingerprinter := Fingerprinter(workdir)).servers(tools.servers)
+            stack.enter_context(fingerprinter.watching())
             if not tools.servers:
                 logging.warning("The agent has no tools. Set travelbench.sandbox, or tools.servers.")
             elif judged and tools.servers == TOOLS.servers:
@@ -89,7 +91,6 @@ class TravelBench(Benchmark):
             "queries": digest_of([each.rows for each in rounds]),
             "agent": config.agent.model_dump(mode="json", exclude={"prompt", "max_turns"}),
             "the prompts": digest_of([each.agent.prompt.model_dump() for each in rounds]),
-            "the sandbox or tools.servers": digest_of(answered_by),
             "tools.max_result_chars": tools.max_result_chars,
             "seed": config.seed,
             "travelbench": settings.model_dump(include={"trials", "temperature", "steps", "turns"})
@@ -101,6 +102,9 @@ class TravelBench(Benchmark):
         }
         self._endpoints = {role: opened[field] for role, field in fields.items() if field in opened}
         self._tools = await stack.enter_async_context(Toolbox(tools))
+        if not isinstance(answered_by, dict):
+            answered_by = with_reports(answered_by, self._tools, tools).whole or {}
+        self.conditions["the sandbox or tools.servers"] = digest_of(answered_by)
 
     def check(self, subject: Subject) -> None:
         for each in self._rounds:

@@ -18,10 +18,9 @@ from stagent_jax.data.curation.calls import call_each
 from stagent_jax.data.curation.shards import Shards, from_matrix, to_numpy
 from stagent_jax.data.curation.stages import Stage
 from stagent_jax.errors import InputError, RunError
-from stagent_jax.files.digests import digest
 from stagent_jax.llm import Endpoint, EndpointConfig, EndpointError
 from stagent_jax.model.encoder import SentenceEncoder, read_config
-from stagent_jax.model.hf_source import Source
+from stagent_jax.model.hf_source import Source, identify
 from stagent_jax.settings import Settings
 
 
@@ -49,8 +48,7 @@ class Embedder:
         """The model's identity, for a stage's key."""
         if self.is_remote:
             return [self.config.endpoint.model, self.config.endpoint.extra_body]
-        folder = Path(self.config.model).expanduser()
-        return digest(folder) if self.config.model and folder.is_dir() else self.config.model
+        return identify(self.config.model)
 
     def check(self) -> None:
         """Refuses a wrong endpoint or model before the stages that come first have taken their time."""

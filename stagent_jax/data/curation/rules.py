@@ -1,9 +1,6 @@
 """What curation knows of one domain's queries: their own fields, and patterns that grade their wording."""
 
 import dataclasses
-import hashlib
-import inspect
-import json
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -11,6 +8,7 @@ from typing import Any
 
 from stagent_jax.data.queries import Fields
 from stagent_jax.errors import InputError
+from stagent_jax.fingerprint import Fingerprinter
 from stagent_jax.plugins import load_object
 
 type Pattern = str | re.Pattern[str]
@@ -60,7 +58,7 @@ class Rules:
         if stage not in _STAGE_INPUTS:
             return []
         values = [getattr(self, name) for name in _STAGE_INPUTS[stage]]
-        return [hashlib.sha256(json.dumps(values, default=_described).encode()).hexdigest()[:16]]
+        return [Fingerprinter().code(values).whole]
 
 
 def load_rules(reference: str) -> Rules:
@@ -77,10 +75,3 @@ def find_all(pattern: Pattern, text: str) -> list[str]:
     """The whole text of each match, whatever groups the pattern has."""
     compiled = re.compile(pattern, re.IGNORECASE) if isinstance(pattern, str) else pattern
     return [match[0] for match in compiled.finditer(text)]
-
-
-def _described(value: Any) -> Any:
-    """A JSON value that changes when a pattern, or the source of a function, does."""
-    if isinstance(value, re.Pattern):
-        return [value.pattern, value.flags]
-    return inspect.getsource(value) if inspect.isfunction(value) else repr(value)

@@ -1,0 +1,203 @@
+"""Digests of the code, settings and files that a result follows from, by which it is known to be stale.
+
+Runs, evaluations, the cascade's stages, sweeps and curation all ask here. Only digests leave, so no setting
+is ever stored.
+"""
+
+import contextlib
+import functools
+import itertools
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from stagent_jax.errors import InputError
+from stagent_jax.files.digests import digest, digest_of
+from stagent_jax.fingerprint.data_files import DataFiles
+from stagent_jax.fingerprint.objects import Objects
+from stagent_jax.fingerprint.source import Source
+from stagent_jax.plugins import load_object
+
+_SERVER_SETTINGS = ("kwargs", "args", "env", "url", "headers", "session")
+_NOT_SETTINGS = {"authorization", "home", "path", "pwd", "pythonpath", "tmpdir", "virtual_env"}
+_INTERPRETER = re.compile(r"python[\d.]*|uvx?|pipx|node|npx|deno|bunx?|(ba|z)?sh|env|docker|fastmcp")
+_SEPARATOR = re.compile(r"(\s+|[=,]|:(?:///)?)")
+
+
+class Fingerprint(NamedTuple):
+    """It is empty for no code and no servers."""
+
+    whole: str = ""
+    """A digest of the code, its settings, and the data files that either names."""
+    source: str = ""
+    """A digest of the user's code alone, which no upgrade of this project changes."""
+    modified: float = 0
+    """When the last of the user's files in it was written, in seconds since the epoch."""
+
+
+class Fingerprinter:
+    """Take fingerprints before the code runs, and run it within `watching`."""
+
+    def __init__(self, workdir: Path | None = None) -> None:
+        self._files, self._objects = DataFiles(workdir), list[Objects]()
+        self._read: set[Path] = set()
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """What changes in the block, in a variable or a data file, is the code's own doing and no edit."""
+        with self._files.watching():
+            try:
+                yield
+            finally:
+                for objects in self._objects:
+                    objects.note_changes()
+
+    def code(self, code: Any) -> Fingerprint:
+        """Of a class, a function or another object, or of its name as `file.py:name` or `module:name`."""
+        if not code:
+            return Fingerprint()
+        self._read, source = set(), Source()
+        own, strings = self._add_code(source, code)
+        return self._finish(source, own, [self._text(each, Path()) for each in sorted(strings)])
+
+    def servers(self, entries: Mapping[str, Mapping[str, Any]]) -> Fingerprint:
+        """Of `tools.servers`, as far as that can be told without starting them."""
+        if not entries:
+            return Fingerprint()
+        whole, source, modified = zip(*map(self._server, entries.values()), strict=True)
+        return Fingerprint(digest_of(whole), digest_of(source), max(modified))
+
+    def settings(self, value: Any, folder: Path = Path()) -> Any:
+        """Plain data, with digests in place of objects and of the names of files, which may thus move."""
+        match value:
+            case str() | os.PathLike():
+                return self._text(str(value), folder)
+            case Mapping():
+                return {str(key): self.settings(each, folder) for key, each in value.items()}
+            case list() | tuple():
+                return [self.settings(each, folder) for each in value]
+            case None | int() | float():
+                return value
+        read = self._read
+        found = self.code([value]).whole
+        self._read |= read
+        return found
+
+    def _server(self, entry: Mapping[str, Any]) -> Fingerprint:
+        self._read = set()
+        folder = Path(str(entry.get("cwd") or "")).expanduser().absolute()
+        settings = {key: entry[key] for key in _SERVER_SETTINGS if entry.get(key)}
+        variables = settings["env"] if isinstance(settings.get("env"), Mapping) else {}
+        search = str(variables.get("PYTHONPATH", "")).split(os.pathsep)
+        source, own = Source([folder / each for each in ("", *search)]), ""
+        if "python" in entry:
+            own, _ = self._add_code(source, str(entry["python"]))
+        elif "command" in entry:
+            words = [str(entry["command"]), *map(str, settings.get("args", ()))]
+            settings["command"] = _add_command(source, words, folder, variables.get("PATH"))
+        if variables.keys() >= os.environ.keys() - {"_"}:  # A copy of ours has a job's number and the like.
+            named = {text for each in source.statements().values() for line in each for text in line.strings}
+            settings["env"] = {k: v for k, v in variables.items() if k in named or v != os.environ.get(k)}
+        for key in ("env", "headers"):
+            if isinstance(given := settings.get(key), Mapping):
+                settings[key] = {k: v for k, v in given.items() if str(k).lower() not in _NOT_SETTINGS}
+        return self._finish(source, own, self.settings(settings, folder), folder)
+
+    def _add_code(self, source: Source, code: Any) -> tuple[str, Iterable[str]]:
+        """Returns a digest of what no source describes, and the text in that which may name files."""
+        if isinstance(code, str):
+            where, _, name = code.rpartition(":")
+            try:
+                loaded = load_object(code, "")
+            except InputError:  # It is one of our losses, or whatever needs it will refuse it.
+                return code, ()
+            file = where if where.endswith(".py") else getattr(sys.modules[where], "__file__", None)
+            if file:
+                source.add(Path(file).expanduser(), (name,))
+                return digest_of(name), ()
+            code = loaded
+        self._objects.append(objects := Objects(code))
+        for file, dotted in objects.in_files:
+            source.add(file, dotted)
+        for dotted in objects.imports:
+            source.add_import(dotted)
+        return objects.digest, filter(_may_be_a_path, objects.strings)
+
+    def _finish(self, source: Source, own: str, settings: Any, folder: Path = Path()) -> Fingerprint:
+        texts, data = [], set[tuple[str, str]]()
+        for path, statements in source.statements().items():
+            if statements:
+                texts.append(digest_of([each.text for each in statements]))
+                self._read.add(path)
+            for text in {text for each in statements for text in each.paths if text.strip("./")}:
+                data |= {(text, found) for at in (path.parent, folder) if (found := self._contents(text, at))}
+        code, modified = [own, sorted(texts)], max((each.stat().st_mtime for each in self._read), default=0)
+        ours = source.application and _application(source.application)
+        return Fingerprint(digest_of([code, ours, sorted(data), settings]), digest_of(code), modified)
+
+    def _text(self, text: str, folder: Path) -> str:
+        """Also finds the files in `--data=FILE`, `sqlite:///FILE` and a shell's command line."""
+        if text.endswith(".py") and os.path.isfile(script := folder / os.path.expanduser(text)):
+            return _script(script)
+        if text and (found := self._contents(text, folder)):
+            return found
+        parts = _SEPARATOR.split(text)
+        if len(parts) == 1:
+            return text
+        pairs = itertools.pairwise(["", *parts])
+        return "".join(
+            self._text(each, folder) if before == "=" != each or _may_be_a_path(each) else each
+            for before, each in pairs
+        )
+
+    def _contents(self, text: str, folder: Path) -> str:
+        path = Path(os.path.abspath(folder / os.path.expanduser(text)))
+        files = self._files.digests(path)
+        self._read |= files.keys()
+        named = sorted((str(file.relative_to(path)), found) for file, found in files.items())
+        return digest_of([path.suffix if path in files else "", named]) if files else ""
+
+
+@functools.cache
+def _application(folder: Path) -> str:
+    files = (each for each in sorted(folder.rglob("[!.]*")) if each.is_file() and each.suffix != ".pyc")
+    return digest_of([digest(each) for each in files])
+
+
+def _may_be_a_path(text: str) -> bool:
+    return len(text) < 1000 and bool(re.search(r"\w[./]|[./]\w", text))
+
+
+def _script(path: Path) -> str:
+    (source := Source()).add(path)
+    return digest_of(sorted([each.text for each in found] for found in source.statements().values()))
+
+
+def _add_command(source: Source, words: list[str], folder: Path, search: str | None) -> str:
+    """Adds the Python that a command line runs. Returns the program's file, unless it is an interpreter."""
+    parts = [part for word in words for part in (word, *_SEPARATOR.split(word)[::2])]
+    for part in dict.fromkeys(parts):
+        if part.endswith(".py") and os.path.isfile(script := folder / os.path.expanduser(part)):
+            source.add(script)
+    for option, module in re.findall(r"(?:^| )(-m|import|from) +([\w.]+)", " ".join(words)):
+        for name in (module, f"{module}.__main__")[: 2 if option == "-m" else 1]:
+            source.add_import(tuple(name.split(".")), even_installed=option == "-m")
+    if interpreter := _INTERPRETER.fullmatch(Path(words[0]).name):
+        return interpreter[0].rstrip("0123456789.")
+    program = shutil.which(str(folder / words[0]) if os.sep in words[0] else words[0], path=search)
+    if program and _is_python(Path(program)):
+        source.add(Path(program))
+        for found in (each for line in source.statements()[Path(program).resolve()] for each in line.imports):
+            source.add_import(found.loads, even_installed=found.loads[0] not in sys.stdlib_module_names)
+        return "python"
+    return program or words[0]
+
+
+def _is_python(program: Path) -> bool:
+    with contextlib.suppress(OSError), program.open("rb") as file:
+        return bool(re.match(rb"#!.*python", file.readline(1000)))
+    return False

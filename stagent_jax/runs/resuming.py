@@ -1,0 +1,73 @@
+"""What a run records of its code and first weights, and whether it may resume after a change to them."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from absl import logging
+
+from stagent_jax.config.schema import FREE_ON_RESUME, Config
+from stagent_jax.errors import InputError
+from stagent_jax.files.digests import digest, digest_of
+from stagent_jax.model.hf_source import identify
+from stagent_jax.runs.prepare import Inputs
+from stagent_jax.runs.services import CODE_FIELDS, Services
+from stagent_jax.storage import workdir
+from stagent_jax.storage.workdir import DATA_DIGEST, EVAL_DIGEST, MODEL_DIGEST, TOKENIZER_DIGEST
+
+_SOURCE, _WHOLE, EVALUATED_SINCE = "source_digests", "fingerprints", "evaluated_alike_since"
+_OF_A_TOKENIZER = re.compile("token|vocab|merges|template")
+
+
+def record(services: Services) -> dict[str, Any]:
+    """The fields that `config.json` gets beside the config's own."""
+    found, tokenizer = services.fingerprints, services.config.model.tokenizer
+    files = sorted(Path(tokenizer).expanduser().glob("*.*")) if tokenizer else []
+    contents = {file.name: digest(file) for file in files if _OF_A_TOKENIZER.search(file.name)}
+    return {
+        TOKENIZER_DIGEST: digest_of(contents) if contents else identify(tokenizer),
+        _SOURCE: {field: found[field].source for field in CODE_FIELDS},
+        _WHOLE: {field: each.whole for field, each in found.items()},
+    }
+
+
+def check_settings(inputs: Inputs, folder: Path, stored: dict[str, Any]) -> None:
+    """Refuses other settings, data or first weights. What is known by its contents may have another name."""
+    former = workdir.read_config(folder)
+    free = [*FREE_ON_RESUME[stored["command"]], EVAL_DIGEST, _SOURCE, _WHOLE]
+    for field, was in former.get(_SOURCE, {}).items():
+        if was == stored[_SOURCE].get(field) or stored["accept_edit_at"] is not None:
+            free.append(field)
+    if TOKENIZER_DIGEST in former:
+        free.append("model.tokenizer")
+    if former.get(MODEL_DIGEST) == stored[MODEL_DIGEST].partition("@")[0]:  # No commit was recorded.
+        free.append(MODEL_DIGEST)
+    was = former.get(DATA_DIGEST, stored[DATA_DIGEST])
+    if was != stored[DATA_DIGEST] and inputs.released_digest and was == inputs.released_digest():
+        logging.info("The conversations are unchanged. From here on, they are laid out as rollouts are.")
+        free.append(DATA_DIGEST)
+    workdir.check_config(folder, stored, free)
+
+
+def check_code(config: Config, folder: Path, stored: dict[str, Any], step: int) -> None:
+    """Refuses to go on from the checkpoint of `step` with another objective, and logs any other change."""
+    former = workdir.read_config(folder) if step else {}
+    edited = _changed(former, stored, _SOURCE) if stored["command"] == "gspo" else []
+    if edited and config.accept_edit_at != step:
+        raise InputError(
+            f"{folder} was trained with other code for {' and '.join(edited)}: it, or a module that it "
+            f"imports, has been edited. Undo the edit, or choose another --workdir to start afresh, or set "
+            f"accept_edit_at={step} (--config.accept_edit_at={step}) to go on from that step with the "
+            "new code."
+        )
+    for field in _changed(former, stored, _WHOLE):
+        logging.warning("%s has changed since step %d. The run goes on with it as it now is.", field, step)
+
+
+def scores_otherwise(former: dict[str, Any], stored: dict[str, Any]) -> bool:
+    """Whether the code or the tools that an evaluation runs have changed since the former attempt."""
+    return bool(set(_changed(former, stored, _WHOLE)) - {"loss.kind"})
+
+
+def _changed(former: dict[str, Any], stored: dict[str, Any], key: str) -> list[str]:
+    return [field for field, _, _ in workdir.differences(former.get(key, {}), stored[key])]
