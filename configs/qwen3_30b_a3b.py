@@ -1,16 +1,22 @@
 """GSPO on Qwen3-30B-A3B-Thinking-2507, with every weight trained, on the 64 chips of a v5p:4x4x4 slice.
 
     python -m experiments.fit --config=qwen3_30b_a3b --topology=v5p:4x4x4
-    python -m experiments.gspo --config=qwen3_30b_a3b --workdir=gs://BUCKET/RUN   # On every host.
+    JUDGE_KEY=... python -m experiments.gspo --config=qwen3_30b_a3b --workdir=gs://BUCKET/RUN \\
+        --config.reward.judge.url=URL   # On every host.
 
 It compiles for that slice and fits it, and has never run. docs/tpu.md has the figures.
 
-The clip range and the four minibatches are the GSPO paper's. The other values are ours.
+The clip range and the four minibatches are the GSPO paper's. As in STAgent, a Gemini model judges by the
+rubric; the report's own, gemini-2.5-pro, is retired. The other values are ours.
 """
 
 import ml_collections
 
 from experiments.schema import default_config
+
+LIMITS = {"concurrency": 64, "max_total_tokens": 1_000_000_000}
+"""An endpoint's. A run stops at a cap, and goes on when the cap is raised."""
+JUDGE = LIMITS | {"model": "gemini-3.8-flash", "key_env": "JUDGE_KEY"}
 
 
 def get_config() -> ml_collections.ConfigDict:
@@ -20,6 +26,7 @@ def get_config() -> ml_collections.ConfigDict:
     config.model.update(path="Qwen/Qwen3-30B-A3B-Thinking-2507", dtype="bfloat16")
     config.mesh.update(fsdp=-1, expert=4, tensor=2)
     config.data.tasks = 20_000
+    config.reward.judge.update(JUDGE)
 
     config.agent.update(max_turns=20, max_tokens=16_384, max_turn_tokens=8192)
     # Two steps' episodes are under way at once. Each has a slot, and room to reach its full length.

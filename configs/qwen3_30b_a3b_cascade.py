@@ -6,8 +6,8 @@
         --config.teacher.url=URL --config.reward.judge.url=URL
 
 Start it on every host of a v5p:4x4x4 slice. Its RL stage is `qwen3_30b_a3b`, which fits there; it has never
-run. The teacher, the judge's family, K = 8 and the seed's tenth of the pool are the report's. The other
-values are ours.
+run. K = 8 and the seed's tenth of the pool are the report's. So are the teacher's and the judge's makers,
+but DeepSeek-R1 takes no tools, so the teacher is its successor on DeepSeek's API. The other values are ours.
 """
 
 import ml_collections
@@ -19,10 +19,7 @@ def get_config() -> ml_collections.ConfigDict:
     config = qwen3_30b_a3b.get_config()
     config.data.by_difficulty = True
 
-    # A run stops at a cap, and goes on when the cap is raised.
-    limits = {"concurrency": 64, "max_total_tokens": 1_000_000_000}
-    config.teacher.update(limits, model="deepseek-ai/DeepSeek-R1", key_env="TEACHER_KEY", temperature=0.6)
-    config.reward.judge.update(limits, model="gemini-2.5-pro", key_env="JUDGE_KEY")
+    config.teacher.update(qwen3_30b_a3b.LIMITS, model="deepseek-flash", key_env="TEACHER_KEY")
 
     cascade = config.cascade
     cascade.seed_share = 0.1

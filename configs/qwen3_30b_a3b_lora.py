@@ -1,7 +1,8 @@
 """`qwen3_30b_a3b` with LoRA, on the four chips of a v6e:2x2 slice, which is one host.
 
     python -m experiments.fit --config=qwen3_30b_a3b_lora --topology=v6e:2x2
-    python -m experiments.gspo --config=qwen3_30b_a3b_lora --workdir=gs://BUCKET/RUN
+    JUDGE_KEY=... python -m experiments.gspo --config=qwen3_30b_a3b_lora --workdir=gs://BUCKET/RUN \\
+        --config.reward.judge.url=URL
 
 It has never run, and its learning rate is untuned. docs/tpu.md has its memory.
 """

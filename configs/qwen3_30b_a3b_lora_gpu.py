@@ -1,6 +1,7 @@
 """GSPO with LoRA on Qwen3-30B-A3B-Thinking-2507, on one GPU with 80 GB.
 
-    XLA_PYTHON_CLIENT_MEM_FRACTION=0.95 python -m experiments.gspo --config=qwen3_30b_a3b_lora_gpu
+    export JUDGE_KEY=... XLA_PYTHON_CLIENT_MEM_FRACTION=0.95
+    python -m experiments.gspo --config=qwen3_30b_a3b_lora_gpu --config.reward.judge.url=URL
 
 By default JAX takes only three quarters of a GPU's memory, which is too little. This has never been run on
 a GPU, and its learning rate is untuned. docs/lora.md adds up its memory.
@@ -8,6 +9,7 @@ a GPU, and its learning rate is untuned. docs/lora.md adds up its memory.
 
 import ml_collections
 
+from configs.qwen3_30b_a3b import JUDGE
 from experiments.schema import default_config
 
 
@@ -16,6 +18,7 @@ def get_config() -> ml_collections.ConfigDict:
     config.steps = 200
     config.model.update(path="Qwen/Qwen3-30B-A3B-Thinking-2507", dtype="bfloat16")
     config.model.lora.rank = 4
+    config.reward.judge.update(JUDGE)
 
     config.agent.update(max_turns=10, max_tokens=8192, max_turn_tokens=4096)
     config.engine.update(slots=32, cache_tokens=65_536, prefill_rows=8, prefill_chunk=256, halvings=1)

@@ -1,7 +1,8 @@
 """`qwen3_30b_a3b`, with every weight trained, on the 128 chips of a v6e:8x16 slice.
 
     python -m experiments.fit --config=qwen3_30b_a3b_v6e --topology=v6e:8x16
-    python -m experiments.gspo --config=qwen3_30b_a3b_v6e --workdir=gs://BUCKET/RUN   # On every host.
+    JUDGE_KEY=... python -m experiments.gspo --config=qwen3_30b_a3b_v6e --workdir=gs://BUCKET/RUN \\
+        --config.reward.judge.url=URL   # On every host.
 
 It compiles for that slice and fits it, and has never run. docs/tpu.md has the figures.
 """

@@ -25,6 +25,7 @@ FULL: Fields = {
     "model.tokenizer": synthetic.SEED,
     "data.tasks": 64,
     "reward.function": f"{synthetic.__name__}:reward",
+    "reward.judge.model": "",
     "rollout.staleness": 0,  # Each step then samples its own episodes, and so is whole.
     "loss.min_spread": 0,
     "eval.queries": 0,

@@ -91,14 +91,15 @@ class EndpointConfig(Settings, hide_input_in_errors=True):
 
 def check(config: EndpointConfig, name: str) -> None:
     """Refuses a config that no call could succeed with, or whose cap could never be reached."""
+    if not _is_address(config.url):
+        without = "" if config.url else f", or empty {name}.model too to do without it"
+        raise InputError(
+            f"{name}.url is {'not an http or https address' if config.url else 'empty'}. "
+            f"Set it to the API's base, such as http://localhost:8000/v1{without}."
+        )
     key = read_key(config, name)
     if len(key) >= SHORTEST_KEY and key in json.dumps(config.model_dump()):
         raise InputError(f"{name} holds the key itself, and configs are saved. Keep it in {config.key_env}.")
-    if not _is_address(config.url):
-        raise InputError(
-            f"{name}.url is {'not an http or https address' if config.url else 'empty'}. "
-            "Set it to the API's base, such as http://localhost:8000/v1."
-        )
     if not config.model.strip():
         raise InputError(f"{name}.model is empty. Set it to the model's name on the server.")
     if config.max_cost is not None and not (config.input_price or config.output_price):

@@ -151,7 +151,8 @@ def _refuse_unread(config: Config) -> None:
     given = {
         "tools.servers": config.tools.servers not in ({}, type(config).model_fields["tools"].default.servers),
         "reward.function": config.reward.function,
-        "reward.judge.url": config.reward.judge.is_set,
+        "reward.judge.url": config.reward.judge.url,
+        "reward.judge.model": config.reward.judge.model,
         "user.url": config.user.is_set,
     }
     if config.env.factory and (unread := [field for field, value in given.items() if value]):

@@ -308,8 +308,9 @@ async def test_the_offline_cascade_mixes_in_verified_negatives_and_keeps_other_c
 
 
 @pytest.mark.anyio
-async def test_the_30b_recipe_calls_nothing_until_it_is_given_addresses(tmp_path, monkeypatch):
-    monkeypatch.setenv("JUDGE_KEY", "placeholder")
+@pytest.mark.parametrize("variant", ["", "_v6e", "_lora", "_lora_gpu", "_cascade"])
+async def test_the_30b_configs_do_nothing_until_their_judge_has_an_address(tmp_path, variant):
+    train = recipe.train if variant == "_cascade" else train_async
     with pytest.raises(InputError, match=r"reward\.judge\.url is empty"):
-        await recipe.train(configs.load_config("qwen3_30b_a3b_cascade"), tmp_path)
+        await train(configs.load_config(f"qwen3_30b_a3b{variant}"), tmp_path)
     assert not any(tmp_path.iterdir())
