@@ -38,8 +38,8 @@ class GeneralConfig(Settings):
     """The most questions of each category or subset, from its start; 0 takes all."""
     max_tokens: PositiveInt = 2048
     """The longest reply, with its reasoning."""
-    temperature: NonNegativeFloat = 0.0
-    """The model's, in every harness."""
+    temperature: NonNegativeFloat | None = None
+    """The model's, in every harness. By default that of its generation_config.json, or of its endpoint."""
     run_code: bool = False
     """Lets a harness run what the model writes, here and with your rights. LiveCodeBench and BFCL's
     multi-turn categories need it."""

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from experiments.evaluate.config import HARNESS_OF, EvaluateConfig, InEvalscope
+from experiments.evaluate.relay import cut_fraction, relay
 from stagent_jax.errors import InputError, RunError, describe
 from stagent_jax.evaluation.benchmark import Benchmark, Headline, Headlines
 from stagent_jax.evaluation.config import reply_fields
-from stagent_jax.evaluation.subject import Subject
+from stagent_jax.evaluation.subject import Subject, as_condition
 from stagent_jax.files.digests import contents, digest, digest_of
 from stagent_jax.llm import config as endpoints
 from stagent_jax.rollout.intervals import Estimates, of_fraction
@@ -46,6 +47,7 @@ class Harness(Benchmark):
         "aime25/score": Headline("AIME 2025"),
         "live_code_bench/score": Headline("LiveCodeBench"),
         "arena_hard/score": Headline("ArenaHard-v2"),
+        **{f"{name}/cut": Headline(f"{name}, replies cut short", is_fault=True) for name in HARNESS_OF},
     }
 
     def __init__(self, name: str, config: EvaluateConfig) -> None:
@@ -56,7 +58,7 @@ class Harness(Benchmark):
         self._judged = name in ("arena_hard", "acebench") and general.judge.is_set
         _check_endpoints(config, self._judged)
 
-        self._job = {"name": name, **general.model_dump(include={"limit", "max_tokens", "temperature"})}
+        self._job = {"name": name, **general.model_dump(include={"limit", "max_tokens"})}
         self._job |= _particulars(name, config)
         settings = self._job | {"judge": reply_fields(general.judge) if self._judged else None}
         self.conditions = {  # As text, so that a key that is added or removed counts as a change.
@@ -67,14 +69,19 @@ class Harness(Benchmark):
         self._job |= general.model_dump(include={"run_code", "download"}) | {"judge": self._judged}
         self._try_out(harness)
 
+    def check(self, subject: Subject) -> None:
+        general = self.conditions["general"] | {"temperature": str(as_condition(self._sampling(subject)))}
+        self.conditions = self.conditions | {"general": general}
+
     async def run(self, subject: Subject, folder: Path) -> Estimates:
-        scores = folder / "scores.json"
+        config, scores, replies = self.config, folder / "scores.json", folder / "replies.log"
         if (found := _read_scores(scores)) is None or found["unscored"][0]:
             scores.unlink(missing_ok=True)
-            async with subject.served() as endpoint:
-                judge = _reach(self.config.general.judge, "general.judge") if self._judged else None
-                reached = {"model": _reach(endpoint, "endpoint"), "judge": judge}
-                await self._drive(self._job | reached, folder)
+            fields = self._sampling(subject) | {"max_tokens": config.general.max_tokens}
+            async with subject.served() as endpoint, relay(endpoint, fields, replies) as url:
+                model = endpoint.model_copy(update={"url": url, "key_env": ""})
+                judge = _reach(config.general.judge, "general.judge") if self._judged else None
+                await self._drive(self._job | {"model": _reach(model, "endpoint"), "judge": judge}, folder)
             if (found := _read_scores(scores)) is None:
                 raise RunError(f"{self.name} gave no scores. See {folder / 'harness.log'}.")
         fraction, count = found["unscored"]
@@ -84,7 +91,17 @@ class Harness(Benchmark):
                 f"{folder / 'harness.log'} shows. Run again with this --workdir to retry them, or raise "
                 "max_unscored. If prompts were too long, raise agent.max_tokens."
             )
+        found |= {"cut": cut} if (cut := cut_fraction(replies)) else {}
         return {f"{self.name}/{name}": of_fraction(*each) for name, each in found.items()}
+
+    def _sampling(self, subject: Subject) -> dict[str, Any]:
+        """A checkpoint is seeded, and decoded greedily if it comes with no advice, as transformers would."""
+        config = self.config
+        own = {} if config.endpoint.is_set else {"temperature": 0.0, "seed": config.seed}
+        sampling = (
+            own | subject.sampling() | config.general.model_dump(include={"temperature"}, exclude_none=True)
+        )
+        return {"temperature": 0.0} if sampling.get("temperature") == 0 else sampling
 
     def _try_out(self, harness: str) -> None:
         job = json.dumps(self._job)
@@ -124,9 +141,9 @@ class Harness(Benchmark):
             with contextlib.suppress(ProcessLookupError):  # With whatever it has started.
                 os.killpg(driver.pid, signal.SIGKILL)
             await driver.wait()
-            for each in filter(None, (job["model"], job["judge"])):
-                in_path = endpoints.path_redactor(endpoints.EndpointConfig(url=each["url"])).names
-                _erase_keys([each["key"], *in_path], folder)
+            if judge := job["judge"]:  # The model's key stays in the relay.
+                in_path = endpoints.path_redactor(endpoints.EndpointConfig(url=judge["url"])).names
+                _erase_keys([judge["key"], *in_path], folder)
         if driver.returncode:
             cause = _last_line(path.read_text("utf-8", "replace")).removeprefix("refused: ")
             raise RunError(f"{self.name}'s harness failed: {cause}\nSee {path}, then run again to resume.")
@@ -217,7 +234,7 @@ def _check_endpoints(config: EvaluateConfig, judged: bool) -> None:
 
 
 def _reach(endpoint: endpoints.EndpointConfig, field: str) -> dict[str, Any]:
-    shown = {"model", "concurrency", "deadline", "retries", "temperature", "max_tokens", "extra_body"}
+    shown = {"model", "concurrency", "deadline", "retries", "temperature", "max_tokens"}
     url = endpoint.url.rstrip("/").removesuffix("/chat/completions")
     return endpoint.model_dump(include=shown) | {
         "url": url,

@@ -15,7 +15,7 @@ from stagent_jax.envs.base import Envs
 from stagent_jax.envs.prompt import list_tools
 from stagent_jax.envs.toolbox import Toolbox
 from stagent_jax.llm import Endpoint, EndpointError
-from stagent_jax.sampling import Engine
+from stagent_jax.sampling import Engine, Shaping
 from stagent_jax.trajectory import Message, Row, Schemas, Seed, Trajectory
 
 _CONTEXT_FULL = re.compile(r"HTTP 4\d\d.*(context.(length|window|size)|prompt is too long)", re.IGNORECASE)
@@ -33,6 +33,8 @@ class Agent:
     chat: ChatFormat
     envs: Envs | Toolbox
     config: AgentConfig
+    shaping: Shaping | None = None
+    """Top-k, top-p and min-p, for benchmarks. Training samples from the whole distribution."""
 
     async def run(self, row: Row, *, seed: Seed, temperature: float = 1.0) -> Trajectory:
         """Runs one episode of the row, and scores it."""
@@ -53,7 +55,7 @@ class Agent:
             if room < 1:
                 return None
             episode.add_context(context)
-            sampled = await session.generate(episode.tokens, room)
+            sampled = await session.generate(episode.tokens, room, shaping=self.shaping)
             episode.add_sampled(sampled.tokens, sampled.logprobs, sampled.versions)
             if sampled.routes is not None:
                 episode.add_routes(sampled.routes)

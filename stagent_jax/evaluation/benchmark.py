@@ -50,7 +50,7 @@ class Benchmark:
         """Reads and checks its files, and enters its tools and endpoints on `stack`. It writes nothing."""
 
     def check(self, subject: Subject) -> None:
-        """Refuses a subject that it could not score."""
+        """Refuses a subject that it could not score, and sets any conditions that depend on the subject."""
 
     async def run(self, subject: Subject, folder: Path) -> Estimates:
         """Returns its metrics, and resumes from whatever an earlier attempt left in `folder`."""

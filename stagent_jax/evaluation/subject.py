@@ -3,9 +3,12 @@
 import asyncio
 import contextlib
 import dataclasses
+import json
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
+
+import pydantic
 
 from stagent_jax import serving
 from stagent_jax.agent import Agent, AgentConfig, AnyAgent, ChatFormat, EndpointAgent
@@ -18,9 +21,21 @@ from stagent_jax.llm import Endpoint, EndpointConfig
 from stagent_jax.model.hf_source import identify
 from stagent_jax.runs import prepare
 from stagent_jax.runs.load import load_agent
-from stagent_jax.sampling import Engine
+from stagent_jax.sampling import Engine, Shaping
 
 _DEADLINE = 3600.0  # Seconds for a reply. To ask our own engine again would not make it faster.
+
+
+_FOR_THINKING = {"temperature": 0.6, "top_p": 0.95, "top_k": 20}
+"""Qwen's advice for its thinking models, which repeat themselves without end when decoded greedily."""
+
+
+class _GenerationConfig(pydantic.BaseModel):
+    do_sample: bool | None = None
+    temperature: pydantic.NonNegativeFloat = 1.0
+    top_p: float = pydantic.Field(1.0, ge=0, le=1)
+    top_k: int = pydantic.Field(0, ge=-1)
+    min_p: float = pydantic.Field(0.0, ge=0, le=1)
 
 
 class Subject(Protocol):
@@ -30,8 +45,11 @@ class Subject(Protocol):
     slots: int
     """How many episodes it can work on at once."""
 
-    def agent(self, config: AgentConfig, envs: Envs) -> AnyAgent:
-        """The subject as an agent in these environments."""
+    def sampling(self) -> dict[str, Any]:
+        """The `temperature`, `top_p`, `top_k` and `min_p` that its makers advise, as far as we know them."""
+
+    def agent(self, config: AgentConfig, envs: Envs, *, as_advised: bool = False) -> AnyAgent:
+        """The subject as an agent in these environments. `as_advised` applies top-p, top-k and min-p."""
 
     def check_room(self, config: AgentConfig, opening: Observation, name: str) -> None:
         """Refuses a prompt that leaves no room for a reply, if that can be known. `name` says whose."""
@@ -47,9 +65,29 @@ class _Checkpoint:
     slots: int
     engine: Engine
     chat: ChatFormat
+    generation: str
 
-    def agent(self, config: AgentConfig, envs: Envs) -> AnyAgent:
-        return Agent(self.engine, self.chat, envs, config)
+    def sampling(self) -> dict[str, Any]:
+        given = {name: value for name, value in json.loads(self.generation).items() if value is not None}
+        try:
+            advice = _GenerationConfig.model_validate(given)
+        except pydantic.ValidationError as error:
+            field = error.errors()[0]["loc"][0]
+            raise InputError(
+                f"{field} is {given[field]!r} in the generation_config.json of {self.name}. Correct it."
+            ) from None
+        if advice.do_sample is False or not advice.model_fields_set:
+            return dict(_FOR_THINKING) if self.chat.opens_reasoning else {}
+        cuts = advice.model_dump(include={"top_p", "top_k", "min_p"}, exclude_defaults=True)
+        return {"temperature": advice.temperature} | cuts
+
+    def agent(self, config: AgentConfig, envs: Envs, *, as_advised: bool = False) -> AnyAgent:
+        cuts = (
+            {name: each for name, each in self.sampling().items() if name != "temperature" and each > 0}
+            if as_advised
+            else {}
+        )
+        return Agent(self.engine, self.chat, envs, config, Shaping(**cuts) if cuts else None)
 
     def check_room(self, config: AgentConfig, opening: Observation, name: str) -> None:
         length = len(self.chat.prompt(*list_tools(config.prompt, list(opening.messages), opening.tools)))
@@ -80,7 +118,11 @@ class _Remote:
     slots: int
     endpoint: Endpoint
 
-    def agent(self, config: AgentConfig, envs: Envs) -> AnyAgent:
+    def sampling(self) -> dict[str, Any]:
+        """The endpoint's own temperature, if it has one. Its server supplies the rest."""
+        return self.endpoint.config.model_dump(include={"temperature"}, exclude_none=True)
+
+    def agent(self, config: AgentConfig, envs: Envs, *, as_advised: bool = False) -> AnyAgent:
         return EndpointAgent(self.endpoint, envs, config, may_say_nothing=True)
 
     def check_room(self, config: AgentConfig, opening: Observation, name: str) -> None:
@@ -88,6 +130,11 @@ class _Remote:
 
     def served(self) -> contextlib.AbstractAsyncContextManager[EndpointConfig]:
         return contextlib.nullcontext(self.endpoint.config)
+
+
+def as_condition(sampling: dict[str, Any]) -> float | str:
+    """Sampling settings as one value of a benchmark's conditions: the temperature, if there is no more."""
+    return sampling["temperature"] if sampling.keys() == {"temperature"} else json.dumps(sampling)
 
 
 @contextlib.asynccontextmanager
@@ -105,7 +152,9 @@ async def open_checkpoint(
     base = f" on {found}" if "@" in (found := identify(loaded.base)) else ""  # A folder has been checked.
     identity, capacity = f"{identify(loaded.origin)}{base} in {config.model.dtype}", config.agent.max_tokens
     async with Engine(loaded.model, loaded.params, config.engine, capacity=capacity, donate=True) as engine:
-        yield _Checkpoint(loaded.origin, identity, config.engine.slots, engine, chat)
+        yield _Checkpoint(
+            loaded.origin, identity, config.engine.slots, engine, chat, loaded.model.config.generation
+        )
 
 
 @contextlib.asynccontextmanager

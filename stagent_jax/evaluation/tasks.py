@@ -25,6 +25,7 @@ class Tasks(Benchmark):
         "eval/reward": Headline("reward"),
         "eval/success": Headline("success"),
         "eval/greedy_success": Headline("greedy success"),
+        "eval/truncated": Headline("episodes cut short", is_fault=True),
         "eval/vetoed": Headline("hallucination rate", is_fault=True),
         "eval/tool_error_rate": Headline("tool error rate", is_fault=True),
         "eval/right_refusals": Headline("right refusals"),

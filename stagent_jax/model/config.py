@@ -62,7 +62,7 @@ class ModelConfig(Settings):
     stop_ids: tuple[NonNegativeInt, ...] = ()
     """Every token that ends a reply."""
     generation: str = pydantic.Field("{}", exclude=True)
-    """As JSON, the sampling defaults in a checkpoint's generation_config.json. Only an export reads them."""
+    """As JSON, the sampling defaults in a checkpoint's generation_config.json. Training ignores them."""
 
     @pydantic.model_validator(mode="after")
     def _check_shapes(self) -> Self:

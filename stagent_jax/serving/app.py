@@ -191,8 +191,15 @@ def listen(host: str, port: int) -> socket.socket:
 async def serve(service: Service, listener: socket.socket, *, api_key: str = "") -> None:
     """Answers until `service.closing` is set. Raises the engine's failure, if that was the cause."""
     on_loopback = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+    await run_app(make_app(service, api_key=api_key, on_loopback=on_loopback), listener, service.closing)
+    if service.engine.failure:
+        raise service.engine.failure
+
+
+async def run_app(app: Starlette, listener: socket.socket, until: asyncio.Event) -> None:
+    """Serves an ASGI app on the running event loop."""
     config = uvicorn.Config(
-        make_app(service, api_key=api_key, on_loopback=on_loopback),
+        app,
         http=TimedConnection,
         lifespan="off",
         ws="none",
@@ -201,14 +208,12 @@ async def serve(service: Service, listener: socket.socket, *, api_key: str = "")
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=_GRACE_SECONDS,
     )
-    server, closing = _Server(config), asyncio.ensure_future(service.closing.wait())
+    server, closing = _Server(config), asyncio.ensure_future(until.wait())
     closing.add_done_callback(lambda _: setattr(server, "should_exit", True))
     try:
         await server.serve([listener])
     finally:
         closing.cancel()
-    if service.engine.failure:
-        raise service.engine.failure
 
 
 class _Server(uvicorn.Server):

@@ -1,5 +1,6 @@
 """What needs no harness installed. tests/slow/test_harnesses.py runs the real ones."""
 
+import shutil
 import sys
 
 import pytest
@@ -8,9 +9,10 @@ from experiments.config import load_config
 from experiments.evaluate.config import EvaluateConfig
 from experiments.evaluate.harnesses import Harness
 from stagent_jax import InputError, RunError
-from stagent_jax.files.writing import write_lines
-from tests.evaluation.support import at, run
-from tests.llm.stand_in import stand_in
+from stagent_jax.files.writing import write_json, write_lines
+from stagent_jax.serving import service
+from tests.evaluation.support import at, lines, run, sent_to
+from tests.llm.stand_in import Raw, completion, stand_in
 
 pytestmark = pytest.mark.anyio
 
@@ -24,7 +26,8 @@ assert (data / "model_answer/baseline.jsonl").exists()
 done = [json.loads(line)["uid"] for line in open(data / {out!r})]
 for question in map(json.loads, open(data / "question.jsonl")):
     if question["uid"] not in done:
-        (address,), body = endpoint["endpoints"], {{"model": endpoint["model"], "uid": question["uid"]}}
+        (address,), messages = endpoint["endpoints"], [{{"role": "user", "content": question["uid"]}}]
+        body = {{"model": endpoint["model"], "messages": messages, "temperature": 0.1}}
         key = {{"Key": address["api_key"]}}
         asked = urllib.request.Request(address["api_base"], json.dumps(body).encode(), key)
         text = json.load(urllib.request.urlopen(asked))["choices"][0]["message"]["content"]
@@ -75,16 +78,20 @@ def sit(tmp_path, clone, monkeypatch):
     monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("TMPDIR", str(tmp_path))
 
-    async def sit(url):
-        settings = at(url, "endpoint") | at(url, "general.judge", key_env="JUDGE_KEY")
+    async def sit(url, subject=None):
+        settings = (subject or at(url, "endpoint")) | at(url, "general.judge", key_env="JUDGE_KEY")
         settings |= {"general.arena_python": sys.prefix, "general.arena_folder": str(clone)}
         return await run(tmp_path / "run", settings | {"benchmarks": "arena_hard", "general.limit": 3})
 
     return sit
 
 
-def judging(verdicts):
-    return stand_in(lambda body: verdicts[body["uid"]] if body["model"] == "judge" else "An answer")
+def uid(body):
+    return body["messages"][0]["content"]
+
+
+def judging(verdicts, answer=lambda body: "An answer"):
+    return stand_in(lambda body: verdicts[uid(body)] if body["model"] == "judge" else answer(body))
 
 
 async def test_a_harness_resumes_until_it_is_scored_and_starts_afresh_on_other_questions(sit, clone):
@@ -93,11 +100,50 @@ async def test_a_harness_resumes_until_it_is_scored_and_starts_afresh_on_other_q
         with pytest.raises(RunError, match="1 of arena_hard's 3 questions met an error"):
             await sit(url)
         verdicts["b"] = "0"
-        assert await sit(url) == {"arena_hard/score": 0.5, "arena_hard/unscored": 0}
+        assert await sit(url) == {"arena_hard/score": 0.5, "arena_hard/unscored": 0, "arena_hard/cut": 0}
         write_questions(clone, "e")
         assert (await sit(url))["arena_hard/score"] == 1
-    assert [body["uid"] for body in sent] == list("abcabcbee")
-    assert {body["model"]: body.headers["Key"] for body in sent} == {"endpoint": "none", "judge": KEY}
+    assert list(map(uid, sent)) == list("abcabcbee")
+    assert {body["model"]: body.headers["Key"] for body in sent} == {"endpoint": None, "judge": KEY}
+
+
+async def test_an_endpoint_samples_as_its_server_does_and_its_cut_replies_are_counted(sit, tmp_path, capsys):
+    def answer(body):
+        if "max_tokens" in body:
+            return Raw(400, "Use 'max_completion_tokens' instead.")
+        return completion("Hm", "length") if uid(body) == "a" else "Hm\n</think>\n\nYes"
+
+    with judging(dict.fromkeys("abc", "1"), answer) as (url, sent):
+        results = await sit(url, at(url, "endpoint", extra_body={"top_k": 5}))
+    assert results["arena_hard/cut"] == pytest.approx(1 / 3) and "cut short" in capsys.readouterr().out
+    expected = {"model": "endpoint", "top_k": 5, "max_completion_tokens": 2048}
+    assert sent_to("endpoint", sent)[-1] == expected | {"messages": [{"role": "user", "content": "c"}]}
+    answers = lines(tmp_path / "run/arena_hard/data/arena-hard-v2.0/model_answer/subject.jsonl")
+    assert answers[-1]["games"] == [{"score": "Yes"}]
+
+
+async def test_a_checkpoint_samples_as_its_makers_advise(sit, tmp_path, monkeypatch):
+    async def generate(engine, transcript, on_progress):
+        jobs.append(job := transcript.job)
+        for _ in range(job.max_tokens):
+            transcript.add(job.prompt[1], None)
+
+    async def sampled(advice, **fields):
+        jobs.clear()
+        write_json(folder / "generation_config.json", advice)
+        with judging(dict.fromkeys("abc", "1")) as (url, _):
+            results = await sit(url, {"model.path": str(folder), "general.max_tokens": 2} | fields)
+        assert results["arena_hard/cut"] == 1
+        return {(job.temperature, job.shaping.top_k, job.shaping.top_p) for job in jobs}
+
+    jobs, folder = [], shutil.copytree("configs/seed", tmp_path / "model")
+    monkeypatch.setattr(service, "generate", generate)
+    qwens = {"do_sample": True, "temperature": 0.6, "top_k": 20, "top_p": 0.95}
+    assert await sampled(qwens) == {(0.6, 20, 0.95)} and len({job.seed for job in jobs}) == 3
+    assert await sampled(qwens, **{"general.temperature": 1}) == {(1, 20, 0.95)}
+    assert await sampled(qwens | {"do_sample": False}) == {(0, 0, 1)}
+    with pytest.raises(InputError, match=r"top_p is 95 in the generation_config\.json"):
+        await sampled({"top_p": 95})
 
 
 async def test_no_key_is_inherited_or_left_on_the_disk_though_it_is_echoed_and_the_harness_dies(

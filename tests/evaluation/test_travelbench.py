@@ -17,7 +17,7 @@ from tests.evaluation.support import (
     write_sandbox,
     write_travelbench,
 )
-from tests.llm.stand_in import Raw, calling, stand_in
+from tests.llm.stand_in import Raw, calling, completion, stand_in
 from tests.tools_env.support import public
 from tools_env.tools import wire
 from tools_env.travelbench.judging import score
@@ -123,6 +123,14 @@ async def test_an_agent_that_always_refuses_is_shown_up_by_its_false_refusals(si
 async def test_an_agent_that_says_nothing_scores_0_in_every_subtask(sit):
     results, requests = await sit(cast(endpoint=lambda body: ""))
     assert results["score"] == 0 and {body["model"] for body in requests} == {"endpoint"}
+
+
+async def test_replies_that_run_out_of_tokens_are_counted(sit):
+    def agent(body):
+        return completion("我想", "length") if body["messages"][-1]["content"].endswith("闹钟") else "好的"
+
+    results, _ = await sit(cast(endpoint=agent))
+    assert results["cut"] == 1 / 4  # The single-turn query is put twice.
 
 
 async def test_the_marker_counts_only_in_the_first_replys_own_text(sit):

@@ -1,6 +1,7 @@
 """The evaluate command on real checkpoints, another map and the whole slice of TravelBench."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -45,7 +46,10 @@ async def test_a_run_and_its_start_get_the_metrics_that_training_logged(tmp_path
 
 
 async def test_a_checkpoint_sits_travelbench_if_the_prompts_fit(tmp_path):
+    model = shutil.copytree("configs/seed", tmp_path / "model")
+    (model / "generation_config.json").write_text('{"do_sample": true, "temperature": 2, "top_k": 1}')
     fields = {"benchmarks": "travelbench", "travelbench.folder": write_travelbench(tmp_path / "data")}
+    fields["model.path"] = str(model)
     with stand_in(cast()) as (url, requests):
         fields |= SMALL | {name: value for name, value in every_role(url).items() if "endpoint" not in name}
         with pytest.raises(InputError, match=r"The prompt of query line-1 has \d+ tokens"):
@@ -54,6 +58,9 @@ async def test_a_checkpoint_sits_travelbench_if_the_prompts_fit(tmp_path):
     (query,) = lines(tmp_path / "run/travelbench/single_turn.jsonl")
     assert any(query["episodes"]["sampled"][0]["mask"]) and results["travelbench/single_turn/unscored"] == 0
     assert "travelbench/score" in results and not sent_to("endpoint", requests)
+    assert query["episodes"]["sampled"][0]["logprobs"] == pytest.approx(
+        [0] * len(query["episodes"]["sampled"][0]["mask"]), abs=1e-6
+    )  # Top-k leaves one token.
 
 
 async def test_tasks_are_drawn_on_the_map_that_the_tools_have(tmp_path, caplog):

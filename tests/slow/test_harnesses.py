@@ -40,6 +40,8 @@ def sit(tmp_path, monkeypatch):
             assert KEY.encode() not in path.read_bytes()
         assert all(body.headers["Authorization"] == f"Bearer {KEY}" for body in requests)
         assert all(body["max_tokens"] == 77 for body in requests if body["model"] == "endpoint")
+        assert results.pop(f"{benchmark}/cut") == 0
+        assert not any("temperature" in body for body in requests if body["model"] == "endpoint")
         return results, requests
 
     return sit

@@ -14,7 +14,7 @@ from stagent_jax.envs.users import Users, endpoint_users, scripted_user
 from stagent_jax.errors import InputError
 from stagent_jax.evaluation.benchmark import Benchmark, Headline, Headlines, roll_out_rows
 from stagent_jax.evaluation.config import EvaluationConfig, reply_fields
-from stagent_jax.evaluation.subject import Subject
+from stagent_jax.evaluation.subject import Subject, as_condition
 from stagent_jax.files.digests import digest, digest_of
 from stagent_jax.fingerprint import Fingerprinter
 from stagent_jax.llm import Endpoint
@@ -33,6 +33,7 @@ from tools_env.travelbench.scores import estimate_all
 from tools_env.travelbench.simulator import simulated_sandbox
 
 _ROLES = ("judge", "meta_judge", "user", "simulator")
+_TEMPERATURE = 0.7  # The benchmark's own.
 _SIMULATOR_SECONDS = 24 * 3600.0  # A call may queue for its endpoint, which has deadlines of its own.
 
 
@@ -45,6 +46,7 @@ class TravelBench(Benchmark):
         "travelbench/multi_turn/score": Headline("TravelBench multi-turn", decimals=1),
         "travelbench/unsolvable/score": Headline("TravelBench unsolvable", decimals=1),
         "travelbench/unsolvable/false_refusals": Headline("TravelBench false refusals", is_fault=True),
+        "travelbench/cut": Headline("TravelBench replies cut short", is_fault=True),
     }
 
     def __init__(self, name: str, config: EvaluationConfig) -> None:
@@ -93,7 +95,7 @@ class TravelBench(Benchmark):
             "the prompts": digest_of([each.agent.prompt.model_dump() for each in rounds]),
             "tools.max_result_chars": tools.max_result_chars,
             "seed": config.seed,
-            "travelbench": settings.model_dump(include={"trials", "temperature", "steps", "turns"})
+            "travelbench": settings.model_dump(include={"trials", "steps", "turns"})
             | {role: reply_fields(getattr(settings, field)) for role, field in fields.items()},
         }
         opened = {
@@ -107,6 +109,8 @@ class TravelBench(Benchmark):
         self.conditions["the sandbox or tools.servers"] = digest_of(answered_by)
 
     def check(self, subject: Subject) -> None:
+        own = self.conditions["travelbench"] | {"temperature": as_condition(self._sampling(subject))}
+        self.conditions = self.conditions | {"travelbench": own}
         for each in self._rounds:
             for row in each.rows:
                 first = Observation(opening(each.agent.prompt, row), self._tools.schemas_for(row))
@@ -119,12 +123,17 @@ class TravelBench(Benchmark):
         groups = {each.name: await self._run_round(each, subject, folder) for each in self._rounds}
         return estimate_all(groups, is_recorded if self._recordings.files else None)
 
+    def _sampling(self, subject: Subject) -> dict[str, Any]:
+        chosen = self._settings.model_dump(include={"temperature"}, exclude_none=True)
+        return {"temperature": _TEMPERATURE} | subject.sampling() | chosen
+
     async def _run_round(self, part: Round, subject: Subject, folder: Path) -> list[Group]:
-        settings, agent = self._settings, subject.agent(part.agent, self._envs(part))
+        settings, agent = self._settings, subject.agent(part.agent, self._envs(part), as_advised=True)
+        temperature = self._sampling(subject)["temperature"]
 
         async def sample(index: int) -> dict[str, Group]:
             row, seed = part.rows[index], (self.config.seed, index)
-            return {"sampled": await roll_out(agent, row, settings.trials, seed, settings.temperature)}
+            return {"sampled": await roll_out(agent, row, settings.trials, seed, temperature)}
 
         path, at_once = folder / f"{part.name}.jsonl", 2 * subject.slots // settings.trials
         results = await roll_out_rows(self.config, part.rows, sample, path, at_once)

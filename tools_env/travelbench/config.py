@@ -25,8 +25,8 @@ class TravelBenchConfig(Settings):
     """The most queries of each subtask, as a fixed random sample; 0 takes all."""
     trials: PositiveInt = 3
     """Episodes for each query."""
-    temperature: NonNegativeFloat = 0.7
-    """The agent's."""
+    temperature: NonNegativeFloat | None = None
+    """The agent's. By default that of its generation_config.json or its endpoint, or else 0.7."""
     steps: PositiveInt = 20
     """The most replies of the agent's for a query. A conversation has `steps` × `turns` in all."""
     turns: PositiveInt = 10

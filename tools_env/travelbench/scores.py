@@ -2,9 +2,10 @@
 
 import collections
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 
 from stagent_jax.rollout.groups import Group, observe
-from stagent_jax.rollout.intervals import Estimates, Observations, estimate_each, mean_of
+from stagent_jax.rollout.intervals import Estimates, Observations, estimate, estimate_each, mean_of
 from stagent_jax.trajectory import Row, ToolUse
 from tools_env.travelbench.prompts import DIMENSIONS
 
@@ -38,6 +39,8 @@ def estimate_all(rounds: Mapping[str, Sequence[Group]], is_recorded: IsRecorded 
         for scope, queries in found.items()
         for name, metric in estimate_each(queries, _TOPS).items()
     }
+    every = chain(*rounds.values())
+    own["cut"] = estimate([float(each.status == "length") for each in group.trajectories] for group in every)
     if all(f"{part}/score" in own for part in _OVERALL):
         names = "score", "unscored"
         own = {name: mean_of([own[f"{part}/{name}"] for part in _OVERALL]) for name in names} | own

@@ -2,7 +2,8 @@
 
 The job is JSON on standard input. `check` refuses what cannot run, and calls no model. `run` works in the
 current folder, and leaves `scores.json`: each metric's value, from 0 to 1, and its number of questions.
-Among the metrics are `score` and `unscored`.
+Among the metrics are `score` and `unscored`. The model's address is that of `relay.py`, which sets the
+sampling and the limit on tokens, whatever a harness sends.
 """
 
 import json

@@ -42,7 +42,7 @@ def run(job: driving.Job) -> driving.Scores:
     settings = yaml.safe_load((clone / _SETTINGS).read_text("utf-8"))
     settings |= {field: judge[field] for field in ("temperature", "max_tokens") if judge[field] is not None}
     settings |= {"judge_model": "judge", "model_list": ["subject"], "bench_name": _BENCH}
-    limits = {"max_tokens": job["max_tokens"], "temperature": job["temperature"]}
+    limits = {"max_tokens": job["max_tokens"], "temperature": 1.0}
     endpoints = {"subject": _endpoint(job["model"]) | limits, "judge": _endpoint(judge)}
 
     Path("settings.yaml").write_text(yaml.safe_dump(settings), "utf-8")

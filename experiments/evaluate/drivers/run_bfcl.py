@@ -40,7 +40,7 @@ def run(job: driving.Job) -> driving.Scores:
     }
     options |= {"model": [_NAME], "test_category": categories, "exclude_state_log": False}
     threads = job["model"]["concurrency"]
-    generation.main(SimpleNamespace(**options, temperature=job["temperature"], num_threads=threads))
+    generation.main(SimpleNamespace(**options, temperature=1.0, num_threads=threads))
     eval_runner.main([_NAME], categories, None, None)
 
     heads = {category: _first(Path("score", _NAME, _file(category, "score"))) for category in categories}
@@ -66,7 +66,7 @@ def _categories(job: driving.Job) -> list[str]:
 
 
 def _register(job: driving.Job) -> None:
-    """The harness knows models only by its own table, and sends no limit on tokens."""
+    """The harness knows models only by its own table."""
     import openai
     from bfcl_eval.constants.model_config import MODEL_CONFIG_MAPPING, ModelConfig
     from bfcl_eval.model_handler.api_inference.openai_completion import OpenAICompletionsHandler
@@ -79,9 +79,7 @@ def _register(job: driving.Job) -> None:
     class Handler(OpenAICompletionsHandler):
         def generate_with_backoff(self, **request: Any) -> Any:
             self.client = client
-            request.pop("store", None)  # OpenAI's own.
-            request |= {"model": model["model"], "max_tokens": job["max_tokens"]}
-            return super().generate_with_backoff(**request, extra_body=model["extra_body"])
+            return super().generate_with_backoff(**request)
 
     blank = dict.fromkeys(("url", "org", "license"), "")
     MODEL_CONFIG_MAPPING[_NAME] = ModelConfig(

@@ -34,12 +34,7 @@ def run(job: driving.Job) -> driving.Scores:
 
     name, model, here = job["name"], job["model"], str(Path.cwd())
     resuming = Path("configs/task_config.yaml").exists()
-    generation = {
-        "max_tokens": job["max_tokens"],
-        "temperature": job["temperature"],
-        "timeout": model["deadline"],
-    }
-    generation |= {"retries": 1 + model["retries"], "extra_body": model["extra_body"] or None}
+    generation = {"timeout": model["deadline"], "retries": 1 + model["retries"]}
     task = TaskConfig(
         model=model["model"],
         model_id="subject",
