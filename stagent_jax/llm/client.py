@@ -8,11 +8,11 @@ import json
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from stagent_jax.errors import RunError, describe
 from stagent_jax.llm.config import SHORTEST_KEY, EndpointConfig, path_redactor, read_key
-from stagent_jax.llm.wire import CHAT, EMBEDDINGS, Body
+from stagent_jax.llm.wire import CHAT, EMBEDDINGS, MENDS, Body
 from stagent_jax.redaction import public_url
 
 _WRONG_KEY = re.compile(
@@ -47,10 +47,11 @@ class Client:
         import openai  # Takes a second, which a run without endpoints should not wait for.
 
         self._config, self._name, self._key = config, name, read_key(config, name)
-        self._not_before, self._refuses_max_tokens = 0.0, False
         self._url, self._hide_path = public_url(config.url), path_redactor(config)
         self._open = contextlib.ExitStack()
         self._open.enter_context(self._hide_path.in_logs())
+        self._not_before = 0.0
+        self._needed: set[Callable[[Body], Body]] = set()  # Of `MENDS`.
         self._openai = openai.AsyncOpenAI(
             base_url=config.url.rstrip("/").removesuffix(CHAT).removesuffix(EMBEDDINGS),
             api_key=self._key or "none",  # Left out, it would send OPENAI_API_KEY to this server.
@@ -71,18 +72,17 @@ class Client:
 
     async def post(self, path: str, body: Body) -> str:
         """The text of a successful response. Raises `TransientError`, `RefusedError` or `RunError`."""
-        if "max_tokens" not in body:
-            return await self._post(path, body)
-        if not self._refuses_max_tokens:
-            try:
-                return await self._post(path, body)
-            except RefusedError as error:  # OpenAI's reasoning models want a name that other servers ignore.
-                if "max_completion_tokens" not in str(error):
-                    raise
-        renamed = body | {"max_completion_tokens": body["max_tokens"]}
-        del renamed["max_tokens"]
-        text = await self._post(path, renamed)
-        self._refuses_max_tokens = True
+        mended = body
+        for mend in self._needed:
+            mended = mend(mended)
+        try:
+            return await self._post(path, mended)
+        except RefusedError as error:
+            asked = [mend for field, mend in MENDS.items() if field in str(error) and mend(mended) != mended]
+            if not asked:
+                raise
+        text = await self.post(path, asked[0](mended))
+        self._needed.add(asked[0])
         return text
 
     async def _post(self, path: str, body: Body) -> str:

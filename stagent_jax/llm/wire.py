@@ -89,6 +89,23 @@ def request_body(
     return json.loads(json.dumps(body, ensure_ascii=False).encode(errors="replace"))  # No lone surrogates.
 
 
+def _rename_limit(body: Body) -> Body:
+    """OpenAI's reasoning models refuse `max_tokens`, and some other servers ignore its newer name."""
+    rest = {field: value for field, value in body.items() if field != "max_tokens"}
+    return rest | {"max_completion_tokens": body["max_tokens"]} if "max_tokens" in body else body
+
+
+def _fill_reasoning(body: Body) -> Body:
+    """DeepSeek wants the field in turns that it did not write too, and older caches dropped an empty one."""
+    blank = {"assistant": {"reasoning_content": ""}}
+    messages = [blank.get(message["role"], {}) | message for message in body.get("messages", ())]
+    return body | {"messages": messages} if messages else body
+
+
+MENDS = {"max_completion_tokens": _rename_limit, "reasoning_content": _fill_reasoning}
+"""How to rewrite a request for a server whose refusal names one of these fields."""
+
+
 def quote(value: Any) -> str:
     """Data for a prompt, as JSON. It has no `<`, so a server cannot read a control token or a tag in it."""
     return json.dumps(value, ensure_ascii=False, default=str).replace("<", r"\u003c")
@@ -191,7 +208,8 @@ def _written(message: Message, with_reasoning: bool) -> Message:
     fields = ["role", "content", "name", "tool_call_id", *["reasoning_content"] * with_reasoning]
     sent = {field: message[field] for field in fields if field in message}
     for call in message.get("tool_calls") or ():
-        arguments = json.dumps(call["function"]["arguments"], ensure_ascii=False)
+        given = call["function"]["arguments"]
+        arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
         kept = {field: value for field, value in call.items() if field != "error"}
         sent.setdefault("tool_calls", []).append(
             kept | {"function": call["function"] | {"arguments": arguments}}

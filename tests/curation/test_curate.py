@@ -125,8 +125,8 @@ def test_gspo_and_the_cascade_take_the_files_unchanged(run, tmp_path):
 
     async def check(config):
         async with open_services(config, tmp_path, teacher=True) as services:
-            train, held_out = datasets.queries(config)
-            prepare.check_queries(config, services, train, held_out)
+            train, held_out = datasets.split_rows(services)
+            prepare.check_rows(services, train, held_out)
             return train, held_out
 
     with stand_in(cascade.reply) as (url, _):

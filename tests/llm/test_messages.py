@@ -90,6 +90,17 @@ async def test_an_older_cache_with_reasoning_in_the_content_hits_and_is_read_rig
         assert (await endpoint.chat([*ask(), reply]))["content"] == "Next" and not requests
 
 
+async def test_a_turn_that_deepseek_did_not_write_is_given_an_empty_reasoning(tmp_path):
+    def reply(body):
+        has_it = "reasoning_content" in body["messages"][1]
+        return "Hi" if has_it else Raw(400, "The reasoning_content in the thinking mode must be passed back.")
+
+    turn = {"role": "assistant"} | calling(("search", {"city": "Oulu"}))
+    async with served(reply, tmp_path, retries=0) as (endpoint, requests):
+        assert (await endpoint.chat([*ask(), turn]))["content"] == "Hi"
+    assert requests[-1]["messages"] == [*ask(), turn | {"reasoning_content": ""}]
+
+
 async def test_a_server_that_refuses_max_tokens_gets_the_limit_by_its_other_name(tmp_path):
     refusal = "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."
 
