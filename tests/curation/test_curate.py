@@ -127,14 +127,13 @@ def test_gspo_and_the_cascade_take_the_files_unchanged(run, tmp_path):
         async with open_services(config, tmp_path, teacher=True) as services:
             train, held_out = datasets.split_rows(services)
             prepare.check_rows(services, train, held_out)
+            sizes = [len(sets[name]) for name in ("curated", "negatives", "held_out")]
+            assert list(map(len, pool._sets(services))) == sizes
             return train, held_out
 
     with stand_in(cascade.reply) as (url, _):
         config = load_config("cascade_demo", cascade.settings(tmp_path, url) | files)
         assert asyncio.run(check(config)) == (sets["curated"], sets["held_out"])
-    assert list(map(len, pool._sets(config))) == [
-        len(sets[name]) for name in ("curated", "negatives", "held_out")
-    ]
 
 
 def test_a_run_repeats_resumes_and_redoes_only_what_a_change_touches(run, server, tmp_path):
