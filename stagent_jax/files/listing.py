@@ -8,8 +8,8 @@ from pathlib import Path
 
 from stagent_jax.errors import InputError
 
-_DATA = re.compile(r"\.(jsonl?|ndjson|[ct]sv|parquet|txt)(\.gz)?$", re.I)
-_HIDDEN = (".", "_")
+_DATA = re.compile(r"\.(jsonl?|ndjson|[ct]sv|xlsx|parquet|txt)(\.gz)?$", re.I)
+_HIDDEN = (".", "_", "~$")  # The last is the lock of a workbook that is open.
 _ABOUT_THE_DATA = re.compile(r"(readme|licen[cs]e|notice)([^.]*|.*\.(txt|md))$", re.I)
 
 
@@ -46,7 +46,7 @@ def _files_of(name: str, field: str, outside: Path | None) -> list[Path]:
     if not any(is_data.values()):
         raise InputError(
             f"{field}: {name!r} is no file, and no folder or pattern with a JSONL, JSON, CSV, TSV, "
-            "Parquet or .txt file in it. Check the path."
+            "Excel, Parquet or .txt file in it. Check the path."
         )
     allowed = [file for file in is_data if not (outside and file.resolve().is_relative_to(outside.resolve()))]
     if not (files := [file for file in allowed if is_data[file]]):

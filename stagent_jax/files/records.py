@@ -1,4 +1,4 @@
-"""The one streaming reader: JSONL, JSON, CSV, TSV, Parquet or plain lines become numbered records."""
+"""The one streaming reader: JSONL, JSON, CSV, TSV, Excel, Parquet or plain lines become numbered records."""
 
 import contextlib
 import dataclasses
@@ -14,6 +14,7 @@ from stagent_jax.errors import InputError
 from stagent_jax.files.json_values import stream_json
 from stagent_jax.files.tables import (
     HEADER_SEARCH,
+    SEPARATORS,
     find_header,
     infer_header,
     is_parquet,
@@ -21,6 +22,7 @@ from stagent_jax.files.tables import (
     stream_table,
 )
 from stagent_jax.files.text import MAX_RECORD, OnFault, damage, read_lines, stop
+from stagent_jax.files.workbooks import is_workbook, read_sheet
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _TABLE_SUFFIXES = (".csv", ".tsv")
@@ -38,7 +40,7 @@ class Record:
 
     path: Path
     line: int
-    """In a Parquet file, the row's number."""
+    """In a workbook or a Parquet file, the row's number."""
     value: Any
     """As parsed: any JSON value, a row's cells by column, or a plain line."""
     in_table: bool = False
@@ -84,29 +86,33 @@ def read_records(
     if not os.fspath(path):
         raise InputError(f"No file is named. Give the path of a file with {wanted}.")
     file = Path(path).expanduser()
-    with contextlib.closing(read_lines(file, checked=on_fault is stop)) as lines:
-        records = _records(file, lines, columns, on_fault)
+    is_sheet = is_workbook(file)
+    lines = read_sheet(file, columns) if is_sheet else read_lines(file, checked=on_fault is stop)
+    with contextlib.closing(lines):
+        records = _records(file, lines, columns, on_fault, is_sheet=is_sheet)
         if not (first := next(records, None)):
             raise NoRecordsError(f"{file} has no records. Give a file with {wanted}.")
         yield first
         yield from records
 
 
-def _records(path: Path, lines: Iterator[str], columns: Sequence[str], on_fault: OnFault) -> Iterator[Record]:
+def _records(
+    path: Path, lines: Iterator[str], columns: Sequence[str], on_fault: OnFault, *, is_sheet: bool
+) -> Iterator[Record]:
     if is_parquet(path):
         return (Record(path, number, row) for number, row in stream_parquet(path))
     name = path.name.lower().removesuffix(".gz")
     head = _read_head(lines)
     lines = itertools.chain(head, lines)
-    if name.endswith(_JSON_SUFFIXES) or _looks_like_json(name, head):
+    if not is_sheet and (name.endswith(_JSON_SUFFIXES) or _looks_like_json(name, head)):
         return (Record(path, line, value) for line, value in stream_json(path, lines, on_fault))
 
     lines = _whole_lines(path, lines, on_fault)
-    named_as_table = name.endswith(_TABLE_SUFFIXES)
+    named_as_table, separators = is_sheet or name.endswith(_TABLE_SUFFIXES), "," if is_sheet else SEPARATORS
     if columns:
-        header = find_header(head if named_as_table else _possible_headers(head), columns)
+        header = find_header(head if named_as_table else _possible_headers(head), columns, separators)
     else:
-        header = infer_header(path, head) if named_as_table or _looks_like_table(head) else None
+        header = infer_header(path, head, separators) if named_as_table or _looks_like_table(head) else None
     if header and (named_as_table or len(header.names) > 1):
         rows = stream_table(path, lines, header, on_fault)
         return (Record(path, line, row, in_table=True) for line, row in rows)

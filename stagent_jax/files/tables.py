@@ -10,7 +10,7 @@ import math
 import re
 import reprlib
 import statistics
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,11 +20,13 @@ from stagent_jax.files.text import MAX_RECORD, PARQUET, OnFault, damage, open_by
 HEADER_SEARCH = 50
 """The header is looked for in this many lines."""
 
-_SEPARATORS = ",\t;|"
+SEPARATORS = ",\t;|"
 _NUMBER = re.compile(r"\d[\d.:/T -]*")
 _NAME = re.compile(r"[^\W\d][\w./()%#-]*( [\w./()%#-]+){0,2}(?<!\.)")
 _SEPARATOR_HINT = re.compile(r'"?sep=.?"?\s*')  # Excel's.
 _BATCH = 4096
+_MOST_PADDED = 1000
+"""A short row gets empty cells up to this column. With no limit, time would grow as rows × columns."""
 
 
 class Header(NamedTuple):
@@ -33,11 +35,13 @@ class Header(NamedTuple):
     names: list[str]
 
 
-def find_header(lines: Sequence[str], columns: Collection[str]) -> Header | None:
+def find_header(
+    lines: Sequence[str], columns: Collection[str], separators: str = SEPARATORS
+) -> Header | None:
     """The first line that has one of `columns` as a cell, in any case, and is not a row of another table."""
     _allow_long_cells()
     for number, line in enumerate(lines, 1):
-        headers = [Header(number, separator, _names(line, separator)) for separator in _SEPARATORS]
+        headers = [Header(number, separator, _names(line, separator)) for separator in separators]
         if found := [header for header in headers if any(name.lower() in columns for name in header.names)]:
             header = max(found, key=lambda header: len(header.names))
             if not _is_data(header, lines, columns):
@@ -45,7 +49,7 @@ def find_header(lines: Sequence[str], columns: Collection[str]) -> Header | None
     return None
 
 
-def infer_header(path: Path, lines: Sequence[str]) -> Header | None:
+def infer_header(path: Path, lines: Sequence[str], separators: str = SEPARATORS) -> Header | None:
     """The first full row of a table whose column names are not known, or None if `lines` have no row.
 
     The separator is the one that gives the most rows of the header's width. With none, there is one column.
@@ -55,8 +59,8 @@ def infer_header(path: Path, lines: Sequence[str]) -> Header | None:
     """
     _allow_long_cells()
     lines = ["" if _SEPARATOR_HINT.fullmatch(line) else line for line in lines]
-    usual = "\t" if ".tsv" in path.name.lower() else ","
-    tables = {separator: _split(lines, separator) for separator in sorted(_SEPARATORS)}
+    usual = "\t" if ".tsv" in path.name.lower() and "\t" in separators else ","
+    tables = {separator: _split(lines, separator) for separator in sorted(separators)}
     scores: dict[str, tuple[int, Header]] = {}
     for separator, rows in tables.items():
         if full := _first_full_row(rows):
@@ -91,16 +95,15 @@ def stream_table(
     path: Path, lines: Iterator[str], header: Header, on_fault: OnFault
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row below `header`, with the line it starts on."""
-    named = [name.lower() for name in header.names if name]
-    if repeated := [name for name in named if named.count(name) > 1]:
-        raise InputError(f"{path}:{header.line}: two columns are named `{repeated[0]}`. Rename one.")
+    _check_distinct(f"{path}:{header.line}", (name.lower() for name in header.names if name))
+    empty = dict.fromkeys(filter(None, header.names[:_MOST_PADDED]), "")
     # A data frame's index is a first column without a name.
     index_columns = 0 if header.names[0] else 1
 
     for line, cells in _rows(path, lines, header, on_fault):
         if not any(cells) or cells == header.names:  # Joining files repeats the header.
             continue
-        pairs = list(itertools.zip_longest(header.names, cells, fillvalue=""))
+        pairs = list(itertools.zip_longest(header.names[: len(cells)], cells, fillvalue=""))
         if stray := [cell for name, cell in pairs[index_columns:] if cell and not name]:
             on_fault(
                 path,
@@ -109,7 +112,12 @@ def stream_table(
                 f"double quotes around text that contains {header.separator!r}.",
             )
         else:
-            yield line, {name: cell for name, cell in pairs if name}
+            yield line, empty | {name: cell for name, cell in pairs if name}
+
+
+def _check_distinct(where: str, names: Iterable[str]) -> None:
+    if repeated := [name for name, count in collections.Counter(names).items() if count > 1]:
+        raise InputError(f"{where}: two columns are named `{repeated[0]}`. Rename one.")
 
 
 def _allow_long_cells() -> None:
@@ -131,7 +139,8 @@ def _first_full_row(rows: Sequence[Header]) -> Header | None:
     """The first row with a cell in every column in use, if this separator splits most rows below it too."""
     if not (widths := [len(row.names) for row in rows if len(row.names) > 1]):
         return None
-    usual = [row.names for row in rows if len(row.names) == statistics.mode(widths)]
+    width = statistics.mode(widths)
+    usual = [row.names for row in rows if len(row.names) == width]
     used = {index for names in usual for index, name in enumerate(names) if name}
     needed = used - {0} or used  # A data frame's index has no name.
     for row in rows:
@@ -190,7 +199,8 @@ def _rows(
     again = collections.deque[str]()
 
     def feed() -> Iterator[str]:
-        while (text := again.popleft() if again else next(body, None)) is not None:
+        # A line that is read again may not swallow the others again: that would take quadratic time.
+        while not (taken and again) and (text := again.popleft() if again else next(body, None)) is not None:
             taken.append(text)
             yield text
 
@@ -242,8 +252,7 @@ def stream_parquet(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     try:
         with open_bytes(path) as stream, pq.ParquetFile(stream) as file:
             names = file.schema_arrow.names
-            if repeated := [name for name in names if names.count(name) > 1]:
-                raise InputError(f"{path}: two columns are named `{repeated[0]}`. Rename one.")
+            _check_distinct(str(path), names)
             kept = [name for name in names if not name.startswith("__index_level_")]  # A data frame's index.
             batches = file.iter_batches(_BATCH, columns=kept)
             rows = (

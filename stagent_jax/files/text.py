@@ -2,34 +2,27 @@
 
 import gzip
 import io
-import itertools
+import logging
 import re
 import zlib
 from collections.abc import Callable, Generator
 from pathlib import Path
 
-import chardet
-
 from stagent_jax.errors import InputError
+from stagent_jax.files.charsets import detect_encoding
 
 MAX_RECORD = 2**24
 """The most characters in one line, table row or JSON record."""
 
 PARQUET = b"PAR1"
 
-_SAMPLE = 2**16
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "cp949", "cp932", "big5")
-"""None has one byte to a character, since any damaged UTF-8 would pass for such a code page."""
-_LEAST_CONFIDENCE = 0.02
-_NO_EVIDENCE = re.compile(rb"(?<=\n)[\t -~]*\r?\n|(?<=[ -~]{2})(?:[ -~]{2}){8,}|(?:\0\0)+")
-"""Lines and long runs of ASCII, and the NULs that a crash leaves. Runs go in pairs, as UTF-16 does."""
 _BINARY_FORMATS = {
     PARQUET: "a Parquet file with no rows, or a damaged one",
-    b"PK\x03\x04": "a spreadsheet or a zip archive",
-    b"\xd0\xcf\x11\xe0": "a spreadsheet",
+    b"PK\x03\x04": "a zip archive, a damaged workbook, or a spreadsheet other than .xlsx",
+    b"\xd0\xcf\x11\xe0": "an .xls spreadsheet, or one with a password",
 }
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_NOT_TEXT = "the text is not UTF-8, UTF-16 or in an East Asian encoding. Save the file as UTF-8."
+_NOT_TEXT = "the line is damaged, or in another encoding than the rest. Mend it. Save the file as UTF-8."
 type OnFault = Callable[[Path, int, str], None]
 """Takes the file, the line, and the cause with its remedy. If it returns, reading goes on."""
 
@@ -47,8 +40,13 @@ def read_lines(path: Path, *, checked: bool = True) -> Generator[str]:
     number = 1
     try:
         with open_bytes(path) as stream:
-            encoding = _detect_encoding(path, stream)
-            stream.seek(0)
+            start = stream.read(len(PARQUET))
+            if start in _BINARY_FORMATS:
+                raise InputError(f"{path} is {_BINARY_FORMATS[start]}. Export it as JSONL or CSV.")
+            if not (encoding := detect_encoding(stream)).startswith("utf"):
+                logging.getLogger(__name__).warning(
+                    "%s is read as %s. If it is not, save it as UTF-8.", path, encoding
+                )
             text = io.TextIOWrapper(stream, encoding, errors="surrogateescape")
             while line := text.readline(MAX_RECORD + 1):
                 if checked and (cause := damage(line)):
@@ -74,16 +72,3 @@ def open_bytes(path: Path) -> gzip.GzipFile | io.BufferedReader:
     with path.open("rb") as stream:
         compressed = stream.read(2) == b"\x1f\x8b"
     return gzip.GzipFile(path) if compressed else path.open("rb")
-
-
-def _detect_encoding(path: Path, stream: io.BufferedIOBase) -> str:
-    """chardet's verdict on the first text that is not ASCII."""
-    sample = stream.read(_SAMPLE)
-    for magic, name in _BINARY_FORMATS.items():
-        if sample.startswith(magic):
-            raise InputError(f"{path} is {name}. Export it as JSONL or CSV.")
-    blocks = itertools.chain([sample], iter(lambda: stream.read(_SAMPLE), b""))
-    sample = next((block for block in blocks if not block.isascii()), sample) + next(blocks, b"")
-    sample = _NO_EVIDENCE.sub(b"", sample)
-    found = chardet.detect(sample, include_encodings=_ENCODINGS, no_match_encoding=None, compat_names=False)
-    return found["encoding"] if found["encoding"] and found["confidence"] >= _LEAST_CONFIDENCE else "utf-8"

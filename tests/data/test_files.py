@@ -132,23 +132,62 @@ def test_one_short_gb18030_query_among_ascii_ones_is_read(write, query):
     [
         ("cp949", "가장 가까운 카페는 어디입니까?"),
         ("cp932", "一番近いカフェはどこですか"),
+        ("cp932", "カフェはどこですか"),
+        ("euc_jp", "一番近い喫茶店はどこですか"),
         ("big5", "最近的咖啡館在哪裡"),
+        *[
+            ("cp1252", word)
+            for word in (
+                "Café",
+                "Hämeentie",
+                "España",
+                "Tromsø",
+                "naïve",
+                "£5",
+                "it’s",
+                "SÃO",
+                "9 – 5",
+                "9–5",
+                "the students’ hall",
+                "5 €",
+            )
+        ],
+        ("cp1250", "Gdzie jest najbliższa kawiarnia w Łodzi?"),
+        ("cp1250", "Kde je nejbližší kavárna?"),
+        ("cp1251", "Где ближайшее кафе?"),
+        ("cp1253", "Πού είναι το πλησιέστερο καφέ"),
+        ("cp1254", "En yakın kafe nerede İstanbul'da?"),
+        ("utf-32", "Töölö 北京"),
     ],
 )
-def test_korean_japanese_and_traditional_chinese_are_not_read_as_gb18030(write, encoding, query):
-    assert read_queries(write("q.csv", f"query\n{query}\n".encode(encoding)))[0]["query"] == query
-
-
-@pytest.mark.parametrize(("encoding", "query"), [("cp1252", "Hämeentie"), ("cp1251", "Где ближайшее кафе?")])
-def test_a_code_page_is_refused_and_not_misread(write, encoding, query):
-    with pytest.raises(InputError, match=r"q\.csv:2: .* Save the file as UTF-8"):
-        read_queries(write("q.csv", f"query\n{query}\n".encode(encoding)))
+@pytest.mark.parametrize("rows_before", [0, 3000])
+def test_a_table_in_a_common_encoding_reads_as_the_clean_file(write, encoding, query, rows_before):
+    text = "query\n" + "Where is the nearest cafe?\n" * rows_before + f"{query}\n"
+    assert read_queries(write("q.csv", text.encode(encoding)))[-1]["query"] == query
 
 
 @pytest.mark.parametrize(
-    ("encoding", "query"), [("utf-8", "Töölö"), ("utf-8", "今天天气怎么样"), ("utf-8", "plain")]
+    ("content", "line"),
+    [
+        (b"Caf\xe9\n" + b"plain\n" * 50_000 + "Töölö\n".encode(), 2),
+        ("Töölö\n".encode() + "Hämeentie\n".encode("cp1252") * 20, 3),
+        ("附近有什么".encode().replace(b"\xbf", b"?"), 2),
+        ("今天天气怎么样\n附近有咖啡馆吗\n去机场".encode("gb18030")[:-1] + b"\n", 4),
+        ("서울역 어디\n가장 가까운 카페는 어디입니까\n부산".encode("cp949")[:-1] + b"\n", 4),
+        (b"plain\n" + "it’s".encode()[:-2] + b"s\n", 3),
+    ],
+    ids=["far apart", "joined", "one line", "gb18030", "cp949", "the only character"],
 )
-@pytest.mark.parametrize("junk", [b"Caf\xc3", b"\xff\xfe", b"\0" * 64])
+def test_a_damaged_text_does_not_pass_for_a_code_page(write, content, line):
+    with pytest.raises(InputError, match=rf"q\.csv:{line}: the line is damaged"):
+        read_queries(write("q.csv", b"query\n" + content))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "query"),
+    [("utf-8", "Töölö"), ("utf-8", "今天天气怎么样"), ("gb18030", "今天天气怎么样"), ("utf-8", "plain")],
+)
+@pytest.mark.parametrize("junk", [b"Caf\xc3", b"\xff\xfe", b"\0" * 64, b"a\0" + b"b" * 99 + b"\0\0"])
 @pytest.mark.parametrize("at", [0, 3])
 def test_one_damaged_line_does_not_change_how_the_rest_are_read(write, encoding, query, junk, at):
     for name, header, form in [("q.jsonl", [], b'{"query": "%s"}'), ("q.csv", [b"query"], b"%s")]:
@@ -209,11 +248,10 @@ def test_records_stream_before_a_later_fault_is_reached(write):
         ("q.csv", "query,Query\na,b\n", ":1: two columns"),
         ("q.csv", "query\nok\nleft, right\n", ":3: the cell 'right' has no column"),
         ("q.csv", 'query\nok\n"never closed\nnext\n', ":3: the row's quotes"),
-        ("q.txt", "ok\nHämeentie\n".encode("cp1252"), ":2: .* Save the file as UTF-8"),
-        ("q.txt", "Pääposti\n".encode("cp1252"), ":1: .* Save the file as UTF-8"),
         ("q.txt", "Töölö ä\nä\n".encode() + b"\xe4m", ":3: .* Save the file as UTF-8"),
         ("q.jsonl.gz", gzip.compress(JSONL.encode(), mtime=0)[:-12], ":1: the gzip data is damaged"),
         ("q.parquet", b"PAR1\x15", ": the Parquet data cannot be read"),
+        ("q.xlsx", b"PK\x03\x04cut short", " is a zip archive, a damaged workbook"),
         ("q.parquet", b"PAR1", " is a Parquet file with no rows"),
     ],
 )
@@ -306,7 +344,7 @@ def test_parquets_types_become_json(write):
         ("q.jsonl", '{"query": "a"}\n{"query":\n{"query": "b"}\n', [2]),
         ("q.jsonl", 'ry": "x"}\n{"query": "a"}\n"query": "x"}\n{"query": "b"}\n{"que', [1, 3, 5]),
         ("q.jsonl", '{"query": "a"}\n[INFO] up\n2026-06-01 "x"\noops\n\n{"query": "b"}', [2, 3, 4]),
-        ("q.jsonl", b'{"query": "a"}\n{"query": "\xe4"}\n\0\0\n{"query": "b"}', [2, 3]),
+        ("q.jsonl", b'{"query": "a"}\n{"query": "\xc3"}\n\0\0\n{"query": "b"}', [2, 3]),
         ("q.json", '[{"query": "a"}, {"query": "x", "query": "y"}, {"query": "b"}]', [1]),
         (
             "q.json",
@@ -315,10 +353,10 @@ def test_parquets_types_become_json(write):
         ),
         ("q.json", '[\n{"query": "a"},\n{"query": "b"},\n{"query" 1}\n]\n', [4]),
         ("q.csv", 'query\n"open\na\nleft, right\nb\n', [2, 4]),
-        ("q.csv", b'query\na\n"two\n\xe4lines"\n"x"y\nb\n', [3, 5]),
+        ("q.csv", b'query\na\n"two\n\xfflines"\n"x"y\nb\n', [3, 5]),
         ("q.tsv", 'id\tquery\n1\t"open\n2\ta\n3\tb\n4\t\0 55"\n', [2, 5]),
         ("q.log", 'Started\n{"query": "a"}\n{"query": "b"}\n', [1]),
-        ("q.txt", b"a\n\xe4\nx\0\nb", [2, 3]),
+        ("q.txt", b"a\n\xc3\nx\0\nb", [2, 3]),
         pytest.param("q.txt", "a\n" + "x" * (MAX_RECORD + 9) + "\nb\n\0", [2, 4], id="long"),
     ],
 )
@@ -360,3 +398,17 @@ def test_folders_and_patterns_list_each_data_file_once(tmp_path, caplog):
         listed("*.tsv")
     with pytest.raises(InputError, match="where the results go"):
         listed("run")
+
+
+def test_a_wide_header_over_short_rows_is_read_in_linear_time(write):
+    """In quadratic time this takes minutes."""
+    text = "query," + ",".join(f"c{number}" for number in range(100_000)) + "\n" + "a\n" * 3000
+    assert (
+        sum(record.value["query"] == "a" for record in read_records(write("q.csv", text), ["query"])) == 3000
+    )
+
+
+def test_rows_that_each_leave_a_quote_open_are_passed_over_in_linear_time(write):
+    path, faults = write("q.csv", "id,query\n1,a\n" + 'x","y\n' * 50_000), []
+    assert len(list(read_records(path, ["query"], lambda _path, line, _cause: faults.append(line)))) == 1
+    assert faults == list(range(3, 50_003))

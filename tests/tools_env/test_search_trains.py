@@ -11,6 +11,7 @@ import pytest
 import tools_env
 from tests.tools_env.support import public, serve
 from tools_env.errors import DataError
+from tools_env.world.travel.gtfs.files import open_feed
 from tools_env.world.travel.gtfs.schedule import Schedule
 
 pytestmark = pytest.mark.anyio
@@ -187,6 +188,14 @@ async def test_a_feed_may_be_nested_or_a_folder_and_saved_on_windows(small, town
         assert (await search(tools, "Middle", "East", "2025-03-05")).startswith("2025-03-05 | IC 1")
 
 
+@pytest.mark.parametrize(("encoding", "name"), [("cp1252", "Hält"), ("cp949", "서울역"), ("utf-16", "Hält")])
+def test_a_feed_may_be_in_any_common_encoding(tmp_path, encoding, name):
+    rows, stops = [], f"stop_name\n{name}\n".encode(encoding)
+    with open_feed(zipped(tmp_path / "feed.zip", {"stops.txt": stops})) as feed:
+        feed.visit("stops.txt", ["stop_name"], rows.append)
+    assert rows == [{"stop_name": name}]
+
+
 def changed(member, old, new):
     assert old in FEED[member]
     return {member: FEED[member].replace(old, new)}
@@ -203,8 +212,8 @@ def changed(member, old, new):
             "stop_times.txt: it lacks 2 of the 4",
         ),
         (
-            {"stops.txt": FEED["stops.txt"].replace("Halt", "Hält").encode("cp1252")},
-            "stops.txt: the text is not",
+            {"stops.txt": FEED["stops.txt"].replace("Halt", "Hält").encode() + b"\xe4"},
+            "stops.txt: the text is damaged",
         ),
         (changed("stops.txt", "stop_lat", "lat"), "stops.txt:1: no column is named `stop_lat`"),
         (changed("stops.txt", "Middle,60", "Middle,160"), "stops.txt:5: `stop_lat` is '160'"),

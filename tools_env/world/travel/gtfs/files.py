@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from stagent_jax.files.charsets import detect_encoding
 from tools_env.errors import DataError
 
 type Row = dict[str, str]
@@ -53,7 +54,7 @@ class Feed:
                         take(dict(zip(header, cells, strict=False)))
                     line = rows.line_num + 1
         except UnicodeError:
-            raise self.error(member, "the text is not UTF-8. Save it as UTF-8.") from None
+            raise self.error(member, "the text is damaged, or in two encodings. Save it as UTF-8.") from None
         except csv.Error as error:
             raise self.error(f"{member}:{line}", f"the row is not CSV ({error}). Check its quotes.") from None
         except ValueError as error:
@@ -105,8 +106,7 @@ def _members[P: (Path, zipfile.Path)](path: Path, files: list[P]) -> dict[str, P
 
 def _rows(stream: Any) -> Any:
     """A CSV reader. GTFS has commas and UTF-8, but a spreadsheet may have saved the file otherwise."""
-    is_utf16 = stream.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff")
-    lines = io.TextIOWrapper(stream, "utf-16" if is_utf16 else "utf-8-sig", newline="")
-    first = lines.readline()
+    lines = io.TextIOWrapper(stream, detect_encoding(stream), newline="")
+    first = lines.readline().removeprefix("\ufeff")
     mark = max(",;\t", key=first.count)
     return csv.reader(itertools.chain([first], lines), delimiter=mark, skipinitialspace=True, strict=True)
