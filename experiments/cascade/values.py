@@ -11,10 +11,11 @@ from typing import Any
 from experiments.cascade import travel
 from experiments.schema import TRAVEL
 from stagent_jax.config import Config
-from stagent_jax.files.digests import contents, digest
+from stagent_jax.files.digests import contents, digest, digest_of
 from stagent_jax.fingerprint import Fingerprint
 from stagent_jax.model.hf_source import identify
 from stagent_jax.plugins import name_of
+from stagent_jax.redaction import public_url
 from stagent_jax.storage.stages import first_change
 
 MODEL_FIELDS = ("model.path", "model.tokenizer")
@@ -22,6 +23,7 @@ _FILE_FIELDS = (
     *("data.queries", "data.eval_queries", "data.conversations"),
     *("reward.rubric", "cascade.mix.negatives", "cascade.mix.general"),
 )
+_URL_FIELDS = ("reward.judge.url", "user.url", "teacher.url")
 _IMPLIED = {"domain": TRAVEL, "tools.meta": ["time", "position"], "env.factory": ""}
 """What the first release had no fields for."""
 
@@ -32,6 +34,9 @@ class Values:
         self.all = config.model_dump(mode="json") | {travel.MAP: travel.map_digest(config)}
         for field in _FILE_FIELDS:
             self._set(field, contents(self._given(field)))
+        for field in _URL_FIELDS:
+            if public_url(url := self._given(field)) != url:
+                self._set(field, digest_of(url))
         for field, fingerprint in fingerprints.items():
             self._set(field, fingerprint.whole)
         self.identify_models(refresh=True)

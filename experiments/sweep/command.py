@@ -25,7 +25,7 @@ from absl import flags, logging
 from experiments.common import cli
 from experiments.sweep import report
 from experiments.sweep.launching import launch, ray_launch
-from experiments.sweep.plan import Plan, make_plan, packaged_sweeps
+from experiments.sweep.plan import Plan, make_plan, packaged_sweeps, shown
 from experiments.sweep.results import Results
 from experiments.sweep.running import run_sweep
 from stagent_jax.errors import InputError, RunError
@@ -60,7 +60,7 @@ def _sweep(overrides: dict[str, str]) -> None:
     launchers = [_words(_LAUNCHER), _words(_LAUNCHER if _EVAL_LAUNCHER.value is None else _EVAL_LAUNCHER)]
     if _DRY_RUN.value:
         for trial in plan.chosen:
-            commands = (shlex.join(["python", "-m", *command]) for command in trial.commands)
+            commands = (shlex.join(["python", "-m", *map(_shown, command)]) for command in trial.commands)
             print(f"# {trial.name}: {trial.outcome()[0]}", *commands, sep="\n")
         print(f"The configs of all {len(plan.trials)} trials are valid.")
         return
@@ -106,6 +106,11 @@ def _apply_target_and_only(plan: Plan) -> Plan:
     raise InputError(
         f"--only={plan.only} matches no trial. Give part of a name such as {plan.trials[0].name}."
     )
+
+
+def _shown(argument: str) -> str:
+    flag, equals, value = argument.partition("=")
+    return flag + equals + shown(flag.removeprefix("--config."), value)
 
 
 def _words(flag: flags.FlagHolder) -> list[str]:

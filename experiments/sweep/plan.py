@@ -30,6 +30,7 @@ from stagent_jax.errors import InputError, describe
 from stagent_jax.files.digests import digest_of
 from stagent_jax.fingerprint import Fingerprinter
 from stagent_jax.plugins import load_object
+from stagent_jax.redaction import HIDDEN, is_harmless, public_url
 from stagent_jax.runs import prepare
 from stagent_jax.runs.services import CODE_FIELDS, fingerprints_of
 from stagent_jax.storage import workdir
@@ -151,8 +152,10 @@ def _label(sweep: Sweep, field: str, given: Any) -> Any:
 def _trial(
     sweep: Sweep, file: Path, choice: Choice, overrides: Mapping[str, Any], folder: Path, reader: _Reader
 ) -> Trial:
-    labels = {label: _plain(value) for label, value in choice.labels.items()}
-    own, fields = folder / "trials" / _folder_name(labels), _as_flags(choice.values | dict(overrides))
+    given = {label: _plain(value) for label, value in choice.labels.items()}
+    labels = {label: shown(label, value) for label, value in given.items()}
+    own, fields = folder / "trials" / _folder_name(given), _as_flags(choice.values | dict(overrides))
+    own = own if own.exists() else own.with_name(_folder_name(labels))  # The first release hid nothing.
     for_later = [field for field in fields if field.split(".")[0] in _EVALUATIONS_OWN]
     later = {field: fields.pop(field) for field in for_later if sweep.evaluation is not None}
     try:
@@ -222,6 +225,14 @@ def _model_of(sweep: Sweep, config: Config, folder: Path) -> str:
 def _arguments(command: str, file: Path, fields: Mapping[str, str], folder: Path) -> list[str]:
     flags = (f"--config.{field}={text}" for field, text in fields.items())
     return [f"experiments.{command}", f"--config={file}", f"--workdir={folder}", *flags]
+
+
+def shown(field: str, value: Any) -> Any:
+    """A field's value for names and reports: a digest, if a server's or an endpoint's secret may be in it."""
+    text = as_text(value)
+    of_a_server = f"{field}.".startswith("tools.servers.") and not field.endswith((".python", ".session"))
+    may_be_secret = not is_harmless(value) if of_a_server else "://" in text and public_url(text) != text
+    return f"{HIDDEN}{digest_of(value)[:8]}" if may_be_secret else value
 
 
 def _folder_name(labels: Mapping[str, Any]) -> str:

@@ -61,7 +61,7 @@ class ModelConfig(Settings):
     """The longest sequence."""
     stop_ids: tuple[NonNegativeInt, ...] = ()
     """Every token that ends a reply."""
-    generation: str = pydantic.Field("{}", exclude=True)
+    generation: str = pydantic.Field(default="{}", exclude=True)
     """As JSON, the sampling defaults in a checkpoint's generation_config.json. Training ignores them."""
 
     @pydantic.model_validator(mode="after")

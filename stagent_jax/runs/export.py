@@ -1,12 +1,13 @@
 """Writes a loaded agent to a new folder, for transformers or PEFT."""
 
+import contextlib
 from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
 
 from stagent_jax.errors import InputError
 from stagent_jax.model.hf_writing import check_destination, replaced_files
-from stagent_jax.model.pretrained import save_adapter, save_pretrained
+from stagent_jax.model.pretrained import load_config, save_adapter, save_pretrained
 from stagent_jax.runs.load import Loaded
 
 
@@ -14,6 +15,10 @@ def export_agent(loaded: Loaded, name: str | Path, format: Literal["merged", "ad
     """Writes the weights or their adapters, with the tokenizer, chat template and stop ids."""
     model, params, tokenizer = loaded.model, loaded.params, loaded.chat.tokenizer
     folder = unused_folder(name)
+    if loaded.config and loaded.config.model.path and model.config.generation == "{}":
+        with contextlib.suppress(InputError):  # The first release left the sampling defaults out of `model/`.
+            first = {"generation": load_config(loaded.config.model.path).generation}
+            model = model.clone(config=model.config.model_copy(update=first))
 
     def approve(new: Path) -> None:
         unused_folder(folder, [file.name for file in new.iterdir()])

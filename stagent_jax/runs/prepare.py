@@ -94,6 +94,10 @@ class Inputs:
         """Digests that tell whether a resumed run has the same data, first weights, rubric and evaluation."""
         config, rubric = self.config, contents(self.config.reward.rubric)
         judged_by = config.model_dump(mode="json", include={"agent", "reward", "user"})
+        judged_by["reward"]["judge"]["url"], judged_by["user"]["url"] = (
+            config.reward.judge.url,
+            config.user.url,
+        )
         judged_by |= {"env": name_of(config.env.factory)} if config.env.factory else {}
         evaluation = [judged_by, rubric, config.eval.samples, config.rollout.temperature, *self.held_out]
         return {

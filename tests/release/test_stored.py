@@ -112,6 +112,12 @@ def test_a_run_exports(stored, workdir, flags, expected):
         assert read(stored / "out" / file.name) == wanted
 
 
+def test_an_export_gets_the_sampling_defaults_that_the_release_dropped(stored):
+    (stored / "sft/model/generation_config.json").write_text('{"do_sample": true, "top_k": 20}')
+    make.command(ROOT, stored, "export", "--model=gspo", "--folder=out")
+    assert read(stored / "out/generation_config.json")["top_k"] == 20
+
+
 def test_a_cascade_runs_no_stage_again(stored):
     folder, results = stored / "cascade", ("**/*.jsonl", "*/model/*", "*/checkpoints/**/*")
     before, metrics = contents(folder, *results), read(folder / "stages.json")

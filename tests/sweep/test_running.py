@@ -194,3 +194,13 @@ def test_text_stays_text_in_the_tables_and_on_the_page(tmp_path):
         assert (
             plan.folder / page.locator("a").last.evaluate("a => decodeURIComponent(a.pathname)")
         ).is_file()
+
+
+def test_a_swept_key_reaches_no_name_or_file(tmp_path, capsys):
+    keys = {"tools.servers.own": [{"command": "run", "args": [f"--key=SECRET_{n}"]} for n in "ab"]}
+    urls = {"user.url": [f"http://127.0.0.1:1/SECRET_{n}/v1" for n in "ab"], "user.model": ["m"]}
+    plan = plan_of(tmp_path, f"grid({keys}, {urls})")
+    run(plan, fake_launch(lambda _: [0.1, 0.2]))
+    assert [row["status"] for row in table(plan.folder / "results.csv")] == ["done"] * 4
+    written = [f"{path} {path.read_bytes()}" for path in plan.folder.rglob("*") if path.is_file()]
+    assert "secret_" not in f"{written} {capsys.readouterr()}".lower()
