@@ -1,14 +1,18 @@
 """Reads the weights in a run's checkpoints from outside the run: it takes no lock, and changes nothing."""
 
 import contextlib
+import math
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 import orbax.checkpoint as ocp
 
 from stagent_jax.errors import InputError, describe
 from stagent_jax.storage.checkpoints import read_checksums
+
+_NUMBERS_AT_ONCE = 2**26
 
 
 def saved_steps(folder: Path) -> list[int]:
@@ -17,10 +21,7 @@ def saved_steps(folder: Path) -> list[int]:
 
 
 def read_trained(folder: Path, like: Any, step: int | None = None) -> tuple[Any, int]:
-    """Returns the trained weights, typed and sharded as `like` is, and their step: by default the latest.
-
-    The optimizer's state is not read, so the checksum that covers it is not checked.
-    """
+    """Returns the trained weights, typed and sharded as `like` is, and their step: by default the latest."""
     while True:
         steps = saved_steps(folder)
         if (chosen := max(steps, default=0) if step is None else step) not in steps:
@@ -40,10 +41,26 @@ def read_trained(folder: Path, like: Any, step: int | None = None) -> tuple[Any,
 
 
 def _read(path: Path, like: Any) -> Any:
-    read_checksums(path)  # For its check of the format.
+    stored, state = read_checksums(path), path.resolve() / "state"
     alone = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
     wanted = {"params": jax.tree.map(lambda leaf: leaf.update(sharding=leaf.sharding or alone), like)}
     how = ocp.checkpoint_utils.construct_restore_args(wanted)
     with contextlib.closing(ocp.PyTreeCheckpointer()) as reader:
-        args = ocp.args.PyTreeRestore(wanted, how, partial_restore=True)
-        return reader.restore(path.resolve() / "state", args=args)["params"]
+        if _checksum(reader, state) != stored["state"]:
+            raise ValueError("its contents do not match its checksums")
+        return reader.restore(state, args=ocp.args.PyTreeRestore(wanted, how, partial_restore=True))["params"]
+
+
+def _checksum(reader: ocp.PyTreeCheckpointer, state: Path) -> int:
+    """That of `checkpoints.checksum`, from a few arrays at a time in the host's memory."""
+    leaves, tree = jax.tree.flatten(reader.metadata(state).item_metadata.tree)
+    parts = np.cumsum([math.prod(leaf.shape) for leaf in leaves]) // _NUMBERS_AT_ONCE
+    how = tree.unflatten([ocp.RestoreArgs(restore_type=np.ndarray)] * len(leaves))
+    total = 0
+    for part in np.unique(parts):
+        wanted = tree.unflatten(0 if each == part else ocp.PLACEHOLDER for each in parts)
+        for array in jax.tree.leaves(reader.restore(state, args=ocp.args.PyTreeRestore(wanted, how))):
+            if array is not ocp.PLACEHOLDER:
+                array = np.asarray(array)
+                total += int(array.view(f"uint{8 * array.itemsize}").sum(dtype=np.uint32))
+    return total % 2**32
