@@ -167,7 +167,7 @@ class ChatFormat:
 
     def _written(self, message: Message) -> str:
         """What the model writes for an assistant's message, from the end of its prompt to its stop token."""
-        said = {key: message[key] for key in ("role", "content", "tool_calls") if key in message}
+        said: Message = {key: message[key] for key in ("role", "content", "tool_calls") if key in message}
         text = (
             self.render([_QUESTION, said]).partition(_HEADER)[2].partition(END)[0].removeprefix(_NO_THOUGHTS)
         )

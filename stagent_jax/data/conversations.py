@@ -112,7 +112,7 @@ def _take_flags(fields: dict[str, Any], messages: list[Message]) -> None:
 
 def _take_thinking(fields: dict[str, Any], messages: list[Message]) -> None:
     for name in [name for name in _THINKING if isinstance(fields.get(name), str)]:
-        thought = fields.pop(name)
+        thought: str = fields.pop(name)
         reply, *others = (message for message in messages if message["role"] == "assistant")
         if others or reply.setdefault("reasoning_content", thought).strip() != thought.strip():
             raise InputError(

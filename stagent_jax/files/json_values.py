@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import io
 import json
 import re
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from stagent_jax.files.text import MAX_RECORD, OnFault, damage, stop
 MAX_DEPTH = 100
 """The deepest that lists and objects may nest in one record."""
 
+_WIDE = 2**16
 _TOO_DEEP = f"the JSON nests deeper than {MAX_DEPTH} levels. Flatten it."
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _NEXT_VALUE = re.compile(r"[^\s,]")
@@ -67,7 +69,8 @@ class _Window:
     """The part of a file that has been read and not yet parsed."""
 
     def __init__(self, lines: Iterator[str]) -> None:
-        self.lines = lines
+        self._unread = collections.deque[str]()  # Lines that were read and given back.
+        self._lines = lines
         self.text, self.start, self.line = "", 0, 1
         self._indent: str | None = ""  # What is before `start` on its line, if that is only space.
         self._end: int | None = None  # Of the last value tried, if it has one.
@@ -135,7 +138,11 @@ class _Window:
             self.advance(max(self.start, len(self.text) - 1))
             if not self._read_more():
                 return self.advance(len(self.text))
-        return self.advance(found.end())
+        self.advance(found.end())
+        if self.start > _WIDE:  # A `JSONDecodeError` counts the lines before it, so each fault would be slow.
+            self._unread.extendleft(reversed(io.StringIO(self.text[self.start :]).readlines()))
+            self.text, self.start = "", 0
+        return None
 
     def _check(self, end: int) -> None:
         if end - self.start > MAX_RECORD:
@@ -147,7 +154,7 @@ class _Window:
         """Doubles the window, so that a record of many lines is parsed only a few times."""
         pieces = [self.text[self.start :]]
         wanted = len(pieces[0])
-        for line in self.lines:
+        while (line := self._unread.popleft() if self._unread else next(self._lines, None)) is not None:
             pieces.append(line)
             if (wanted := wanted - len(line)) <= 0:
                 break

@@ -48,8 +48,8 @@ def read_sheet(path: Path, columns: Collection[str]) -> Generator[str]:
                     "Hide all but one, or save each as a file."
                 )
             for name in (names or list(sheets))[:1]:
-                head, rows = sheets[name]
-                yield from itertools.chain(head, map(_line, rows))
+                lines, rows = sheets[name]
+                yield from itertools.chain(lines, map(_line, rows))
     except InputError:
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise.

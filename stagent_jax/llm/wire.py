@@ -25,7 +25,7 @@ _BROKEN_OFF = re.compile(
 _BYTES_PER_TOKEN = 3
 
 
-class _Function(pydantic.BaseModel):
+class _Function(pydantic.BaseModel, extra="allow"):
     name: str | None = None
     arguments: Any = None
 
@@ -228,6 +228,10 @@ def _incoming(call: _Call, index: int) -> Body:
         read["error"] = 'the call needs a "name"'
     elif arguments is None:
         read["error"] = '"arguments" must be a JSON object'
+    elif not arguments and (
+        stray := [key for key, value in (call.function.model_extra or {}).items() if value]
+    ):
+        read["error"] = f'the call has "{stray[0][:80]}"; put every argument in "arguments"'
     return read
 
 

@@ -412,3 +412,11 @@ def test_rows_that_each_leave_a_quote_open_are_passed_over_in_linear_time(write)
     path, faults = write("q.csv", "id,query\n1,a\n" + 'x","y\n' * 50_000), []
     assert len(list(read_records(path, ["query"], lambda _path, line, _cause: faults.append(line)))) == 1
     assert faults == list(range(3, 50_003))
+
+
+def test_bad_lines_below_a_long_record_are_passed_over_in_linear_time(write):
+    first = json.dumps({"query": "a", "text": ["x" * 4000] * 1100}, indent=1)
+    path, faults = write("q.jsonl", first + "\n" + "{x}\n" * 50_000 + '{"query": "b"}'), []
+    records = read_records(path, ["query"], lambda _path, line, _cause: faults.append(line))
+    assert [record.value["query"] for record in records] == ["a", "b"]
+    assert faults == list(range(1106, 51_106))

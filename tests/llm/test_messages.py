@@ -4,6 +4,7 @@ import sqlite3
 
 import pytest
 
+from stagent_jax.llm.wire import read_message
 from tests.llm.stand_in import Raw, calling, completion
 from tests.llm.support import ask, served
 
@@ -145,3 +146,9 @@ async def test_reasoning_tokens_that_are_only_in_the_total_are_counted(tmp_path)
     ):
         await endpoint.chat(ask())
     assert endpoint.take_metrics()["output_tokens"] == 50
+
+
+def test_a_call_with_its_arguments_under_another_key_carries_an_error():
+    message = {"tool_calls": [{"id": "a", "function": {"name": "parcels", "parameters": {"depot": "Oslo"}}}]}
+    (call,) = read_message(json.dumps({"choices": [{"message": message}]}))["tool_calls"]
+    assert 'has "parameters"' in call["error"]
