@@ -3,6 +3,7 @@
 import functools
 import gc
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -11,9 +12,10 @@ from scipy import spatial
 from tools_env.errors import RefusalError
 from tools_env.text import fold
 from tools_env.world.gazetteer.airports import Airport, Airports, Catchments
+from tools_env.world.gazetteer.china import Division, divisions_named, read_divisions
 from tools_env.world.gazetteer.cities import City, read_cities
-from tools_env.world.gazetteer.countries import Country, read_countries, read_qualifiers
-from tools_env.world.gazetteer.names import HAN, Names, key
+from tools_env.world.gazetteer.countries import Country, read_countries, read_provinces, read_qualifiers
+from tools_env.world.gazetteer.names import HAN, Names, key, simplified
 from tools_env.world.geo import Point, cartesian, metres_between
 from tools_env.world.indexes import cached
 
@@ -24,7 +26,10 @@ _DOMINANT = 5  # A city wins over its namesakes if it has this many times their 
 _ALIAS_WEIGHT = 0.02  # How much of its fame a city has under another name than its main one.
 _SAME_CITY = 20_000  # Metres within which namesakes are one city, listed twice.
 _HUB = 1_000_000  # People. The airport of so many is known without the word "airport", as Heathrow is.
+_SEAT = 50_000  # Metres from a Chinese division's seat within which a city of its name, or its parent, is it.
+_COUNTY_TOWN = 50_000  # The people of a seat that GeoNames lacks.
 _PROVINCE = re.compile("^.{2,6}?(省|自治区)(?=..)")
+_WITH_DISTRICT = re.compile("(.{2,}?)(?:市|都|特别行政区|特别市|广域市) ?.+区")
 _AIRPORT = re.compile(r"\bairport\b|(国际)?机场$")
 # Some district is called each of these, but whoever says one means another place.
 _EVERYDAY = re.compile(
@@ -45,21 +50,30 @@ class Gazetteer:
         civil = [airport for airport in self.airports.by_code.values() if airport.has_airlines]
         self.catchments = Catchments(self.cities, civil, all_served=False)
         self._qualifiers = read_qualifiers(self.countries)
+        self._provinces = read_provinces(self.cities)
         self._fame = np.array([entry.fame for entry in entries])
+        self._region_fame: Counter[str] = Counter()
+        for entry in entries:
+            self._region_fame[f"{entry.city.country}.{entry.city.region}"] += entry.fame
         self._radii = np.array([city.radius for city in self.cities])
         self._nearest = spatial.KDTree(cartesian([city.point for city in self.cities]))
         self._names = Names((name, index) for index, entry in enumerate(entries) for name in entry.names)
         self._aliases = Names((name, index) for index, entry in enumerate(entries) for name in entry.aliases)
         self._major = {fold(city.name) for city in self.cities if city.population >= _MAJOR}
 
-    def city(self, name: str) -> City:
-        """The city that `name` means. Raises `RefusalError` if there is none, or no clear one."""
-        if not (found := self.cities_named(name)):
+    def city(self, name: str, among: Sequence[tuple[City, float]] = ()) -> City:
+        """The city that `name` means, of all or of some of `cities_named`.
+
+        Raises `RefusalError` if there is none, or no clear one.
+        """
+        if not (found := among or self.cities_named(name)):
             raise self._unknown(name)
         best, fame = found[0]
         areas = self._areas_named(name)
-        if areas and best.country not in areas and best.population < _HUB / 2:
+        if areas and not among and best.country not in areas and best.population < _HUB / 2:
             raise self._unknown(name)  # "Florida" is not the town in Cuba.
+        if not among and (country := self._greater_province(name, best, fame)):
+            raise _ambiguous(name, [f"a province of {country} (give a city of it)", best.label])  # Bali
         rivals = [
             city
             for city, other in found[1:]
@@ -72,7 +86,11 @@ class Gazetteer:
 
     def cities_named(self, name: str) -> list[tuple[City, float]]:
         """Every city that `name` could mean, with its fame; the most famous first."""
-        for bare, areas in self._readings(name):
+        readings = divisions_named(name) if HAN.match(name.strip()) else []
+        seats = [(city, 1.0) for division, _ in readings if (city := self._city_of(division))]
+        if readings and readings[0].is_certain:
+            return seats
+        for bare, areas in self.readings(name):
             main = [index for index in self._names[bare] if self._is_in(index, areas)]
             weights = dict.fromkeys(main, 1.0)
             if not any(self.cities[index].population >= _MAJOR for index in main):
@@ -83,7 +101,9 @@ class Gazetteer:
                     (self.cities[index], self._fame[index] * weight) for index, weight in weights.items()
                 ]
                 return sorted(found, key=lambda pair: -pair[1])
-        return []
+        if parts := _WITH_DISTRICT.fullmatch(simplified(name.strip())):  # 台北市大安区
+            return [pair for pair in self.cities_named(parts[1]) if pair[0].country != "CN"]
+        return seats
 
     def find(self, name: str) -> City | Airport:
         """The city or airport that `name` means. Raises `RefusalError` as `city` does."""
@@ -96,8 +116,12 @@ class Gazetteer:
         return self.city(name) if cities else self._airport(name)
 
     def locate(self, name: str) -> Point:
-        """Where a city or an airport is. Raises `RefusalError` as `city` does."""
-        return self.find(name).point
+        """Where a city, a Chinese district or an airport is. Raises `RefusalError` as `city` does."""
+        place = self.find(name)
+        for division, is_certain in divisions_named(name) if HAN.match(name.strip()) else ():
+            if is_certain and division.seat and division.path[-1].endswith("区") and len(division.code) == 6:
+                return division.seat
+        return place.point
 
     def airports_of_town(self, name: str) -> list[Airport]:
         """Those of a town that is too small to be among the cities, such as Ivalo."""
@@ -125,6 +149,61 @@ class Gazetteer:
         if metres[0] > 50_000:
             raise RefusalError(f"no city is within 50 km of {point}")
         return self.cities[min(indexes[metres <= self._radii[indexes]], default=indexes[0])]
+
+    def readings(self, name: str) -> Iterator[tuple[str, list[set[str]]]]:
+        """Each way to split `name` into a city's name and the areas that the city must lie in."""
+        whole = _PROVINCE.sub("", key(name))
+        if not _EVERYDAY.fullmatch(whole):
+            yield whole, []
+        words = whole.split()
+        for cut in reversed(range(1, len(words))):
+            if areas := self._areas(words[cut:]):
+                yield " ".join(words[:cut]), areas
+        if HAN.match(whole):  # Chinese puts the country first.
+            for cut in range(2, len(whole) - 1):
+                if area := self._qualifiers.get(whole[:cut]):
+                    yield _PROVINCE.sub("", whole[cut:].strip()), [area]
+
+    def lies_in(self, point: Point, areas: Sequence[set[str]]) -> bool:
+        """Whether `point` is in the areas of one of `readings`, as far as the cities around it tell."""
+        metres, indexes = self._nearest.query(cartesian(point), 3)
+        return any(self._is_in(index, areas) for index in indexes[metres < metres[0] + _SAME_CITY / 2])
+
+    def _greater_province(self, name: str, city: City, fame: float) -> str | None:
+        """The country of a foreign province of this name whose cities are far better known than `city`."""
+        for region in sorted(self._provinces.get(key(name), ())) if len(name) > 3 else ():
+            if region[:2] != city.country and self._region_fame[region] > _DOMINANT * fame:
+                return region[:2]
+        return None
+
+    def _city_of(self, division: Division) -> City | None:
+        """The city at a Chinese division's seat. An urban district's is its prefecture's."""
+        if len(division.code) == 2 and not division.is_city:
+            return None
+        divisions, code = read_divisions(), division.code
+        parent = divisions.get(code[:-2]) or divisions[code[:2]]
+        around = self._city_of(parent) if parent != division else None
+        point = division.seat or (around.point if around else parent.seat)
+        assert point
+
+        def is_near(city: City, metres: float) -> bool:
+            return bool(metres_between(cartesian(city.point), cartesian(point)) <= metres)
+
+        if around and division.path[-1].endswith("区") and is_near(around, _SEAT):
+            return around
+        namesakes = [
+            self.cities[i] for name in (division.short, division.path[-1]) for i in self._aliases[name]
+        ]
+        for city in namesakes:
+            if city.country == "CN" and is_near(city, _SEAT if division.seat else 6 * _SEAT):
+                return city
+        if not division.seat:
+            return around
+        nearest = self.nearest_city(point)
+        if division.is_city and is_near(nearest, nearest.radius):
+            return self.city_at(point)
+        name = division.path[-1]
+        return City(name, "CN", point, _COUNTY_TOWN, "Asia/Shanghai", nearest.region, name)
 
     def _airport(self, name: str) -> Airport:
         found = self.airports.named(name)
@@ -154,26 +233,13 @@ class Gazetteer:
     def _airports_of(self, city: str) -> list[Airport]:
         return [self.airports.by_code[code] for code in self.catchments.of(self.city(city))]
 
-    def _readings(self, name: str) -> Iterator[tuple[str, list[set[str]]]]:
-        """Each way to split `name` into a city's name and the areas that the city must lie in."""
-        whole = _PROVINCE.sub("", key(name))
-        if not _EVERYDAY.fullmatch(whole):
-            yield whole, []
-        words = whole.split()
-        for cut in reversed(range(1, len(words))):
-            if areas := self._areas(words[cut:]):
-                yield " ".join(words[:cut]), areas
-        if HAN.match(whole):  # Chinese puts the country first.
-            for cut in range(2, len(whole) - 1):
-                if area := self._qualifiers.get(whole[:cut]):
-                    yield _PROVINCE.sub("", whole[cut:].strip()), [area]
-
     def _areas(self, words: Sequence[str]) -> list[set[str]]:
         """Reads "france", or "new york us". Other words give no areas."""
         for cut in range(len(words), 0, -1):
             parts = [" ".join(part) for part in (words[:cut], words[cut:]) if part]
-            if all(part in self._qualifiers for part in parts):
-                return [self._qualifiers[part] for part in parts]
+            areas = [self._qualifiers.get(part, set()) | self._provinces.get(part, set()) for part in parts]
+            if all(areas):
+                return areas
         return []
 
     def _areas_named(self, name: str) -> set[str]:
@@ -185,7 +251,7 @@ class Gazetteer:
         return all(city.country in area or f"{city.country}.{city.region}" in area for area in areas)
 
     def _unknown(self, name: str) -> RefusalError:
-        if self._areas_named(name):
+        if self._areas_named(name) or any(len(one.code) == 2 for one, _ in divisions_named(name)):
             return RefusalError(f"'{name}' is a country or a state: give a city")
         advice = ": give its IATA code" if _AIRPORT.search(key(name)) else ""
         return RefusalError(f"unknown place '{name}'{advice}")

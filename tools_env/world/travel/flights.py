@@ -36,7 +36,7 @@ class Flights:
         place = self._gazetteer.city_at(point) if point else self._gazetteer.find(location)
         if isinstance(place, Airport):
             return [place]
-        if not (codes := self._catchments.of(place)):
+        if not (codes := self._catchments.of(self._gazetteer.nearest_city(place.point))):  # Or a county town.
             raise RefusalError(f"no airport with flights is within 100 km of {place.label}")
         return [self._airports[code] for code in codes]
 
