@@ -14,9 +14,13 @@ class SearchTrains(TripSearch):
 
     def answer(self, world: World, now: datetime.datetime) -> str:
         trains = world.trains
-        result = listing(trains.between(*self.ends(world, trains.find), self.dates)) or text.line(
-            "no trains found", "only direct trains are searched", *["simulated"] * (not world.sources.gtfs)
-        )
+        ends = self.ends(world, trains.find, trains.is_station)
+        if not (result := listing(trains.between(*ends, self.dates))):
+            others = [name for end in ends for name in trains.sisters(end)[:2]]
+            notes = [f"not searched: {'; '.join(others)}"] * bool(others) + ["simulated"] * (
+                not world.sources.gtfs
+            )
+            result = text.line("no trains found", "only direct trains are searched", *notes)
         if self.dates[-1] > trains.last_day:
             result += f"\nthe timetable ends on {trains.last_day}"
         return result

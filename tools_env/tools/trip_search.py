@@ -29,11 +29,18 @@ class TripSearch(Request):
     def dates(self) -> list[datetime.date]:
         return [self.date + datetime.timedelta(ahead) for ahead in range(self.days + 1)]
 
-    def ends[T](self, world: World, find: Callable[[str], T]) -> tuple[T, T]:
-        """The origin and the destination. A name that `find` does not know may be a place's on the map."""
+    def ends[T](
+        self, world: World, find: Callable[[str], T], is_known: Callable[[str], bool] = lambda _: False
+    ) -> tuple[T, T]:
+        """The origin and the destination. A name that `find` does not know may be a place's on the map.
+
+        A village on the map wins over a distant namesake, unless the name `is_known` as a stop.
+        """
 
         def end(location: str) -> T:
-            if Point.parse(location) or _is_a_namesake_on_the_map(world, location):
+            if Point.parse(location) or (
+                _is_a_namesake_on_the_map(world, location) and not is_known(location)
+            ):
                 return find(str(world.locate(location)))
             try:
                 return find(location)

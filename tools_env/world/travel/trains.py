@@ -20,6 +20,15 @@ class Trains:
         """One end of a journey, for `between`. Raises `RefusalError` if no trains serve `location`."""
         return self._source.find(location)
 
+    def is_station(self, name: str) -> bool:
+        """Whether the user's timetable has a station of just this name."""
+        return isinstance(self._source, Timetable) and bool(self._source.stations.named(name))
+
+    def sisters(self, end: Any) -> list[str]:
+        """The other stations of the town whose own station `end` is."""
+        stations = self._source.stations.sisters(end) if isinstance(self._source, Timetable) else []
+        return [station.name for station in stations]
+
     def between(self, origin: Any, destination: Any, days: Sequence[datetime.date]) -> list[Trip]:
         """The trains that leave on `days`, in order. Raises `RefusalError` if that cannot be known."""
         return self._source.between(origin, destination, days)

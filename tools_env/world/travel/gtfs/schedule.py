@@ -14,10 +14,11 @@ from tools_env.world.geo import cartesian, metres_between
 from tools_env.world.travel.gtfs.calendar import read_services
 from tools_env.world.travel.gtfs.fares import Fares
 from tools_env.world.travel.gtfs.files import Feed, Row, open_feed, whole_number
-from tools_env.world.travel.gtfs.stops import read_stops, read_timezone
+from tools_env.world.travel.gtfs.stops import Station, read_stops, read_timezone
 
 _RAIL = {2, *range(100, 118)}  # The basic route type, and the extended ones.
 _TIME = re.compile(r"(\d{1,3}):([0-5]\d)(?::([0-5]\d))?")
+DAY = 86_400  # seconds
 _BLANK = -1
 _CALL = np.dtype(
     [(name, np.int32) for name in ("train", "order", "stop", "arrives", "leaves", "boards", "alights")]
@@ -28,6 +29,7 @@ class Train(NamedTuple):
     number: str
     route: str
     service: str
+    block: str  # The trips of one block are made by one vehicle.
 
 
 class Schedule:
@@ -41,11 +43,14 @@ class Schedule:
             self.stops, self.trains = list(stops.values()), list(trains.values())
             self.calls = _read_calls(feed, _numbered(trains), others, _numbered(stops))
             """Every train's calls, in order."""
+            self._firsts = np.searchsorted(self.calls["train"], np.arange(len(trains) + 1)).tolist()
             self.is_estimated = self.calls["leaves"] == _BLANK
             """Whether the feed left each call's time blank."""
             self._fill_in_times(feed, list(trains))
             self.repeats = _read_repeats(feed, _numbered(trains))
             """When each train of frequencies.txt leaves its first stop, and whether that is exact."""
+            self.stays = _read_stays(feed, _numbered(trains))
+            """Whether a passenger may stay aboard from one train to another, where transfers.txt says."""
             self.fares = Fares(feed)
             self.services = read_services(feed, {train.service for train in self.trains})
             calendar = "calendar.txt" if "calendar.txt" in feed else "calendar_dates.txt"
@@ -54,6 +59,15 @@ class Schedule:
             if not (days := [day for service in self.services.values() for day in service.bounds()]):
                 raise feed.error(calendar, "no train runs on any day. Add its dates.")
             self.first_day, self.last_day = min(days), max(days)
+
+    def calls_of(self, train: int) -> range:
+        return range(*self._firsts[train : train + 2])
+
+    def station_of(self, call: int) -> Station:
+        return self.stops[self.calls["stop"][call]].station
+
+    def stations_of(self, train: int) -> list[Station]:
+        return list(map(self.station_of, self.calls_of(train)))
 
     def _fill_in_times(self, feed: Feed, names: list[str]) -> None:
         """Spreads the time between two timed calls over the distance between them."""
@@ -95,7 +109,9 @@ def _read_trains(feed: Feed) -> tuple[dict[str, Train], set[str]]:
         if row["route_id"] not in routes:
             raise ValueError(_dangling(row, "route_id", "routes.txt"))
         if route := routes[row["route_id"]]:
-            trains[row["trip_id"]] = Train(_number(row, route), row["route_id"], row["service_id"])
+            trains[row["trip_id"]] = Train(
+                _number(row, route), row["route_id"], row["service_id"], row.get("block_id", "")
+            )
         else:
             others.add(row["trip_id"])
 
@@ -152,6 +168,19 @@ def _read_repeats(feed: Feed, trains: dict[str, int]) -> dict[int, list[tuple[in
     if "frequencies.txt" in feed:
         feed.visit("frequencies.txt", ["trip_id", "start_time", "end_time", "headway_secs"], add)
     return dict(repeats)
+
+
+def _read_stays(feed: Feed, trains: dict[str, int]) -> dict[tuple[int, int], bool]:
+    stays = {}
+
+    def add(row: Row) -> None:
+        first, second = row.get("from_trip_id", ""), row.get("to_trip_id", "")
+        if first in trains and second in trains and (kind := whole_number(row, "transfer_type", 0)) in (4, 5):
+            stays[trains[first], trains[second]] = kind == 4
+
+    if "transfers.txt" in feed:
+        feed.visit("transfers.txt", [], add)
+    return stays
 
 
 def _check_most_are_there(feed: Feed, member: str, missing: list[str], total: int) -> None:
