@@ -16,7 +16,7 @@ from tools_env.errors import DataError, RefusalError
 from tools_env.live import Services
 from tools_env.live.errors import ServiceError
 from tools_env.tools import TOOLS, wire
-from tools_env.tools.request import Request, Situation, local_time
+from tools_env.tools.request import Request, Situation, read_time
 from tools_env.world import Sources, World, embedded_world
 
 type File = str | os.PathLike[str] | None
@@ -62,7 +62,7 @@ def create_server(
     if cache_size < 0:
         raise DataError(f"cache_size is {cache_size}. Make it 0 or more.")
     try:
-        fixed_time = None if now is None else local_time(now)
+        fixed_time = None if now is None else read_time(now)
     except ValueError as error:
         raise DataError(f"now {error}.") from None
     world = embedded_world() if sources == Sources() else World(sources)
@@ -108,7 +108,7 @@ class CachedTool(Tool, arbitrary_types_allowed=True):
             situation = Situation.model_validate(
                 {"time": self.world.clock() if by_clock else self.now, **meta}
             )
-            text, hit = await self._answer(request.situated(situation), situation.time)
+            text, hit = await self._answer(request, situation)
             return ToolResult(
                 text, meta={"cache_hit": hit} | ({"max_age": _CLOCK_SECONDS} if by_clock else {})
             )
@@ -117,13 +117,16 @@ class CachedTool(Tool, arbitrary_types_allowed=True):
         except (pydantic.ValidationError, RefusalError) as error:
             return wire.refusal(error)
 
-    async def _answer(self, request: Request, now: datetime.datetime) -> tuple[str, bool]:
-        time = request.as_of(now)
+    async def _answer(self, request: Request, situation: Situation) -> tuple[str, bool]:
+        if services := self.services:
+            request, now = request.situated(situation), situation.time
+            time, hour = request.as_of(now), now.replace(minute=0)  # Any live answer grows old.
+            return await self.cache.get((request, time, hour), lambda: services.answer(request, now))
+        situation = situation.on_map(self.world)
+        request = request.situated(situation)
+        time = request.as_of(situation.time)
 
         async def compute() -> str:
-            if self.services:
-                return await self.services.answer(request, now)
             return request.answer(self.world, time)
 
-        hour = now.replace(minute=0) if self.services else None  # Any live answer grows old.
-        return await self.cache.get((request, time, hour), compute)
+        return await self.cache.get((request, time), compute)

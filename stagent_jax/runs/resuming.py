@@ -46,7 +46,19 @@ def check_settings(inputs: Inputs, folder: Path, stored: dict[str, Any]) -> None
     if was != stored[DATA_DIGEST] and inputs.released_digest and was == inputs.released_digest():
         logging.info("The conversations are unchanged. From here on, they are laid out as rollouts are.")
         free.append(DATA_DIGEST)
+    elif was != stored[DATA_DIGEST] and _generated_by_the_first_release(former, stored):
+        logging.warning("The tools now answer some generated tasks otherwise. The run goes on with those.")
+        free.append(DATA_DIGEST)
     workdir.check_config(folder, stored, free)
+
+
+def _generated_by_the_first_release(former: dict[str, Any], stored: dict[str, Any]) -> bool:
+    """Whether release 4cd38c3 generated the data, with the same servers, and trained no tokenizer on it."""
+    data, model, is_sft = stored["data"], stored["model"], stored["command"] == "sft"
+    generated = not data["conversations" if is_sft else "queries"] and (model["path"] or model["tokenizer"])
+    return (
+        bool(generated) and _SOURCE not in former and former["tools"]["servers"] == stored["tools"]["servers"]
+    )
 
 
 def check_code(config: Config, folder: Path, stored: dict[str, Any], step: int) -> None:

@@ -78,3 +78,87 @@ def test_a_damaged_cache_is_refused_by_name(tmp_path, text, message):
     (tmp_path / "web_search_cache.json").write_text(text)
     with pytest.raises(DataError, match=f"web_search_cache.json.*{message}"):
         Recordings(tmp_path)
+
+
+ENDS = {"origin": "30.25,120.15", "destination": "30.27,120.17"}
+TRIP = {"origin": "杭州市", "destination": "北京市朝阳区", "date": "2025-11-08"}  # The last day allowed.
+VERDICTS = {  # A valid call, the changes that TravelBench accepts, and those that it counts as errors.
+    SEARCH: (
+        {"query": "茶"},
+        [
+            *({"region": name} for name in ("", None, "浙江省", "浙江省杭州市", "杭州市西湖区", "浦东新区")),
+            {"center": "30.2, 120.1", "region": "nowhere"},
+            {"center": "", "limit": 120, "radius": 100.5, "min_rating": None, "sort_by": "rating"},
+            {"query": "", "price_max": 80, "price_category": "any"},
+        ],
+        [
+            *({"region": name} for name in ("杭州", "西湖区", "浙江省西湖区", "Hangzhou", 5)),
+            *({"radius": radius} for radius in (99, 20_001, "500", None)),
+            *({"center": center} for center in ("西湖", "30.2，120.1", "a,b", [30.2, 120.1])),
+            {"price_max": 80},
+            {"price_min": 0},
+            {"sort_by": "price:a"},
+            {"price_min": 9, "price_max": 8, "price_category": "price"},
+            {"limit": 0},
+            {"keywords": None},
+        ],
+    ),
+    "map_compute_routes": (
+        ENDS,
+        [
+            {"modes": ["transit"], "preference": "avoid_tolls"},
+            {"modes": [], "preference": "scenic", "departure_time": "noon", "arrival_time": ""},
+            {"intermediates": ["30,120"] * 30, "traffic_aware": None},
+        ],
+        [
+            *({"modes": modes} for modes in ("driving", ["subway"], None)),
+            {"origin": "西湖"},
+            {"intermediates": ["西湖"]},
+            {"traffic_aware": "true"},
+            {"departure_time": "2025-10-24T11:00", "arrival_time": "2025-10-24T12:00"},
+        ],
+    ),
+    "map_search_along_route": (
+        ENDS | {"query": "加油站"},
+        [{"buffer_radius": 25_000, "transport_mode": "bicycling", "limit": 200}],
+        [{"destination": "南京"}, {"limit": 0}],
+    ),
+    "map_search_central_places": (
+        {"query": "火锅", "origins": list(ENDS.values())},
+        [{"sort_by": "price:a"}],
+        [{"origins": ["30,120"]}, {"origins": ["西湖", "30,120"]}, {"price_min": 5}],
+    ),
+    "map_search_ranking_list": ({"query": "美食", "region": "杭州"}, [{}], [{"max_items": 21}]),
+    "travel_search_flights": (
+        TRIP,
+        [{"origin": "杭州", "days": 15}, {"date": "2020-1-5"}],
+        [{"date": "2025-11-09"}, {"date": "2025/11/01"}, {"origin": ""}, {"days": 16}],
+    ),
+    "travel_search_trains": (
+        TRIP,
+        [{}],
+        [{"origin": "杭州"}, {"origin": "杭州东站"}, {"date": "2025-11-09"}],
+    ),
+    "weather_forecast_days": (
+        {"location": "西湖", "date": "2025-11-08"},
+        [{"date": "2025-01-01", "days": None}],
+        [{"date": "2025-11-09"}, {"days": 0}],
+    ),
+    "web_search": ({"query": "长" * 300}, [{}], [{"limit": 3}]),
+}
+
+
+async def test_the_errors_are_those_that_travelbench_counts(tmp_path):
+    recorded = {key({"query": "茶", "price_max": 80}): "It checks a call before it looks it up."}
+    async with tools(write_sandbox(tmp_path, **{SEARCH: recorded})) as sandbox:
+        for tool, (valid, accepted, refused) in VERDICTS.items():
+            verdicts = [(await sandbox.call(tool, valid | change, ROW)).ok for change in accepted + refused]
+            assert [change for change, ok in zip(accepted + refused, verdicts, strict=True) if ok] == accepted
+            assert not (await sandbox.call(tool, {}, ROW)).ok
+        assert "name" not in json.dumps(sandbox.schemas["map_compute_routes"]["function"]["parameters"])
+
+
+async def test_a_time_with_an_offset_is_read_on_chinas_clocks(tmp_path):
+    async with tools(write_sandbox(tmp_path, web_search={key({"query": "茶"}): "龙井"})) as sandbox:
+        for time, result in {"2025-10-24T02:00Z": "龙井", "2025-10-24T10:00Z": "no results"}.items():
+            assert (await sandbox.call("web_search", {"query": "茶"}, ROW | {"time": time})).result == result

@@ -63,6 +63,8 @@ def test_a_run_resumes_as_it_does_in_the_release(stored, workdir, step):
     folder = stored / workdir
     kept = [row for row in rows(folder / "metrics.jsonl") if row["step"] <= step]
     episodes = contents(folder, *(f"trajectories/*-{each:06}.jsonl" for each in range(step + 1)))
+    if workdir == "lora":  # As if it had tasks with routes, whose answers the release got wrong.
+        (folder / "config.json").write_text(json.dumps(read(folder / "config.json") | {"training_data": "0"}))
     make.resume(ROOT, stored, workdir)
 
     now, expected = rows(folder / "metrics.jsonl"), rows(stored / f"expected/{workdir}.jsonl")

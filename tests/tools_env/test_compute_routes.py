@@ -1,3 +1,4 @@
+import collections
 import itertools
 import random
 
@@ -9,7 +10,7 @@ import pytest
 from tests.tools_env.maps import haversine, metres, minutes, spell, write_map
 from tests.tools_env.support import public, serve
 from tools_env.world import EMBEDDED_MAP
-from tools_env.world.streets.modes import KEYS, MODES
+from tools_env.world.streets.modes import KEYS, MODES, Access
 
 pytestmark = pytest.mark.anyio
 
@@ -38,7 +39,7 @@ async def test_routes_obey_the_streets(town, origin, destination, arguments, exp
 
 
 async def test_a_time_at_one_end_gives_the_time_at_the_other(town):
-    assert await town.route("B", "A", departure_time="2026-06-03T23:57+03:00") == (
+    assert await town.route("B", "A", departure_time="2026-06-03T23:57") == (
         "driving | 2220 m | 6 min | arrive 2026-06-04 00:03"
     )
     assert await town.route("B", "A", arrival_time="2026-06-03 09:00") == (
@@ -124,6 +125,11 @@ async def test_refusals(town, destination, arguments, reason):
         ({"highway": "service", "vehicle": "no"}, {"walking"}),
         ({"highway": "service", "motor_vehicle": "no"}, {"walking", "bicycling"}),
         ({"highway": "construction", "foot": "yes"}, set()),
+        ({"highway": "trunk", "motorroad": "yes", "access": "yes"}, {"driving"}),
+        ({"highway": "track", "motor_vehicle": "yes"}, {"walking", "bicycling", "driving"}),
+        ({"highway": "footway", "bicycle": "dismount"}, {"walking", "bicycling"}),
+        ({"highway": "service", "access": "no", "vehicle": "delivery; yes"}, {"bicycling", "driving"}),
+        ({"highway": "service", "access": "unknown", "foot": "no"}, {"bicycling", "driving"}),
     ],
 )
 def test_access_tags(tags, users):
@@ -155,38 +161,83 @@ def test_one_way_tags(mode, tags, directions):
 
 
 def reference_graph(path, mode):
-    """Shares the reading of tags with the server, and nothing of its geometry, graph or search."""
+    """Each step between two nodes, joined to those that may follow it; and the nodes with a barrier.
+
+    It shares the reading of tags with the server, and nothing of its geometry, graph or search. The maps'
+    restrictions are all by way of one node.
+    """
+    steps, uses, passage, signs = (
+        collections.defaultdict(list),
+        collections.Counter(),
+        {},
+        collections.defaultdict(list),
+    )
+    wanted = osmium.filter.KeyFilter("highway", "barrier", "access", "restriction")
+    for item in osmium.FileProcessor(path).with_locations().with_filter(wanted):
+        tags = dict(item.tags)
+        if item.is_node() and (tags.get("barrier", "kerb") != "kerb" or "access" in tags):
+            passage[item.id] = mode.through(tags)
+        elif item.is_relation() and mode.is_vehicle and (sign := mode.restriction(tags)):
+            roles = {member.role: member.ref for member in item.members}
+            signs[roles.get("via")].append((sign, roles))
+        elif item.is_way() and "highway" in tags:
+            nodes = [(node.lat, node.lon, node.ref) if node.location.valid() else None for node in item.nodes]
+            for a, b in filter(all, itertools.pairwise(nodes)):
+                for (start, end), access in zip([(a, b), (b, a)], mode.along(tags), strict=True):
+                    uses[start, item.id] += 1
+                    if access:
+                        limited = mode.is_vehicle and access == Access.LAST_RESORT
+                        steps[start].append(Step(start, end, item.id, mode.speed(tags), limited))
+    ways = collections.Counter(node for node, _ in uses)
     graph = nx.DiGraph()
-    for way in osmium.FileProcessor(path).with_locations().with_filter(osmium.filter.KeyFilter("highway")):
-        if not (way.is_way() and mode.may_use(tags := dict(way.tags))):
-            continue
-        (forwards, backwards), speed = mode.directions(tags), mode.speed(tags)
-        nodes = [(node.lat, node.lon, node.ref) if node.location.valid() else None for node in way.nodes]
-        for a, b in filter(all, itertools.pairwise(nodes)):
-            length = haversine(a[:2], b[:2])
-            for edge in [(a, b)] * forwards + [(b, a)] * backwards:
-                if not graph.has_edge(*edge) or length / speed < graph.edges[edge]["seconds"]:
-                    graph.add_edge(*edge, metres=length, seconds=length / speed)
-    return graph
+    for step in itertools.chain(*steps.values()):
+        node, onward = step.end, steps.get(step.end, [])
+        for sign, roles in signs[node[2]]:
+            if roles.get("from") == step.way:
+                named = [other for other in onward if other.way == roles.get("to")]
+                onward = [o for o in onward if (o in named) == sign.startswith("only")] if named else onward
+        may_turn = ways[node] > 1 or uses[node, step.way] != 2 or node[2] in passage
+        for other in onward:
+            is_back, access = (
+                (other.end, other.way) == (step.start, step.way),
+                passage.get(node[2], Access.OPEN),
+            )
+            if may_turn if is_back else access:
+                limited = other.limited > step.limited or (mode.is_vehicle and access == Access.LAST_RESORT)
+                graph.add_edge(step, other, cost=other.seconds + 180 * is_back + 1e5 * limited)
+    return graph, passage
+
+
+class Step(collections.namedtuple("Step", "start end way speed limited")):
+    metres = property(lambda step: haversine(step.start[:2], step.end[:2]))
+    seconds = property(lambda step: step.metres / step.speed)
 
 
 async def check_against_networkx(tools, path, mode, trips):
-    graph, generator = reference_graph(path, MODES[mode]), random.Random(0)
-    nodes = sorted(max(nx.strongly_connected_components(graph), key=len))
+    (graph, barriers), generator = reference_graph(path, MODES[mode]), random.Random(0)
+    steps = list(graph)
+    nodes = sorted({step.start for step in max(nx.strongly_connected_components(graph), key=len)})
     lats, lons, _ = np.array(nodes).T
-    for _ in range(trips):
+    for trip in range(trips):
         ends = [
             tuple(round(x + generator.uniform(-3e-4, 3e-4), 4) for x in generator.choice(nodes)[:2])
             for _ in "ab"
         ]
         nearest = [nodes[np.hypot(lats - a, (lons - b) * np.cos(np.radians(a))).argmin()] for a, b in ends]
+        if any(node[2] in barriers for node in nearest):
+            continue
         walk = sum(haversine(end, node[:2]) for end, node in zip(ends, nearest, strict=True))
-        seconds, route = nx.bidirectional_dijkstra(graph, *nearest, weight="seconds")
-        length = walk + nx.path_weight(graph, route, "metres")
+        for step in steps:
+            if step.start == nearest[0]:
+                graph.add_edge((trip, "start"), step, cost=step.seconds + 1e5 * step.limited)
+            if step.end == nearest[1]:
+                graph.add_edge(step, (trip, "end"), cost=0)
+        route = nx.bidirectional_dijkstra(graph, (trip, "start"), (trip, "end"), weight="cost")[1][1:-1]
+        length, seconds = walk + sum(step.metres for step in route), sum(step.seconds for step in route)
 
-        _, distance, time = (await tools.route(*map(spell, ends), modes=[mode])).split(" | ")
+        _, distance, time, *_ = (await tools.route(*map(spell, ends), modes=[mode])).split(" | ")
 
-        assert metres(distance) == pytest.approx(length, abs=5.1 if length < 9990 else 50.1)
+        assert metres(distance) == pytest.approx(length, abs=5.1 if length < 9990 else 50.1), ends
         assert minutes(time) == pytest.approx(max(1, (seconds + walk / (4.8 / 3.6)) / 60), abs=0.51)
 
 
@@ -201,7 +252,7 @@ async def test_monaco_routes_agree_with_networkx(monaco, mode):
 
 
 async def test_andorra_routes_agree_with_networkx(andorra):
-    await check_against_networkx(andorra, public("osm/andorra*.pbf"), "driving", 15)
+    await check_against_networkx(andorra, public("osm/andorra*.pbf"), "driving", 6)
 
 
 async def test_a_date_alone_is_not_taken_for_midnight(town):

@@ -84,10 +84,10 @@ def test_every_wording_of_a_family_states_the_same_things(name):
 
 
 async def test_the_demo_s_tasks_and_conversations_have_not_drifted(helsinki):
-    """The seed checkpoint was trained on these. If they must change, train it again."""
+    """The seed checkpoint was trained on these queries, and copies its figures from the tools."""
     rows = generate_tasks("train", 100, **DEMO)
-    assert digest(rows) == "f12bfbfa9e654190"
-    assert digest([rename_places(unanswerable(row), row) for row in rows]) == "62b63d67b1579de5"
+    assert digest(rows) == "3c5af915abe1c63a"
+    assert digest([rename_places(unanswerable(row), row) for row in rows]) == "ad532b056a176e6f"
     conversations = [await solve(row, caller(helsinki, row)) for row in rows[:24]]
     said = [[message for message in messages if message["role"] != "tool"] for messages in conversations]
     assert digest(said) == "7c1d415bc4841c15"

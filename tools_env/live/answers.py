@@ -11,7 +11,7 @@ from tools_env.live.open_meteo import OpenMeteo
 from tools_env.live.recording import Call, Entry, Recording
 from tools_env.live.searxng import Searxng
 from tools_env.live.settings import Settings
-from tools_env.tools.request import Request
+from tools_env.tools.request import Request, local_time
 from tools_env.world import World
 
 # Where two services that are on have a tool, the later one answers it.
@@ -34,12 +34,15 @@ class Answers:
         self.credits = [_BACKENDS[name].credit for name in names if _BACKENDS[name].credit]
 
     async def answer(self, request: Request, now: datetime.datetime) -> str:
-        by_clock = abs(self._world.clock() - now) < _PRESENT
-        call = Call.of(self.services[request.tool], request, now, by_clock)
+        service = self.services[request.tool]
+        zone = _BACKENDS[service].timezone or self._world.timezone(self._world.center)
+        written = Call.of(service, _naive(request, None), now.replace(tzinfo=None), clock=False)
+        request, now = _naive(request, zone), local_time(now, zone)
+        call = Call.of(service, request, now, abs(self._world.clock() - now) < _PRESENT, str(zone))
         if not self._recording:
             entry = await self._ask(call, request)
         elif self._settings.replay:
-            entry = self._recording.replay(call)
+            entry = self._recording.without_zone(written) or self._recording.replay(call)
         else:
             entry = self._recording.find(call) or self._recording.add(await self._ask(call, request))
         if entry.refused:
@@ -64,3 +67,13 @@ class Answers:
         except RefusalError as refusal:
             text, refused = clipped(str(refusal), 200), True
         return Entry(**dict(call), text=text, refused=refused)
+
+
+def _naive(request: Request, zone: datetime.tzinfo | None) -> Request:
+    """With its times as the clocks of `zone` show them, or else as they were written."""
+    times = {
+        name: local_time(time, zone or time.tzinfo)
+        for name, time in request
+        if isinstance(time, datetime.datetime) and time.tzinfo
+    }
+    return request.model_copy(update=times)

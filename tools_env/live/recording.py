@@ -32,11 +32,13 @@ class Call(pydantic.BaseModel):
     time: pydantic.NaiveDatetime
     clock: bool
     """Whether `time` was the real time, which a replay cannot be asked to repeat."""
+    zone: str = ""
+    """That into which a time with a UTC offset was converted. The first release dropped the offset."""
 
     @classmethod
-    def of(cls, service: str, request: Request, now: datetime.datetime, clock: bool) -> Self:
+    def of(cls, service: str, request: Request, now: datetime.datetime, clock: bool, zone: str = "") -> Self:
         arguments = request.model_dump(mode="json")
-        return cls(service=service, tool=request.tool, arguments=arguments, time=now, clock=clock)
+        return cls(service=service, tool=request.tool, arguments=arguments, time=now, clock=clock, zone=zone)
 
     def identity(self) -> tuple[str, str, datetime.datetime]:
         """What is asked; the same with "now" for its own time; and the start of the answer's life.
@@ -89,6 +91,12 @@ class Recording:
             nearest = min((entry.time for entry in entries.values()), key=lambda time: abs(time - call.time))
             raise RefusalError(f"not in the recording at this time; the nearest is {nearest:%Y-%m-%d %H:%M}")
         raise RefusalError("not in the recording")
+
+    def without_zone(self, call: Call) -> Entry | None:
+        """The entry that the first release made for a call, whose times must be as they were written."""
+        asked, _, since = call.identity()
+        entry = self._entries.get(asked, {}).get(since)
+        return entry if entry and not entry.zone else None
 
     def find(self, call: Call) -> Entry | None:
         """The call's entry, whichever process wrote it."""

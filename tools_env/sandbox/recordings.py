@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tools_env.errors import DataError
+from tools_env.sandbox.checks import CHINA
 from tools_env.tools import TRAVELBENCH_TOOLS
-from tools_env.tools.request import local_time
+from tools_env.tools.request import local_time, read_time
 from tools_env.world.corpus.terms import text_terms
 
 _COORDINATE = re.compile(r"(\d+\.\d\d)\d*")
@@ -72,7 +73,7 @@ class _Index:
 
 
 def _call(arguments: dict[str, Any], time: Any) -> Call:
-    return Call(json.dumps(arguments, sort_keys=True, ensure_ascii=False), local_time(time))
+    return Call(json.dumps(arguments, sort_keys=True, ensure_ascii=False), local_time(read_time(time), CHINA))
 
 
 def _terms(call: Call) -> list[str]:

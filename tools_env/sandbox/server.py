@@ -14,9 +14,11 @@ from fastmcp.exceptions import ToolError
 from fastmcp.server.middleware import Middleware
 from fastmcp.tools import Tool, ToolResult
 
+from tools_env.errors import RefusalError
+from tools_env.sandbox import checks
 from tools_env.sandbox.recordings import Recordings
 from tools_env.tools import TRAVELBENCH_TOOLS, wire
-from tools_env.tools.request import Request, Situation
+from tools_env.tools.request import Request, Situation, local_time
 
 type Simulate = Callable[[list[dict[str, str]]], Awaitable[str]]
 """Answers chat messages, always alike for the same ones. It raises `SimulationError` if it cannot."""
@@ -47,9 +49,7 @@ def create_sandbox(recordings: Recordings, simulate: Simulate | None = None, lif
     """
     server = FastMCP("travelbench_sandbox", lifespan=lifespan, middleware=[_FailsAloud()])
     for request in TRAVELBENCH_TOOLS:
-        described = wire.describe(request)
-        # What follows the first sentence describes our own results, which the recorded ones are not like.
-        described["description"] = described["description"].partition(". ")[0].removesuffix(".") + "."
+        described = checks.describe(request)
         server.add_tool(_RecordedTool(**described, request=request, recordings=recordings, simulate=simulate))
     return server
 
@@ -61,12 +61,15 @@ class _RecordedTool(Tool, arbitrary_types_allowed=True):
 
     async def run(self, arguments: dict[str, Any]) -> ToolResult:
         try:
-            situation = Situation.model_validate({"time": datetime.datetime.now(), **wire.call_meta()})
-            if (recorded := self.recordings.find(self.name, arguments, situation.time)) is not None:
-                return ToolResult(recorded or _NO_RESULT, meta={"cache_hit": True})
-            self.request.model_validate(wire.without_nulls(arguments))
-        except pydantic.ValidationError as error:
+            asked = Situation.model_validate(
+                {"time": datetime.datetime.now(checks.CHINA), **wire.call_meta()}
+            )
+            situation = asked.model_copy(update={"time": local_time(asked.time, checks.CHINA)})
+            checks.check(self.request, arguments, situation.time.date())
+        except (pydantic.ValidationError, RefusalError) as error:
             return wire.refusal(error)
+        if (recorded := self.recordings.find(self.name, arguments, situation.time)) is not None:
+            return ToolResult(recorded or _NO_RESULT, meta={"cache_hit": True})
         if not self.simulate:
             return ToolResult(_NO_RESULT)
         return ToolResult(await self.simulate(await asyncio.to_thread(self._prompt, arguments, situation)))

@@ -36,28 +36,39 @@ def _day(value: Any) -> datetime.date:
     return datetime.date(year, month, day)
 
 
-def local_time(value: Any) -> datetime.datetime:
-    """Reads ISO 8601 to the minute. The clock time is taken as the map's, whatever offset follows it."""
+def read_time(value: Any) -> datetime.datetime:
+    """Reads ISO 8601 to the minute, with its UTC offset if it has one."""
     try:
         time = datetime.datetime.fromisoformat(str(value).strip())
     except ValueError:
         raise ValueError("must be ISO 8601, such as 2026-06-03T09:30") from None
     if not 1900 <= time.year <= 2999:
         raise ValueError("must be in the years 1900 to 2999")
-    return time.replace(second=0, microsecond=0, tzinfo=None)
+    return time.replace(second=0, microsecond=0)
+
+
+def local_time(time: datetime.datetime, zone: datetime.tzinfo) -> datetime.datetime:
+    """What the clocks of `zone` show at `time`. A time without an offset is already theirs."""
+    return time.astimezone(zone).replace(tzinfo=None) if time.tzinfo else time
 
 
 Words = Annotated[str, AfterValidator(_words)]
 Location = Annotated[str, AfterValidator(_location)]
 Day = Annotated[datetime.date, BeforeValidator(_day)]
-LocalTime = Annotated[datetime.datetime, BeforeValidator(local_time)]
+Time = Annotated[datetime.datetime, BeforeValidator(read_time)]
 
 
 class Situation(pydantic.BaseModel):
     """When and where the user asks."""
 
-    time: LocalTime
+    time: Time
     position: Location | None = None
+
+    def on_map(self, world: World) -> Self:
+        """The same, by the map's clocks."""
+        if not self.time.tzinfo:
+            return self
+        return self.model_copy(update={"time": local_time(self.time, world.timezone(world.center))})
 
 
 class Request(pydantic.BaseModel, abc.ABC):
@@ -81,5 +92,6 @@ class Request(pydantic.BaseModel, abc.ABC):
 
     def run(self, world: World, situation: Situation) -> str:
         """The result, without a server or a cache."""
+        situation = situation.on_map(world)
         request = self.situated(situation)
         return request.answer(world, request.as_of(situation.time))

@@ -229,3 +229,13 @@ async def test_a_recording_that_cannot_be_kept_stops_the_spending(searxng, path,
         path.unlink()
         assert await web(tools) == "error: the recording cannot be kept: see the server's log"
     assert str(path) in caplog.text and not searxng.seen
+
+
+async def test_an_offset_is_converted_but_still_finds_what_the_first_release_kept(searxng, saved):
+    async with live(searxng, record=str(saved)) as tools:
+        recorded = await web(tools, "trains", "2026-06-03T06:30Z")
+    async with serve(live={"replay": str(saved)}) as tools:
+        assert await web(tools, "trains", "2026-06-03T09:30") == recorded
+        assert await web(tools, "trains", "2026-06-03T14:30+08:00") == recorded
+        assert (await web(tools, "trains", "2026-06-03T09:30Z")).startswith("error: not in the recording")
+        assert (await web(tools, "ferries", "2026-06-03T03:00+08:00")).startswith("Ferries")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tools_env.errors import RefusalError
 from tools_env.world import World
+from tools_env.world.gazetteer.china import divisions_named
 from tools_env.world.geo import Point, cartesian, metres_between
 from tools_env.world.intercity import TOWN_SPEED, Stop
 from tools_env.world.streets.modes import MODES, Preference
@@ -34,15 +35,20 @@ class Planner:
         self.roads = world.streets.roads(mode, self._preference)
 
     def plan(self, locations: Sequence[str]) -> list[Leg]:
-        """The legs of the trip through places that are given by name or as "lat,lon".
+        """The legs of the trip through places that are given by name or as "lat,lon"."""
+        ends = itertools.pairwise(self.locate(locations))
+        if self._leaves_the_map(locations):
+            return [leg for origin, destination in ends for leg in self._drive(origin, destination)]
+        return list(itertools.starmap(self._by_street, ends))
 
-        A cafe that is named after a town is the cafe, unless a drive leaves the map or the town is large.
-        """
-        if MODES[self._mode].motorised and any(map(self._is_away, locations)):
-            points = [self._world.intercity.named(location) or self._find(location) for location in locations]
-            return [leg for ends in itertools.pairwise(points) for leg in self._drive(*ends)]
-        points = [self._world.locate_on_map(location) for location in locations]
-        return [self._by_street(*ends) for ends in itertools.pairwise(points)]
+    def locate(self, locations: Sequence[str]) -> list[Point]:
+        """A cafe named after a town is the cafe, unless a drive leaves the map or the town is large."""
+        if self._leaves_the_map(locations):
+            return [self._world.intercity.named(location) or self._find(location) for location in locations]
+        return [self._world.locate_on_map(location) for location in locations]
+
+    def _leaves_the_map(self, locations: Sequence[str]) -> bool:
+        return MODES[self._mode].motorised and any(map(self._is_away, locations))
 
     def _is_away(self, location: str) -> bool:
         """Whether it may be off the street map. A trip that stays on it seldom loads the simulated roads."""
@@ -63,6 +69,8 @@ class Planner:
             return point
         if world.on_map(point):
             self.roads.check(point)
+        elif divisions_named(location) and world.intercity.has(city := world.gazetteer.find(location).point):
+            return city
         countries = textwrap.shorten(", ".join(world.intercity.countries), 40, placeholder="...")
         raise RefusalError(
             f"{location} is off the map, and at no city or stop of the simulated roads ({countries})"

@@ -22,6 +22,7 @@ _OTHER_PLACES = {
     ("natural", "peak"): "peak",
 }
 _RAILWAY_PLACES = frozenset({"station", "halt", "tram_stop", "subway_entrance"})
+_NOT_TRAINS = ("subway", "light_rail", "monorail", "funicular", "miniature", "tram")
 # What a place is found as, though another key gives its category: a hotel that is mapped as its restaurant.
 _SECOND_CATEGORIES = frozenset({"attraction", "castle", "hostel", "hotel", "monument", "museum", "viewpoint"})
 _NOT_CALLED_SHOP = frozenset({"bakery", "florist", "hairdresser", "kiosk", "mall", "optician", "supermarket"})
@@ -41,7 +42,7 @@ _ALIAS = re.compile(f"name:{_LANGUAGE}|(?:alt|short|official|int)_name(?::{_LANG
 
 def read_map(path: Path) -> tuple[list[Place], list[Border]]:
     places, borders = [], []
-    keys = (*_PLACE_KEYS, "aeroway", "natural", "boundary")
+    keys = (*_PLACE_KEYS, "aeroway", "natural", "boundary", "train")
     with reading(path):
         objects = osmium.FileProcessor(path).with_areas(osmium.filter.KeyFilter(*keys))
         for item in objects.with_filter(osmium.filter.KeyFilter(*keys, "highway")):
@@ -104,6 +105,8 @@ def _is_translation(key: str, tags: Tags) -> bool:
 
 def _category(tags: Tags) -> str | None:
     key = next((key for key in _PLACE_KEYS if key in tags), None)
+    if key in (None, "railway", "building") and (station := _station(tags)):
+        return station
     if key is None:
         return next((name for (key, value), name in _OTHER_PLACES.items() if tags.get(key) == value), None)
     if key == "railway" and tags[key] not in _RAILWAY_PLACES:
@@ -111,6 +114,19 @@ def _category(tags: Tags) -> str | None:
     if (key, tags[key]) == ("office", "diplomatic") and tags.get("diplomatic") in ("embassy", "consulate"):
         return tags["diplomatic"]
     return _called(key, tags[key].split(";")[0])
+
+
+def _station(tags: Tags) -> str | None:
+    """The category of a place where rail vehicles stop. Only trains stop at a "station" or a "halt"."""
+    kind = tags.get("railway") or (tags.get("train") == "yes" and tags.get("public_transport") == "station")
+    if kind not in ("station", "halt", True):
+        return None
+    if "yes" in (tags.get("disused"), tags.get("abandoned")):
+        return "disused station"
+    for other in _NOT_TRAINS if tags.get("train") != "yes" else ():
+        if tags.get("station") == other or tags.get(other) == "yes":
+            return "tram stop" if other == "tram" else f"{other.replace('_', ' ')} station"
+    return "halt" if kind == "halt" else "station"
 
 
 def _called(key: str, value: str) -> str:
@@ -124,6 +140,10 @@ def _called(key: str, value: str) -> str:
 def _other_categories(tags: Tags) -> set[str]:
     found = {tags[key] for key in ("tourism", "historic") if tags.get(key) in _SECOND_CATEGORIES}
     found |= {name for (key, value), name in _OTHER_PLACES.items() if tags.get(key) == value}
+    if station := _station(tags):
+        found.add("station" if station == "halt" else station)
+        if tags.get("station") == "subway" or tags.get("subway") == "yes":
+            found.add("subway entrance")
     if "shop" in tags:
         found.add("shop")
     if tags.get("atm") == "yes":

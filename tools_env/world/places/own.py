@@ -37,7 +37,8 @@ _HEADERS = [name.replace("_", " ") for name in _COLUMNS["name"]]
 _MAX_TEXT = 200  # characters
 _MARGIN = 0.05  # Degrees beyond the map's outermost place that a row may lie.
 # These are named after what stands beside them, so their namesake in a file is another place.
-_NAMED_AFTER = SETTLEMENTS | {"bus stop", "tram stop", "station", "subway entrance", "parking", "square"}
+_STOPS = {"bus stop", "tram stop", "station", "halt", "subway station", "subway entrance"}
+_NAMED_AFTER = SETTLEMENTS | _STOPS | {"parking", "square"}
 
 
 def with_own(mapped: Sequence[Place], path: Path) -> list[Place]:

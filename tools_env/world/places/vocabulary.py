@@ -93,7 +93,8 @@ CATEGORIES = {
     "sports shop": "sporting goods, 体育用品店",
     "square": "plaza, 广场",
     "stadium": "体育场",
-    "station": "train station, railway station, rail station, 火车站, 高铁站, 车站, 火車站",
+    "station": "train station, railway station, rail station, train, train stop, railway stop, "
+    "火车站, 高铁站, 车站, 火車站",
     "subway entrance": "metro, subway, metro station, subway station, metro entrance, 地铁, 地铁站, 地铁口",
     "supermarket": "grocery store, groceries, 超市",
     "swimming pool": "游泳池, 游泳馆",

@@ -12,6 +12,7 @@ from tools_env.errors import RefusalError
 from tools_env.world.geo import Point, cartesian, metres_between
 from tools_env.world.osm import Tags
 from tools_env.world.streets.modes import WALKING_SPEED, Mode, Preference, penalty
+from tools_env.world.streets.moves import Moves
 from tools_env.world.streets.osm import Sections
 from tools_env.world.streets.paths import Edges, path_to, spans
 
@@ -25,40 +26,37 @@ class Route(NamedTuple):
 
 
 class Network:
-    """The largest part of a mode's streets in which every node can reach every other. It is only arrays."""
+    """A mode's streets, and the largest part of them in which every node can reach every other."""
 
     def __init__(self, sections: Sections, mode: Mode) -> None:
         def by_section(rule: Callable[[Tags], object]) -> np.ndarray:
             return np.array([rule(tags) for tags in sections.tags])[sections.kinds]
 
         self.sections = sections
-        self.open = by_section(mode.directions) & by_section(mode.may_use)[:, None]
-        """[section, (forwards, backwards)]"""
-        self.open &= _in_largest_part(sections, self.open)[:, None]
+        self.moves = moves = Moves(sections, mode, by_section(mode.along))
         self.pace = 1 / by_section(mode.speed)
         """[section], in seconds a metre."""
-        section, backwards = np.nonzero(self.open)
-        ends = section[:, None], np.column_stack([backwards, 1 - backwards])
-        self.stretches = sections.bounds[ends]
-        """[edge, (from, to)]: its vertices."""
-        metres = np.abs(np.subtract(*sections.odometer[self.stretches].T))
-        tails, heads = sections.junctions[ends].T
+        section = moves.edges // 2
+        metres = np.diff(sections.odometer[sections.bounds])[section, 0]
         self.weighted: dict[Preference | None, tuple[np.ndarray, Edges]] = {}
-        """Each section's cost a metre, and the graph of junctions."""
+        """Each section's cost a metre, and the graph of `moves`."""
         for preference in (None, *get_args(Preference)) if mode.motorised else (None,):
             rates = self.pace * by_section(functools.partial(penalty, preference=preference))
-            edges = Edges(tails, heads, metres * rates[section], sections.junctions.max() + 1)
-            self.weighted[preference] = rates, edges
-        vertices = spans(*sections.bounds[self.open.any(axis=1)].T)
-        self.vertices = vertices[np.unique(sections.nodes[vertices], return_index=True)[1]]
+            costs = metres * rates[section] + moves.penalties
+            self.weighted[preference] = rates, Edges(moves.tails, moves.heads, costs, len(moves.places))
+        parts = csgraph.connected_components(self.weighted[None][1].costs, connection="strong")[1]
+        inside = parts[moves.tails] == parts[moves.heads]
+        part, section = np.unique([parts[moves.tails[inside]], section[inside]], axis=1)
+        sizes = np.bincount(part, np.diff(sections.bounds)[section, 0], minlength=1)
+        self.vertices, places = _nodes(sections, moves.junctions, section[part == sizes.argmax()])
         """One for each node."""
-        self.nearest = spatial.KDTree(cartesian(sections.points[self.vertices]))
+        self.nearest = spatial.KDTree(places)
 
 
 class _Gate(NamedTuple):
-    """A junction by which a route may leave the section that it starts on, or enter its last."""
+    """A state in which a route may leave the section that it starts on, or enter its last."""
 
-    junction: int
+    state: int
     vertex: int
     cost: float
 
@@ -70,7 +68,7 @@ class RoadGraph:
         if not len(network.vertices):
             raise RefusalError("the map has no streets for this mode")
         self._network = network
-        self._sections = network.sections
+        self._sections, self._moves = network.sections, network.moves
         self._firsts = np.ascontiguousarray(network.sections.bounds[:, 0])
         self._rates, self._edges = network.weighted[preference]
         self._snap = functools.lru_cache(4096)(self._find_vertex)
@@ -80,13 +78,17 @@ class RoadGraph:
     def route(self, origin: Point, destination: Point) -> Route:
         """The fastest route. Raises `RefusalError` if an end is far from every street."""
         stretches = self._stretches(origin, destination)
-        if not len(stretches):
-            walk = float(metres_between(cartesian(origin), cartesian(destination)))
-            return Route(walk, walk / WALKING_SPEED)
-        walk = self._snap(origin)[1] + self._snap(destination)[1]
+        walk = self.walk(origin, destination)
         metres = np.abs(np.subtract(*self._sections.odometer[stretches].T))
         seconds = metres @ self._network.pace[self._section(stretches[:, 0])]
         return Route(float(metres.sum()) + walk, float(seconds) + walk / WALKING_SPEED)
+
+    def walk(self, origin: Point, destination: Point) -> float:
+        """The metres of `route` that are walked in a straight line, to the streets and from them."""
+        (start, walk_on), (end, walk_off) = self._snap(origin), self._snap(destination)
+        if start == end:
+            return float(metres_between(cartesian(origin), cartesian(destination)))
+        return walk_on + walk_off
 
     def trace(self, origin: Point, destination: Point) -> np.ndarray:
         """The course of `route`, as [point, (lat, lon)]."""
@@ -96,15 +98,15 @@ class RoadGraph:
     def seconds_to(self, origin: Point, points: np.ndarray, limit: float) -> np.ndarray:
         """The time of `route` to each of [point, (lat, lon)], which may be infinite if it is over `limit`.
 
-        It is for walking, which has no one-way streets and no preference.
+        It is for walking, whose states are the junctions, and which has no one-way streets.
         """
         start, walk_on = self._snap(origin)
         walk_off, nearest = self._network.nearest.query(cartesian(points))
         ends = self._network.vertices[nearest]
         sections, odometer = self._section(ends), self._sections.odometer
-        junctions, _, costs = zip(*self._gates(start, leaving=True), strict=True)
+        junctions, _, costs = zip(*self._exits(start), strict=True)
         trees = csgraph.dijkstra(self._edges.costs, indices=junctions, limit=limit)
-        entries = (trees[:, self._sections.junctions[sections]] + np.reshape(costs, (-1, 1, 1))).min(axis=0)
+        entries = (trees[:, self._moves.junctions[sections]] + np.reshape(costs, (-1, 1, 1))).min(axis=0)
         inside = np.abs(odometer[ends, None] - odometer[self._sections.bounds[sections]])
         direct = np.where(sections == self._section(start), np.abs(odometer[ends] - odometer[start]), np.inf)
         metres = np.minimum((entries * WALKING_SPEED + inside).min(axis=1), direct) + walk_on + walk_off
@@ -129,56 +131,70 @@ class RoadGraph:
         start, end = self._snap(origin)[0], self._snap(destination)[0]
         if start == end:
             return np.empty((0, 2), int)
+        lasts = self._entries(end)
         cost, first, last = min(
-            (first.cost + self._tree(first.junction)[0][last.junction] + last.cost, first, last)
-            for first in self._gates(start, leaving=True)
-            for last in self._gates(end, leaving=False)
+            (first.cost + self._tree(first.state)[0][last.state] + last.cost, first, last)
+            for first in self._exits(start)
+            for last in lasts
         )
         if self._cost(start, end) <= cost:
             return np.array([[start, end]])
-        edges = self._edges.along(path_to(last.junction, self._tree(first.junction)[1]))
-        return np.vstack([(start, first.vertex), self._network.stretches[edges], (last.vertex, end)])
+        edges = self._moves.edges[self._edges.along(path_to(last.state, self._tree(first.state)[1]))]
+        stretches = self._sections.bounds.ravel()[np.column_stack([edges, edges ^ 1])]
+        return np.vstack([(start, first.vertex), stretches, (last.vertex, end)])
 
-    def _gates(self, vertex: int, *, leaving: bool) -> list[_Gate]:
-        section = self._section(vertex)
-        ends = zip(
-            *(a[section].tolist() for a in (self._sections.junctions, self._sections.bounds)), strict=True
-        )
-        gates = [
-            _Gate(junction, end, self._cost(vertex, end) if leaving else self._cost(end, vertex))
-            for junction, end in ends
+    def _exits(self, vertex: int) -> list[_Gate]:
+        section, moves = int(self._section(vertex)), self._moves
+        first, last = self._sections.bounds[section].tolist()
+        if vertex in (first, last):
+            return [_Gate(moves.junctions.item(section, int(vertex == last)), vertex, 0)]
+        ahead = (2 * section, last), (2 * section + 1, first)
+        gates = [_Gate(moves.after.item(edge), end, self._cost(vertex, end)) for edge, end in ahead]
+        return [gate for gate in gates if gate.cost < np.inf]
+
+    def _entries(self, vertex: int) -> list[_Gate]:
+        section, moves = int(self._section(vertex)), self._moves
+        ends = self._sections.bounds[section].tolist()
+        if vertex in ends:
+            states = np.flatnonzero(moves.places == moves.junctions[section, ends.index(vertex)])
+            return [_Gate(state, vertex, 0) for state in states.tolist()]
+        return [
+            _Gate(moves.tails.item(move), end, moves.penalties.item(move) + self._cost(end, vertex))
+            for edge, end in enumerate(ends, 2 * section)
+            for move in range(*moves.edges.searchsorted([edge, edge + 1]))
         ]
-        at_hand = [gate for gate in gates if gate.vertex == vertex]
-        return at_hand or [gate for gate in gates if gate.cost < np.inf]
 
     def _cost(self, start: int, end: int) -> float:
         """Of going from one vertex to another without leaving their section."""
         if start == end:
             return 0
         section = self._section(start)
-        if section != self._section(end) or not self._network.open[section, int(end < start)]:
+        if section != self._section(end) or not self._moves.open[section, int(end < start)]:
             return np.inf
         return abs(self._sections.odometer[end] - self._sections.odometer[start]) * self._rates[section]
 
     def _section(self, vertices: np.ndarray | int) -> np.ndarray:
         return self._firsts.searchsorted(np.asarray(vertices), side="right") - 1
 
-    def _grow_tree(self, junction: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each junction's cost from this one, and its predecessor."""
-        return csgraph.dijkstra(self._edges.costs, indices=junction, return_predecessors=True)
+    def _grow_tree(self, state: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each state's cost from this one, and its predecessor."""
+        return csgraph.dijkstra(self._edges.costs, indices=state, return_predecessors=True)
 
     def _find_vertex(self, point: Point) -> tuple[int, float]:
         metres, index = self._network.nearest.query(cartesian(point))
         return int(self._network.vertices[index]), float(metres)
 
 
-def _in_largest_part(sections: Sections, is_open: np.ndarray) -> np.ndarray:
-    """Which sections are in the strongly connected component with the most nodes."""
-    section, backwards = np.nonzero(is_open)
-    tails, heads = sections.junctions[section, backwards], sections.junctions[section, 1 - backwards]
-    graph = Edges(tails, heads, np.ones(len(section)), sections.junctions.max() + 1)
-    parts = csgraph.connected_components(graph.costs, connection="strong")[1]
-    first, last = parts[sections.junctions].T
-    inside = is_open.any(axis=1) & (first == last)
-    sizes = np.bincount(first, inside * np.diff(sections.bounds)[:, 0])
-    return inside & (first == sizes.argmax())
+def _nodes(sections: Sections, junctions: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A vertex for each node of the `chosen` sections, and where it is.
+
+    Each side of a barrier is a node of its own, moved a little that way, so that a point finds its own side.
+    """
+    nodes, places = sections.nodes.copy(), cartesian(sections.points)
+    barred = junctions != sections.junctions
+    ends, inner = sections.bounds[barred], (sections.bounds + np.array([1, -1]))[barred]
+    nodes[ends] = -1 - ends
+    places[ends] += 1e-5 * (places[inner] - places[ends])
+    vertices = spans(*sections.bounds[chosen].T)
+    vertices = vertices[np.unique(nodes[vertices], return_index=True)[1]]
+    return vertices, places[vertices]
