@@ -18,6 +18,7 @@ type Body = dict[str, Any]
 CHAT, EMBEDDINGS = "/chat/completions", "/embeddings"
 
 _THINK, _END_THINK = "<think>", "</think>"
+_STRING_OR_END = re.compile(r'[:,\[]\s*"(?:[^"\\]|\\.)*+"|(</think>)')
 _CUT = re.compile("length|max_tokens", re.IGNORECASE)
 _BROKEN_OFF = re.compile(
     "filter|safety|recitation|prohibited|blocklist|sensitive|error|abort|insufficient", re.IGNORECASE
@@ -177,15 +178,24 @@ def _read(original: Message) -> Message:
     parts = given.content or given.refusal or ""
     content = parts if isinstance(parts, str) else "".join(part.text for part in parts)
     reasoning = given.reasoning_content or given.reasoning or ""
-    before, closed, after = content.lstrip().partition(_END_THINK)
-    # A thinking template writes the opening tag itself, so the content may have only the closing one.
-    if not reasoning and (before.startswith(_THINK) or (closed and _THINK not in before)):
-        reasoning, content = before.removeprefix(_THINK), after
+    if not reasoning:
+        reasoning, content = _split_reasoning(content.lstrip())
     optional = {
         "reasoning_content": reasoning.strip(),
         "tool_calls": [_incoming(call, index) for index, call in enumerate(given.tool_calls or ())],
     }
     return {"role": "assistant", "content": content.strip()} | {k: v for k, v in optional.items() if v}
+
+
+def _split_reasoning(text: str) -> tuple[str, str]:
+    """The reasoning, and the answer. A thinking template writes the opening tag itself, in the prompt."""
+    if text.startswith(_THINK):
+        return text.removeprefix(_THINK).partition(_END_THINK)[::2]
+    unquoted = (match.start() for match in _STRING_OR_END.finditer(text) if match[1])  # A judge may quote it.
+    end = text.find(f"\n{_END_THINK}") + 1 or next(unquoted, None)
+    if end is None or _THINK in text[:end]:
+        return "", text
+    return text[:end], text[end + len(_END_THINK) :]
 
 
 def _outgoing(message: Message, with_reasoning: bool) -> Message:

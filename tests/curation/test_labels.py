@@ -38,7 +38,7 @@ TOOLS = ["map_search_places", "map_compute_routes", "map_search_ranking_list", "
         *("+44 20 7946 0958", "+44 (0)20 7946 0958", "020 7946 0958", "06 12 34 56 78", "+358401234567"),
         *("612 345 678", "612 34 56 78", "347 123 4567", "98765 43210", "8 (912) 345-67-89", "9123 4567"),
         *("07700 900123", "07911123456", "090-1234-5678", "(555) 123-4567", "06.12.34.56.78", "٠٥٠١٢٣٤٥٦٧"),
-        *("0044 20 7946 0958", "+1 555 123 4567", "ann [at] example [dot] com"),
+        *("0044 20 7946 0958", "447911123456", "+1 555 123 4567", "ann [at] example [dot] com"),
         *("ann.lee+maps@example.co.uk", "12345678@qq.com", "jörg@münchen.de"),
         *(
             "138\u00a01234\u00a05678",
@@ -79,6 +79,11 @@ def test_phone_numbers_and_addresses_are_masked(private):
         ({"user_phone": 13812345678, "hotel": 1234567}, {"user_phone": "[phone]", "hotel": 1234567}),
         ("张三@例子.中国", "[email]"),
         ("The phone number for my booking is 612 345 678", "The phone number for my booking is [phone]"),
+        ("Mi número es 612345678", "Mi número es [phone]"),
+        (
+            '{"phone": "612345678", "order_id": "2125550123"}',
+            '{"phone": "[phone]", "order_id": "2125550123"}',
+        ),
         ("order 48213, 415-555-0132", "order 48213, [phone]"),
         ("010-12345678/87654321", "[phone]/[phone]"),
         ("call 4155550132 about order 4155550133", "call [phone] about order 4155550133"),
@@ -144,6 +149,7 @@ def test_a_number_is_told_from_what_stands_beside_it(text, masked):
         *("1780306200.5", "612 345 678 euros", "1 250 000 000", "2019-2024", "ISBN 978-0-306-40615-7"),
         *("1 2 3 4 5 6 7 8 9 10 11", "2026-06-01T09:30:00+08:00", {"id": "0123456789", "lat": 60.1690123}),
         *({"call_duration": 1234567}, {"contact": {"id": 4155550132}}, "weather on 12 / 15 / 2017"),
+        *("on 2026 06 01", "CA 94107-1234", "Where is my order? The number is 2125550123"),
     ],
 )
 def test_other_figures_are_not_masked(text):

@@ -53,6 +53,7 @@ async def test_arguments_are_objects_here_and_text_on_the_wire(tmp_path, resend)
         {"content": "Yes", "reasoning": "Hmm"},
         {"content": "<think>\nHmm\n</think>\n\nYes"},
         {"content": "Hmm\n</think>\n\nYes", "reasoning_content": None},
+        {"content": "Hmm</think>Yes"},
         {"content": [{"type": "text", "text": "Y"}, {"type": "text", "text": "es"}], "reasoning": "Hmm"},
     ],
 )
@@ -62,7 +63,12 @@ async def test_reasoning_is_kept_apart_however_a_server_sends_it(tmp_path, messa
 
 
 @pytest.mark.parametrize(
-    "message", [{"content": "Use <think> and </think>."}, {"content": "It is </think>.", "reasoning": "Hmm"}]
+    "message",
+    [
+        {"content": "Use <think> and </think>."},
+        {"content": "It is </think>.", "reasoning": "Hmm"},
+        {"content": '{"a": "x </think>"}'},
+    ],
 )
 async def test_an_answer_about_the_tags_is_left_whole(tmp_path, message):
     assert (await reply_to(message, tmp_path))["content"] == message["content"]

@@ -4,13 +4,14 @@ A log does not say what country a number is from, and most runs of digits are a 
 So the words beside a number decide first, and `phonenumbers` decides the rest.
 """
 
+import contextlib
 import functools
 import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
 import phonenumbers
-from phonenumbers import Leniency
+from phonenumbers import Leniency, PhoneNumberType
 
 from stagent_jax.trajectory import Row
 
@@ -39,7 +40,7 @@ _RUN = re.compile(rf"(?:{_GROUP.pattern})(?:(?: ?[-/] ?|\.|  ?)?(?:{_GROUP.patte
 _DAY = r"(?:[0-2]?\d|3[01])"
 _OTHER_FIGURE = re.compile(
     r"(?<!\d)(?<!\d\.)(?:"
-    rf"(?:19|20)\d\d([./-]){_DAY}\1{_DAY}|{_DAY}( ?[./-] ?| ){_DAY}\2(?:19|20)\d\d"  # A date.
+    rf"(?:19|20)\d\d([ ./-]){_DAY}\1{_DAY}|{_DAY}( ?[./-] ?| ){_DAY}\2(?:19|20)\d\d"  # A date.
     rf"|(?<!\d[ /-]){_DAY}([./-]){_DAY}\3\d\d(?![/-]\d)"  # One with a short year.
     r"|20[0-3]\d(?:0[1-9]|1[0-2])[0-3]\d(?:\d{4}|\d{6})?"  # One without gaps.
     r"|\d\d?:\d\d|\d{1,3}(?:\.\d+|(?:\.\d{1,3}){3})"  # A time, a decimal or an IP address.
@@ -55,20 +56,21 @@ _UNIT_AFTER = re.compile(
 
 _PHONE = (
     r"(?<![a-z])(?:\w{0,6}phones?|tel|tlf|tel[eé]fon\w*|mobile?|m[oó]vil|cell|fax|contacts?|caller|callback"
-    r"|whatsapp|wechat|msisdn|my number)(?![a-z])|电话|電話|手机|联系|微信|전화|телефон"
+    r"|whatsapp|wechat|msisdn|(?:my|mi|mon|meine) n[uú]m[mb]?[eé]ro?)(?![a-z])"
+    r"|电话|電話|手机|联系|我的号码|微信|전화|телефон"
 )
-_DIAL = r"\b(?:dial|call|ring|text|sms|reach)(?![a-z])|拨打"
+_DIAL = r"\b(?:dial|call|ring|text|sms|reach|ll[aá]mame|appelez|ruf)(?![a-z])|拨打"
 _THING = (
     r"(?<![a-z])(?:order|booking|reservation|confirmation|tracking|parcel|package|shipment|ticket|invoice"
     r"|receipt|reference|ref|transaction|policy|serial|item|product|sku|isbn|passport|flight|train|bus"
-    r"|pedido|commande|bestell\w*|auftrag\w*)s?|订单|单号|运单|快递|票号|编号|流水|注文|주문|заказ"
+    r"|pnr|pedido|commande|bestell\w*|auftrag\w*)s?|订单|单号|运单|快递|票号|编号|流水|注文|주문|заказ"
 )
-_CODE = r"#|(?<![a-z])(?:u?ids?|code|account|case|answer|expected|truth|(?:ts|at|time|timestamp|date):)"
+_CODE = r"#|(?<![a-z])(?:u?ids?|code|account|case|member|answer|expected|truth|(?:ts|at|time|stamp|date):)"
 _FILLER = r"number|num|n[or]s?\.?|ids?|code|is|was|are|号码?|番号|是|为|[\s\"'#:=\[{(]"
 _CALLED_A_PHONE = re.compile(rf"(?:{_PHONE}|{_DIAL})[^\d\n]{{0,20}}\Z")
 _PHONE_OF = re.compile(rf"(?:{_PHONE})(?: number)? (?:for|on|of|in) [^\d\n.,]*\Z")
 _CALLED_A_THING = re.compile(rf"(?:{_THING})(?:{_FILLER})*\Z")
-_MAYBE_A_CODE = re.compile(rf"(?:{_THING}|{_CODE})(?:{_FILLER}|it|s|and|or|\d{{7,}}+|[和、,.?!。])*\Z")
+_MAYBE_A_CODE = re.compile(rf"(?:{_THING}|{_CODE})(?:{_FILLER}|it|s|the|and|or|\d{{7,}}+|[和、,.?!。])*\Z")
 _THING_AFTER = re.compile(rf" ?(?:is|是) ?(?:my|the|我的)? ?(?:{_THING})")
 _IN_A_CODE = re.compile(r"(?:[a-z][-_]?|\d[.-])\Z")
 _NEAR = 60
@@ -144,11 +146,11 @@ def _phones(text: str, label: str, codes: Collection[str]) -> Iterator[tuple[int
 
 def _is_phone(number: str, before: str, after: str, codes: Collection[str], *, is_whole: bool) -> bool:
     """Whether `number` is a phone number. Unless it `is_whole`, other groups of digits stand beside it."""
-    digits, words = phonenumbers.normalize_digits_only(number), before.lower()
+    digits, words = phonenumbers.normalize_digits_only(number), before.lower().replace("_", " ")
     if not 7 <= len(digits) <= 17 or _UNIT_AFTER.match(after) or _CURRENCY_BEFORE.search(before):
         return False
     if number.lstrip("(").startswith("+"):
-        return phonenumbers.is_possible_number_string(number, None)
+        return phonenumbers.is_possible_number_string(number, phonenumbers.UNKNOWN_REGION)
     if re.search(r"\D\d\Z", number):  # A decimal, or a count that follows the number.
         return False
     is_bare, is_cued = number.isdigit(), _CALLED_A_PHONE.search(words) or _PHONE_OF.search(words)
@@ -161,24 +163,30 @@ def _is_phone(number: str, before: str, after: str, codes: Collection[str], *, i
     is_code = is_bare and (_MAYBE_A_CODE.search(words) or _THING_AFTER.match(after.lower()))
     if is_cued and not (is_code and re.search(r"\bid\W*\Z", words)):
         return len(digits) <= 15 and not re.search(r"^\d{9,}\D", number)
-    if is_code or _IN_A_CODE.search(words) or re.match(r"[-_]?[A-Za-z]", after):
+    if is_code or _IN_A_CODE.search(before.lower()) or re.match(r"[-_]?[A-Za-z]", after):
         return False
     return _is_national(number, is_whole)
 
 
 def _is_chinese_mobile(digits: str) -> bool:
     national = re.sub("^(00)?86", "", digits)
-    return bool(re.fullmatch(r"1\d{10}", national)) and phonenumbers.is_valid_number(
-        phonenumbers.parse(national, "CN")
-    )
+    return len(national) == 11 and national[0] == "1" and _is_mobile(f"+86{national}")
+
+
+def _is_mobile(international: str) -> bool:
+    with contextlib.suppress(phonenumbers.NumberParseException):
+        return phonenumbers.number_type(phonenumbers.parse(international)) == PhoneNumberType.MOBILE
+    return False
 
 
 @functools.lru_cache(4096)
 def _is_national(number: str, is_whole: bool) -> bool:
     """Whether it is written as a country writes its numbers. The less its form shows, the fewer are tried."""
     digits = phonenumbers.normalize_digits_only(number)
-    if len(digits) < (8 if " " in number else 9):
+    if len(digits) < (8 if " " in number else 9) or re.fullmatch(r"\d{5}-\d{4}", number):  # A ZIP code.
         return False
+    if re.fullmatch(r"[2-9]\d{10,12}", number):  # With its country code, but no plus.
+        return _is_mobile(f"+{number}")
     if re.fullmatch(r"(?:1[ .-]?)?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}", number):  # Even if unassigned.
         return True
     if digits.startswith("0") or (is_whole and not number.isdigit()):
