@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import re
 from collections.abc import Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -44,6 +44,7 @@ class Agent:
     @contextlib.contextmanager
     def _policy(self, seed: Seed, temperature: float) -> Iterator[Policy]:
         config, chat = self.config, self.chat
+        options: dict[str, Any] = {"shaping": self.shaping} if self.shaping else {}
 
         async def take_turn(episode: Trajectory, added: list[Message], tools: Schemas) -> Turn | None:
             if len(episode.tokens):
@@ -55,7 +56,7 @@ class Agent:
             if room < 1:
                 return None
             episode.add_context(context)
-            sampled = await session.generate(episode.tokens, room, shaping=self.shaping)
+            sampled = await session.generate(episode.tokens, room, **options)
             episode.add_sampled(sampled.tokens, sampled.logprobs, sampled.versions)
             if sampled.routes is not None:
                 episode.add_routes(sampled.routes)
