@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import operator
 import urllib.parse
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -31,7 +32,7 @@ _IMPLIED = {"domain": TRAVEL, "tools.meta": ["time", "position"], "env.factory":
 class Values:
     def __init__(self, config: Config, fingerprints: Mapping[str, Fingerprint]) -> None:
         self._config, self._fingerprints = config, fingerprints
-        self.all = config.model_dump(mode="json") | {travel.MAP: travel.map_digest(config)}
+        self.all: dict[str, Any] = config.model_dump(mode="json") | {travel.MAP: travel.map_digest(config)}
         for field in _FILE_FIELDS:
             self._set(field, contents(self._given(field)))
         for field in _URL_FIELDS:
@@ -81,7 +82,7 @@ class Values:
 
     def _set(self, field: str, value: Any) -> None:
         *groups, last = field.split(".")
-        functools.reduce(dict.__getitem__, groups, self.all)[last] = value
+        functools.reduce(operator.getitem, groups, self.all)[last] = value
 
 
 def select(values: dict[str, Any], fields: Iterable[str]) -> dict[str, Any]:

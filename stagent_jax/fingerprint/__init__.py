@@ -23,8 +23,14 @@ from stagent_jax.fingerprint.source import Source
 from stagent_jax.plugins import load_object
 
 _SERVER_SETTINGS = ("kwargs", "args", "env", "url", "headers", "session")
-_NOT_SETTINGS = {"authorization", "home", "path", "pwd", "pythonpath", "tmpdir", "virtual_env"}
+_NOT_SETTINGS = {
+    *("authorization", "home", "path", "pwd", "tmpdir", "pythonpath", "node_path", "ld_library_path"),
+    *("virtual_env", "conda_prefix", "cuda_home", "java_home", "hf_home", "xdg_cache_home"),
+}
+"""A header that expires, and variables that say where this machine keeps its software."""
 _INTERPRETER = re.compile(r"python[\d.]*|uvx?|pipx|node|npx|deno|bunx?|(ba|z)?sh|env|docker|fastmcp")
+_FEW_PATHS = 100
+"""More than this are likely data, so those that are no file yet are not watched."""
 _SEPARATOR = re.compile(r"(\s+|[=,]|:(?:///)?)")
 
 
@@ -99,9 +105,10 @@ class Fingerprinter:
         elif "command" in entry:
             words = [str(entry["command"]), *map(str, settings.get("args", ()))]
             settings["command"] = _add_command(source, words, folder, variables.get("PATH"))
-        if variables.keys() >= os.environ.keys() - {"_"}:  # A copy of ours has a job's number and the like.
+        inherited = {name for name, value in variables.items() if value == os.environ.get(name)}
+        if len(inherited) > len(os.environ) / 2:  # A copy of ours has a job's number and the like.
             named = {text for each in source.statements().values() for line in each for text in line.strings}
-            settings["env"] = {k: v for k, v in variables.items() if k in named or v != os.environ.get(k)}
+            settings["env"] = {k: v for k, v in variables.items() if k in named or k not in inherited}
         for key in ("env", "headers"):
             if isinstance(given := settings.get(key), Mapping):
                 settings[key] = {k: v for k, v in given.items() if str(k).lower() not in _NOT_SETTINGS}
@@ -125,7 +132,8 @@ class Fingerprinter:
             source.add(file, dotted)
         for dotted in objects.imports:
             source.add_import(dotted)
-        return objects.digest, filter(_may_be_a_path, objects.strings)
+        paths = [each for each in objects.strings if _may_be_a_path(each)]
+        return objects.digest, paths if len(paths) < _FEW_PATHS else filter(os.path.exists, paths)
 
     def _finish(self, source: Source, own: str, settings: Any, folder: Path = Path()) -> Fingerprint:
         texts, data = [], set[tuple[str, str]]()
@@ -134,7 +142,12 @@ class Fingerprinter:
                 texts.append(digest_of([each.text for each in statements]))
                 self._read.add(path)
             for text in {text for each in statements for text in each.paths if text.strip("./")}:
-                data |= {(text, found) for at in (path.parent, folder) if (found := self._contents(text, at))}
+                places = (
+                    (text, path.parent),
+                    (text, folder),
+                    (text.lstrip("/"), path.parent),
+                )  # f"{HERE}/a.csv"
+                data |= {(text, found) for each in places if (found := self._contents(*each))}
         code, modified = [own, sorted(texts)], max((each.stat().st_mtime for each in self._read), default=0)
         ours = source.application and _application(source.application)
         return Fingerprint(digest_of([code, ours, sorted(data), settings]), digest_of(code), modified)

@@ -1,9 +1,12 @@
 """Describes code that no file's source does: a notebook's cell, a closure, a partial or an instance."""
 
+import argparse
+import contextlib
 import datetime
 import dis
 import enum
 import functools
+import hashlib
 import numbers
 import os
 import re
@@ -13,6 +16,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
+import ml_collections
 import numpy as np
 
 from stagent_jax.files.digests import digest_of
@@ -24,6 +28,7 @@ _SHOWN_BY_REPR = (
     *(datetime.date, datetime.time, datetime.timedelta),
 )
 _WRAPPED = ("__wrapped__", "__func__", "__self__", "fget", "func")
+_MAX_DEPTH = 64
 
 _changed_by_runs: dict[tuple[int, str], tuple[Any, str, str]] = {}
 """For each variable that changed while a run went on: its owner, and its digests before and after."""
@@ -37,19 +42,24 @@ class Objects:
         """The names that it reaches in files, which are known by their source."""
         self.imports: list[Dotted] = []
         self.strings: set[str] = set()
-        self._root, self._earlier = root, earlier
+        self._root, self._earlier, self._depth = root, earlier, 0
         self._seen: dict[tuple[int, str], tuple[Any, str]] = {}
         self.digest = digest_of(self._value(root))
 
     def note_changes(self) -> None:
         """Takes what has changed since, such as a counter or a cache, for the code's state and no edit."""
-        Objects(self._root, earlier=self)
+        with contextlib.suppress(RuntimeError, KeyError):  # A thread that hangs may still be changing it.
+            Objects(self._root, earlier=self)
 
     def _variable(self, owner: Any, name: str, describe: Callable[[], Any]) -> str:
         key = id(owner), name
+        if self._depth == _MAX_DEPTH:
+            return "deep"
         if key not in self._seen:
             self._seen[key] = owner, "itself"
+            self._depth += 1
             now = digest_of(describe())
+            self._depth -= 1
             if self._earlier and (start := self._earlier._seen.get(key, (owner, now))[1]) != now:
                 _changed_by_runs[key] = owner, start, now
             _, before, after = _changed_by_runs.get(key, (owner, now, now))
@@ -86,6 +96,10 @@ class Objects:
                 return [self._value((value.func, *value.args)), self._items(value.keywords)]
             case re.Pattern():
                 return repr((value.pattern, value.flags))
+            case ml_collections.ConfigDict():  # A run's own config is compared field by field.
+                return "config" if {"steps", "model", "rollout"} <= {*value} else self._items(value.to_dict())
+            case types.SimpleNamespace() | argparse.Namespace():
+                return self._items(vars(value))
             case Mapping():
                 return self._items(value)
             case Set():
@@ -97,11 +111,13 @@ class Objects:
     def _state(self, value: Any) -> Any:
         """Another library's object is known by its type and what it wraps: its insides may never repeat."""
         if hasattr(type(value), "__array__"):
-            return self._value(np.asarray(value).tolist())
+            with contextlib.suppress(TypeError, ValueError, RuntimeError):  # It may lie on other devices.
+                array = np.asarray(value)
+                if array.dtype.hasobject:
+                    return self._value(array.tolist())
+                return [array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
         file = _defining_file(type(value))
-        if isinstance(value, types.SimpleNamespace) or not (
-            _is_builtin(value) or (file and _is_library(file))
-        ):
+        if not (_is_builtin(value) or (file and _is_library(file))):
             return self._value(object.__getstate__(value))
         names = (name for name in _WRAPPED if hasattr(type(value), name) or name in _attributes(value))
         name = value.__name__ if isinstance(value, types.BuiltinFunctionType | np.ufunc) else ""
@@ -152,7 +168,10 @@ def _defining_file(value: Any) -> Path | None:
     if not (callable(value) and isinstance(name := getattr(value, "__qualname__", None), str)):
         return None
     for module in modules_named(getattr(value, "__module__", None) or ""):
-        if functools.reduce(lambda at, part: getattr(at, part, None), name.split("."), module) is value:
+        found: Any = module
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is value:
             return _file(vars(module))
     return None
 

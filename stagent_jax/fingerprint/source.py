@@ -197,5 +197,7 @@ def _importable_from(name: str) -> list[Path]:
         spec = importlib.util.find_spec(name)
     except (ImportError, ValueError):
         return []
-    places = spec and (spec.submodule_search_locations or (spec.has_location and [spec.origin]))
-    return [Path(str(place)).parent for place in places or ()]
+    if not spec:
+        return []
+    places = spec.submodule_search_locations or [str(spec.origin)] * spec.has_location
+    return [Path(place).parent for place in places]

@@ -10,6 +10,7 @@ from stagent_jax.config.schema import FREE_ON_RESUME, Config
 from stagent_jax.errors import InputError
 from stagent_jax.files.digests import digest, digest_of
 from stagent_jax.model.hf_source import identify
+from stagent_jax.plugins import shipped_package
 from stagent_jax.runs.prepare import Inputs
 from stagent_jax.runs.services import CODE_FIELDS, Services
 from stagent_jax.storage import workdir
@@ -21,12 +22,15 @@ _OF_A_TOKENIZER = re.compile("token|vocab|merges|template")
 
 def record(services: Services) -> dict[str, Any]:
     """The fields that `config.json` gets beside the config's own."""
-    found, tokenizer = services.fingerprints, services.config.model.tokenizer
+    found, reward, tokenizer = services.fingerprints, services.config.reward, services.config.model.tokenizer
+    source, rubric = {field: found[field].source for field in CODE_FIELDS}, services.domain.rubric
+    if reward.judge.is_set and not reward.rubric and not shipped_package(rubric.resolve()):
+        source["domain"] += digest(rubric)
     files = sorted(Path(tokenizer).expanduser().glob("*.*")) if tokenizer else []
     contents = {file.name: digest(file) for file in files if _OF_A_TOKENIZER.search(file.name)}
     return {
         TOKENIZER_DIGEST: digest_of(contents) if contents else identify(tokenizer),
-        _SOURCE: {field: found[field].source for field in CODE_FIELDS},
+        _SOURCE: source,
         _WHOLE: {field: each.whole for field, each in found.items()},
     }
 

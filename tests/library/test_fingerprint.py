@@ -1,5 +1,6 @@
 """Which edits change a fingerprint, and which do not."""
 
+import argparse
 import functools
 import os
 import subprocess
@@ -7,6 +8,10 @@ import sys
 import time
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
+import ml_collections
+import numpy as np
 import pytest
 
 from stagent_jax.fingerprint import Fingerprinter, data_files
@@ -232,6 +237,29 @@ def test_closures_partials_and_instances_are_known_by_their_values():
         assert of_code(make(1)) == of_code(make(1)) != of_code(make(2))
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: jnp.full(3, n),
+        lambda n: [jax.random.key(0), n],
+        lambda n: np.array([n, None]),
+        lambda n: jax.jit(lambda x: n * x),
+        lambda n: ml_collections.ConfigDict({"scale": n}),
+        lambda n: argparse.Namespace(scale=n),
+        lambda n: [n, functools.reduce(lambda inner, _: [inner], range(5000), [])],
+        lambda n: (loop := [n]).append(loop) or loop,
+    ],
+)
+def test_values_of_other_libraries_and_of_any_shape_count(make):
+    one, same, other = (of_code(functools.partial(max, make(n))) for n in (1, 1, 2))
+    assert one == same != other
+
+
+def test_a_cell_that_reads_the_config_may_raise_its_steps():
+    source = "import stagent_jax\nconfig = stagent_jax.default_config()\nreward = lambda: config.seed"
+    assert of_code(run_cell(source)["reward"]) == of_code(run_cell(f"{source}\nconfig.steps = 7")["reward"])
+
+
 def test_the_readmes_script_may_raise_its_steps_and_not_edit_its_env(write):
     def of_walk(source):
         write({"script.py": source})
@@ -241,8 +269,8 @@ def test_the_readmes_script_may_raise_its_steps_and_not_edit_its_env(write):
     head, guard, rest = source.partition("'__main__':\n")
     source = head + guard + "".join(f"    {line}" for line in rest.splitlines(keepends=True))
     first = of_walk(source)
-    assert first == of_walk(source.replace("= 40, 8", "= 80, 8"))
-    assert first[1] != of_walk(source.replace("float(arrived)", "2.0 * arrived"))[1]
+    assert "= 40, 8" in source and first == of_walk(source.replace("= 40, 8", "= 80, 8"))
+    assert first[1] != of_walk(source.replace("reward=", "reward=2 * "))[1]
 
 
 def test_no_code_of_this_distribution_is_the_users():
@@ -274,6 +302,10 @@ SERVERS = {
     "file": ({"python": "server.py:mcp", "kwargs": {"a": ["a.csv"]}}, {"server.py": APP, "a.csv": "?"}),
     "folder": ({"command": "node", "args": ["--data=data"]}, {"data/deep/a.csv": "?"}),
     "database": ({"command": "node", "env": {"DB": "sqlite:///a.db"}}, {"a.db": "?"}),
+    "beside it": (
+        {"command": "python", "args": ["a/b.py"]},
+        {"a/b.py": "open(f'{HERE}/c.csv')", "a/c.csv": "?"},
+    ),
     "opened": ({"command": "python", "args": ["a.py"]}, {"a.py": "open('a.json').read()", "a.json": "?"}),
 }
 

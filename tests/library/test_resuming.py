@@ -11,9 +11,14 @@ from huggingface_hub import constants
 
 import stagent_jax
 from stagent_jax import InputError
+from stagent_jax.agent import Toolbox
+from stagent_jax.config import Config, checked
 from stagent_jax.files.writing import write_json, write_lines
+from stagent_jax.fingerprint import Fingerprinter
+from stagent_jax.runs import resuming
 from stagent_jax.runs.export import export_agent
 from stagent_jax.runs.load import load_agent
+from stagent_jax.runs.services import Services, fingerprints_of
 from tests.library.support import metrics, small_config
 
 FILES = {
@@ -120,3 +125,19 @@ def test_a_lora_run_keeps_to_the_commit_of_its_hub_model(task, trained, tmp_path
     write_json(path, stored | {"starting_model": "acme/base"})  # As the first release wrote it.
     train()
     assert json.loads(path.read_text())["starting_model"] == f"acme/base@{first}"
+
+
+def test_a_domains_own_rubric_is_part_of_its_source(task, tmp_path):
+    class Own(stagent_jax.Domain):
+        rubric = tmp_path / "rubric.md"
+
+    config = checked(
+        small_config(task, "", domain=Own, **{"reward.judge": {"url": "http://127.0.0.1", "model": "m"}}),
+        Config,
+    )
+    services = Services(config, Toolbox(config.tools), fingerprints=fingerprints_of(config, Fingerprinter()))
+    records = []
+    for text in ("Be kind.", "Be strict."):
+        Own.rubric.write_text(text)
+        records.append(resuming.record(services)["source_digests"]["domain"])
+    assert records[0] != records[1]
