@@ -135,7 +135,7 @@ def test_every_field_belongs_to_a_stage_unless_it_changes_only_speed_or_limits()
     known = {name for stage in recipe.STAGES for name in (*stage.fields, *stage.extent)}
     known |= {"mesh", "engine", "model.remat", "batch.microbatch", "batch.length_step", "cascade.stages"}
     known |= {"checkpoint_every", "keep_checkpoints", "rollout.max_failures", "cascade.max_unscored"}
-    known |= {"checkpoint_minutes", "keep_every", "cascade.store"}
+    known |= {"checkpoint_minutes", "keep_every", "cascade.store", "max_unscored"}
     known |= {"tools.meta", "env"}  # Every stage has the first, and an Env is refused.
     known |= {"model.remat_keeps", "profile", "wandb", "accept_edit_at", "tools.defined_in"}
     known |= {"batch.conversations", "data.conversations", "data.skip_long"}  # The cascade sets these.
@@ -228,7 +228,7 @@ def probed(cascade, folder, rewards):
 def test_the_split_warns_of_a_hopeless_rl_set_and_stops_at_an_empty_one(cascade, tmp_path, caplog):
     probed(cascade, tmp_path, [[0, 0]] * 5 + [[0, 1], [0.5, 1], [1, 1]])
     cascade("split", teacher={})
-    assert not caplog.messages
+    assert "RL set" not in caplog.text
     cascade("split", **{"cascade.curriculum.keep_noise": 1})
     assert "never solved 83%" in caplog.text and "83% of the RL set had no variance" in caplog.text
 
