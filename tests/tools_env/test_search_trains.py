@@ -237,6 +237,7 @@ def changed(member, old, new):
             "fare_attributes.txt:2: `currency_type` is ''",
         ),
         ({"calendar.txt": ""}, "calendar.txt: it lacks 3 of the 4"),
+        ({"transfers.txt": "From,To,Type\n"}, "transfers.txt:1: no column is named `transfer_type`"),
         ({"routes.txt": "route_id,route_type\nfast,3\n"}, "routes.txt: no `route_type` is rail"),
     ],
 )

@@ -14,6 +14,7 @@ from tools_env.world.travel.gtfs import Timetable
 pytestmark = pytest.mark.anyio
 
 LINE = {name: (41 + index / 5, -118) for index, name in enumerate("ABCDE")}  # Far from any city.
+LINE["C*"] = 41.4001, -118  # Another platform of C.
 
 
 @pytest.fixture
@@ -33,7 +34,7 @@ def feed(tmp_path, town_file):
                 "thursdays,0,0,0,1,0,0,0,20260101,20261231",
             ],
             "stops": ["stop_id,stop_name,stop_lat,stop_lon"]
-            + [f"{name},{name},{lat},{lon}" for name, (lat, lon) in stops.items()],
+            + [f"{name},{name.rstrip('*')},{lat},{lon}" for name, (lat, lon) in stops.items()],
             "trips": ["trip_id,route_id,trip_short_name,block_id,service_id"]
             + [f"{index},r,{','.join(head)}" for index, head in enumerate(heads)],
             "stop_times": ["trip_id,stop_sequence,stop_id,arrival_time,departure_time"]
@@ -106,10 +107,17 @@ async def test_a_city_is_not_a_distant_station_that_is_named_after_it(feed):
 
 
 async def test_in_chinese_a_citys_name_stands_for_all_its_stations(feed):
-    stops = {"北京": (39.902, 116.421), "北京丰台": (39.85, 116.3), "天津": (39.135, 117.204)}
-    async with feed(
-        stops, ["1 - daily: 北京 08:00, 天津 09:00", "2 - daily: 北京丰台 10:00, 天津 11:00"]
-    ) as search:
+    stops = {
+        "北京": (39.902, 116.421),
+        "北京丰台": (39.85, 116.3),
+        "天津": (39.135, 117.204),
+        "清河": (40.04, 116.31),
+    }
+    trips = [
+        f"{n} - daily: {name} {6 + 2 * n}:00, 天津 {7 + 2 * n}:00"
+        for n, name in enumerate(["北京", "北京丰台", "清河"], 1)
+    ]
+    async with feed(stops, trips) as search:
         first, second = "1 > 北京 08:00 > 天津 09:00", "2 > 北京丰台 10:00 > 天津 11:00"
         assert [await search(name, "天津市河北区") for name in ("北京", "北京站", "北京丰台")] == [
             *(f"{first}; {second}", first, second)
@@ -120,6 +128,7 @@ async def test_in_chinese_a_citys_name_stands_for_all_its_stations(feed):
     ("second", "transfer", "expected"),
     [
         ("1 x daily: C 11:00, E 12:00", "", "1 > B 10:30 > E 12:00"),
+        ("1 x daily: C* 11:00, E 12:00", "", "1 > B 10:30 > E 12:00"),
         ("1 x daily: C 11:45, E 12:45", "", "1 > B 10:30 > E 12:45"),
         ("2 x daily: C 11:03, E 12:00", "", "1/2 > B 10:30 > E 12:00"),
         ("2 - daily: C 11:03, E 12:00", "0,1,4", "1/2 > B 10:30 > E 12:00"),

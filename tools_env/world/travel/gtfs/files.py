@@ -42,7 +42,7 @@ class Feed:
                     return
                 if missing := [column for column in columns if column not in header]:
                     raise ValueError(f"no column is named `{missing[0]}`. Name it in the first line.")
-                needed = max(map(header.index, columns), default=0) + 1
+                needed = max(map(header.index, columns)) + 1
                 line = rows.line_num + 1
                 for cells in rows:
                     if any(cells := [cell.strip() for cell in cells]):

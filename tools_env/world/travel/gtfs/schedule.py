@@ -179,7 +179,7 @@ def _read_stays(feed: Feed, trains: dict[str, int]) -> dict[tuple[int, int], boo
             stays[trains[first], trains[second]] = kind == 4
 
     if "transfers.txt" in feed:
-        feed.visit("transfers.txt", [], add)
+        feed.visit("transfers.txt", ["transfer_type"], add)
     return stays
 
 

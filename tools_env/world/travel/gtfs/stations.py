@@ -57,7 +57,10 @@ class Stations:
         # In Chinese, 上海 is the city, and its station of that name is called 上海站.
         is_city = any(city.chinese == key(location) for city, _ in self._gazetteer.cities_named(location))
         if (is_city or not found) and (city := self._city(location)):
-            return self._in(city)
+            end = self._in(city)
+            bearers = {station: claim for station, claim in end.claims.items() if claim[0] == _BEARS_NAME}
+            if bearers or not found:
+                return end._replace(claims=bearers) if found else end
         if not found and not self._gazetteer.cities_named(location):  # "Lyon" is not "Paris Gare de Lyon".
             name = key(location)
             found = _containing(name, self._names) or _containing(_bare(name), self._bare_names)

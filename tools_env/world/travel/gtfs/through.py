@@ -52,6 +52,7 @@ def _in_blocks(schedule: Schedule, timed: dict[int, tuple[int, int]]) -> Iterato
 
 def _goes_on(schedule: Schedule, first: int, second: int) -> bool:
     """Whether `second` starts where `first` ends, and is not its way back. A ring has no way back."""
-    there, onward = schedule.stations_of(first), schedule.stations_of(second)
+    # By name, since a feed need not group a station's platforms.
+    there, onward = ([station.name for station in schedule.stations_of(train)] for train in (first, second))
     turns_back = there != onward and (onward[-1] in there or there[0] in onward)
     return there[-1] == onward[0] and not turns_back
