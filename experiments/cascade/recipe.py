@@ -52,8 +52,9 @@ STAGES = (
         "pool",
         pool.gather,
         fields=(
+            "domain",
             *("data.queries", "data.eval_queries", "data.held_out", "eval.queries", "cascade.mix.negatives"),
-            *("domain", *travel.POOL_FIELDS),
+            *travel.POOL_FIELDS,
         ),
         writes=("queries.jsonl", "negatives.jsonl", "held_out.jsonl"),
     ),
