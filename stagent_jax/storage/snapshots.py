@@ -55,10 +55,10 @@ def _checksum(reader: ocp.PyTreeCheckpointer, state: Path) -> int:
     """That of `checkpoints.checksum`, from a few arrays at a time in the host's memory."""
     leaves, tree = jax.tree.flatten(reader.metadata(state).item_metadata.tree)
     parts = np.cumsum([math.prod(leaf.shape) for leaf in leaves]) // _NUMBERS_AT_ONCE
-    how = tree.unflatten([ocp.RestoreArgs(restore_type=np.ndarray)] * len(leaves))
+    how = jax.tree.unflatten(tree, [ocp.RestoreArgs(restore_type=np.ndarray)] * len(leaves))
     total = 0
     for part in np.unique(parts):
-        wanted = tree.unflatten(0 if each == part else ocp.PLACEHOLDER for each in parts)
+        wanted = jax.tree.unflatten(tree, [0 if each == part else ocp.PLACEHOLDER for each in parts])
         for array in jax.tree.leaves(reader.restore(state, args=ocp.args.PyTreeRestore(wanted, how))):
             if array is not ocp.PLACEHOLDER:
                 array = np.asarray(array)

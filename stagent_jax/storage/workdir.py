@@ -147,7 +147,8 @@ def read_config(folder: Path, outputs: Collection[str] = ()) -> dict[str, Any]:
     """
     path = folder / "config.json"
     if not path.exists():
-        if found := [name for name in (*_OUTPUTS, *outputs) if any(home(folder).glob(name))]:
+        found = [name for name in (*_OUTPUTS, *outputs) if any(home(folder).glob(name))]
+        if found and not (home(folder) / "config.json").exists():  # A bucket's may be yet to come down.
             raise InputError(f"{folder} has {found[0]} but no config.json. Choose another --workdir.")
         return {}
     try:

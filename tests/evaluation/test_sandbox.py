@@ -60,7 +60,7 @@ async def test_a_wrong_call_is_an_error_and_costs_nothing(tmp_path):
 
 
 async def test_a_simulators_failure_is_a_lost_call(tmp_path):
-    with stand_in(lambda body: Raw(500)) as (url, _), pytest.raises(LostCallError, match="simulator failed"):
+    with stand_in(lambda body: Raw(500)) as (url, _), pytest.raises(LostCallError, match="failed once"):
         async with tools(write_sandbox(tmp_path, web_search={}), url) as sandbox:
             await sandbox.call("web_search", {"query": "tea"}, ROW)
 

@@ -3,6 +3,7 @@
 Set BFCL_PYTHON and EVALSCOPE_PYTHON to their environments' Pythons. Without them these are skipped.
 """
 
+import itertools
 import json
 import os
 
@@ -67,6 +68,13 @@ async def test_bfcl_scores_a_right_call_and_retries_only_what_failed(sit):
     results, requests = await sit("bfcl", reply, **settings)
     assert results == {"bfcl/score": 0.75, "bfcl/unscored": 0, "bfcl/simple": 0.5, "bfcl/irrelevance": 1}
     assert len(requests) == 1
+
+
+async def test_bfcl_leaves_out_the_questions_that_met_an_error(sit):
+    seen = itertools.count()
+    settings = {"bfcl_categories": "irrelevance", "limit": 21}
+    results, _ = await sit("bfcl", lambda body: calling(("x", {})) if next(seen) else Raw(400), **settings)
+    assert results == pytest.approx({"bfcl/score": 0, "bfcl/unscored": 1 / 21, "bfcl/irrelevance": 0})
 
 
 async def test_bfcl_gives_its_overall_score_only_with_leave_to_run_code(sit):

@@ -43,19 +43,22 @@ def run(job: driving.Job) -> driving.Scores:
     generation.main(SimpleNamespace(**options, temperature=1.0, num_threads=threads))
     eval_runner.main([_NAME], categories, None, None)
 
-    heads = {category: _first(Path("score", _NAME, _file(category, "score"))) for category in categories}
-    total = sum(head["total_count"] for head in heads.values())
-    failed = sum(
-        "traceback" in json.loads(line) for path in results for line in path.read_text().splitlines()
-    )
-    scores = {
-        "score": (sum(head["correct_count"] for head in heads.values()) / total, total),
-        "unscored": (failed / total, total),
-    }
-    if set(categories) == set(TEST_COLLECTION_MAPPING["all"]):  # It counts a missing category as 0.
+    counts = {category: _count(category) for category in categories}
+    right, scored, total = map(sum, zip(*counts.values(), strict=True))
+    scores = {"score": (right / max(scored, 1), scored), "unscored": (1 - scored / total, total)}
+    # The harness's own overall score counts a missing category, or a question with an error, as 0.
+    if scored == total and set(categories) == set(TEST_COLLECTION_MAPPING["all"]):
         with Path("score/data_overall.csv").open() as file:
             scores["overall"] = float(next(csv.DictReader(file))["Overall Acc"].rstrip("%")) / 100, total
-    return scores | {category: (head["accuracy"], head["total_count"]) for category, head in heads.items()}
+    return scores | {name: (right / scored, scored) for name, (right, scored, _) in counts.items() if scored}
+
+
+def _count(category: str) -> tuple[int, int, int]:
+    """The questions answered rightly, those that met no error, and all."""
+    head, *wrong = _lines(Path("score", _NAME, _file(category, "score")))
+    results = _lines(Path("result", _NAME, _file(category, "result")))
+    failed, total = {each["id"] for each in results if "traceback" in each}, head["total_count"]
+    return head["correct_count"] - len(failed - {each["id"] for each in wrong}), total - len(failed), total
 
 
 def _categories(job: driving.Job) -> list[str]:
@@ -104,9 +107,9 @@ def _file(category: str, kind: str) -> str:
     return TEST_FILE_MAPPING[category].replace(".json", f"_{kind}.json")
 
 
-def _first(path: Path) -> dict[str, Any]:
-    with path.open() as file:
-        return json.loads(file.readline())
+def _lines(path: Path) -> list[dict[str, Any]]:
+    with path.open("rb") as file:
+        return list(map(json.loads, file))
 
 
 if __name__ == "__main__":
