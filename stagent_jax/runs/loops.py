@@ -35,7 +35,7 @@ async def learn(run: Run, groups: list[Group]) -> None:
 
 async def run_sft(services: Services, workdir: Path) -> dict[str, float]:
     """Starts or resumes SFT in `workdir`. Returns its last evaluation."""
-    inputs, config = await prepare.for_sft(services), services.config
+    inputs, config = await prepare.for_sft(services, workdir), services.config
     batches = endless(inputs.train, config.seed).batch(config.batch.conversations, batch_fn=list)
     trainer = Trainer(
         inputs.model, sft_objective, config.optimizer, steps=config.steps, balance=config.loss.balance

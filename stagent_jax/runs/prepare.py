@@ -6,6 +6,7 @@ import functools
 import hashlib
 import json
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
@@ -123,14 +124,20 @@ async def for_rl(services: Services, rows: tuple[list[Row], list[Row]] | None = 
     return Inputs("gspo", services, fit_vocabulary(model, chat), chat, envs, train, held_out)
 
 
-async def for_sft(services: Services) -> Inputs:
+async def for_sft(services: Services, folder: Path | None = None) -> Inputs:
+    """A tokenizer that the run in `folder` has trained and exported is not trained again."""
     model = _model(services.config)
     conversations = await datasets.conversations(services)
     held_out = datasets.held_out_rows(services)
     envs = services.envs_for(held_out, "data.eval_queries")
     if held_out:
         await services.try_out(held_out)
-    chat, examples = tokenize(services.config, model.config, conversations)
+    config, source = services.config, services.config.model
+    if folder and not (source.tokenizer or source.path) and (folder / "model/tokenizer.json").exists():
+        config = config.model_copy(
+            update={"model": source.model_copy(update={"tokenizer": str(folder / "model")})}
+        )
+    chat, examples = tokenize(config, model.config, conversations)
     released = functools.partial(released_digest, services.config, chat, conversations)
     return Inputs("sft", services, fit_vocabulary(model, chat), chat, envs, examples, held_out, released)
 

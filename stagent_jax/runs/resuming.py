@@ -50,16 +50,16 @@ def check_settings(inputs: Inputs, folder: Path, stored: dict[str, Any]) -> None
     if was != stored[DATA_DIGEST] and inputs.released_digest and was == inputs.released_digest():
         logging.info("The conversations are unchanged. From here on, they are laid out as rollouts are.")
         free.append(DATA_DIGEST)
-    elif was != stored[DATA_DIGEST] and _generated_by_the_first_release(former, stored):
+    elif was != stored[DATA_DIGEST] and _generated_by_the_first_release(inputs, former, stored):
         logging.warning("The tools now answer some generated tasks otherwise. The run goes on with those.")
         free.append(DATA_DIGEST)
     workdir.check_config(folder, stored, free)
 
 
-def _generated_by_the_first_release(former: dict[str, Any], stored: dict[str, Any]) -> bool:
-    """Whether release 4cd38c3 generated the data, with the same servers, and trained no tokenizer on it."""
-    data, model, is_sft = stored["data"], stored["model"], stored["command"] == "sft"
-    generated = not data["conversations" if is_sft else "queries"] and (model["path"] or model["tokenizer"])
+def _generated_by_the_first_release(inputs: Inputs, former: dict[str, Any], stored: dict[str, Any]) -> bool:
+    """Whether release 4cd38c3 generated the data, with the same servers, and its tokenizer is at hand."""
+    data, is_sft = stored["data"], stored["command"] == "sft"
+    generated = not data["conversations" if is_sft else "queries"] and inputs.chat.tokenizer.name_or_path
     return (
         bool(generated) and _SOURCE not in former and former["tools"]["servers"] == stored["tools"]["servers"]
     )

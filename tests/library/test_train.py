@@ -195,7 +195,7 @@ def test_a_run_that_is_stopped_loses_no_finished_step(task, trained, tmp_path, f
 
 
 def test_an_env_that_keeps_failing_stops_the_run_with_the_cause(task, tmp_path):
-    config = small_config(task, at_step_three(lambda: 1 / 0), **{"rollout.max_failures": 3})
+    config = small_config(task, at_step_three(lambda: 1 / 0), max_unscored=1.0, **{"rollout.max_failures": 3})
     with pytest.raises(RunError, match=r"3 groups in a row .* Tally.score raised ZeroDivisionError"):
         stagent_jax.train(config, tmp_path)
 
