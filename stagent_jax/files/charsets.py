@@ -18,9 +18,21 @@ type Stream = IO[bytes] | io.BufferedIOBase
 _SAMPLE, _MOST_LINES = 2**16, 1000
 _WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _EAST_ASIAN = ("gb18030", "big5hkscs", "cp949", "cp932", "euc_jis_2004")
-_CODE_PAGES = (*(f"cp{number}" for number in (874, *range(1250, 1258))), "iso8859-2", "koi8-r", "mac-roman")
-_WEIGHT = {"cp1252": 1.25, "iso8859-2": 0.99, "cp1257": 0.85, "mac-roman": 0.85, "euc_jis_2004": 0.85}
-_HEAD_START = {"cp1252": 0.01, "iso8859-2": -0.002, "mac-roman": -0.015}
+_CODE_PAGES = (
+    *(f"cp{number}" for number in (850, 866, 874, *range(1250, 1258))),
+    "iso8859-2",
+    "koi8-r",
+    "mac-roman",
+)
+_WEIGHT = {
+    "cp1252": 1.25,
+    "iso8859-2": 0.99,
+    "cp1257": 0.85,
+    "mac-roman": 0.85,
+    "cp850": 0.85,
+    "euc_jis_2004": 0.85,
+}
+_HEAD_START = {"cp1252": 0.01, "iso8859-2": -0.002, "mac-roman": -0.015, "cp850": -0.015}
 """These favour the commoner encoding, since a few letters fit several alike."""
 
 _WORD = re.compile(rb"[A-Za-z]{0,20}+[\x80-\xff][0-9@-\xff]*")

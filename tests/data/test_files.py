@@ -155,6 +155,8 @@ def test_one_short_gb18030_query_among_ascii_ones_is_read(write, query):
         ("cp1250", "Gdzie jest najbliższa kawiarnia w Łodzi?"),
         ("cp1250", "Kde je nejbližší kavárna?"),
         ("cp1251", "Где ближайшее кафе?"),
+        ("cp866", "Где ближайший вокзал?"),
+        ("cp850", "Wie spät fährt der Zug nach Köln über München?"),
         ("cp1253", "Πού είναι το πλησιέστερο καφέ"),
         ("cp1254", "En yakın kafe nerede İstanbul'da?"),
         ("utf-32", "Töölö 北京"),
