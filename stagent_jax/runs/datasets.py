@@ -35,9 +35,10 @@ def split_rows(services: Services, *, uncut: bool = False) -> tuple[list[Row], l
 
 
 def without_held_out(config: Config, rows: list[Row], held_out: Sequence[Row], source: str) -> list[Row]:
-    """The rows that repeat no held-out one. Queries differ in words, or in a field that is shown or sent."""
+    """The rows that repeat no held-out one. Queries differ in words, or in what agent, tools or user get."""
     text_of = _contents if config.env.factory else lambda row: _folded(row["query"])
-    fields, by_text = (*config.agent.prompt.show, *config.tools.meta), collections.defaultdict(list)
+    fields = *config.agent.prompt.show, *config.tools.meta, "followups", "user_profile"
+    by_text = collections.defaultdict(list)
     for row in held_out if config.eval.queries else ():
         by_text[text_of(row)].append({field: row[field] for field in fields if field in row})
 
@@ -59,7 +60,7 @@ def held_out_rows(services: Services, *, uncut: bool = False) -> list[Row]:
 
 
 async def conversations(services: Services) -> list[dict[str, Any]]:
-    """SFT's conversations, each with `messages`, `tools` and `source`. None opens with a held-out query."""
+    """SFT's conversations, each with `messages`, `tools` and `source`. None asks a held-out query."""
     config, file = services.config, services.config.data.conversations
     found = read_conversations(file) if file else await services.domain.demonstrations(services.tools)
     if not found:
@@ -69,8 +70,8 @@ async def conversations(services: Services) -> list[dict[str, Any]]:
     asked = [row for row in held_out_rows(services, uncut=True) if isinstance(row.get("query"), str)]
     unseen = {_folded(row["query"]) for row in asked}
     unseen |= {_folded(opening(config.agent.prompt, row)[-1]["content"]) for row in asked}
-    firsts = (next((m["content"] for m in each["messages"] if m["role"] == "user"), "") for each in found)
-    return _kept(found, [_folded(text) in unseen for text in firsts], file or "the demonstrations")
+    said = ({_folded(m["content"]) for m in each["messages"] if m["role"] == "user"} for each in found)
+    return _kept(found, [not unseen.isdisjoint(texts) for texts in said], file or "the demonstrations")
 
 
 def read(services: Services, file: str) -> list[Row]:

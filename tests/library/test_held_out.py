@@ -47,6 +47,12 @@ def test_the_same_words_with_another_context_are_another_query(services):
     assert [row["context"] for row in kept] == ["3, 4"]
 
 
+def test_one_greeting_opens_other_tasks_if_the_user_goes_on_otherwise(services):
+    train = [{"query": "Hi, I need help.", "followups": [f"Where is {n}?"]} for n in range(3)]
+    kept, _ = datasets.split_rows(services(queries=train, eval_queries=train[:1]))
+    assert [row["followups"][0]["text"] for row in kept] == ["Where is 1?", "Where is 2?"]
+
+
 def test_a_fraction_that_is_held_out_takes_its_near_copies_along(services):
     train = queries(*(each for n in range(20) for each in (f"Where is {n}?", f"where is {n}")))
     kept, held = datasets.split_rows(services(queries=train))
@@ -68,11 +74,12 @@ def test_one_file_for_both_is_refused_unless_nothing_is_evaluated(services):
     assert len(datasets.split_rows(services({"eval.queries": 0}, **both))[0]) == 2
 
 
-def test_sft_leaves_out_the_conversations_that_open_with_a_held_out_query(services):
+def test_sft_leaves_out_the_conversations_that_ask_a_held_out_query(services):
     texts = "a", "Context: c\nb", "b", "d"
     chats = [
         {"messages": [{"role": "user", "content": text}, {"role": "assistant", "content": "ok"}]}
         for text in texts
     ]
+    chats.append({"messages": chats[3]["messages"] + chats[0]["messages"]})
     found = services(conversations=chats, eval_queries=queries("A") + queries("b", context="c"))
     assert [each["messages"][0]["content"] for each in asyncio.run(datasets.conversations(found))] == ["d"]
