@@ -15,7 +15,7 @@ from stagent_jax.rollout.groups import Group, observe, roll_out
 from stagent_jax.rollout.intervals import Estimates, Observations, estimate_each
 from stagent_jax.rollout.refusals import observe_refusals
 from stagent_jax.settings import Settings
-from stagent_jax.trajectory import Row
+from stagent_jax.trajectory import Row, Score
 
 _COUNTS = dict.fromkeys(("sampled_tokens", "tool_calls", "tool_errors", "drafted_calls"))
 _GREEDY = ("reward", "success", "vetoed", "unscored")
@@ -57,7 +57,10 @@ async def score_held_out(
 
     by_index = await hosts.merge(dict(await all_of(map(one, hosts.own_part(range(len(rows)))))))
     results = [by_index[index] for index in range(len(rows))]
-    _check_scored(results, max_unscored)
+    scores = _scores(results)
+    if any(score.failed for score in scores):  # Otherwise a run goes on, even if the reward declines all.
+        _check_scored(scores)
+        check_failures(scores, max_unscored, "held-out episodes")
     metrics = estimate_each([_observe(each) for each in results], _COUNTS)
     means = {f"eval/{name}": metric.value for name, metric in metrics.items()}
     return means, [each.sampled for each in results], [each.greedy for each in results]
@@ -65,7 +68,7 @@ async def score_held_out(
 
 def estimate_all(results: Sequence[Attempts]) -> Estimates:
     """Training's metrics with intervals, then refusals and tool errors, by family and difficulty too."""
-    _check_scored(results)
+    _check_scored(_scores(results))
     queries = [_observe(each) | _observe_conduct(each.sampled) for each in results]
     metrics = {f"eval/{name}": metric for name, metric in estimate_each(queries, _COUNTS).items()}
     if not any(len(episode.tokens) for each in results for episode in each.sampled.trajectories):
@@ -103,10 +106,12 @@ def _observe_conduct(group: Group) -> dict[str, list[float]]:
     return {"tool_error_rate": failed} | observe_refusals(group)
 
 
-def _check_scored(results: Sequence[Attempts], max_unscored: float = 1.0) -> None:
-    scores = [score for attempts in results for group in attempts for score in group.scores]
+def _scores(results: Sequence[Attempts]) -> list[Score]:
+    return [score for attempts in results for group in attempts for score in group.scores]
+
+
+def _check_scored(scores: Sequence[Score]) -> None:
     if all(score.reward is None for score in scores):
         raise RunError(
             f"No held-out episode was scored: {scores[0].note}. Correct the reward or the environment."
         )
-    check_failures(scores, max_unscored, "held-out episodes")

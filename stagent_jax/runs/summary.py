@@ -66,8 +66,9 @@ def closing(logs: Logs, export: str | os.PathLike[str], since: int = 0) -> str:
         title, steps = f"{len(episodes)} held-out queries", [f"step {row['step']}" for row in (before, after)]
         lines += ["", f"{title:24}{steps[0]:>10}{steps[1]:>10}"]
         for label, name in _METRICS.items():
-            if name in before and name in after:
-                lines.append(f"  {label:22}{before[name]:10.3f}{after[name]:10.3f}")
+            if name in before or name in after:
+                first, last = (f"{row[name]:.3f}" if name in row else "-" for row in (before, after))
+                lines.append(f"  {label:22}{first:>10}{last:>10}")
     page = workdir.home(logs.folder / report.FILE)
     return "\n".join([*lines, "", f"The report is {page}.", f"The model is in {export}."])
 

@@ -23,7 +23,7 @@ def test_before_and_after_are_metrics_on_the_same_queries(tmp_path):
 async def test_an_evaluation_with_no_scored_episode_stops_the_run():
     class Agent:
         async def run(self, row, **_):
-            score = Score(reward=None, note="the reward function raised KeyError: 'depot'")
+            score = Score.of_failure("the reward function raised KeyError: 'depot'")
             return dataclasses.replace(group().trajectories[0], score=score)
 
     with pytest.raises(RunError, match=r"No held-out episode was scored.*KeyError: 'depot'"):

@@ -29,6 +29,11 @@ class Declines(Tally):
         return None if sum(trajectory.tokens) % 2 else super().score(trajectory)
 
 
+class DeclinesUntrained(Tally):
+    def score(self, trajectory):
+        return None if self.modulus == 2 and not trajectory.versions.max() else super().score(trajectory)
+
+
 def test_failures_on_held_out_rows_stop_a_run_before_it_logs_their_mean(task, tmp_path):
     with pytest.raises(RunError, match=r"of 18 held-out episodes unscored.*max_unscored.*ValueError.*Oslo"):
         stagent_jax.train(small_config(task, Raises, **{"eval.samples": 8}), tmp_path)
@@ -55,6 +60,13 @@ def test_a_deliberate_none_stops_nothing_and_is_shown_beside_the_means(task, tmp
     config.model.path = str(tmp_path / "run")
     unscored = stagent_jax.evaluate(config, tmp_path / "scores")["eval/unscored"]
     assert unscored > 0.2 and re.search(rf"\n  reward .* {unscored:.1%}\n", capsys.readouterr().out)
+
+
+def test_a_run_goes_on_if_the_reward_declines_every_held_out_episode(task, tmp_path, capsys):
+    (rows := tmp_path / "held_out.jsonl").write_text('{"modulus": 2}')
+    config = small_config(task, DeclinesUntrained, steps=1, **{"data.eval_queries": str(rows)})
+    assert stagent_jax.train(config, tmp_path / "run")["eval/unscored"] == 0
+    assert re.search(r"reward +- +\d.*\n  unscored +1.000 +0.000", capsys.readouterr().out)
 
 
 @pytest.mark.parametrize(
