@@ -15,6 +15,7 @@ from stagent_jax.data.messages import (
     filled,
     is_trained,
     parse_message,
+    refuse_unknown_flags,
     role_of,
 )
 from stagent_jax.errors import InputError
@@ -108,6 +109,8 @@ def _take_flags(fields: dict[str, Any], messages: list[Message]) -> None:
         for message, each in zip(messages, values, strict=True):
             if message["role"] == "assistant" and not is_trained(flag, each):
                 message["weight"] = 0
+    lists = {name: value for name, value in fields.items() if isinstance(value, list)}
+    refuse_unknown_flags(name for name, value in lists.items() if len(value) <= len(messages))
 
 
 def _take_thinking(fields: dict[str, Any], messages: list[Message]) -> None:

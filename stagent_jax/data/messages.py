@@ -3,6 +3,7 @@
 import json
 import re
 import reprlib
+from collections.abc import Iterable
 from typing import Any
 
 from stagent_jax.agent.parsing import CALL, END_CALL, END_THINK, THINK, parse_reply
@@ -30,6 +31,8 @@ _TRAINED_IF = {
 }
 """Other trainers' flags, each with the value at which a turn is in the loss."""
 LOSS_FLAGS = _TRAINED_IF.keys()
+_IF_BOOLEAN = {"label": True, "ignore": False, "skip": False, "exclude": False}
+"""Further flags. On a whole record, or with other values, these names mean other things."""
 _LIKE_A_FLAG = re.compile(r"(?<![a-z])(loss|mask|weight|train)")
 _JSON_MESSAGES = re.compile(r'\[\s*\{\s*"(role|from|content)"')
 _TRUTH = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
@@ -100,6 +103,14 @@ def is_trained(flag: str, value: Any) -> bool:
     return truth == _TRAINED_IF[flag]
 
 
+def refuse_unknown_flags(names: Iterable[str]) -> None:
+    if unknown := [name for name in names if _LIKE_A_FLAG.search(name.lower())]:
+        raise InputError(
+            f"`{unknown[0]}` may say what to train on, in a way that is not known. "
+            'Write "weight": 0 on the turns to leave out, and remove it.'
+        )
+
+
 def decoded(value: Any, name: str) -> Any:
     """A value that may be stored as JSON text, even twice over."""
     for _ in range(2):
@@ -138,12 +149,11 @@ def _assistant(fields: dict[str, Any], *, is_call: bool) -> Message:
 def _take_flags(fields: dict[str, Any]) -> bool:
     """Whether the turn is in the loss."""
     flags = {name: fields.pop(name) for name in filled(fields) if name in LOSS_FLAGS}
-    if unknown := [name for name in filled(fields) if _LIKE_A_FLAG.search(name.lower())]:
-        raise InputError(
-            f"`{unknown[0]}` may say what to train on, in a way that is not known. "
-            'Write "weight": 0 on the turns to leave out, and remove it.'
-        )
-    return all(is_trained(name, value) for name, value in flags.items())
+    further = [
+        fields.pop(name) == on for name, on in _IF_BOOLEAN.items() if isinstance(fields.get(name), bool)
+    ]
+    refuse_unknown_flags(filled(fields))
+    return all(is_trained(name, value) for name, value in flags.items()) and all(further)
 
 
 def _sort_parts(content: Any) -> tuple[str, list[str], list[Any]]:

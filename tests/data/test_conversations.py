@@ -202,6 +202,20 @@ def test_another_trainers_flag_leaves_a_turn_out_of_the_loss(read, flag, caplog)
     assert not caplog.text
 
 
+@pytest.mark.parametrize(("name", "trained"), [("label", True), ("ignore", False), ("skip", False)])
+def test_a_name_with_other_meanings_is_a_flag_only_as_a_turns_boolean(read, name, trained):
+    turns = USER, REPLY | {name: not trained}, USER, REPLY | {name: trained}, USER, REPLY | {name: "greeting"}
+    found = read(*turns, **{name: not trained})["messages"]
+    assert [each.get("weight", 1) for each in found[1::2]] == [0, 1, 1]
+
+
+@pytest.mark.parametrize("flag", [{"mask": [0, 0, 0, 1]}, {"train_on_turns": [3]}])
+def test_a_records_unknown_list_of_turns_to_train_is_refused(read, flag):
+    with pytest.raises(InputError, match="may say what to train on"):
+        read(USER, REPLY, USER, REPLY, **flag)
+    assert read(USER, REPLY, mask="User", attention_mask=[1] * 9)["messages"] == [USER, REPLY]
+
+
 def test_a_records_own_system_prompt_and_thinking_are_read(read):
     system = {"role": "system", "content": "In French"}
     expected = [system, USER, REPLY | {"reasoning_content": "Hm"}]
