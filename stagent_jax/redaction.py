@@ -1,6 +1,7 @@
 """Keeps settings that may be secret out of stored configs, messages and logs.
 
-A key can go by any name, so no name is looked at. A value is shown only if it is evidently no secret.
+A key can go by any name, so a value is shown only if it is evidently no secret. Data, which must not be
+garbled, loses only what is evidently a key.
 """
 
 import contextlib
@@ -13,7 +14,7 @@ import sys
 import threading
 import traceback
 import urllib.parse
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any, TextIO
 
 HIDDEN = "<hidden>"
@@ -25,6 +26,13 @@ _PART = re.compile(r"""[^\s=:/@?&#,;"']+""")
 _FILE_NAME = re.compile(r"[^:@=\s]*\.[a-z]{2,7}")
 _CUT_INPUT = re.compile(r"input_value=.{0,30}\.\.\..{0,30}, (?=input_type=)")
 """Pydantic quotes both ends of a long value."""
+_NAMED_KEY = re.compile(
+    r"(?:key|token|secret|pass|password|pwd|auth|authorization)"
+    r"""["':=, ]+(?:bearer |basic |token )?([\w.~+/%=-]+)"""
+    r"|://[^/:@]*:([^/@]+)@",
+    re.IGNORECASE,
+)
+_WORDS_OR_NUMBER = re.compile(r"[A-Z]?[a-z_]+|\d+")
 _active: list["Redactor"] = []
 
 
@@ -41,6 +49,17 @@ def is_harmless(value: Any, folder: str = "") -> bool:
     return len(text) < _SHORTEST_SECRET or os.path.exists(path) or bool(shutil.which(text))  # noqa: PTH110
 
 
+def evident_keys(value: Any) -> list[str]:
+    """What a setting names as a key or has as a URL's password, unless it is plain words or a number."""
+    return [key for key in _named_keys(value) if not _WORDS_OR_NUMBER.fullmatch(key)]
+
+
+def plain_words(value: Any) -> set[str]:
+    """The strings in a setting that are one ordinary word, and are not named as a key."""
+    words = re.findall(r"'([^\W\d_]{1,12})'", str(value))
+    return {word for word in words if word[1:].islower()} - set(_named_keys(value))
+
+
 def public_url(url: str) -> str:
     """An address with no login, no query, and no part of its path that is long enough to be a key."""
     parts = re.sub(r"(?<=//).*@|[?#].*", "", url).split("/")
@@ -48,10 +67,11 @@ def public_url(url: str) -> str:
 
 
 class Redactor:
-    """Replaces in a text each of these values, and each part of one, by the value's `<name>`."""
+    """Replaces in a text each of these values, and each part of one, by its `<name>`, unless `shown`."""
 
-    def __init__(self, values: Mapping[str, Any], folder: str = "") -> None:
-        names = {secret: name for name, value in values.items() for secret in _secrets(value, folder)}
+    def __init__(self, values: Mapping[str, Any], folder: str = "", shown: Container[str] = ()) -> None:
+        found = ((secret, name) for name, value in values.items() for secret in _secrets(value, folder))
+        names = {secret: name for secret, name in found if secret not in shown}
         self.names = dict(sorted(names.items(), key=lambda item: -len(item[0])))
         """The name of each secret, the longest first."""
 
@@ -92,6 +112,10 @@ class Redactor:
         with os.fdopen(sink, "w") as file:
             yield file
         thread.join(1)
+
+
+def _named_keys(value: Any) -> list[str]:
+    return [named or password for named, password in _NAMED_KEY.findall(str(value))]
 
 
 def _secrets(value: Any, folder: str) -> Iterator[str]:

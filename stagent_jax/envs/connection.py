@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import itertools
 import time
 from typing import Any
@@ -10,13 +11,12 @@ import fastmcp
 import mcp
 from absl import logging
 
-from stagent_jax.envs.results import as_text
+from stagent_jax.envs.results import Result
 from stagent_jax.envs.servers import Server, ToolsConfig
 from stagent_jax.errors import RunError, describe
 
 _PATIENCE = 5.0
 """Seconds that a server gets to close, or to show that it is alive."""
-_REFUSALS = (mcp.types.INVALID_PARAMS, mcp.types.METHOD_NOT_FOUND)
 
 
 class Connection:
@@ -38,27 +38,19 @@ class Connection:
         info = self._client and self._client.server_info
         return [info.name, info.version] if info else []
 
-    async def call(
-        self, tool: str, arguments: dict[str, Any], meta: dict[str, Any]
-    ) -> mcp.types.CallToolResult:
+    async def call(self, tool: str, arguments: dict[str, Any], meta: dict[str, Any]) -> Result:
         """The reply. `RunError` means that the server is gone for good; any other, that this call is lost."""
         client = await self._ready()
         try:
             request = client.call_tool_mcp(tool, arguments, meta=meta or None)
             reply = await self.server.run(request, self._config.deadline)
         except Exception as error:
-            if isinstance(error, mcp.MCPError) and error.code in _REFUSALS:  # Some servers refuse a call so.
-                return mcp.types.CallToolResult(
-                    content=[mcp.types.TextContent(text=str(error))], is_error=True
-                )
+            if isinstance(error, mcp.MCPError) and error.code == mcp.types.INVALID_PARAMS:
+                return Result(str(error), ok=False)  # Some servers refuse a call so.
             self._in_doubt |= client is self._client
             raise
-        if not reply.is_error:
-            return reply
-        text = self.server.redact(as_text(reply), known=str([arguments, meta]))  # It may quote a request.
-        return mcp.types.CallToolResult(
-            content=[mcp.types.TextContent(text=text)], is_error=True, _meta=reply.meta
-        )
+        result, redact = Result.of(reply), self.server.redact if reply.is_error else self.server.redact_keys
+        return dataclasses.replace(result, text=redact(result.text, known=str([arguments, meta])))
 
     async def close(self) -> None:
         if self._mending:

@@ -12,7 +12,7 @@ class CallHistory:
 
     def __init__(self) -> None:
         self._numbers = itertools.count(1)
-        self._latest_result = 0
+        self._latest_result, self._good_arguments = 0, ""
         self._without_result: dict[int, int] = {}  # The calls sent after that one.
         self._fast: cachetools.LRUCache[int, bool] = cachetools.LRUCache(_REMEMBERED)
 
@@ -28,7 +28,12 @@ class CallHistory:
             self._fast[hash(arguments)] = True
             for earlier in range(self._latest_result, number):
                 self._without_result.pop(earlier, None)
-            self._latest_result = max(self._latest_result, number)
+            self._latest_result, self._good_arguments = max(self._latest_result, number), arguments
+
+    def worth_trying(self, number: int, arguments: str) -> str:
+        """Arguments that have worked, if sending them would tell whose fault a late call is. Else empty."""
+        is_settled = self._latest_result > number or hash(arguments) in self._fast
+        return "" if is_settled else self._good_arguments
 
     def blames_arguments(self, number: int, arguments: str) -> bool:
         """Whether a late call's arguments have never had a result, while the tool works for others."""

@@ -10,7 +10,7 @@ from typing import Any
 from fastmcp.mcp_config import RemoteMCPServer, StdioMCPServer
 
 from stagent_jax.errors import InputError
-from stagent_jax.redaction import HIDDEN, Redactor, is_harmless
+from stagent_jax.redaction import HIDDEN, Redactor, evident_keys, is_harmless, plain_words
 
 type Entry = dict[str, Any]
 
@@ -99,11 +99,14 @@ def is_incomplete(entry: Entry) -> bool:
     return "url" in entry or "hidden" in entry.values() or HIDDEN in str(entry)
 
 
-def redactor(entry: Entry) -> Redactor:
+def redactors(entry: Entry) -> tuple[Redactor, Redactor]:
+    """One for all of the entry that may be secret, and one for its evident keys alone."""
     values = {key: value for key, value in entry.items() if key not in (*_PUBLIC, "command", "cwd")}
     if isinstance(values.get("kwargs"), dict):
         values |= {f"kwargs.{name}": value for name, value in values.pop("kwargs").items()}
-    return Redactor(values, str(entry.get("cwd") or ""))
+    keys = {name: evident_keys({name: value}) for name, value in values.items()}
+    folder, words = str(entry.get("cwd") or ""), plain_words([entry.get("args"), entry.get("kwargs")])
+    return Redactor(values, folder, words), Redactor(keys, folder)
 
 
 def _is_entry(value: Any) -> bool:

@@ -23,15 +23,16 @@ class Result:
     """Whether a cache gave it, here or in the server."""
     expires: float = math.inf
     """By `time.monotonic`."""
+    unavailable: bool = False
+    """Whether it is an error because a service behind the tool is down."""
 
     @classmethod
     def of(cls, result: mcp.types.CallToolResult) -> Self:
-        """A server may put `cache_hit`, and `max_age` in seconds, in a result's `_meta`."""
+        """A server may put `cache_hit`, `unavailable`, and `max_age` in seconds, in a result's `_meta`."""
         meta = result.meta or {}
         age = meta["max_age"] if isinstance(meta.get("max_age"), int | float) else math.inf
-        return cls(
-            as_text(result), not result.is_error, meta.get("cache_hit") is True, time.monotonic() + age
-        )
+        cached, down = meta.get("cache_hit") is True, result.is_error and meta.get("unavailable") is True
+        return cls(as_text(result), not result.is_error, cached, time.monotonic() + age, down)
 
 
 class ResultCache:

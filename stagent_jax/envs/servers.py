@@ -65,7 +65,7 @@ class Server:
         entries.check_entry(self.field, entry)
         self.per_episode = entry.get("session") == "episode"
         self.cache: bool | list[str] = entry.get("cache", False)
-        self._entry, self.redact = entry, entries.redactor(entry)
+        self._entry, (self.redact, self.redact_keys) = entry, entries.redactors(entry)
         self._source = (
             load_object(str(entry["python"]), f"{self.field}.python") if "python" in entry else None
         )

@@ -119,18 +119,20 @@ class Toolbox:
         history, key = self._histories[name], json.dumps([arguments, meta], sort_keys=True)
         connection, number = self._connections[self._owners[name]], history.sent(key)
         try:
-            reply = await connection.call(name, arguments, meta)
+            result = await connection.call(name, arguments, meta)
         except RunError:
             raise
         except TimeoutError:
             late = f"{_LATE} {self._config.deadline:g} s"
+            if name in self._repeatable and (worked := history.worth_trying(number, key)):
+                with contextlib.suppress(LostCallError):  # What comes of it goes into the history.
+                    await self._fetch(name, *json.loads(worked), again=False)
             if not history.blames_arguments(number, key):
                 raise self._lost(name, f"{late} (tools.deadline)") from None
             return await self._fetch(name, arguments, meta, again=False) if again else Result(late, ok=False)
         except Exception as error:
             raise self._lost(name, f"{_BROKEN} ({describe(error)})") from error
-        result = Result.of(reply)
-        if reply.is_error and (reply.meta or {}).get("unavailable") is True:
+        if result.unavailable:
             raise self._lost(name, result.text[:300])
         history.replied(number, key, worked=result.ok and not result.cached)
         return result

@@ -66,8 +66,13 @@ async def test_a_quick_refusal_is_no_sign_that_the_tool_works():
     assert (await outcomes([1], [0, 2, 13]))[:2] == ["lost", "lost"]
 
 
+async def test_a_tool_that_is_safe_to_repeat_is_tried_when_no_other_call_tells():
+    assert await outcomes([1], [-1, -2], read_only=True) == [LATE, LATE]
+    assert await outcomes([1], [0], read_only=True) == ["lost"]
+
+
 async def test_only_a_call_that_is_safe_to_repeat_is_sent_again():
     assert await outcomes([1], [7, -1, 2], read_only=True) == ["Oslo", LATE, "Oslo"]
-    assert (sent[7], sent[-1]) == (2, 2)
+    assert sent[-1] == 2
     await outcomes([1], [-1])
     assert sent[-1] == 1

@@ -73,6 +73,41 @@ async def test_a_tools_error_and_its_log_show_no_secret(caplog, capfd):
     assert DSN not in (logged := caplog.text + capfd.readouterr().err) and "<kwargs.dsn>" in logged
 
 
+def echoing(**settings):
+    def about():
+        return settings
+
+    def refuse():
+        raise ValueError(" ".join(map(str, settings.values())))
+
+    return FastMCP("echoing", tools=[about, refuse])
+
+
+async def test_an_error_keeps_the_words_that_the_model_needs():
+    kwargs = {"stations": ["Jyväskylä", "Tampere"], "units": "metric", "password": "swordfish", "x": "SECRET"}
+    async with Toolbox(
+        ToolsConfig(servers={"a": {"python": f"{__file__}:echoing", "kwargs": kwargs}})
+    ) as tools:
+        use = await tools.call("refuse", {}, {})
+    assert use.result.endswith("['Jyväskylä', 'Tampere'] metric <kwargs.password> <kwargs.x>")
+
+
+async def test_a_result_loses_the_keys_that_it_echoes_and_none_of_its_data():
+    data = {"city": "Reykjavik", "sort_key": "created_at", "secret": 482913, "table": "orders-2024-Q3"}
+    keys = {
+        "api_key": "SECRET_1",
+        "dsn": DSN,
+        "next": "https://shop.test/orders?access_token=SECRET-2&page=2",
+        "headers": {"Authorization": "Bearer SECRET.3"},
+        "flags": ["--api-key", "SECRET4"],
+    }
+    entry = {"python": f"{__file__}:echoing", "kwargs": data | keys}
+    async with Toolbox(ToolsConfig(servers={"a": entry})) as tools:
+        text = (await tools.call("about", {}, {})).result
+    assert "SECRET" not in text and json.loads(text).items() >= data.items()
+    assert json.loads(text)["next"] == "https://shop.test/orders?access_token=<kwargs.next>&page=2"
+
+
 async def test_a_server_that_does_not_start_shows_no_secret(capfd):
     shown = await refusal({"python": f"{__file__}:failing", "kwargs": {"dsn": DSN, "at_once": True}})
     assert "valid integer" in shown and "SEC" not in shown and "me:" not in shown

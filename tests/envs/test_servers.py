@@ -14,6 +14,7 @@ from stagent_jax.agent import Agent, AgentConfig, Toolbox, ToolsConfig
 from stagent_jax.envs.toolbox import LostCallError
 from tests.agent.conftest import chat_for  # noqa: F401
 from tests.agent.scripted import END, ScriptedEngine, call
+from tests.llm.stand_in import Raw, stand_in
 
 pytestmark = pytest.mark.anyio
 
@@ -108,6 +109,25 @@ async def test_a_server_that_stays_away_stops_the_run_before_any_further_call_fa
         with pytest.raises(RunError, match=r"tools\.servers\.remote has been out of reach for over 0\.2 s"):
             await tools.call("count", {}, ROW)
     assert "tools.servers.remote has stopped answering" in caplog.text
+
+
+@pytest.mark.parametrize("status", [404, 502])
+async def test_a_gateway_with_no_server_behind_it_loses_the_call(status):
+    def reply(request):
+        server = {
+            "protocolVersion": "2025-06-18",
+            "capabilities": {},
+            "serverInfo": {"name": "a", "version": "1"},
+        }
+        tools = {"tools": [{"name": "count", "inputSchema": {"type": "object"}}]}
+        if result := {"initialize": server, "tools/list": tools}.get(request["method"]):
+            return Raw(200, {"jsonrpc": "2.0", "id": request["id"], "result": result})
+        return Raw(status if request["method"] == "tools/call" else 404 if "id" in request else 202)
+
+    with stand_in(reply) as (url, _):
+        async with Toolbox(ToolsConfig(servers={"remote": {"url": url}})) as tools:
+            with pytest.raises(LostCallError):
+                await tools.call("count", {}, ROW)
 
 
 @pytest.mark.parametrize("entry", ["python", "stdio", "http"], indirect=True)
