@@ -67,10 +67,13 @@ def closing(logs: Logs, export: str | os.PathLike[str], since: int = 0) -> str:
         lines += ["", f"{title:24}{steps[0]:>10}{steps[1]:>10}"]
         for label, name in _METRICS.items():
             if name in before or name in after:
-                first, last = (f"{row[name]:.3f}" if name in row else "-" for row in (before, after))
-                lines.append(f"  {label:22}{first:>10}{last:>10}")
+                lines.append(f"  {label:22}{_cell(before.get(name)):>10}{_cell(after.get(name)):>10}")
     page = workdir.home(logs.folder / report.FILE)
     return "\n".join([*lines, "", f"The report is {page}.", f"The model is in {export}."])
+
+
+def _cell(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}" if abs(value) < 1e4 else f"{value:.3g}"
 
 
 def _rows(logs: Logs, step: int) -> list[dict[str, Any]]:

@@ -15,8 +15,8 @@ def test_before_and_after_are_metrics_on_the_same_queries(tmp_path):
     with contextlib.closing(Logs(tmp_path, 0)) as logs:
         for step, query in [(0, "easy"), (5, "hard"), (9, "hard")]:
             logs.write_episodes("greedy", step, [group([1.0], query=query).records()])
-            logs.write_metrics(step, {"eval/reward": step / 10})
-        assert "step 5 step 9 reward 0.500 0.900" in " ".join(summary.closing(logs, "model").split())
+            logs.write_metrics(step, {"eval/reward": 5e38 if step == 9 else step / 10})
+        assert "step 5 step 9 reward 0.500 5e+38" in " ".join(summary.closing(logs, "model").split())
 
 
 @pytest.mark.anyio
