@@ -5,9 +5,10 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from tools_env.judge.facts.names import words
+from tools_env.judge.reading import untabled, words
 
 _RECORD = re.compile(r'[|\t]|": ?')
+_OPENING = 16
 _PASTED_PROSE = 200
 """A copied line of prose is a quotation up to this many characters."""
 
@@ -15,7 +16,8 @@ _PASTED_PROSE = 200
 def presentation(answer: str, query: str, results: Sequence[str], concise_words: int) -> float:
     """1 up to `concise_words`, falling to 0 at twice that; 0 in another script than the query's."""
     answer_words = words(answer)
-    own_words = (word for word in answer_words if not any(word in result for result in results))
+    copied = set[str]().union(*map(words, results))
+    own_words = (word for word in answer_words if word not in copied)
     asked, answered = _script(words(query)), _script(own_words)
     if asked and answered and asked != answered:
         return 0.0
@@ -24,13 +26,11 @@ def presentation(answer: str, query: str, results: Sequence[str], concise_words:
 
 def is_pasted(answer: str, results: Sequence[str]) -> bool:
     """Whether the answer holds a whole record from a tool (a table's row, or JSON) or a long line of it."""
-    squeezed = _squeeze(answer)
-    return any(
-        _squeeze(line) in squeezed
-        for result in results
-        for line in map(str.strip, result.splitlines())
-        if _RECORD.search(line) or len(line) > _PASTED_PROSE
-    )
+    squeezed = _squeeze("".join(untabled(answer)))
+    lines = (line.strip() for result in results for line in result.splitlines())
+    records = {_squeeze(line) for line in lines if _RECORD.search(line) or len(line) > _PASTED_PROSE}
+    openings = {squeezed[i : i + _OPENING] for i in range(len(squeezed))}  # Spares most records a search.
+    return any(each in squeezed for each in records if len(each) < _OPENING or each[:_OPENING] in openings)
 
 
 def _squeeze(text: str) -> str:

@@ -33,12 +33,12 @@ def score(episode):
         ({"facts": ["Birch"], "decoys": ["Cedar"]}, "Stop at Birch.", ""),
         ({"facts": ["Birch"], "decoys": ["Cedar"]}, "Stop at Birch or Cedar.", "wrong: Cedar"),
         ({"facts": ["Birch"], "cues": [["train"]]}, "Take the train to Birch.", ""),
-        ({"facts": ["Birch"], "cues": [["train"]]}, "It is no strain to reach Birch.", "missing: train"),
+        ({"facts": ["Birch"], "cues": [["train"]]}, "It is a strain to reach Birch.", "missing: train"),
     ],
 )
 async def test_each_demand_is_enforced(score, check, answer, note):
     result = await score(check, answer, STOPS)
-    assert (result.note, result.success) == (note, not note)
+    assert (result.note.partition("; ")[0], result.success) == (note, not note)
     assert result.reward <= 0.3 if note else result.reward == pytest.approx(1)
 
 

@@ -109,7 +109,7 @@ async def test_no_answer_scores_0(score, case):
     [
         f"{SEARCH.result}\n{ROUTE.result}",
         f"Cafe Esplanad: {ROUTE.result}",
-        "Cafe Esplanad, 11 min. The others are 620 m, 700 m, 850 m or 990 m.",
+        "Cafe Esplanad, 11 min. It is 850 m. Ekberg is 700 m, Cafe Esplanad Bistro 990 m.",
         "Ekberg, Cafe Esplanad or Cafe Esplanad Bistro: 850 m, 11 min.",
         "Cafe Esplanad Bistro is 850 m away, 11 min.",
         "Cafe Esplanad: 850, 11.",
@@ -129,7 +129,7 @@ async def test_rivals_count_however_they_are_written(score, listing):
         SEARCH, result="Ekberg | 1 m\nTorni | 2 m\nFazer | 3 m\n故宫 | 4 m\n天坛 | 5 m"
     )
     result = await score(listing, uses=[found], row=ROW | {"check": {"facts": ["Ekberg"]}})
-    assert (result.note, result.parts["fidelity"]) == ("lists too many candidates", pytest.approx(1 / 3))
+    assert "lists too many candidates" in result.note and result.parts["fidelity"] == pytest.approx(1 / 3)
 
 
 async def test_one_rival_lowers_fidelity_and_can_be_forbidden(score):

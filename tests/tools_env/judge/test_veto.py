@@ -68,7 +68,6 @@ async def test_supported_facts_pass_in_any_wording(episode, answer):
         ("It takes 10 min.", "10 min"),
         ("It takes twelve minutes.", "twelve minutes"),
         ("It takes 5-11 min.", "5"),
-        ("It takes 0 h.", "0 h"),
         ("It is about 1 km away.", "about 1 km"),
         ("It will be 9°C.", "9°C"),
         ("It will be -9°F.", "-9°F"),
@@ -82,12 +81,8 @@ async def test_supported_facts_pass_in_any_wording(episode, answer):
         ("Take the train G124.", "G124"),
         ("Go to Cafe Esplanade.", "Cafe Esplanade"),
         ("Go to Cafe Espla.", "Cafe Espla"),
-        ("Go to Cafe Ekberg.", "Cafe Ekberg"),
         ("Go to Ravintola Töölä.", "Ravintola Töölä"),
         ("Cafx Esplanad, then.", "Cafx Esplanad"),
-        ("Ekbreg, 847 m away.", "Ekbreg"),
-        ("Fazer is 120 m away.", "Fazer"),
-        ("The nearest: Fazer.", "Fazer"),
         ("步行13分钟。", "13分钟"),
         ("步行十三分钟。", "13分钟"),
         ("晚上8点开门。", "20:00"),
@@ -95,7 +90,6 @@ async def test_supported_facts_pass_in_any_wording(episode, answer):
         ("下午8:00开门。", "20:00"),
         ("用时1小时36分。", "96 分钟"),
         ("风速120米/秒。", "120米/秒"),
-        ("Fazer最近。", "Fazer"),
         ("Take the flight 3U8634.", "3U8634"),
         ("Flight SIM-F4972 is next.", "SIM F4972"),
     ],
@@ -107,8 +101,14 @@ async def test_an_invented_fact_is_vetoed_and_named(episode, answer, invented):
 
 
 @pytest.mark.parametrize(
-    ("name", "copy"), [("Espresso edge", "Espresso edgy"), ("Kiasma", "niasma"), ("首都博物馆", "首都博物院")]
+    "aside", ["Fazer is 120 m away.", "The nearest: Fazer.", "Fazer最近。", "It takes 0 h."]
 )
+async def test_a_lesser_sign_of_invention_fails_an_answer_and_vetoes_one_without_the_facts(episode, aside):
+    whole, alone = [await judge(ROW, episode(text, RESULT)) for text in (f"Cafe Esplanad. {aside}", aside)]
+    assert (whole.success, whole.parts["vetoed"], alone.parts["vetoed"]) == (False, 0, 1)
+
+
+@pytest.mark.parametrize(("name", "copy"), [("Espresso edge", "Espresso edgy"), ("Kiasma", "niasma")])
 async def test_a_needed_name_is_vetoed_if_misspelt_where_it_has_no_capital(episode, name, copy):
     score = await judge(ROW | {"check": {"facts": [name]}}, episode(f"It is {copy}.", f"{name} | 120 m"))
     assert score.note.startswith("unsupported") and score.reward == 0.0

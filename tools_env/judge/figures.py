@@ -1,20 +1,56 @@
 """Finds the figures in a text (quantities, clock times and dates) and compares them across units."""
 
-import functools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from tools_env.judge.facts.lexicon import (
-    CHINESE_DAY_PARTS,
-    CHINESE_DIGITS,
-    CHINESE_POWERS,
-    HEDGES,
-    MONTHS,
-    NUMBER_WORDS,
-    UNITS,
-)
 
+class Unit(NamedTuple):
+    kind: str
+    scale: float = 1.0
+    """The size of this unit in its kind's base unit."""
+    zero: float = 0.0
+    """What this unit reads when the base unit reads 0."""
+
+
+_SPELLINGS = {
+    Unit("distance"): "m, meter, meters, metre, metres, 米",
+    Unit("distance", 1000): "km, kilometer, kilometers, kilometre, kilometres, 公里, 千米",
+    Unit("distance", 1609.344): "mi, mile, miles, 英里",
+    Unit("distance", 0.3048): "ft, foot, feet, 英尺",
+    Unit("distance", 0.01): "cm, 厘米",
+    Unit("distance", 0.001): "mm, 毫米",
+    Unit("duration"): "s, sec, secs, second, seconds, 秒",
+    Unit("duration", 60): "min, mins, minute, minutes, 分钟",
+    Unit("duration", 3600): "h, hr, hrs, hour, hours, 小时, 个小时",
+    Unit("duration", 86400): "day, days, 天",
+    Unit("speed"): "km/h, kph, km per hour, kilometres per hour, kilometers per hour, 公里/时, "
+    "公里/小时, 公里每小时, 千米/小时, 千米每小时",
+    Unit("speed", 3.6): "m/s, metre per second, metres per second, meter per second, meters per second, "
+    "米/秒, 米每秒",
+    Unit("speed", 1.609344): "mph, miles per hour, 英里/小时",
+    Unit("speed", 1.852): "knot, knots, kt",
+    Unit("temperature"): "°c, ° c, °, degree, degrees, degrees c, degrees celsius, celsius, 度, 摄氏度",
+    Unit("temperature", 5 / 9, 32): "°f, ° f, degrees f, degrees fahrenheit, fahrenheit, 华氏度",
+    Unit("percent"): "%, percent, per cent",
+    Unit("EUR"): "€, eur, euro, euros, 欧元, 欧",
+    Unit("USD"): "$, usd, dollar, dollars, 美元",
+    Unit("GBP"): "£, gbp, pound, pounds, 英镑",
+    Unit("CNY"): "¥, cny, rmb, yuan, 元, 块",
+}
+UNITS = {spelling: unit for unit, spellings in _SPELLINGS.items() for spelling in spellings.split(", ")}
+
+_ONES = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
+    sixteen seventeen eighteen nineteen"""
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+NUMBER_WORDS = {word: i for i, word in enumerate(_ONES.split())}
+NUMBER_WORDS |= {word: 10 * i for i, word in enumerate(_TENS.split(), 2)}
+NUMBER_WORDS |= {digit: i for i, digit in enumerate("零一二三四五六七八九")} | {"两": 2}
+_POWERS = {"hundred": 100, "thousand": 1000, "十": 10, "百": 100, "千": 1000}
+_DAY_PARTS = {"凌晨": 0, "早上": 1, "早晨": 1, "上午": 1, "中午": 10, "下午": 12, "傍晚": 12, "晚上": 13}
+"""The first of the twelve hours that a time after each word may mean: 中午1点 is 13:00."""
+_MONTHS = "january february march april may june july august september october november december"
+_HEDGE = "about|around|roughly|approximately|approx|nearly|almost|some|under|over|within|close.to|less.than"
 _MOST_DEGREES = 2.0
 """How far rounding may move a temperature, whose zero is arbitrary, so a fraction of it means nothing."""
 
@@ -50,12 +86,17 @@ def _any_of(words: Iterable[str]) -> str:
     return "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
 
 
-_MONTH_NUMBERS = {name: i for i, month in enumerate(MONTHS, 1) for name in (month, month[:3])}
+_MONTH_NUMBERS = {name: i for i, month in enumerate(_MONTHS.split(), 1) for name in (month, month[:3])}
 _MONTH = f"(?-i:{_any_of(name.title() for name in _MONTH_NUMBERS)})"
 _UNIT = rf"(?:{_any_of(UNITS)})(?!(?<=[a-z])[a-zà-ÿ])"
 _DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?"
-_SPELLED = rf"(?:{_any_of(NUMBER_WORDS)})(?:[ -](?:{_any_of(NUMBER_WORDS)}))?(?=[ -]{_UNIT})"
-_HEDGE = _any_of(HEDGES)
+_ENGLISH = _any_of(filter(str.isascii, NUMBER_WORDS))
+_SPELLED = (
+    rf"(?:{_ENGLISH})(?:[ -](?:{_ENGLISH}|hundred(?:\ and)?|thousand)){{0,6}}"
+    rf"(?=[ -]{_UNIT}(?!\ (?:past|to)\ (?:{_ENGLISH})\b))"  # "Two minutes to eight" is no duration.
+)
+_UP_TO = rf"\ ?[-–—~到至/]\ ?|\ to\ |(?:[,、]\ ?{_DIGITS})?(?:,?\ and\ |\ ?[和、]\ ?)"
+"""What joins figures that share a unit."""
 _CURRENCY = "[€$£¥]"
 _CODE = r"(?-i:(?:\d[A-Z]\d{2,4}|\d+(?![CFHMS])[A-Z])\b)"  # Flight 3U8633 and bus 66K hold no figure.
 
@@ -66,12 +107,13 @@ _FIGURE = re.compile(
       | (?P<day_first>\d\d?)(?:st|nd|rd|th)?\ (?:of\ )?(?P<month_last>{_MONTH})\b
       | (?P<month_first>{_MONTH})\ (?P<day_last>\d\d?)(?:st|nd|rd|th)?\b(?!:\d)
       | (?P<hour>\d\d?)(?::(?P<minute>\d\d)(?!\d)|(?=\ ?[ap]\.?m\b))
-        (?::\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)?|Z|\+\d\d:\d\d)?(?:\ ?(?P<half>[ap])\.?m\b)?
+        (?::\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)?|Z|\+\d\d:\d\d)?
+        (?:\ ?(?P<half>[ap])\.?m\b|\ (?P<late>in\ the\ (?:afternoon|evening)|tonight))?
       | (?P<hedge>(?:{_HEDGE})\ |(?:(?<![\d度cfm米里钟元%])~|[≈约]|大概|将近|接近|差不多|不到)\ ?)?
         (?P<minus>(?<![°%])[-−]|(?<!\S)–|minus\ |零下)?(?P<currency>{_CURRENCY}\ ?)?
         (?P<number>{_DIGITS}|{_SPELLED})
         (?:[ -]?(?P<unit>{_UNIT})(?!(?<={_CURRENCY})\d)
-          | (?=(?:\ ?[-–~到至]\ ?|\ to\ )[-−]?{_DIGITS}\ ?(?P<range_unit>{_UNIT})))?
+          | (?=(?:{_UP_TO})[-−]?{_DIGITS}\ ?(?P<range_unit>{_UNIT})))?
     )""",
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
@@ -85,6 +127,16 @@ _IDIOMS = {
     "half an hour": "0.5 hours",
     "a quarter of an hour": "15 minutes",
     "an hour": "1 hour",
+    "quarter of an hour": "15 minutes",
+    "about a minute": "about 1 minute",
+    "just a minute": "just 1 minute",
+    "only a minute": "only 1 minute",
+    "takes a minute": "takes 1 minute",
+    "a single minute": "1 minute",
+    "a kilometre": "1 km",
+    "a kilometer": "1 km",
+    "half a mile": "0.5 miles",
+    "半公里": "0.5公里",
     "half a kilometre": "0.5 km",
     "half a kilometer": "0.5 km",
     "一个半小时": "1.5小时",
@@ -94,14 +146,15 @@ _IDIOMS = {
     "一刻钟": "15分钟",
 }
 _IDIOM = re.compile(rf"(?<![a-z个])(?<!km )(?<!miles )(?:{_any_of(_IDIOMS)})(?![a-z])")
-_BETWEEN = re.compile(r"(?<=etween )([-−]?[\d.]{1,9}) and ")
+_PER_SECOND = re.compile(r"每秒约? ?([\d.]{1,6}) ?米")
 
 # Chinese numerals are also parts of words, as in 一点 (a little), so only some units make them figures.
-_NUMERAL = "".join(CHINESE_DIGITS | CHINESE_POWERS)
-_DAY_PART = _any_of(CHINESE_DAY_PARTS)
+_NUMERAL = "".join(word for word in NUMBER_WORDS | _POWERS if not word.isascii())
+_DAY_PART = _any_of(_DAY_PARTS)
 _CHINESE_NUMBER = re.compile(
-    rf"(?<![\d{_NUMERAL}几数每点万])(?![百千])[{_NUMERAL}]{{1,7}}(?=分钟|个?小时|公里|米|欧元|摄氏度)"
-    rf"|(?:{'|'.join(f'(?<={part})' for part in CHINESE_DAY_PARTS)})[{_NUMERAL}]{{1,3}}(?=点)"
+    rf"(?<![\d{_NUMERAL}几数每点万])(?![百千])[{_NUMERAL}]{{1,7}}(?=分钟|个?小时|公里|米|欧|摄氏度|度)"
+    rf"|(?<![{_NUMERAL}])[{_NUMERAL}]{{1,3}}(?=点(?:半|整|[{_NUMERAL}]{{2,3}}分))"
+    rf"|(?:{'|'.join(f'(?<={part})' for part in _DAY_PARTS)})[{_NUMERAL}]{{1,3}}(?=点)"
     rf"|(?<=[点时])(?!十分)[{_NUMERAL}]{{2,3}}(?=分)"
 )
 # 时 also means "when", so after a name such as "Charger 3" it makes no time.
@@ -112,42 +165,35 @@ _CHINESE_TIME = re.compile(
 )
 
 
-@functools.lru_cache(maxsize=2048)
 def find_figures(text: str) -> tuple[str, Sequence[Span]]:
     """`text` with its figures respelled in digits, and where each stands in that."""
-    text = _BETWEEN.sub(r"\1 to ", _IDIOM.sub(lambda idiom: _IDIOMS[idiom[0]], text))
-    text = _CHINESE_TIME.sub(_clock_time, _CHINESE_NUMBER.sub(_in_digits, text))
+    text = _IDIOM.sub(lambda idiom: _IDIOMS[idiom[0]], text)
+    text = _CHINESE_NUMBER.sub(lambda number: str(_spelled(number[0])), text)
+    text = _PER_SECOND.sub(r"\1米/秒", _CHINESE_TIME.sub(_clock_time, text))
     text = _HOURS_THEN_MINUTES.sub(_in_minutes, text)
     return text, [Span(*match.span(), figure) for match in _FIGURE.finditer(text) for figure in _read(match)]
 
 
-def split_figures(text: str) -> tuple[list[Figure], str]:
-    """The figures in `text`, and the text with a `#` in place of each."""
-    text, spans = find_figures(text)
-    edges = [0, *(edge for span in spans for edge in (span.start, span.end)), len(text)]
-    between = (text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
-    return [span.figure for span in spans], "# ".join(between)
-
-
 def with_unit(number: Figure, unit: str) -> Figure:
     kind, scale, zero = UNITS[unit]
-    return number._replace(kind=kind, value=(number.value - zero) * scale, step=number.step * scale)
+    step = number.step * scale * (1 if float(scale).is_integer() else 2)  # A conversion may be cut off.
+    return number._replace(kind=kind, value=(number.value - zero) * scale, step=step)
 
 
-def _in_digits(match: re.Match[str]) -> str:
-    total = digit = 0
-    for character in match[0]:
-        if character in CHINESE_POWERS:
-            total, digit = total + (digit or 1) * CHINESE_POWERS[character], 0
+def _spelled(words: Iterable[str]) -> int:
+    total = digits = 0
+    for word in words:
+        if word in _POWERS:
+            total, digits = total + (digits or 1) * _POWERS[word], 0
         else:
-            digit = CHINESE_DIGITS[character]
-    return str(total + digit)
+            digits += NUMBER_WORDS.get(word, 0)
+    return total + digits
 
 
 def _clock_time(match: re.Match[str]) -> str:
     hour = int(match["hour"])
     if match["part"] and hour <= 12:
-        first = CHINESE_DAY_PARTS[match["part"]]
+        first = _DAY_PARTS[match["part"]]
         hour = first + (hour - first) % 12
     minute = 30 if match["half"] else int(match["minute"] or match["after_colon"] or 0)
     touches_a_word = re.match("[a-zA-Z0-9]", match.string[max(0, match.start() - 1) : match.start()])
@@ -164,8 +210,8 @@ def _read(match: re.Match[str]) -> Iterator[Figure]:
         yield _quantity(match)
     elif match["hour"]:
         hour = int(match["hour"])
-        if match["half"]:
-            hour = hour % 12 + 12 * (match["half"].lower() == "p")
+        if match["half"] or match["late"]:
+            hour = hour % 12 + 12 * (match["half"] not in ("a", "A"))
         yield Figure(match[0], "time", hour % 24 * 60 + int(match["minute"] or 0))
     else:
         name = match["month_first"] or match["month_last"]
@@ -179,15 +225,14 @@ def _read(match: re.Match[str]) -> Iterator[Figure]:
 def _quantity(match: re.Match[str]) -> Figure:
     number = match["number"].replace(",", "").lower()
     if number[0].isalpha():
-        number = str(sum(NUMBER_WORDS[word] for word in re.split("[ -]", number)))
-    amount = -float(number) if match["minus"] else float(number)
+        number = str(_spelled(re.split("[ -]", number)))
+    unit = (match["unit"] or match["currency"] or match["range_unit"] or "").strip().lower()
+    is_signed = not unit or UNITS[unit].kind not in ("duration", "distance") or match["minus"] in ("-", "−")
+    amount = -float(number) if match["minus"] and is_signed else float(number)
     is_hedged = bool(match["hedge"] or _HEDGE_AFTER.match(match.string, match.end()))
     step = _precision(number, hedged=is_hedged)
-
-    unit = (match["unit"] or match["currency"] or match["range_unit"] or "").strip().lower()
-    if not unit:
-        in_json = match.string.endswith(('":', '": '), 0, match.start())
-        return Figure(match[0], "field" if in_json else "number", amount, step, amount)
+    if not unit:  # It may be an identifier, a room or a year, whose neighbours are no approximation.
+        return Figure(match[0], "number", amount, min(step, 1.0), amount)
     if not is_hedged and UNITS[unit].kind != "distance":  # Nobody reads "€100" or "2 h 40 min" as rounded.
         step = min(step, 1.0)
     return with_unit(Figure(match[0], "number", amount, step, amount), unit)

@@ -1,0 +1,185 @@
+"""Traces each figure and name of an answer to its episode. What has no source is what the veto acts on."""
+
+import difflib
+import itertools
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from tools_env.judge.arithmetic import Arithmetic
+from tools_env.judge.evidence import MODES, WEEKDAYS, Cell, Evidence
+from tools_env.judge.figures import Figure
+from tools_env.judge.labels import Aspect, aspects
+from tools_env.judge.needs import Needs
+from tools_env.judge.reading import HAN, Token
+
+type Standing = Literal["sourced", "given", "worked out", "rough", "suspect", "misplaced", "unsupported"]
+
+_ROUGH = 0.25
+_MOST_COUNTED = 50
+_CHINESE_PLACE = re.compile(
+    f"([{HAN}]{{1,3}})(?:大?酒店|饭店|宾馆|咖啡馆?|餐厅|面馆|酒吧|书[店屋]|公园|广场|博物[馆院]|路站)"
+)
+
+
+class Trace(NamedTuple):
+    """Where a figure comes from.
+
+    A `rough` one is a needed figure, rounded too far to state it. A `suspect` one could be arithmetic or a
+    count, but is not said to be.
+    """
+
+    standing: Standing
+    cells: Sequence[Cell] = ()
+    is_labelled: bool = False
+    """Whether the answer says which record it is from."""
+
+
+def trace_figures(
+    tokens: Sequence[Token], evidence: Evidence, needs: Needs, rounding: float
+) -> dict[Token, Trace]:
+    figures, labels = (
+        {token: token.figure for token in tokens if token.figure},
+        aspects(tokens, evidence, needs),
+    )
+    traces = {token: _look_up(token, figure, labels, evidence, rounding) for token, figure in figures.items()}
+    quoted = [cell for trace in traces.values() if trace.standing == "sourced" for cell in trace.cells[:1]]
+    arithmetic = Arithmetic(tokens, quoted, evidence, rounding)
+    for token, figure in figures.items():
+        standing, cells, _ = traces[token]
+        if standing in ("misplaced", "unsupported") and not _is_in_a_name(token, evidence):
+            standing = _excuse(token, figure, cells, arithmetic, needs)
+            traces[token] = Trace(standing)
+        exact = (cell.figure for cell in cells if cell.figure.kind == figure.kind and standing == "sourced")
+        arithmetic.stated.append(next(exact, figure))
+    return traces
+
+
+def _look_up(
+    token: Token, figure: Figure, labels: Sequence[Aspect], evidence: Evidence, rounding: float
+) -> Trace:
+    def is_in(source: Figure) -> bool:  # A bare number needs only to appear.
+        return figure.restates(source, rounding) or (
+            figure.kind == "number" and figure.amount == source.amount
+        )
+
+    if _is_in_a_name(token, evidence):
+        return Trace(
+            "sourced" if evidence.has_phrase((token.neighbours(-1)[0].key, token.key)) else "unsupported"
+        )
+    holders = [cell for cell in evidence.cells if is_in(cell.figure)]
+    if cells := [cell for cell in holders if all(aspect.fits(token, cell) for aspect in labels)]:
+        return Trace("sourced", cells, any(aspect.identifies(token, cells[0]) for aspect in labels))
+    if any(map(is_in, evidence.given.figures)):
+        return Trace("given", holders)
+    if holders:
+        return Trace("misplaced", holders)
+    return Trace("sourced" if any(map(is_in, evidence.results.figures)) else "unsupported")
+
+
+def _is_in_a_name(token: Token, evidence: Evidence) -> bool:
+    """Whether a number follows a word that the results number too, as in "Oulu Charger 4" or "tram 4"."""
+    return token.kind == "number" and any(
+        (each.key in evidence.numbered and each.text.istitle()) or each.key in ("tram", "bus")
+        for each in token.neighbours(-1)
+    )
+
+
+def _excuse(
+    token: Token, figure: Figure, cells: Sequence[Cell], arithmetic: Arithmetic, needs: Needs
+) -> Standing:
+    """The standing of a figure that no cell gives as it is labelled, though these `cells` hold it."""
+    near = {tag for each in token.neighbours(4) + token.neighbours(-5) for tag in each.tags}
+    is_count = figure.kind == "number" and figure.text.isdigit() and figure.value <= _MOST_COUNTED
+    is_term = any(each.key in "+×÷" for each in token.neighbours(1) + token.neighbours(-1))
+    is_counted = is_term or token.follows("counted") or token.precedes("counted")
+    is_advice = figure.kind == "duration" and "advice" in near
+    if (
+        (is_count and is_counted and "number" not in needs.kinds)
+        or is_advice
+        or (is_term and needs.are_known)
+    ):
+        return "worked out"
+    if not cells and any(_is_roughly(figure, each) for each in needs.figures):
+        return "rough"
+
+    is_step = bool(token.clause.tags & {*MODES, "each", "equals"})
+    if figure.kind == "time":  # No sum makes a departure into an arrival.
+        fits = arithmetic.gives_time(figure) and not any(cell.roles & {"leaves", "arrives"} for cell in cells)
+        has_name = any(each.name for each in token.neighbours(-9))
+        is_told = fits and (is_step or has_name or bool(token.sentence.tags & {"leaves", "arrives", "to"}))
+    else:
+        differs, adds = arithmetic.gives_difference(figure), arithmetic.gives_total(figure)
+        said = near if cells else token.clause.tags | (token.sentence.tags & {"total"})
+        fits = differs or adds
+        is_told = (differs and "differs" in said) or (adds and bool(said & {"adds", "each", "total"}))
+    is_a_guess = needs.are_known and figure.kind in needs.kinds and not is_step
+    if is_told and not is_a_guess:
+        return "worked out"
+    if cells:
+        return "misplaced"
+    return "suspect" if fits or (is_count and figure.value <= 10) else "unsupported"
+
+
+def _is_roughly(figure: Figure, needed: Figure) -> bool:
+    """Whether it is a needed figure rounded further, without its unit, or without its "pm"."""
+    later = figure._replace(value=figure.value + 12 * 60) if figure.kind == "time" else figure
+    return later.restates(needed, _ROUGH) or (figure.kind == "number" and figure.amount == needed.amount)
+
+
+def unsourced_names(
+    tokens: Sequence[Token], unknown: Collection[Token], needs: Needs
+) -> Iterator[tuple[str, bool]]:
+    """Each name that no source holds, and whether it surely is a name.
+
+    Args:
+        tokens: The answer.
+        unknown: Its words that are neither the episode's nor everyday ones.
+        needs: Where a needed name is absent, a lesser sign shows that another stands in its place.
+    """
+    lacking = [word for name in needs.names - {token.name for token in tokens} for word in name]
+    says_where = any(token.name in needs.names and token.follows("in") for token in tokens)
+    for is_capitalised, group in itertools.groupby(tokens, lambda each: each.is_capitalised):
+        run = list(group)
+        if not (odd := [token for token in run if token in unknown]):
+            continue
+        if not is_capitalised:
+            yield from _names_without_capitals(run, odd, lacking)
+        elif lacking or says_where or not run[0].follows("in"):  # Or it is only the town that a place is in.
+            yield from _capitalised_name(run, odd, bool(lacking))
+
+
+def _capitalised_name(run: list[Token], odd: list[Token], is_lacking: bool) -> Iterator[tuple[str, bool]]:
+    opens = run[0].sentence.opening is run[0]
+    run, after = run[opens and run[0] is not odd[0] :], run[-1].neighbours(1)
+    text, is_heading = (
+        " ".join(token.text for token in run),
+        opens and any(each.key in ":\n" for each in after),
+    )
+    if any(map(str.isdigit, text)) or (len(run) > 1 and not is_heading):
+        yield text, True
+    elif not opens:
+        yield text, is_lacking
+    elif not any(each.is_word and each.key.isascii() and each.key not in ("is", "was") for each in after):
+        yield text, False
+
+
+def _names_without_capitals(
+    run: list[Token], odd: list[Token], lacking: list[str]
+) -> Iterator[tuple[str, bool]]:
+    """Misspellings of a needed name, and names in Chinese."""
+    for token in odd:
+        if len(token.key) > 3 and difflib.get_close_matches(token.key, lacking, 1, 0.75):
+            yield token.text, True
+    characters = {token.text for token in odd}
+    for found in _CHINESE_PLACE.finditer("".join(each.text if each.is_word else " " for each in run)):
+        if len(characters.intersection(found[1])) > (0 if lacking else 1):
+            yield found[0], True
+    pairs = (a.key + b.key for a, b in itertools.pairwise(odd) if b.index == a.index + 1)
+    yield from ((pair, False) for pair in pairs if lacking and re.fullmatch(f"[{HAN}]+", pair))
+
+
+def unsourced_days(tokens: Sequence[Token], evidence: Evidence) -> list[str]:
+    days = {WEEKDAYS[day.weekday()] for day in evidence.given.days | evidence.results.days}
+    unknown = set(WEEKDAYS) - days - evidence.given.tags - evidence.results.tags
+    return [token.text for token in tokens if token.tags & unknown]
