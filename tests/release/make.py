@@ -127,13 +127,22 @@ def write_unfinished_lora(checkout, folder):
 
 
 def write_continuation(checkout, folder, workdir):
-    """Resumes a copy of the workdir, and keeps its metrics."""
+    """Resumes a copy of the workdir, and keeps its metrics and what its judge gave each episode."""
     with tempfile.TemporaryDirectory() as copy:
         for name in {"sft", workdir}:
             shutil.copytree(folder / name, Path(copy, name))
         shutil.copy(folder / "tiny.py", copy)
         resume(checkout, copy, workdir)
         shutil.copy(Path(copy, workdir, "metrics.jsonl"), folder / f"expected/{workdir}.jsonl")
+        files = sorted(Path(copy, workdir).glob("trajectories/*.jsonl"))
+        episodes = [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
+        scores = {
+            zlib.crc32(str(each["tokens"]).encode()): {
+                name: each[name] for name in ("reward", "success", "parts")
+            }
+            for each in episodes
+        }
+        (folder / f"expected/{workdir}.scores.json").write_text(json.dumps(scores))
 
 
 def write_cache(checkout, folder):

@@ -22,6 +22,15 @@ STAGES = ("pool", "seed_data", "seed_sft", "probe", "split", "sft_data", "sft", 
 EXACT = ("reward", "episodes", "sampled_tokens", "eval/reward", "eval/greedy_reward", "eval/sampled_tokens")
 CLOSE = ("loss", "grad_norm", "kl", "entropy", "learning_rate")
 """Another CPU rounds these differently."""
+REPLAY = """
+import json, pathlib, zlib
+import stagent_jax, tools_env.domain
+
+scores = json.loads(pathlib.Path("expected/{}.scores.json").read_text())
+key = lambda trajectory: str(zlib.crc32(str(trajectory.tokens.tolist()).encode()))
+tools_env.domain.judge_offline = lambda *given: stagent_jax.Score(**scores[key(given[-1])])
+"""
+"""Added to the config, it gives each episode the release's score, since today's judge is stricter."""
 
 
 @pytest.fixture
@@ -65,6 +74,7 @@ def test_a_run_resumes_as_it_does_in_the_release(stored, workdir, step):
     episodes = contents(folder, *(f"trajectories/*-{each:06}.jsonl" for each in range(step + 1)))
     if workdir == "lora":  # As if it had tasks with routes, whose answers the release got wrong.
         (folder / "config.json").write_text(json.dumps(read(folder / "config.json") | {"training_data": "0"}))
+    (stored / "tiny.py").write_text(make.CONFIG + REPLAY.format(workdir))
     make.resume(ROOT, stored, workdir)
 
     now, expected = rows(folder / "metrics.jsonl"), rows(stored / f"expected/{workdir}.jsonl")
