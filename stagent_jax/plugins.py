@@ -91,7 +91,7 @@ def forget_edited_files() -> None:
         with contextlib.suppress(OSError):
             Path(importlib.util.cache_from_source(str(path))).unlink()
     for path, source in _imported.items():
-        if module := _loaded(path):
+        if module := loaded_module(path):
             _unregister(module)
             _forgotten.append((module, path, source))
     _named.clear()
@@ -108,7 +108,7 @@ def modules_named(name: str) -> list[ModuleType]:
 def sources_of(path: Path) -> list[bytes]:
     """A file's source and, if this process still runs an older one, that too."""
     now = path.read_bytes()
-    if not (module := _loaded(path)):
+    if not (module := loaded_module(path)):
         if _is_users(path):
             _imported.setdefault(path, now)  # A function may import it later.
         return [now]
@@ -152,7 +152,7 @@ def _import_file(source: str) -> ModuleType:
     if _is_file(sys.modules["__main__"], path):
         return sys.modules["__main__"]
     names = _import_names(path)  # It imports the file's packages, which may import the file.
-    if not (module := _loaded(path)):
+    if not (module := loaded_module(path)):
         _imported[path] = text
         unique = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}".replace(".", "_")
         spec = importlib.util.spec_from_file_location(names[0] if names else unique, path)
@@ -172,7 +172,8 @@ def _import_file(source: str) -> ModuleType:
     return module
 
 
-def _loaded(path: Path) -> ModuleType | None:
+def loaded_module(path: Path) -> ModuleType | None:
+    """The module that this process has made of a file, if any."""
     return next((each for each in list(sys.modules.values()) if _is_file(each, path)), None)
 
 

@@ -28,12 +28,15 @@ def contents(name: str) -> str:
 
 
 def _of_file(path: Path) -> str:
-    """Hashes a file. Of weights it reads only 64 blocks: they are large, and training changes every part."""
-    size = path.stat().st_size
+    return digest_of_start(path, path.stat().st_size)
+
+
+def digest_of_start(path: Path, size: int) -> str:
+    """Hashes a file's first bytes. Of weights it reads only 64 blocks, since training changes every part."""
     stride = max(_BLOCK, size // _SAMPLED_BLOCKS) if path.suffix == ".safetensors" else _BLOCK
     contents = hashlib.sha256(str(size).encode())
     with path.open("rb") as file:
         for start in range(0, size, stride):
             file.seek(start)
-            contents.update(file.read(_BLOCK))
+            contents.update(file.read(min(_BLOCK, size - start)))
     return contents.hexdigest()[:16]

@@ -17,9 +17,11 @@ from typing import Any, NamedTuple
 
 from stagent_jax.errors import InputError
 from stagent_jax.files.digests import digest, digest_of
+from stagent_jax.fingerprint import outside
 from stagent_jax.fingerprint.data_files import DataFiles
 from stagent_jax.fingerprint.objects import Objects
 from stagent_jax.fingerprint.source import Source
+from stagent_jax.fingerprint.statements import Statement
 from stagent_jax.plugins import load_object
 
 _SERVER_SETTINGS = ("kwargs", "args", "env", "url", "headers", "session")
@@ -31,6 +33,8 @@ _NOT_SETTINGS = {
 _INTERPRETER = re.compile(r"python[\d.]*|uvx?|pipx|node|npx|deno|bunx?|(ba|z)?sh|env|docker|fastmcp")
 _FEW_PATHS = 100
 """More than this are likely data, so those that are no file yet are not watched."""
+_GOES_UP = re.compile(r"\.parent\.parent\b|\.parents\[|dirname\([\w.]*dirname\(")
+_SCRIPTS = (".js", ".mjs", ".cjs", ".ts", ".sh")
 _SEPARATOR = re.compile(r"(\s+|[=,]|:(?:///)?)")
 
 
@@ -105,6 +109,7 @@ class Fingerprinter:
         elif "command" in entry:
             words = [str(entry["command"]), *map(str, settings.get("args", ()))]
             settings["command"] = _add_command(source, words, folder, variables.get("PATH"))
+            settings["scripts"] = _add_scripts(source, words, folder)
         inherited = {name for name, value in variables.items() if value == os.environ.get(name)}
         if len(inherited) > len(os.environ) / 2:  # A copy of ours has a job's number and the like.
             named = {text for each in source.statements().values() for line in each for text in line.strings}
@@ -112,7 +117,9 @@ class Fingerprinter:
         for key in ("env", "headers"):
             if isinstance(given := settings.get(key), Mapping):
                 settings[key] = {k: v for k, v in given.items() if str(k).lower() not in _NOT_SETTINGS}
-        return self._finish(source, own, self.settings(settings, folder), folder)
+        return self._finish(
+            source, own, self.settings(settings, folder), folder, in_process="python" in entry
+        )
 
     def _add_code(self, source: Source, code: Any) -> tuple[str, Iterable[str]]:
         """Returns a digest of what no source describes, and the text in that which may name files."""
@@ -135,22 +142,63 @@ class Fingerprinter:
         paths = [each for each in objects.strings if _may_be_a_path(each)]
         return objects.digest, paths if len(paths) < _FEW_PATHS else filter(os.path.exists, paths)
 
-    def _finish(self, source: Source, own: str, settings: Any, folder: Path = Path()) -> Fingerprint:
-        texts, data = [], set[tuple[str, str]]()
+    def _add_values(self, source: Source) -> tuple[list[Any], list[Any]]:
+        """What imported files hold but do not say: the code and numbers, and the settings."""
+        code, settings = list[Any](), list[Any]()
         for path, statements in source.statements().items():
-            if statements:
-                texts.append(digest_of([each.text for each in statements]))
-                self._read.add(path)
-            for text in {text for each in statements for text in each.paths if text.strip("./")}:
-                places = (
-                    (text, path.parent),
-                    (text, folder),
-                    (text.lstrip("/"), path.parent),
-                )  # f"{HERE}/a.csv"
-                data |= {(text, found) for each in places if (found := self._contents(*each))}
-        code, modified = [own, sorted(texts)], max((each.stat().st_mtime for each in self._read), default=0)
+            for name, objects, is_replaced, is_code in outside.values(path, statements):
+                self._objects.append(objects)
+                if is_replaced:
+                    (code if is_code else settings).append((name, objects.digest))
+                for file, dotted in objects.in_files:
+                    source.add(file, dotted)
+            for text, value in outside.command_line(path, statements, source.used.get(path, set())).items():
+                if type(value) in (int, float):
+                    code.append((text, value))
+                else:
+                    settings.append((text, self._text(str(value), Path())))
+        return sorted(code, key=str), sorted(settings, key=str)
+
+    def _finish(
+        self, source: Source, own: str, settings: Any, folder: Path = Path(), *, in_process: bool = True
+    ) -> Fingerprint:
+        values, options = self._add_values(source) if in_process else ([], [])
+        files = {path: statements for path, statements in source.statements().items() if statements}
+        self._read |= files.keys()
+        found = outside.environment([*itertools.chain(*files.values())]) if in_process else {}
+        variables = {name: value for name, value in found.items() if name.lower() not in _NOT_SETTINGS}
+        for (
+            name,
+            value,
+        ) in variables.items():  # A folder is only looked in, and a file stands for its contents.
+            if os.path.isdir(value):
+                continue
+            is_path = os.path.isabs(value) or os.path.isfile(value)
+            options.append((name, self._contents(value, folder) if is_path else value))
+        data = sorted(self._named_files(files, folder, variables.values()))
+        texts = sorted(digest_of([each.text for each in statements]) for statements in files.values())
+        code, modified = [own, texts, values], max((each.stat().st_mtime for each in self._read), default=0)
         ours = source.application and _application(source.application)
-        return Fingerprint(digest_of([code, ours, sorted(data), settings]), digest_of(code), modified)
+        whole = digest_of([code, ours, data, settings, sorted(options)])
+        return Fingerprint(whole, digest_of(code), modified)
+
+    def _named_files(
+        self, files: Mapping[Path, list[Statement]], folder: Path, values: Iterable[str]
+    ) -> set[tuple[str, str]]:
+        """Looks for each name beside its file, in the working folder, and in the folders that are named."""
+        short = (each for lines in files.values() for each in lines if len(each.strings) < 4)
+        named = {*values, *(text for each in short if not each.defines for text in each.strings)}
+        data = set[tuple[str, str]]()
+        for path, statements in files.items():
+            goes_up = any(_GOES_UP.search(each.text) for each in statements)
+            bases = {folder, *path.parents[: 3 if goes_up else 1]}
+            inner = {base / os.path.expanduser(text) for base in bases for text in named if text.strip("./")}
+            bases |= set(filter(os.path.isdir, inner))
+            for text in {text for each in statements for text in each.paths if text.strip("./*")} - {"*.py"}:
+                for name, base in itertools.product({text, text.lstrip("/")}, bases):  # HERE + "/a.csv"
+                    is_script = name.endswith(".py") and os.path.isfile(base / name)
+                    data.add((text, _script(base / name) if is_script else self._contents(name, base)))
+        return {each for each in data if each[1]}
 
     def _text(self, text: str, folder: Path) -> str:
         """Also finds the files in `--data=FILE`, `sqlite:///FILE` and a shell's command line."""
@@ -171,7 +219,8 @@ class Fingerprinter:
         path = Path(os.path.abspath(folder / os.path.expanduser(text)))
         files = self._files.digests(path)
         self._read |= files.keys()
-        named = sorted((str(file.relative_to(path)), found) for file, found in files.items())
+        start = str(path).partition("*")[0]
+        named = sorted((str(file).removeprefix(start), found) for file, found in files.items())
         return digest_of([path.suffix if path in files else "", named]) if files else ""
 
 
@@ -208,6 +257,26 @@ def _add_command(source: Source, words: list[str], folder: Path, search: str | N
             source.add_import(found.loads, even_installed=found.loads[0] not in sys.stdlib_module_names)
         return "python"
     return program or words[0]
+
+
+def _add_scripts(source: Source, words: list[str], folder: Path) -> list[str]:
+    """Follows shell scripts and JavaScript to the files that they name. Returns digests of those."""
+    names = (part for word in words for part in (word, *word.split()))
+    waiting, found = [folder / each for each in names if each.endswith(_SCRIPTS)], dict[Path, str]()
+    while waiting:
+        if not os.path.isfile(file := waiting.pop()) or (file := file.resolve()) in found:
+            continue
+        found[file] = digest(file) if file.suffix in _SCRIPTS else ""
+        text = re.sub(r"\$\w+", "", file.read_text(errors="replace")) if found[file] else ""
+        if file.suffix == ".py":
+            source.add(file)
+        for module in re.findall(r"python[\d.]* -m +([\w.]+)", text):
+            _add_command(source, ["python", "-m", module], folder, None)
+        for name in {each.lstrip("/") for each in re.findall(r"[\w./-]+", text) if _may_be_a_path(each)}:
+            suffixes = ("",) if name.endswith((".py", *_SCRIPTS)) else (".js", ".ts", "/index.js")
+            if len(suffixes) == 1 or name.startswith("."):
+                waiting += [base / f"{name}{each}" for base in (file.parent, folder) for each in suffixes]
+    return sorted(found.values())
 
 
 def _is_python(program: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 import datetime
 import dis
 import enum
@@ -32,6 +33,14 @@ _MAX_DEPTH = 64
 
 _changed_by_runs: dict[tuple[int, str], tuple[Any, str, str]] = {}
 """For each variable that changed while a run went on: its owner, and its digests before and after."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Variable:
+    """An attribute of a module or a class, which stands for its value of the moment."""
+
+    owner: Any
+    name: str
 
 
 class Objects:
@@ -67,6 +76,8 @@ class Objects:
         return self._seen[key][1]
 
     def _value(self, value: Any) -> Any:
+        if isinstance(value, Variable):
+            return self._variable(value.owner, value.name, lambda: self._value(vars(value.owner)[value.name]))
         if isinstance(value, str | os.PathLike):
             self.strings.add(str(value))
         if isinstance(value, _SHOWN_BY_REPR):

@@ -18,6 +18,9 @@ from stagent_jax.plugins import ROOT, SHIPPED, is_installed, shipped_package, so
 _DRIVES_A_RUN = {"default_config", "get_config", "load_config", "train", "train_sft", "evaluate"}
 _ALIAS = re.compile(r"(\w+) = [^(]+")
 _LOOKS_UP_NAMES = re.compile(r"\bglobals\(\)|\bsys\.modules\b|\b__subclasses__\b|\b__init_subclass__\b")
+_IMPORTS_BY_NAME = re.compile(
+    r"\b(import_module|__import__)\((?!'[\w.]+'\))|\b(spec_from_file_location|run_path)\("
+)
 
 
 class _Module:
@@ -61,6 +64,8 @@ class Source:
         self._roots, self._packages = list(roots), set[Path]()
         self.application: Path | None = None
         """The folder of this distribution's own application, if it was reached. It is not looked into."""
+        self.used: dict[Path, set[Dotted]] = {}
+        """The names that what was added refers to, without those of statements that only may change it."""
         self._modules: dict[Path, _Module] = {}
         self._waiting: list[tuple[Path, Dotted]] = []
         self._found: dict[tuple[object, ...], list[tuple[Path, Dotted]]] = {}
@@ -84,8 +89,10 @@ class Source:
         while self._waiting:
             while self._waiting:
                 self._need(*self._waiting.pop())
+            self.used = self.used or {path: set(each.needed) for path, each in self._modules.items()}
             for module in self._modules.values():
                 self._take_effects(module)
+                self._follow_names(module)
         return {
             path: [each for each in module.statements if each in module.taken]
             for path, module in self._modules.items()
@@ -150,6 +157,20 @@ class Source:
                     self._take(module, each)
                     if alias := _ALIAS.fullmatch(each.text):
                         self._waiting.append((module.path, (alias[1],)))
+
+    def _follow_names(self, module: _Module) -> None:
+        """Where modules are imported by computed names, takes all that the file's text may name or begin."""
+        if not any(_IMPORTS_BY_NAME.search(each.text) for each in module.taken):
+            return
+        files = set[Path]()
+        for text in {text for each in module.taken for text in each.strings}:
+            if re.fullmatch(r"\.?[\w/-]{2,99}(\.\w{1,99})*\.?", text):
+                stem = text.removesuffix(".py").replace(".", "/").lstrip("/")
+                pattern = f"{stem}*.py" if text.endswith((".", "_")) else f"{stem}.py"
+                files.update(*(root.glob(pattern) for root in {module.path.parent, *self._roots}))
+        for file in map(Path.resolve, files - {module.path}):
+            if self._counts(file) and (file not in self._modules or () not in self._modules[file].needed):
+                self._waiting += [] if shipped_package(file) else [(file, ())]
 
     def _follow(self, module: _Module, name: Dotted) -> None:
         self._waiting += self._find(name, module)

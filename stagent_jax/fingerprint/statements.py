@@ -1,15 +1,19 @@
 """Splits Python source into its top-level statements, each with the names that it binds, uses and changes."""
 
 import ast
+import contextlib
 import dataclasses
 import functools
 import re
 import symtable
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 type Dotted = tuple[str, ...]
 """A name and the attributes that are read from it. A relative import starts with an empty part per dot."""
+
+FUNCTION = object()
+"""The value of a `def` among a statement's `constants`."""
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -40,7 +44,9 @@ class Statement:
     imports: tuple[Import, ...]
     strings: frozenset[str]
     paths: frozenset[str]
-    """The text in it that may name a file or folder to read."""
+    """The text in it that may name a file or folder to read. It has `*` for what is filled in."""
+    constants: tuple[tuple[Dotted, Any], ...]
+    """The values that it spells out, in a class too."""
 
 
 @functools.lru_cache(1024)
@@ -80,6 +86,7 @@ def _statement(node: ast.stmt) -> Statement:
         imports=tuple(found for each in nodes for found in _imports(each)),
         strings=frozenset(_strings(node)),
         paths=frozenset(_paths(node)),
+        constants=tuple(_constants(node)),
     )
 
 
@@ -159,12 +166,46 @@ def _paths(node: ast.AST) -> Iterator[str]:
             map(_WRITING_MODE.fullmatch, _strings(node))
         ):
             return
-        case ast.Constant(value=str(text)) if re.fullmatch(r".{1,200}\.\w{1,12}", text):
-            yield text
+    parts = list(_parts(node))
+    text = "/".join(_pattern(each) or "*" for each in parts)
+    if parts != [node] or re.fullmatch(r".{1,200}\.\w{1,12}", text):
+        yield re.sub(r"^(\*/)+|(/\*)+$", "", text)
+    for part in parts:
+        for child in ast.iter_child_nodes(part):
+            yield from () if isinstance(part, ast.JoinedStr) and _pattern(child) else _paths(child)
+
+
+def _parts(node: ast.AST) -> Iterator[ast.AST]:
+    """What an expression joins into a path, or else itself."""
+    match node:
         case ast.BinOp(op=ast.Div()):
-            yield "/".join(_strings(node))
+            yield from (*_parts(node.left), *_parts(node.right))
         case ast.Call() if _MAKES_PATH.fullmatch(".".join(_dotted(node.func))):
-            yield "/".join(_strings(node))
+            yield from (part for each in node.args for part in _parts(each))
         case _:
-            for child in ast.iter_child_nodes(node):
-                yield from _paths(child)
+            yield node
+
+
+def _pattern(node: ast.AST) -> str:
+    """A string, with `*` for each field of an f-string."""
+    match node:
+        case ast.Constant(value=str(text)):
+            return text
+        case ast.JoinedStr():
+            return "".join(_pattern(each) or "*" for each in node.values)
+    return ""
+
+
+def _constants(node: ast.AST) -> Iterator[tuple[Dotted, Any]]:
+    match node:
+        case ast.FunctionDef(decorator_list=[]) | ast.AsyncFunctionDef(decorator_list=[]):
+            yield (node.name,), FUNCTION
+        case ast.ClassDef():
+            yield from (((node.name, *name), value) for each in node.body for name, value in _constants(each))
+        case (
+            ast.Assign(targets=[ast.Name(id=name)], value=given)
+            | ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as given)
+        ):
+            with contextlib.suppress(ValueError, TypeError):
+                if (value := ast.literal_eval(given)) not in ([], {}, set()):  # Those are caches and logs.
+                    yield (name,), value

@@ -70,6 +70,15 @@ REACHED = {
     "star": {"main.py": "from helper import *\ndef reward(): return scale()", **SCALE},
     "lazy": {"main.py": "def reward():\n import helper\n return helper.scale()", **SCALE},
     "by name": {"main.py": "import importlib\nreward = lambda: importlib.import_module('helper')", **SCALE},
+    "by a computed name": {
+        "main.py": "import importlib\nreward = lambda task: importlib.import_module(f'tasks.{task}')",
+        "tasks/sums.py": "N = ?",
+    },
+    "by a listed name": {
+        "main.py": "import importlib\nNAMES = ['helper']\nreward = lambda: importlib.import_module(NAMES[0])",
+        **SCALE,
+    },
+    "by its file": {"main.py": "import runpy\nreward = lambda: runpy.run_path('helper.py')", **SCALE},
     "transitive": {
         "main.py": "from middle import reward",
         "middle.py": "from helper import scale as reward",
@@ -156,6 +165,93 @@ def test_a_file_that_code_reads_counts_but_not_as_its_source(write):
         write({"data/a.txt": text})
         found.append(of_code("main.py:reward"))
     assert found[0].source == found[1].source and found[0].whole != found[1].whole
+
+
+@pytest.mark.parametrize(
+    ("line", "counts"),
+    [
+        ("open(f'data/{city}.json')", True),
+        ("glob.glob('data/*.json')", True),
+        ("open(os.path.join(DATA, 'oslo.json'))", True),
+        ("open(f'{DATA}/oslo.json')", True),
+        ("open(os.environ['PRICES'])", True),
+        ("open(Path(os.environ['SHOP']) / f'{city}.json')", True),
+        ("Path('data') / city", True),
+        ("len(city['data']) / 2", False),
+        ("open(f'data/{city}.json', 'w')", False),
+    ],
+)
+def test_a_data_file_counts_however_its_name_is_put_together(write, monkeypatch, line, counts):
+    monkeypatch.setenv("PRICES", "data/oslo.json")
+    monkeypatch.setenv("SHOP", str(Path.cwd() / "data"))
+    found = []
+    for text in "112":
+        write({"main.py": f"DATA = 'data'\nreward = lambda city: {line}", "data/oslo.json": text})
+        found.append(of_code("main.py:reward").whole)
+    assert found[0] == found[1] and (found[1] != found[2]) == counts
+
+
+def test_a_large_file_is_read_once_until_it_changes(write, monkeypatch):
+    monkeypatch.setattr(data_files, "_LARGE", 0)
+    read, digest, entry = [], data_files.digest, {"command": "node", "args": ["map.pbf"]}
+    monkeypatch.setattr(data_files, "digest", lambda file: read.append(file) or digest(file))
+    write({"map.pbf": "1"})
+    first = of_server(entry)
+    assert of_server(entry) == first and len(read) == 1
+    write({"map.pbf": "22"})
+    assert of_server(entry) != first
+
+
+@pytest.mark.parametrize(("name", "counts"), [("SCALE", True), ("JUDGE_API_KEY", False), ("OTHER", False)])
+def test_a_variable_that_the_code_names_is_a_setting(write, monkeypatch, name, counts):
+    write({"main.py": "import os\nreward = lambda: (os.getenv('SCALE'), os.environ['JUDGE_API_KEY'])"})
+    found = []
+    for value in "12":
+        monkeypatch.setenv(name, value)
+        found.append(of_code("main.py:reward"))
+    assert found[0].source == found[1].source and (found[0].whole != found[1].whole) == counts
+
+
+PATCHED = """
+import time
+SCALE, STARTED = 1, time.time()
+BONUS = 1
+WEIGHTS = {"a": 1}
+calls = 0
+def helper(): return 1
+class reward:
+    limit = 1
+    def step(self):
+        global calls
+        calls += 1
+        return BONUS, STARTED, WEIGHTS, helper()
+"""
+
+
+@pytest.mark.parametrize(
+    "patch",
+    ["BONUS = 2", "WEIGHTS['a'] = 2", "helper = helper", "reward.limit = 2", "reward.step = lambda _: 2"],
+)
+def test_what_another_file_replaces_is_an_edit_and_what_a_run_counts_is_not(write, patch):
+    write({"main.py": PATCHED})
+    first = (fingerprinter := Fingerprinter()).code("main.py:reward")
+    with fingerprinter.watching():
+        load_object("main.py:reward", "")().step()
+    sys.modules["main"].STARTED += 1
+    assert of_code("main.py:reward") == first
+    exec(f"import main\ndef helper(): return 2\nmain.{patch}", {})
+    assert of_code("main.py:reward").source != first.source
+
+
+def test_a_number_from_the_command_line_is_part_of_the_code_that_uses_it(write, monkeypatch):
+    script = "import argparse\nparser = argparse.ArgumentParser()\nparser.add_argument('scale', type=float)\n"
+    script += "parser.add_argument('steps', type=int)\nargs = parser.parse_args()\nprint(args.steps)\n"
+    found = []
+    for words in ("1 40", "1 80", "2 80"):
+        monkeypatch.setattr(sys, "argv", ["main.py", *words.split()])
+        write({"main.py": f"{script}reward = lambda: args.scale  # {words}"})
+        found.append(of_code("main.py:reward").source)
+    assert found[0] == found[1] != found[2]
 
 
 CELL = """
@@ -299,6 +395,14 @@ SERVERS = {
     ),
     "shell": ({"command": "sh", "args": ["-c", "fastmcp run server.py:mcp"]}, {"server.py": TOOL, **SCALE}),
     "node": ({"command": "node", "args": ["server.js"]}, {"server.js": "?"}),
+    "required": (
+        {"command": "node", "args": ["a/b.js"]},
+        {"a/b.js": "require('./c')", "a/c.js": "import d from '../d.mjs'", "d.mjs": "?"},
+    ),
+    "launcher": (
+        {"command": "bash", "args": ["run.sh"]},
+        {"run.sh": 'exec python "$HERE/server.py"', "server.py": TOOL, **SCALE},
+    ),
     "file": ({"python": "server.py:mcp", "kwargs": {"a": ["a.csv"]}}, {"server.py": APP, "a.csv": "?"}),
     "folder": ({"command": "node", "args": ["--data=data"]}, {"data/deep/a.csv": "?"}),
     "database": ({"command": "node", "env": {"DB": "sqlite:///a.db"}}, {"a.db": "?"}),
@@ -353,11 +457,11 @@ def test_a_server_may_move_with_its_files(write, tmp_path, monkeypatch):
     assert of_server(entry(moved)) != first
 
 
-@pytest.mark.parametrize("name", ["calls.jsonl", "data/a.csv", "data/new.csv"])
+@pytest.mark.parametrize("name", ["calls.jsonl", "data/calls.txt", "data/a.db", "data/new.csv"])
 def test_what_a_server_writes_is_no_change_and_a_later_edit_is(write, tmp_path, name):
     entry, workdir, found = {"command": "node", "args": ["calls.jsonl", "data"]}, tmp_path / "run", []
-    write({"data/a.csv": "a"})
-    for text in "123":
+    write({"data/calls.txt": "a", "data/a.db": "SQLite format 3"})
+    for text in ("SQLite 1", "SQLite 2", "SQLite 3") if name.endswith("db") else ("a1", "a12", "a123"):
         found.append((fingerprinter := Fingerprinter(workdir)).servers({"own": entry}).whole)
         with fingerprinter.watching():
             write({name: text})
@@ -365,6 +469,17 @@ def test_what_a_server_writes_is_no_change_and_a_later_edit_is(write, tmp_path, 
     time.sleep(0.02)  # A file's clock ticks slowly.
     write({name: "edited"})
     assert of_server(entry, workdir) != found[0]
+
+
+@pytest.mark.parametrize(("name", "text"), [("a.json", "b"), ("a.jsonl", "b\nb"), ("a.csv", "a\nb")])
+def test_data_that_is_edited_while_a_command_runs_is_a_change(write, tmp_path, name, text):
+    entry, fingerprinter = {"command": "node", "args": [name]}, Fingerprinter(tmp_path / "run")
+    write({name: "a"})
+    first = fingerprinter.servers({"own": entry}).whole
+    with fingerprinter.watching():
+        time.sleep(0.02)  # A file's clock ticks slowly.
+        write({name: text})
+    assert of_server(entry, tmp_path / "run") != first
 
 
 def test_what_a_server_wrote_before_a_kill_is_no_change(write, tmp_path, monkeypatch):
