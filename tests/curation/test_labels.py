@@ -79,6 +79,9 @@ def test_phone_numbers_and_addresses_are_masked(private):
         ({"user_phone": 13812345678, "hotel": 1234567}, {"user_phone": "[phone]", "hotel": 1234567}),
         ("张三@例子.中国", "[email]"),
         ("The phone number for my booking is 612 345 678", "The phone number for my booking is [phone]"),
+        ("set the phone on order 88123456 to 4155550132", "set the phone on order 88123456 to [phone]"),
+        ("text me about 123-4567890-1234567", "text me about 123-4567890-1234567"),
+        ("555-0132 is my phone", "[phone] is my phone"),
         ("Mi número es 612345678", "Mi número es [phone]"),
         (
             '{"phone": "612345678", "order_id": "2125550123"}',

@@ -43,6 +43,7 @@ _OTHER_FIGURE = re.compile(
     rf"(?:19|20)\d\d([ ./-]){_DAY}\1{_DAY}|{_DAY}( ?[./-] ?| ){_DAY}\2(?:19|20)\d\d"  # A date.
     rf"|(?<!\d[ /-]){_DAY}([./-]){_DAY}\3\d\d(?![/-]\d)"  # One with a short year.
     r"|20[0-3]\d(?:0[1-9]|1[0-2])[0-3]\d(?:\d{4}|\d{6})?"  # One without gaps.
+    r"|\d{3}-\d{7}-\d{7}"  # A marketplace's order number.
     r"|\d\d?:\d\d|\d{1,3}(?:\.\d+|(?:\.\d{1,3}){3})"  # A time, a decimal or an IP address.
     r")(?!\.?\d)"
 )
@@ -70,6 +71,10 @@ _FILLER = r"number|num|n[or]s?\.?|ids?|code|is|was|are|号码?|番号|是|为|[\
 _CALLED_A_PHONE = re.compile(rf"(?:{_PHONE}|{_DIAL})[^\d\n]{{0,20}}\Z")
 _PHONE_OF = re.compile(rf"(?:{_PHONE})(?: number)? (?:for|on|of|in) [^\d\n.,]*\Z")
 _CALLED_A_THING = re.compile(rf"(?:{_THING})(?:{_FILLER})*\Z")
+_NUMBER_OF_A_THING = re.compile(rf"(?:{_THING})(?: number| no\.?| id)? ?#?\Z")
+_PHONE_AFTER = re.compile(
+    r" ?(?:is|是) ?(?:my|our|我的) ?(?:(?:cell|mobile|phone)(?! (?:order|booking))|电话|手机)"
+)
 _MAYBE_A_CODE = re.compile(rf"(?:{_THING}|{_CODE})(?:{_FILLER}|it|s|the|and|or|\d{{7,}}+|[和、,.?!。])*\Z")
 _THING_AFTER = re.compile(rf" ?(?:is|是) ?(?:my|the|我的)? ?(?:{_THING})")
 _IN_A_CODE = re.compile(r"(?:[a-z][-_]?|\d[.-])\Z")
@@ -154,6 +159,9 @@ def _is_phone(number: str, before: str, after: str, codes: Collection[str], *, i
     if re.search(r"\D\d\Z", number):  # A decimal, or a count that follows the number.
         return False
     is_bare, is_cued = number.isdigit(), _CALLED_A_PHONE.search(words) or _PHONE_OF.search(words)
+    is_cued = is_cued or _PHONE_AFTER.match(after.lower())
+    if is_bare and _NUMBER_OF_A_THING.search(words):
+        return False
     if not _PHONE_OF.search(words) and (_CALLED_A_THING.search(words) or (number in codes and not is_cued)):
         return False
     if _is_chinese_mobile(digits) and (is_bare or is_whole or is_cued):
