@@ -18,6 +18,7 @@ _SPELLINGS = {
     Unit("distance", 1000): "km, kilometer, kilometers, kilometre, kilometres, 公里, 千米",
     Unit("distance", 1609.344): "mi, mile, miles, 英里",
     Unit("distance", 0.3048): "ft, foot, feet, 英尺",
+    Unit("distance", 0.9144): "yd, yard, yards",
     Unit("distance", 0.01): "cm, 厘米",
     Unit("distance", 0.001): "mm, 毫米",
     Unit("duration"): "s, sec, secs, second, seconds, 秒",
@@ -65,6 +66,7 @@ class Figure(NamedTuple):
     """The precision that it was written with, in the base unit: 100 for "0.9 km"."""
     amount: float | None = None
     """The number as written: 0.9 for "0.9 km"."""
+    is_hedged: bool = False
 
     def restates(self, source: "Figure", rounding: float) -> bool:
         """Whether this is `source`, perhaps in another unit, rounded by at most the fraction `rounding`."""
@@ -152,10 +154,11 @@ _PER_SECOND = re.compile(r"每秒约? ?([\d.]{1,6}) ?米")
 _NUMERAL = "".join(word for word in NUMBER_WORDS | _POWERS if not word.isascii())
 _DAY_PART = _any_of(_DAY_PARTS)
 _CHINESE_NUMBER = re.compile(
-    rf"(?<![\d{_NUMERAL}几数每点万])(?![百千])[{_NUMERAL}]{{1,7}}(?=分钟|个?小时|公里|米|欧|摄氏度|度)"
+    rf"(?<![\d{_NUMERAL}几数每点万])(?![百千]|一两|两三|[三四五六七八]{{2}})[{_NUMERAL}]{{1,7}}(?:(?=分钟|个?小时|公里|米|欧|摄氏度|度)"
+    rf"|(?=[到至][{_NUMERAL}]{{1,3}}(?:摄氏)?度))"
     rf"|(?<![{_NUMERAL}])[{_NUMERAL}]{{1,3}}(?=点(?:半|整|[{_NUMERAL}]{{2,3}}分))"
     rf"|(?:{'|'.join(f'(?<={part})' for part in _DAY_PARTS)})[{_NUMERAL}]{{1,3}}(?=点)"
-    rf"|(?<=[点时])(?!十分)[{_NUMERAL}]{{2,3}}(?=分)"
+    rf"|(?<=[点时])(?!十分)[{_NUMERAL}]{{2,3}}(?=分)|(?<=[{_NUMERAL}]点)[二三四五]十[{_NUMERAL}]?"
 )
 # 时 also means "when", so after a name such as "Charger 3" it makes no time.
 _CHINESE_TIME = re.compile(
@@ -232,10 +235,10 @@ def _quantity(match: re.Match[str]) -> Figure:
     is_hedged = bool(match["hedge"] or _HEDGE_AFTER.match(match.string, match.end()))
     step = _precision(number, hedged=is_hedged)
     if not unit:  # It may be an identifier, a room or a year, whose neighbours are no approximation.
-        return Figure(match[0], "number", amount, min(step, 1.0), amount)
+        return Figure(match[0], "number", amount, min(step, 1.0), amount, is_hedged)
     if not is_hedged and UNITS[unit].kind != "distance":  # Nobody reads "€100" or "2 h 40 min" as rounded.
         step = min(step, 1.0)
-    return with_unit(Figure(match[0], "number", amount, step, amount), unit)
+    return with_unit(Figure(match[0], "number", amount, step, amount, is_hedged), unit)
 
 
 def _precision(number: str, hedged: bool) -> float:

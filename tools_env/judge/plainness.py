@@ -80,13 +80,16 @@ class Plainness:
     def _strays(self, sentence: Passage) -> Iterator[str]:
         """The words that a statement of facts has no use for."""
         statement, needs, is_courtesy = self._statement, self._statement.needs, False
-        tags = _OF_FACTS | ({"first", "last", "after", "other"} if len(needs.names) > 1 else set())
+        tags = _OF_FACTS | ({"first", "third", "last", "after", "other"} if len(needs.names) > 1 else set())
         tags |= {"adds", "counted", "after"} if needs.are_known else set()
         ordinals = {word for number, word in _ORDINALS.items() if str(number) in self._evidence.given.words}
+        goes_on = sentence.tags & (_COURTESIES - {"polite"})  # Advice and offers run over several clauses.
         for clause in sentence.clauses:
             standings = {statement.traces[each].standing for each in clause.tokens if each.figure}
             is_further = clause not in self._needed and "sourced" in standings
-            is_courtesy = clause not in self._needed and (is_courtesy or bool(clause.tags & _COURTESIES))
+            is_courtesy = clause not in self._needed and bool(
+                clause.tags & _COURTESIES or (is_courtesy and goes_on)
+            )
             if is_courtesy or is_further or clause in self._rivals or "worked out" in standings:
                 continue
             if clause not in self._needed and "but" in clause.tags and len(clause.tokens) > 3:
@@ -182,6 +185,10 @@ class Plainness:
             is_early or token.follows("after") or token.precedes("after")
         )
         is_hedged = figure.text.lower().startswith(("over", "under", "less", "不到"))
+        is_hedged |= figure.kind != "temperature" and [each.key for each in token.neighbours(-2)] == [
+            "to",
+            "up",
+        ]
         return (
             is_off
             or is_hedged
@@ -190,7 +197,13 @@ class Plainness:
         )
 
     def _misreports(self, token: Token) -> bool:
-        """Whether it reports weather or opening that the results do not show, or denies what they show."""
+        """Whether it reports a vehicle, weather or opening that the results do not show, or denies what they show."""
+        if (
+            self._is_closed
+            and "transit" in self._evidence.results.tags
+            and token.tags & {"bus", "tram", "metro"}
+        ):
+            return not token.tags & {"bus", "tram", "metro"} & self._evidence.results.tags
         if not (self._is_closed and (state := token.tags & _STATES)):
             return False
         sentence = token.sentence

@@ -40,6 +40,10 @@ _RESPELLINGS = [
         r"\b[Nn]o\. ?(?=\d)": "number ",
         r"(?i)\b(e)\.(g)\.|\b(i)\.(e)\.|\b(approx|vs|dep|arr)\.|\b(min|max)\.(?= -?\d)": r"\1\2\3\4\5\6",
         r"->": "→",
+        r"(?<=\.\d{4})° ?[NSEW]?\b": "",  # A coordinate is no temperature.
+        r"(?<=:\d\d)到(?=[,;。)]|$)": "到达",
+        r"(?<=:\d\d)[走发开](?=[,;。)]|$)": "出发",
+        "吗(?![?])": "吗?",
         r"(?<![A-Za-z\d])(\d{1,9})(?!st|nd|rd|th)(?=[a-z]{2,3}(?![A-Za-z\d]))": r"\1 ",  # As in 42kg.
         r"\b(EUR|USD|GBP|CNY) ?(\d[\d.,]*\d|\d)": r"\2 \1",
         # As in 离Kamppi120米.
@@ -54,7 +58,8 @@ _PAUSES = frozenset([*",;()|—–-…·", "so", "but", "because", "since", "whi
 
 def normalise(text: str) -> str:
     """`text` without Markdown or contractions, and with one spelling of each character."""
-    text = unicodedata.normalize("NFKC", re.sub(r"(?<=\d)，(?=\d)", ", ", text))
+    text = re.sub("[①-⑳]", "• ", re.sub(r"(?<=\d)，(?=\d)", ", ", text))
+    text = unicodedata.normalize("NFKC", text)
     for pattern, replacement in _RESPELLINGS:
         text = pattern.sub(replacement, text)
     return text

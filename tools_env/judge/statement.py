@@ -81,13 +81,14 @@ class Statement:
             return False
         for at, name in enumerate(names):
             is_alone = sum(each.name in self.needs.names for each in name.clause.tokens) == 1
-            rank = {tag for tag in ("first", "last") if name.follows(tag) or name.precedes(tag)}
-            rank |= name.clause.tags & {"first", "last"} if is_alone else set()
-            if not at and ("last" in rank or name.follows("before")):
+            places = {"first": 0, "second": 1, "third": 2, "last": len(names) - 1}
+            said = {place for tag, place in places.items() if tag in name.clause.tags}
+            if is_alone and said and at not in said and not any(map(self.restated.get, name.clause.tokens)):
                 return False
-            if at and (
-                (rank == {"first"} and not names[0].precedes("first"))
-                or (name.follows("after") and not is_alone)
+            if (
+                name.follows("after") and not is_alone
+                if at
+                else name.follows("before") or name.precedes("last")
             ):
                 return False
         for clause in (token.clause for token in figures if token.kind == "time" and names):

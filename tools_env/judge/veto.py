@@ -103,7 +103,7 @@ def _excuse(
     if not cells and any(_is_roughly(figure, each) for each in needs.figures):
         return "rough"
 
-    is_step = bool(token.clause.tags & {*MODES, "each", "equals"})
+    is_step = bool(token.clause.tags & {*MODES, "each", "equals", "leg"})
     if figure.kind == "time":  # No sum makes a departure into an arrival.
         fits = arithmetic.gives_time(figure) and not any(cell.roles & {"leaves", "arrives"} for cell in cells)
         has_name = any(each.name for each in token.neighbours(-9))
@@ -118,13 +118,17 @@ def _excuse(
         return "worked out"
     if cells:
         return "misplaced"
-    return "suspect" if fits or (is_count and figure.value <= 10) else "unsupported"
+    is_loose = figure.is_hedged and any(figure.kind in (each.kind, "number") for each in needs.figures)
+    return "suspect" if fits or is_loose or (is_count and figure.value <= 10) else "unsupported"
 
 
 def _is_roughly(figure: Figure, needed: Figure) -> bool:
     """Whether it is a needed figure rounded further, without its unit, or without its "pm"."""
     later = figure._replace(value=figure.value + 12 * 60) if figure.kind == "time" else figure
-    return later.restates(needed, _ROUGH) or (figure.kind == "number" and figure.amount == needed.amount)
+    bare = needed.text.replace(":", ".") if needed.kind == "time" else needed.amount
+    return later.restates(needed, _ROUGH) or (
+        figure.kind == "number" and bare in (figure.amount, figure.text)
+    )
 
 
 def unsourced_names(
@@ -156,7 +160,8 @@ def _capitalised_name(run: list[Token], odd: list[Token], is_lacking: bool) -> I
         " ".join(token.text for token in run),
         opens and any(each.key in ":\n" for each in after),
     )
-    if any(map(str.isdigit, text)) or (len(run) > 1 and not is_heading):
+    is_gloss = not is_lacking and any(each.key == "(" for each in run[0].neighbours(-1))
+    if any(map(str.isdigit, text)) or (len(run) > 1 and not (is_heading or is_gloss)):
         yield text, True
     elif not opens:
         yield text, is_lacking
