@@ -28,9 +28,10 @@ class Arithmetic:
         self._discussed = [cell.figure for cell in evidence.cells if is_discussed(cell.record)]
         self._own = [cell.figure for cell in evidence.cells if cell.record in records]
         self._given = evidence.given.figures
-        counts = {
-            NUMBER_WORDS.get(word, 2) for word in (*evidence.given.words, *(token.key for token in tokens))
-        }
+        words = {*evidence.given.words, *(token.key for token in tokens)}
+        counts = {NUMBER_WORDS[word] for word in words & NUMBER_WORDS.keys()}
+        if "twice" in evidence.given.tags or any("twice" in token.tags for token in tokens):
+            counts.add(2)
         numbers = [*self._given, *(token.figure for token in tokens if token.figure)]
         self._counts = counts | {
             each.value for each in numbers if each.kind == "number" and each.value in range(2, 21)

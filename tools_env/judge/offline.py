@@ -220,11 +220,14 @@ class _Judgement:
         cues = {followup.text: followup.cues for followup in self.task.followups if followup.cues}
         for turn, reply in itertools.pairwise(self.trajectory.messages):
             if turn["role"] == "assistant" and reply["role"] == "user" and reply["content"] in cues:
-                yield acts.asks(
-                    read(turn["content"]),
-                    cues[reply["content"]],
-                    self.evidence.given,
-                    self.needs.are_generated,
+                tokens, is_generated = read(turn["content"]), self.needs.are_generated
+                is_undone = is_generated and any(
+                    "retracts" in each.tags
+                    or (each is each.clause.tokens[0] and acts.claims_to_act(each.clause))
+                    for each in tokens
+                )
+                yield not is_undone and acts.asks(
+                    tokens, cues[reply["content"]], self.evidence.given, is_generated
                 )
 
     def _holds(self, decoy: Fact) -> bool:

@@ -197,7 +197,7 @@ class Plainness:
         )
 
     def _misreports(self, token: Token) -> bool:
-        """Whether it reports a vehicle, weather or opening that the results do not show, or denies what they show."""
+        """Whether it reports a vehicle, weather or opening that no result shows, or denies what one shows."""
         if (
             self._is_closed
             and "transit" in self._evidence.results.tags

@@ -42,7 +42,7 @@ async def test_no_wrong_answer_succeeds():
 async def test_right_answers_succeed_and_hardly_any_gets_0():
     judged = await scores("right")
     failed = [(answer, each.reward, each.note) for answer, each in judged if not each.success]
-    assert len(judged) == 288 and len(failed) <= 15, failed
+    assert len(judged) == 288 and len(failed) <= 13, failed
     assert sum(reward == 0 for _, reward, _ in failed) <= 1, failed
 
 

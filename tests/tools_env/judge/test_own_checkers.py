@@ -41,6 +41,7 @@ TASKS = {
     ),
     "mul": ("What is 17 times 23?", {"facts": ["391"], "no_tools": True}),
     "order": ("What is my order number?", CALLS | {"facts": ["48213"]}, "order | 48213"),
+    "unsent": ("Where is my order?", CALLS | {"facts": ["48213", "not shipped"]}, "48213 | not shipped"),
     "room": ("Which room am I in?", CALLS | {"facts": ["214"]}, "room | 214"),
     "year": ("When did it open?", CALLS | {"facts": ["1998"]}, "opened | 1998"),
     "parcel": ("Where is parcel 4417?", CALLS | {"facts": ["Oslo"]}, PARCEL),
@@ -171,6 +172,10 @@ order
 - Your order number is about 48200.
 - Your order number is 48213 or 48214.
 - Your order number is 482130.
+
+unsent
++ Order 48213 has not shipped yet.
+- Order 48213 has shipped.
 
 room
 + You are in room 214.
