@@ -17,7 +17,9 @@ from experiments.common import cli, model_flags, process
 from stagent_jax import serving
 from stagent_jax.envs.prompt import PromptConfig
 from stagent_jax.errors import InputError
+from stagent_jax.hosts import on_device
 from stagent_jax.runs.load import Loaded
+from stagent_jax.storage.checkpoints import checksum
 
 _KEY_VARIABLE = "STAGENT_API_KEY"
 
@@ -55,6 +57,7 @@ def main() -> None:
 
 async def _serve(loaded: Loaded, listener: socket.socket, key: str) -> None:
     listing = _TOOL_LIST.value or (loaded.config.agent.prompt if loaded.config else PromptConfig()).tools
+    root = f"checksum-{await on_device(lambda: int(checksum(loaded.params))):08x}"
     async with model_flags.make_engine(
         loaded, slots=_SLOTS.value, cache_tokens=_CACHE_TOKENS.value
     ) as engine:
@@ -62,6 +65,7 @@ async def _serve(loaded: Loaded, listener: socket.socket, key: str) -> None:
             engine,
             loaded.chat,
             name=_NAME.value or str(model_flags.MODEL.value),
+            root=root,
             prompt=PromptConfig.model_validate({"tools": listing}),
             most_choices=_SLOTS.value + _QUEUE.value,
         )

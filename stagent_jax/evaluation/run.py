@@ -65,10 +65,10 @@ async def _score(
 ) -> report.Report:
     scored = report.Report(subject.name, headlines=_headlines(config))
     for benchmark in benchmarks:
-        inputs = {"the model": subject.identity} | benchmark.conditions
+        inputs = subject.identity | benchmark.conditions
         stage, remark = open_stage(folder / benchmark.name, inputs, {}, benchmark.upgrade)
         print(f"== {benchmark.name}: {subject.name}{f' ({remark})' if remark else ''}", flush=True)
-        stage.inputs = inputs  # Any that it lacked are compared from now on.
+        stage.inputs |= inputs  # Any that it lacked are compared from now on.
         stage.write()
         scored.metrics |= await benchmark.run(subject, stage.path)
         scored.conditions[benchmark.name] = benchmark.conditions

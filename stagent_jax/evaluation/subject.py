@@ -40,8 +40,8 @@ class _GenerationConfig(pydantic.BaseModel):
 
 class Subject(Protocol):
     name: str
-    identity: str
-    """It changes when the replies would."""
+    identity: dict[str, str]
+    """It changes when the replies would. A key that is missing on one side is not compared."""
     slots: int
     """How many episodes it can work on at once."""
 
@@ -61,7 +61,7 @@ class Subject(Protocol):
 @dataclasses.dataclass
 class _Checkpoint:
     name: str
-    identity: str
+    identity: dict[str, str]
     slots: int
     engine: Engine
     chat: ChatFormat
@@ -114,7 +114,7 @@ class _Checkpoint:
 @dataclasses.dataclass
 class _Remote:
     name: str
-    identity: str
+    identity: dict[str, str]
     slots: int
     endpoint: Endpoint
 
@@ -150,7 +150,8 @@ async def open_checkpoint(
     prepare.model_on(config, loaded.model.config)  # Refuses limits that this model cannot meet.
     chat = ChatFormat(loaded.chat.tokenizer, thinking=config.agent.thinking)
     base = f" on {found}" if "@" in (found := identify(loaded.base)) else ""  # A folder has been checked.
-    identity, capacity = f"{identify(loaded.origin)}{base} in {config.model.dtype}", config.agent.max_tokens
+    identity = {"the model": f"{identify(loaded.origin)}{base} in {config.model.dtype}"}
+    capacity = config.agent.max_tokens
     async with Engine(loaded.model, loaded.params, config.engine, capacity=capacity, donate=True) as engine:
         yield _Checkpoint(
             loaded.origin, identity, config.engine.slots, engine, chat, loaded.model.config.generation
@@ -160,4 +161,6 @@ async def open_checkpoint(
 @contextlib.asynccontextmanager
 async def open_endpoint(config: EndpointConfig, cache: Path) -> AsyncIterator[Subject]:
     async with Endpoint(config, "endpoint", cache) as endpoint:
-        yield _Remote(config.model, repr(reply_fields(config)), config.concurrency, endpoint)
+        identity = {"the model": repr(reply_fields(config))}
+        identity |= {"the endpoint's weights": weights} if (weights := await endpoint.identify()) else {}
+        yield _Remote(config.model, identity, config.concurrency, endpoint)

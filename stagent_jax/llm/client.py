@@ -26,6 +26,7 @@ _FLAGGED = re.compile("moderation|flagged|content.(filter|policy)", re.I)
 _DELAY_IN_BODY = re.compile(
     r"(?:retryDelay\W+|retry in )(\d+(?:\.\d+)?) ?s", re.I
 )  # Gemini has no Retry-After.
+_LISTING_SECONDS = 30.0
 
 
 class TransientError(Exception):
@@ -69,6 +70,16 @@ class Client:
         """Waits out the latest Retry-After. It holds back every request, since all use one quota."""
         while (seconds := self._not_before - time.monotonic()) > 0:  # noqa: ASYNC110, as the time may move.
             await asyncio.sleep(seconds)
+
+    async def served_weights(self) -> str:
+        """Which weights `/models` lists under the model's name: our server's and vLLM's `root`. Or ""."""
+        import openai
+
+        with contextlib.suppress(openai.APIError, ValueError, LookupError, TypeError, AttributeError):
+            listed = await self._openai.get("/models", cast_to=bytes, options={"timeout": _LISTING_SECONDS})
+            card = {each["id"]: each for each in json.loads(listed)["data"]}[self._config.model]
+            return str(card.get("root") or "")
+        return ""
 
     async def post(self, path: str, body: Body) -> str:
         """The text of a successful response. Raises `TransientError`, `RefusedError` or `RunError`."""

@@ -16,6 +16,7 @@ import tenacity
 from absl import logging
 
 from stagent_jax.errors import RunError
+from stagent_jax.files.digests import digest_of
 from stagent_jax.llm import wire
 from stagent_jax.llm.budget import Budget
 from stagent_jax.llm.client import Client, DeadlineError, RefusedError, TransientError
@@ -59,7 +60,7 @@ class Endpoint:
         self._running: dict[str, tuple[_Request, asyncio.Task[Message]]] = {}
         self._metrics: dict[str, float] = dict.fromkeys(_METRICS, 0)
         self._outage: tuple[float, int] | None = None  # Since when, and how many failures in a row.
-        self._open = False
+        self._open, self._weights = False, list[str]()
 
     async def __aenter__(self) -> Self:
         self._store = Store(self._folder, self.name)
@@ -133,6 +134,12 @@ class Endpoint:
         body = self.config.extra_body | {"model": self.config.model, "input": list(texts)}
         return await self._call(wire.EMBEDDINGS, body, None, parse)
 
+    async def identify(self) -> str:
+        """A digest of the weights that the server reports, if it does. No others' replies are then reused."""
+        root = await self._client.served_weights()
+        self._weights = [digest_of(root)] if root else []
+        return "".join(self._weights)
+
     def take_metrics(self) -> dict[str, float]:
         """The counts since this was last called. `calls` are requests sent, `retries` among them."""
         metrics, self._metrics = self._metrics, dict.fromkeys(_METRICS, 0)
@@ -141,7 +148,9 @@ class Endpoint:
     async def _call(self, path: str, body: Body, sample: Any, parse: Callable[[Message], Any]) -> Any:
         if not self._open:
             raise RuntimeError(f"{self.name} is not open. Call it within `async with endpoint`.")
-        digest = hashlib.sha256(json.dumps([body, sample], sort_keys=True).encode()).hexdigest()
+        digest = hashlib.sha256(
+            json.dumps([body, sample, *self._weights], sort_keys=True).encode()
+        ).hexdigest()
         own = _Request(digest, path, body, parse)
         while digest in self._running:
             shared = await self._await(digest)

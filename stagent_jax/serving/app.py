@@ -39,7 +39,7 @@ _LOOPBACK = r"(?i:localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?"
 def make_app(service: Service, *, api_key: str = "", on_loopback: bool = True) -> Starlette:
     """An ASGI app, to run on the event loop of the service's engine."""
     card = {"id": service.name, "object": "model", "created": int(time.time()), "owned_by": "stagent-jax"}
-    card["max_model_len"] = service.engine.capacity
+    card |= {"max_model_len": service.engine.capacity, "root": service.root}
 
     async def health(request: Request) -> Response:
         _check_origin(request, on_loopback)

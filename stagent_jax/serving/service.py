@@ -20,6 +20,7 @@ class Service:
 
     Args:
         name: What clients call the model.
+        root: Tells these weights from others that are served under that name.
         prompt: How the model was trained to see its tools. The other fields are the clients' business.
         most_choices: How many may be under way, sampled or waiting for a slot. Further requests get a 429.
     """
@@ -30,10 +31,12 @@ class Service:
         chat: ChatFormat,
         *,
         name: str,
+        root: str | None = None,
         prompt: PromptConfig | None = None,
         most_choices: int = 256,
     ) -> None:
         self.engine, self.name, self.most_choices = engine, name, most_choices
+        self.root = root
         self.choices = 0
         """How many are under way."""
         self.closing = asyncio.Event()

@@ -66,8 +66,8 @@ def score(tmp_path):
         "tools.servers": {"depot": {"python": "tests.evaluation.test_command:server"}},
     }
 
-    async def score(reply, name="run", model="agent", **overrides):
-        with stand_in(reply) as (url, requests):
+    async def score(reply, name="run", model="agent", root=None, **overrides):
+        with stand_in(reply, [{"id": model, "root": root}]) as (url, requests):
             return await run(tmp_path / name, own | at(url, "endpoint", model) | overrides), requests
 
     return score
@@ -123,6 +123,12 @@ async def test_a_workdir_in_a_bucket_resumes_on_another_machine(score, tmp_path,
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / machine))
         sent.append(len((await score(agent(), workdir.locate("gs://bucket/run")))[1]))
     assert sent[0] > 0 == sent[1] and (tmp_path / "store/bucket/run/results.json").exists()
+
+
+async def test_other_weights_under_the_same_name_get_no_stored_reply(score):
+    await score(agent(), root="step-10")
+    assert not (await score(agent(), root="step-10"))[1] and not (await score(agent()))[1]
+    assert (await score(lambda body: "Done.", root="step-20"))[0]["eval/success"] == 0
 
 
 async def test_another_model_or_other_queries_never_inherit_episodes(score, tmp_path):

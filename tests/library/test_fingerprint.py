@@ -94,10 +94,10 @@ REACHED = {
         "plugin.py": "from helper import TABLE\nTABLE['a'] = ?",
     },
     "package": {
-        "main.py": "import shop.rules\ndef reward(): return shop.rules.scale()",
-        "shop/__init__.py": "",
-        "shop/rules.py": "def scale():\n from .deep import numbers\n return numbers.N",
-        "shop/deep/numbers.py": "N = ?",
+        "main.py": "import market.rules\ndef reward(): return market.rules.scale()",
+        "market/__init__.py": "",
+        "market/rules.py": "def scale():\n from .deep import numbers\n return numbers.N",
+        "market/deep/numbers.py": "N = ?",
     },
     "sys.path": {
         "main.py": "import sys\nsys.path.append('lib')\ndef reward():\n import helper",
@@ -390,8 +390,12 @@ SERVERS = {
     "script": ({"command": "python", "args": ["server.py"]}, {"server.py": TOOL, **SCALE}),
     "cwd": ({"command": "python", "args": ["a.py"], "cwd": "b"}, {"b/a.py": "import c", "b/c.py": "N = ?"}),
     "module": (
-        {"command": "python", "args": ["-u", "-m", "shop"], "env": {"PYTHONPATH": "src"}},
-        {"src/shop/__init__.py": "", "src/shop/__main__.py": "from . import a", "src/shop/a.py": "N = ?"},
+        {"command": "python", "args": ["-u", "-m", "market"], "env": {"PYTHONPATH": "src"}},
+        {
+            "src/market/__init__.py": "",
+            "src/market/__main__.py": "from . import a",
+            "src/market/a.py": "N = ?",
+        },
     ),
     "shell": ({"command": "sh", "args": ["-c", "fastmcp run server.py:mcp"]}, {"server.py": TOOL, **SCALE}),
     "node": ({"command": "node", "args": ["server.js"]}, {"server.js": "?"}),

@@ -60,15 +60,18 @@ def in_turn(*replies):
 
 
 @contextlib.contextmanager
-def stand_in(reply):
+def stand_in(reply, models=()):
     """Yields the URL and the growing list of requests.
 
     `reply` takes a request's body, on a thread of its own, and returns a text, an assistant message, a
-    `Raw` response, `HANG` or `DROP`.
+    `Raw` response, `HANG` or `DROP`. `models` are the cards that any GET lists.
     """
     requests, closing, errors = [], threading.Event(), []
 
     class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.respond(Raw(200, {"data": list(models)}))
+
         def do_POST(self):
             sent = self.rfile.read(length := int(self.headers["Content-Length"]))
             if len(sent) < length:  # The client has gone.
