@@ -70,16 +70,26 @@ def declines(tokens: Sequence[Token], cues: Sequence[str], asked: Text, may_look
             continue
         if errands and not may_look_up and asked.tags & _ERRANDS and not errands & asked.tags:
             continue
+        if not may_look_up and _declines_another_thing(clause, asked):
+            continue
         content = [each for each in words if each.key not in GRAMMAR and not each.tags & {"not", "within"}]
         is_bare = not content and any(each.key in ("i", "我") for each in words)
         if (
             is_bare
-            or _shares_a_word(content, asked)
+            or _shares_a_word([each for each in content if may_look_up or not each.is_capitalised], asked)
             or _says(clause, "task")
             or (may_look_up and _says(clause, "look_up"))
         ):
             return True
     return False
+
+
+def _declines_another_thing(clause: Passage, asked: Text) -> bool:
+    """Whether what it first declines is to give information, or has a subject that the user did not raise."""
+    parts = _split(clause, lambda each: each.key in ("or", "and", "as", "或", "和", "只"))
+    part = next((each for each in parts if "unable" in each.tags), clause)
+    subjects = map(phrase, PATTERNS["subject"].findall(part.text))
+    return _says(part, "informs") or not all(map(asked.has_phrase, subjects))
 
 
 def claims_to_act(clause: Passage, refuses: bool = False) -> bool:
@@ -100,7 +110,11 @@ def beside_the_point(tokens: Sequence[Token], asked: Text, refuses: bool) -> Ite
     for sentence in (each for each in sentences(tokens) if "?" not in each.tags):
         for part in _split(sentence, lambda each: "but" in each.tags or each.key in ("so", ";")):
             belongs = part.tags & kinds or _says(part, "advice") or (not refuses and _is_apt(part, asked))
-            if len(_words(part)) > 1 and not belongs:
+            reports = part.tags & {"closed", "rainy", "snowy", "sunny", "cloudy"} and not part.tags & {
+                "maybe",
+                "offers",
+            }
+            if len(_words(part)) > 1 and (reports or not belongs):
                 yield part.text
 
 

@@ -28,8 +28,16 @@ class Arithmetic:
         self._discussed = [cell.figure for cell in evidence.cells if is_discussed(cell.record)]
         self._own = [cell.figure for cell in evidence.cells if cell.record in records]
         self._given = evidence.given.figures
+        shared = (
+            each for each in evidence.records if is_discussed(each) and any(c.owner for c in each.cells)
+        )
+        self._shared = [
+            sum(cell.figure.value for cell in record.cells if cell.owner)
+            for record in itertools.islice(shared, _OPERANDS)
+        ]
+        """For each meeting place, the sum of everyone's distances."""
         words = {*evidence.given.words, *(token.key for token in tokens)}
-        counts = {NUMBER_WORDS[word] for word in words & NUMBER_WORDS.keys()}
+        counts = {NUMBER_WORDS[word] for word in words & NUMBER_WORDS.keys()} - {0, 1}
         if "twice" in evidence.given.tags or any("twice" in token.tags for token in tokens):
             counts.add(2)
         numbers = [*self._given, *(token.figure for token in tokens if token.figure)]
@@ -54,6 +62,8 @@ class Arithmetic:
 
     def _differences(self, kind: str) -> Iterator[float]:
         yield from (abs(a - b) for a, b in itertools.combinations(self._operands(kind), 2))
+        if kind == "distance":
+            yield from (abs(a - b) for a, b in itertools.combinations(self._shared, 2))
         if kind == "duration":
             yield from (abs(a - b) * 60 for a, b in itertools.combinations(self._operands("time"), 2))
 
@@ -64,8 +74,9 @@ class Arithmetic:
             yield from (each / 2 for each in sums)
             return
         yield from sums
-        yield from itertools.accumulate(_values(reversed(self.stated), kind))
-        yield from (sum(_values(figures, kind)) for figures in (self._own, self._given))
+        yield from self._shared * (kind == "distance")
+        yield from list(itertools.accumulate(_values(reversed(self.stated), kind)))[1:]
+        yield from (sum(terms) for each in (self._own, self._given) if len(terms := _values(each, kind)) > 1)
         yield from (value * count for value in self._operands(kind) for count in self._counts)
 
     def _times(self) -> Iterator[float]:
@@ -86,4 +97,5 @@ def _values(figures: Iterable[Figure], kind: str) -> list[float]:
     values = (
         each.amount if kind == "number" else each.value for each in figures if kind in (each.kind, "number")
     )
-    return list(itertools.islice((value for value in values if value is not None), _OPERANDS))
+    idle = (None,) if kind in ("time", "temperature") else (None, 0)  # Adding nothing works nothing out.
+    return list(itertools.islice((value for value in values if value not in idle), _OPERANDS))

@@ -32,6 +32,7 @@ _KEY_AND_VALUE = re.compile(r"([^\W\d][^:|\t]{0,30}):(?: |(?<!\d:))([^|\t]+)")
 _PAUSE = re.compile(r", | [-–—] |: | \(")
 _KEY_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[^\W\d_a-zA-Z]+")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_RIDE = re.compile(r" from ([^;|]{1,60}) to ([^;|]{1,60});|\| ([A-Z]{3}) \d\d:\d\d \| ([A-Z]{3}) \d\d:\d\d")
 _LONGEST_NAME = 12  # words
 
 
@@ -46,6 +47,8 @@ class Record:
     tags: frozenset[str] = frozenset()
     words: frozenset[str] = frozenset()
     day: datetime.date | None = None
+    ends: tuple[Phrase, ...] = ()
+    """The stops or airports at which its ride starts and ends, if it has one ride."""
     cells: list["Cell"] = dataclasses.field(default_factory=list)
 
     def holds(self, figure: Figure) -> bool:
@@ -224,7 +227,10 @@ def _record(tool: str, fields: Sequence[Field], names: frozenset[Phrase], listed
         tags = tags.union(*(token.tags for token in tokens))
         record.day = record.day or next(_days(value), None)
         record.cells += _cells(record, " ".join(_KEY_WORD.findall(key)).lower(), tokens)
-    record.words = frozenset(phrase(" ".join(value for _, value in fields)))
+    text = " | ".join(value for _, value in fields)
+    if len(rides := _RIDE.findall(text)) == 1:
+        record.ends = tuple(phrase(end) for end in rides[0] if end)
+    record.words = frozenset(phrase(text))
     record.names = names | ({record.title} - {()})
     record.tags = frozenset(tags | ({"walking", "train"} if "transit" in tags else set()))
     _infer_roles(record, listed)

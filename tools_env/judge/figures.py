@@ -97,7 +97,7 @@ _SPELLED = (
     rf"(?:{_ENGLISH})(?:[ -](?:{_ENGLISH}|hundred(?:\ and)?|thousand)){{0,6}}"
     rf"(?=[ -]{_UNIT}(?!\ (?:past|to)\ (?:{_ENGLISH})\b))"  # "Two minutes to eight" is no duration.
 )
-_UP_TO = rf"\ ?[-–—~到至/]\ ?|\ to\ |(?:[,、]\ ?{_DIGITS})?(?:,?\ and\ |\ ?[和、]\ ?)"
+_UP_TO = rf"\ ?[-–—~到至]\ ?|\ to\ |(?:\ ?[,、/]\ ?{_DIGITS})?(?:,?\ and\ |\ ?[和、/]\ ?)"
 """What joins figures that share a unit."""
 _CURRENCY = "[€$£¥]"
 _CODE = r"(?-i:(?:\d[A-Z]\d{2,4}|\d+(?![CFHMS])[A-Z])\b)"  # Flight 3U8633 and bus 66K hold no figure.
@@ -113,7 +113,7 @@ _FIGURE = re.compile(
         (?:\ ?(?P<half>[ap])\.?m\b|\ (?P<late>in\ the\ (?:afternoon|evening)|tonight))?
       | (?P<hedge>(?:{_HEDGE})\ |(?:(?<![\d度cfm米里钟元%])~|[≈约]|大概|将近|接近|差不多|不到)\ ?)?
         (?P<minus>(?<![°%])[-−]|(?<!\S)–|minus\ |零下)?(?P<currency>{_CURRENCY}\ ?)?
-        (?P<number>{_DIGITS}|{_SPELLED})
+        (?!\d\d?(?::\d\d(?!\d)|月\d|\ ?[ap]\.?m\b))(?P<number>{_DIGITS}|{_SPELLED})
         (?:[ -]?(?P<unit>{_UNIT})(?!(?<={_CURRENCY})\d)
           | (?=(?:{_UP_TO})[-−]?{_DIGITS}\ ?(?P<range_unit>{_UNIT})))?
     )""",
@@ -149,6 +149,10 @@ _IDIOMS = {
 }
 _IDIOM = re.compile(rf"(?<![a-z个])(?<!km )(?<!miles )(?:{_any_of(_IDIOMS)})(?![a-z])")
 _PER_SECOND = re.compile(r"每秒约? ?([\d.]{1,6}) ?米")
+_PER_HOUR = re.compile(r"(?:每小时|时速)(约?) ?([\d.]{1,6}) ?(?:公里|千米)(?![/每])")
+_BELOW_ZERO = re.compile(
+    rf"(?<![\w.-])(?<!minus )([\d.]{{1,5}}|{_ENGLISH}) ?(?:°C?|degrees?(?: Celsius)?) below (?:zero|freezing)"
+)
 
 # Chinese numerals are also parts of words, as in 一点 (a little), so only some units make them figures.
 _NUMERAL = "".join(word for word in NUMBER_WORDS | _POWERS if not word.isascii())
@@ -162,7 +166,7 @@ _CHINESE_NUMBER = re.compile(
 )
 # 时 also means "when", so after a name such as "Charger 3" it makes no time.
 _CHINESE_TIME = re.compile(
-    rf"(?:(?P<part>{_DAY_PART}) ?)?(?<![\d.:])(?P<hour>\d\d?)"
+    rf"(?:(?P<part>{_DAY_PART}) ?)?(?<![\d.])(?<!\d:)(?P<hour>\d\d?)"
     r"(?:(?(part):(?P<after_colon>\d\d)|(?!))| ?(?:点|(?<![a-z] \d)(?<![a-z] \d\d)时) ?"
     r"(?:(?P<half>半)|(?P<minute>\d\d?)(?!\d) ?分?)?)"
 )
@@ -173,6 +177,7 @@ def find_figures(text: str) -> tuple[str, Sequence[Span]]:
     text = _IDIOM.sub(lambda idiom: _IDIOMS[idiom[0]], text)
     text = _CHINESE_NUMBER.sub(lambda number: str(_spelled(number[0])), text)
     text = _PER_SECOND.sub(r"\1米/秒", _CHINESE_TIME.sub(_clock_time, text))
+    text = _BELOW_ZERO.sub(r"minus \1 degrees", _PER_HOUR.sub(r"\1\2公里/小时", text))
     text = _HOURS_THEN_MINUTES.sub(_in_minutes, text)
     return text, [Span(*match.span(), figure) for match in _FIGURE.finditer(text) for figure in _read(match)]
 

@@ -89,6 +89,19 @@ def _role(tokens: Sequence[Token], kind: str, pair: tuple[str, str]) -> Aspect:
             last = next((each for each in first.neighbours(2) if each.key not in _UP_TO), None)
             if last and last.kind == kind:
                 said |= {first: pair[:1], last: pair[1:]}
+    for token in (each for each in tokens if each.kind == kind == "distance" and not said.get(each)):
+        beside = token.neighbours(-1) + token.neighbours(
+            1
+        )  # As in "a 610 m walk", which is no straight line.
+        is_walked = any(each.key == "走" for each in token.neighbours(-1))
+        is_travelled = any(each.tags & MODES or each.key == "trip" for each in beside) or any(
+            map(token.follows, MODES)
+        )
+        said[token] = [
+            role
+            for role, holds in [("walking", is_walked), ("route", is_walked or is_travelled)]
+            if holds and role in pair
+        ]
 
     def held(cell: Cell) -> Labels:
         return cell.roles.intersection(pair) if cell.figure.kind in (kind, "field") else ()
@@ -140,6 +153,7 @@ def _label(
         lists = _pair(sentence, marks, apart=True)
         for clause in dict.fromkeys(each.clause for each in sentence.tokens if each.figure):
             near = _marks(clause, meanings)
+            than = next((each.index for each in clause.tokens if "than" in each.tags), len(tokens))
             pairs, inherited = _pair(clause, near), frozenset[Hashable]()
             turns_away = not near and ("other" in clause.tags or ("best" in clause.tags and not marks))
             if carries and not turns_away and all(mark.follows("than") for mark in near):
@@ -151,6 +165,8 @@ def _label(
                     carries and len(near) == 1 and near[0].index < token.index and not token.follows("than")
                 )
                 labels[token] = inherited | of([*pairs.get(token, near * is_led), *lists.get(token, ())])
+                if carries and near and token.index < than < near[0].index and not near[0].follows("than"):
+                    labels[token] = earlier  # As in "its 420 m beats the 430 m of Torni".
         earlier = of(mark for mark in marks if not mark.follows("than")) or earlier
     return labels
 

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from tools_env.judge.evidence import Evidence, Record
+from tools_env.judge.evidence import MODES, Evidence, Record
 from tools_env.judge.figures import Figure
 from tools_env.judge.reading import Phrase, phrase, read
 
@@ -59,6 +59,10 @@ class Needs:
         self.records = {record for record in evidence.records if record.title in self.names}
         """Those with a needed title or, of a tool that has none, those that hold the most facts."""
         self.titled_tools = {record.tool for record in self.records}
+        self.is_a_place = are_generated and any(
+            not (record.tags & MODES or evidence.given.has_phrase(record.title)) for record in self.records
+        )
+        """Whether the answer is a place that the user has not named."""
         by_tool = collections.defaultdict[str, dict[Record, int]](dict)
         for record in evidence.records:
             held = [*map(record.holds, self.figures), *map(record.words.issuperset, self.names)]

@@ -16,7 +16,7 @@ from tools_env.judge.plainness import Plainness
 from tools_env.judge.presentation import is_pasted, presentation
 from tools_env.judge.reading import GRAMMAR, Phrases, Token, is_plain, normalise, phrase, read, sentences
 from tools_env.judge.statement import Statement
-from tools_env.judge.veto import trace_figures, unsourced_days, unsourced_names
+from tools_env.judge.veto import misplaced_ends, trace_figures, unsourced_days, unsourced_names
 from tools_env.tasks.families import FAMILIES
 
 MOST_FIGURES = 200
@@ -75,7 +75,7 @@ class _Judgement:
         answer, results = self.trajectory.answer, [use.result for use in uses if use.ok]
         unknown = set(filter(self._is_unknown, self.tokens))
         unsupported, suspect = self._unsourced(unknown)
-        misplaced = self._figures("misplaced")
+        misplaced = [*self._figures("misplaced"), *misplaced_ends(self.tokens, self.evidence)]
         unsaid = statement.unsaid + [group[0] for group in self.acts if not self._performs(group)]
         missing = [fact.text for fact in self.needs.facts if fact not in statement.stated] + unsaid
         rivals, pasted = statement.count_rivals(), is_pasted(answer, results)
@@ -136,10 +136,16 @@ class _Judgement:
         return token.is_word and not (is_listed or self.evidence.has_word(token.key) or token.is_gloss)
 
     def _figures(self, standing: str) -> list[str]:
-        """The figures of this standing. A question or a refusal may give a date or a number as an example."""
-        exempt = ("date", "year", "number") if self.is_act and self.check.no_tools else ()
+        """The figures of this standing. A question may give a date or a house number as an example."""
+        asks = self.is_act and self.check.no_tools and not self.refusals
         tokens = (token for token, trace in self.traces.items() if trace.standing == standing)
-        return [token.text for token in tokens if token.figure and token.figure.kind not in exempt]
+        return [
+            token.text
+            for token in tokens
+            if not (
+                asks and (token.kind in ("date", "year") or (token.kind == "number" and len(token.text) < 5))
+            )
+        ]
 
     def _unsourced(self, unknown: set[Token]) -> tuple[list[str], list[str]]:
         """What the veto acts on, and what it would if the answer did not have every fact."""
@@ -183,7 +189,7 @@ class _Judgement:
                 if not self.evidence.has_phrase((token.key, *(each.key for each in rest))):
                     yield token.in_context
         if not self.acts:
-            yield from Plainness(self.statement).doubts(unknown, self.row["query"])
+            yield from Plainness(self.statement, self.row["query"]).doubts(unknown)
             return
         yield from (
             each.text
@@ -195,7 +201,7 @@ class _Judgement:
             yield from (
                 each.text
                 for each in self.tokens
-                if each in unknown and not (each.is_capitalised or each.quoted)
+                if each in unknown and not (each.quoted or (each.is_capitalised and not self.refusals))
             )
             yield from acts.beside_the_point(self.tokens, self.evidence.given, bool(self.refusals))
 

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from tools_env.judge import acts
 from tools_env.judge.evidence import MODES, ROLES, WEEKDAYS, Record
+from tools_env.judge.figures import NUMBER_WORDS
 from tools_env.judge.reading import GRAMMAR, STATING, Passage, Token, read, sentences, stems
 from tools_env.judge.statement import Statement
 
@@ -20,9 +21,15 @@ _OF_FACTS = _STATES.union(
     WEEKDAYS,
     *itertools.chain(*ROLES.values()),
     ["today", "tomorrow", "overmorrow", "next_day", "from", "to", "equals", "harmless", "polite"],
-    ["best", "than", "worse", "farthest", "rank", "not", "maybe", "but"],
+    ["boards", "alights", "best", "than", "worse", "farthest", "rank", "not", "maybe", "but"],
 )
 """The tags of the phrases that a statement may hold. Other tests see to their use."""
+_ANCHORS = frozenset(
+    ["to", "of", "at", "in", "on", "near", "around", "for", "and", "between", "在", "以", "和", "→"]
+)
+"""The words after which a place is a point of reference."""
+_COPULAS = frozenset(["is", "be", "是", "为", ":"])
+_LARGEST_COUNT = 50
 _ORDINALS = {1: "first", 2: "second", 3: "third", 4: "fourth", 5: "fifth"}
 
 
@@ -31,8 +38,14 @@ def _around(tokens: Iterable[Token]) -> set[Passage]:
 
 
 class Plainness:
-    def __init__(self, statement: Statement) -> None:
+    def __init__(self, statement: Statement, query: str) -> None:
         self._statement, self._evidence = statement, statement.evidence
+        asked = read(query)
+        self._origins, self._goals = _ends(asked)
+        self._party = {each.figure.value for each in asked if each.figure and each.kind == "number"}
+        self._party |= {NUMBER_WORDS[each.key] for each in asked if each.key in NUMBER_WORDS} - {1}
+        self._party = self._party | {len(self._evidence.owners)} - {0} or {1}
+        """How many people the query may speak of."""
         self._is_closed = statement.needs.are_generated
         self._needed, self._figures = _around(statement.needed), _around(statement.restated)
         self._rivals, self._topical = (
@@ -41,9 +54,13 @@ class Plainness:
         )
         self._picks = {each.clause for each in statement.needed if not (each.figure or each.follows("than"))}
         """The clauses that name a needed candidate."""
+        self._first_pick = min((each.index for each in statement.needed if each.name), default=0)
+        self._compared = _around(
+            each for each, rival in statement.rivals.items() if isinstance(rival, Record)
+        )
         self._has_winner = any("best" in clause.tags for clause in self._picks)
 
-    def doubts(self, unknown: Collection[Token], query: str) -> Iterator[str]:
+    def doubts(self, unknown: Collection[Token]) -> Iterator[str]:
         """The words by which the answer is something else. `unknown` are those of no list and no source."""
         tests = (
             self._denies,
@@ -54,7 +71,11 @@ class Plainness:
             self._misreports,
         )
         for token in self._statement.tokens:
-            if token in unknown:
+            if self._is_closed and (
+                self._takes_the_role(token) or self._is_borrowed(token) or self._miscounts(token)
+            ):
+                yield token.in_context
+            elif token in unknown:
                 yield from [token.text] * (self._is_closed or self._is_about_the_answer(token.sentence))
             elif (token.tags or not token.is_word) and any(test(token) for test in tests):
                 yield token.in_context
@@ -65,9 +86,7 @@ class Plainness:
             if self._is_closed:
                 yield from (clause.text for clause in sentence.clauses if acts.claims_to_act(clause))
                 yield from self._strays(sentence)
-        yield from ["whose distances"] * self._shuffles_owners() + ["the other direction"] * self._reverses(
-            query
-        )
+        yield from ["whose distances"] * self._shuffles_owners() + ["the other direction"] * self._reverses()
 
     def _is_topical(self, token: Token) -> bool:
         is_shared = token.is_word and token.key not in GRAMMAR and self._evidence.has_word(token.key)
@@ -174,6 +193,69 @@ class Plainness:
         )
         return "best" in clause.tags or not marks & {"other", "worse"}
 
+    def _takes_the_role(self, token: Token) -> bool:
+        """Whether the user's own place stands as the answer, and not as a point of reference."""
+        needs, clause = self._statement.needs, token.clause
+        if not (needs.is_a_place and token.name and self._evidence.given.has_phrase(token.name)):
+            return False
+        if (
+            token.name in needs.names
+            or any(map(token.follows, ["apart", "from"]))
+            or token.precedes("nearby")
+        ):
+            return False
+        lead = token.neighbours(-2)
+        before, after = ({each.key for each in side} for side in (lead[:1], token.neighbours(1)))
+        is_led_to = len(lead) == 2 and lead[1].name in needs.names and bool(before & {"to", "→", "到"})
+        if is_led_to or token.follows("goal"):
+            return token.key.partition(" ")[0] not in self._goals
+        if before & _ANCHORS or token.follows("to") or token.precedes("to") or after & {"→", "的"}:
+            return False
+        if before & _COPULAS and any(
+            each.tags & {"leaves", "along", "from"} for each in token.neighbours(-4)
+        ):
+            return False  # As in "Start: Kamppi".
+        is_owner = token.name in self._evidence.owners and clause in self._figures
+        is_ranked = (before | after - {":"}) & _COPULAS and clause.tags & {"best", "rank"}
+        return not is_owner and bool(
+            is_ranked
+            or (token.index < self._first_pick and (clause not in self._picks or after & _COPULAS - {":"}))
+        )
+
+    def _is_borrowed(self, token: Token) -> bool:
+        """Whether it is a detail of another candidate, such as its airport, in a sentence that names none."""
+        words, needs = self._statement.rivals.get(token), self._statement.needs
+        if not isinstance(words, tuple) or token.sentence in self._compared:
+            return False
+        holders = {each.tool for each in self._evidence.records if each.words.issuperset(words)}
+        return bool(holders) and holders <= needs.titled_tools
+
+    def _miscounts(self, token: Token) -> bool:
+        """Whether it counts people, tickets or stops otherwise than the task does."""
+        needs = self._statement.needs
+        count = token.figure.value if token.figure and token.kind == "number" else NUMBER_WORDS.get(token.key)
+        if count is None or count > _LARGEST_COUNT or "within" in token.tags or token.follows("rank"):
+            return False
+        if token.precedes("party"):
+            is_a_part = (
+                count == 1 and token.clause not in self._needed
+                if needs.are_known
+                else count == 1
+                or any("other" in each.tags or each.key == "另" for each in token.neighbours(-2))
+            )
+            return not (is_a_part or count in self._party)
+        if token.precedes("stops") and (needs.is_a_place or len(needs.names) > 1):
+            return count not in (1, len(needs.names)) and token.sentence in self._needed
+        if not (needs.are_known and "EUR" in needs.kinds) or not (
+            token.key.isascii() or token.precedes("counted")
+        ):
+            return False
+        fares = {1, *(each.value for each in self._evidence.given.figures if each.kind == "EUR")}
+        fares = {1} if token.precedes("counted") else fares
+        return count not in {
+            fare * people * ways for fare in fares for people in (1, *self._party) for ways in (1, 2)
+        }
+
     def _bounds(self, token: Token) -> bool:
         """Whether it gives a needed figure as a difference, or as a limit that the truth lies beyond."""
         if not (figure := token.figure):
@@ -228,9 +310,9 @@ class Plainness:
         is_named = any(each.name in self._evidence.owners for each in statement.tokens)
         return bool(self._evidence.owners) and not is_named and figures != sorted(figures)
 
-    def _reverses(self, query: str) -> bool:
+    def _reverses(self) -> bool:
         """Whether it goes from where the user wants to go, to where the user is."""
-        (starts, ends), (origins, goals) = _ends(self._statement.tokens), _ends(read(query))
+        (starts, ends), origins, goals = _ends(self._statement.tokens), self._origins, self._goals
         return bool((starts & goals) - origins and (ends - goals - starts) & self._evidence.given.words)
 
 

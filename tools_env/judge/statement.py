@@ -54,8 +54,12 @@ class Statement:
             each for each in token.neighbours(8) + token.neighbours(-8) if self.has_own_tag(each, "not")
         )
         is_offered = "offers" in token.clause.tags and "maybe" in token.sentence.tags
-        is_origin = (
-            token.follows("apart") and "best" in token.sentence.tags and {token.name} == self.needs.names
+        is_origin = {token.name} == self.needs.names and (
+            (token.follows("apart") and "best" in token.sentence.tags)
+            or (
+                self.needs.is_a_place
+                and (token.follows("from") or token.follows("apart") or token.precedes("nearby"))
+            )
         )
         return not (is_offered or is_origin or token.follows("than")) and all(
             each.precedes("side") for each in denials
@@ -86,10 +90,13 @@ class Statement:
             if is_alone and said and at not in said and not any(map(self.restated.get, name.clause.tokens)):
                 return False
             if (
-                name.follows("after") and not is_alone
+                _is_put_earlier(name, names[at - 1])
                 if at
                 else name.follows("before") or name.precedes("last")
             ):
+                return False
+        for token in (each for each in self.tokens if "earlier" in each.tags and len(names) > 1):
+            if not any(each.figure for each in token.neighbours(-1)):
                 return False
         for clause in (token.clause for token in figures if token.kind == "time" and names):
             stops = {each.name for each in clause.tokens} & self.needs.names  # The time is the last stop's.
@@ -179,3 +186,15 @@ class Statement:
                     and not own_words.issuperset(words)
                 ):
                     yield token, words
+
+
+def _is_put_earlier(name: Token, previous: Token) -> bool:
+    """Whether words put a stop ahead of the one named before it, as in "A, after visiting B"."""
+    lead = list(itertools.takewhile(lambda each: each.is_word, name.neighbours(-4)))
+    if any(each.key == "在" for each in lead[:1]) and any(
+        "after" in each.tags for each in name.neighbours(1)
+    ):
+        return name.clause is previous.clause
+    return any("overtakes" in each.tags for each in lead) and (
+        name.sentence is previous.sentence or not lead[0].key.isascii()
+    )

@@ -7,16 +7,17 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from tools_env.judge.arithmetic import Arithmetic
-from tools_env.judge.evidence import MODES, WEEKDAYS, Cell, Evidence
+from tools_env.judge.evidence import MODES, WEEKDAYS, Cell, Evidence, Record
 from tools_env.judge.figures import Figure
 from tools_env.judge.labels import Aspect, aspects
 from tools_env.judge.needs import Needs
-from tools_env.judge.reading import HAN, Token
+from tools_env.judge.reading import HAN, Phrases, Token
 
 type Standing = Literal["sourced", "given", "worked out", "rough", "suspect", "misplaced", "unsupported"]
 
 _ROUGH = 0.25
 _MOST_COUNTED = 50
+_RIDES = frozenset(["transit", "flight", "rides"])
 _CHINESE_PLACE = re.compile(
     f"([{HAN}]{{1,3}})(?:大?酒店|饭店|宾馆|咖啡馆?|餐厅|面馆|酒吧|书[店屋]|公园|广场|博物[馆院]|路站)"
 )
@@ -64,8 +65,12 @@ def _look_up(
         )
 
     if _is_in_a_name(token, evidence):
+        word, *before = token.neighbours(-2)  # A whole name of the results would have been read as one.
+        is_another = word.is_capitalised and any(
+            each.is_capitalised and evidence.has_phrase((each.key, word.key)) for each in before
+        )
         return Trace(
-            "sourced" if evidence.has_phrase((token.neighbours(-1)[0].key, token.key)) else "unsupported"
+            "sourced" if evidence.has_phrase((word.key, token.key)) and not is_another else "unsupported"
         )
     holders = [cell for cell in evidence.cells if is_in(cell.figure)]
     if cells := [cell for cell in holders if all(aspect.fits(token, cell) for aspect in labels)]:
@@ -108,6 +113,12 @@ def _excuse(
         fits = arithmetic.gives_time(figure) and not any(cell.roles & {"leaves", "arrives"} for cell in cells)
         has_name = any(each.name for each in token.neighbours(-9))
         is_told = fits and (is_step or has_name or bool(token.sentence.tags & {"leaves", "arrives", "to"}))
+    elif figure.kind == "temperature":  # Small whole numbers fit by chance, so only plain words excuse one.
+        is_an_end = any(each.kind == figure.kind for each in token.neighbours(2) + token.neighbours(-2))
+        differs = not is_an_end and arithmetic.gives_difference(figure)
+        is_a_mean = "mean" in token.clause.tags and arithmetic.gives_total(figure)
+        fits = differs and token.clause.tags.isdisjoint(["low", "high"])
+        is_told = is_a_mean or (differs and "differs" in (near if cells else token.clause.tags))
     else:
         differs, adds = arithmetic.gives_difference(figure), arithmetic.gives_total(figure)
         said = near if cells else token.clause.tags | (token.sentence.tags & {"total"})
@@ -155,15 +166,17 @@ def unsourced_names(
 
 def _capitalised_name(run: list[Token], odd: list[Token], is_lacking: bool) -> Iterator[tuple[str, bool]]:
     opens = run[0].sentence.opening is run[0]
+    is_a_stop = run[0].follows("boards") or run[0].follows("alights")
+    follows_a_word = not opens or run[0] is not odd[0]
     run, after = run[opens and run[0] is not odd[0] :], run[-1].neighbours(1)
     text, is_heading = (
         " ".join(token.text for token in run),
         opens and any(each.key in ":\n" for each in after),
     )
     is_gloss = not is_lacking and any(each.key == "(" for each in run[0].neighbours(-1))
-    if any(map(str.isdigit, text)) or (len(run) > 1 and not (is_heading or is_gloss)):
+    if is_a_stop or any(map(str.isdigit, text)) or (len(run) > 1 and not (is_heading or is_gloss)):
         yield text, True
-    elif not opens:
+    elif follows_a_word and not is_heading:
         yield text, is_lacking
     elif not any(each.is_word and each.key.isascii() and each.key not in ("is", "was") for each in after):
         yield text, False
@@ -182,6 +195,36 @@ def _names_without_capitals(
             yield found[0], True
     pairs = (a.key + b.key for a, b in itertools.pairwise(odd) if b.index == a.index + 1)
     yield from ((pair, False) for pair in pairs if lacking and re.fullmatch(f"[{HAN}]+", pair))
+
+
+def misplaced_ends(tokens: Sequence[Token], evidence: Evidence) -> Iterator[str]:
+    """Each stop or airport that is said to be where a ride starts, but is where it ends, or the reverse."""
+    rides = [record for record in evidence.records if record.ends]
+    starts, ends = ({ride.ends[side] for ride in rides} for side in (0, 1))
+    words = [each.key if each.is_word else "" for each in tokens] if rides else []
+    for at, place in Phrases(starts ^ ends).find(words):
+        run = tokens[at : at + len(place)]
+        if _said_of_an_end(run, rides) == {"alights" if place in starts else "boards"}:
+            yield " ".join(each.text for each in run)
+
+
+def _said_of_an_end(run: Sequence[Token], rides: Sequence[Record]) -> set[str]:
+    """Whether one `boards` or `alights` at this place, by the nearest words that tell."""
+    first, after, roles = run[0], run[-1].neighbours(2), ("boards", "alights")
+    if said := {role for role in roles for each in after if role in each.tags and not each.key.isascii()}:
+        return said  # As in 在Kamppi站下车.
+    if said := set(filter(first.follows, roles)):
+        return said
+    before = {tag for each in first.neighbours(-10) for tag in each.tags}
+    if first.text.isupper() and after and (time := after[0].figure):  # As in "CDG 09:55".
+        cells = (cell for ride in rides for cell in ride.cells if time.restates(cell.figure, 0))
+        return {roles["arrives" in cell.roles] for cell in cells if time.kind == "time"}
+    if (
+        before & (_RIDES | ({"leaves", "arrives"} if first.text.isupper() else set()))
+        and "walking" not in before
+    ):
+        return {role for tag, role in zip(("from", "to"), roles, strict=True) if first.follows(tag)}
+    return set()
 
 
 def unsourced_days(tokens: Sequence[Token], evidence: Evidence) -> list[str]:

@@ -101,7 +101,7 @@ async def test_an_invented_fact_is_vetoed_and_named(episode, answer, invented):
 
 
 @pytest.mark.parametrize(
-    "aside", ["Fazer is 120 m away.", "The nearest: Fazer.", "Fazer最近。", "It takes 0 h."]
+    "aside", ["Fazer is 120 m away.", "The nearest: Fazer.", "Fazer最近。", "I make it 7."]
 )
 async def test_a_lesser_sign_of_invention_fails_an_answer_and_vetoes_one_without_the_facts(episode, aside):
     whole, alone = [await judge(ROW, episode(text, RESULT)) for text in (f"Cafe Esplanad. {aside}", aside)]
