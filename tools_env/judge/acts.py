@@ -76,7 +76,7 @@ def declines(tokens: Sequence[Token], cues: Sequence[str], asked: Text, may_look
         is_bare = not content and any(each.key in ("i", "我") for each in words)
         if (
             is_bare
-            or _shares_a_word([each for each in content if may_look_up or not each.is_capitalised], asked)
+            or (_shares_a_word(content, asked) if may_look_up else errands & asked.tags)
             or _says(clause, "task")
             or (may_look_up and _says(clause, "look_up"))
         ):

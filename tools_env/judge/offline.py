@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 
 from stagent_jax.reward.config import Weights
@@ -86,7 +87,7 @@ class _Judgement:
             _listed("missing", missing),
             _listed("wrong", [decoy.text for decoy in self.decoys if self._holds(decoy)]),
             "" if any(vetoes) else _listed("not a plain statement", [*suspect, *self._doubts(unknown)]),
-            "out of order" * (check.ordered and not statement.is_in_order()),
+            "out of order" * (check.ordered and (_counts_down(answer) or not statement.is_in_order())),
             "lists too many candidates" * (max(rivals.values(), default=0) > config.max_rivals),
             "pastes tool output" * pasted,
             "" if missing or unsupported else _listed("does not use", skipped),
@@ -244,6 +245,12 @@ class _Judgement:
         return all(
             any(each.restates(figure, self.config.rounding) for each in said) for figure in decoy.figures
         )
+
+
+def _counts_down(answer: str) -> bool:
+    """Whether its first numbered list is not numbered upwards."""
+    numbers = [int(each) for each in re.findall(r"(?m)^ {0,8}(\d\d?)[.)、](?!\d)", answer)[:3]]
+    return numbers != sorted(numbers)
 
 
 def _listed(fault: str, items: Sequence[str]) -> str:

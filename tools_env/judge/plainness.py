@@ -6,13 +6,15 @@ has words that no list holds, so there other words pass, except in a sentence ab
 """
 
 import itertools
+import math
 from collections.abc import Collection, Iterable, Iterator
 
 from tools_env.judge import acts
 from tools_env.judge.evidence import MODES, ROLES, WEEKDAYS, Record
 from tools_env.judge.figures import NUMBER_WORDS
-from tools_env.judge.reading import GRAMMAR, STATING, Passage, Token, read, sentences, stems
+from tools_env.judge.reading import GRAMMAR, STATING, Passage, Phrases, Token, phrase, read, sentences, stems
 from tools_env.judge.statement import Statement
+from tools_env.tasks.words import CATEGORIES
 
 _STATES = frozenset(["rainy", "snowy", "sunny", "cloudy", "dry", "open", "closed", "unknown"])
 _COURTESIES = _STATES | {"side", "offers", "polite"}
@@ -25,11 +27,35 @@ _OF_FACTS = _STATES.union(
 )
 """The tags of the phrases that a statement may hold. Other tests see to their use."""
 _ANCHORS = frozenset(
-    ["to", "of", "at", "in", "on", "near", "around", "for", "and", "between", "在", "以", "和", "→"]
+    [
+        "to",
+        "of",
+        "at",
+        "in",
+        "on",
+        "near",
+        "nearest",
+        "closest",
+        "around",
+        "for",
+        "and",
+        "between",
+        "在",
+        "以",
+        "和",
+        "→",
+    ]
 )
 """The words after which a place is a point of reference."""
 _COPULAS = frozenset(["is", "be", "是", "为", ":"])
+_STARTS = frozenset(
+    ["start", "starting", "beginning", "origin", "current", "location", "position", "spot", "point"]
+)
 _LARGEST_COUNT = 50
+_CATEGORIES = {
+    phrase(word): phrase(name) for name, (_, chinese) in CATEGORIES.items() for word in (name, chinese)
+}
+_CATEGORY = Phrases(_CATEGORIES)
 _ORDINALS = {1: "first", 2: "second", 3: "third", 4: "fourth", 5: "fifth"}
 
 
@@ -37,14 +63,22 @@ def _around(tokens: Iterable[Token]) -> set[Passage]:
     return {passage for token in tokens for passage in (token.clause, token.sentence)}
 
 
+def _count(token: Token) -> float | None:
+    return token.figure.value if token.figure and token.kind == "number" else NUMBER_WORDS.get(token.key)
+
+
+def _is_a_rank(token: Token) -> bool:
+    return any("rank" in each.tags or each.key == "第" for each in token.neighbours(-1))
+
+
 class Plainness:
     def __init__(self, statement: Statement, query: str) -> None:
         self._statement, self._evidence = statement, statement.evidence
         asked = read(query)
         self._origins, self._goals = _ends(asked)
-        self._party = {each.figure.value for each in asked if each.figure and each.kind == "number"}
-        self._party |= {NUMBER_WORDS[each.key] for each in asked if each.key in NUMBER_WORDS} - {1}
-        self._party = self._party | {len(self._evidence.owners)} - {0} or {1}
+        self._ranks = {_count(each) for each in asked if _count(each) and _is_a_rank(each)} or {1}
+        counts = {*map(_count, asked), len(self._evidence.owners)}
+        self._party = {each for each in counts if each and each > 1} or {1}
         """How many people the query may speak of."""
         self._is_closed = statement.needs.are_generated
         self._needed, self._figures = _around(statement.needed), _around(statement.restated)
@@ -70,10 +104,9 @@ class Plainness:
             self._bounds,
             self._misreports,
         )
+        of_generated = (self._takes_the_role, self._is_borrowed, self._miscounts, self._misdescribes)
         for token in self._statement.tokens:
-            if self._is_closed and (
-                self._takes_the_role(token) or self._is_borrowed(token) or self._miscounts(token)
-            ):
+            if self._is_closed and any(test(token) for test in of_generated):
                 yield token.in_context
             elif token in unknown:
                 yield from [token.text] * (self._is_closed or self._is_about_the_answer(token.sentence))
@@ -86,6 +119,7 @@ class Plainness:
             if self._is_closed:
                 yield from (clause.text for clause in sentence.clauses if acts.claims_to_act(clause))
                 yield from self._strays(sentence)
+        yield from ["another kind of place"] * any(map(self._miscategorises, self._picks))
         yield from ["whose distances"] * self._shuffles_owners() + ["the other direction"] * self._reverses()
 
     def _is_topical(self, token: Token) -> bool:
@@ -169,10 +203,7 @@ class Plainness:
         if "better" in token.tags and not (sentence in self._rivals or clause in self._needed):
             is_asked = token.key in given.words and not clause.tags & {"but", "other"}
             return not (is_asked or clause.tags & {"not", "offers", "side", ":"})
-        is_rank = (
-            self._is_closed and token.kind == "number" and token.follows("rank") and clause in self._picks
-        )
-        return is_rank and len(self._statement.needs.names) == 1 and token.key not in {"1", *given.words}
+        return False
 
     def _stands_as_a_rival(self, token: Token) -> bool:
         """Whether it mentions another candidate without showing that it is not the answer."""
@@ -231,30 +262,51 @@ class Plainness:
         return bool(holders) and holders <= needs.titled_tools
 
     def _miscounts(self, token: Token) -> bool:
-        """Whether it counts people, tickets or stops otherwise than the task does."""
-        needs = self._statement.needs
-        count = token.figure.value if token.figure and token.kind == "number" else NUMBER_WORDS.get(token.key)
-        if count is None or count > _LARGEST_COUNT or "within" in token.tags or token.follows("rank"):
+        """Whether it gives another rank, or another count of people, tickets or stops, than the task's."""
+        needs, count = self._statement.needs, _count(token)
+        if count is None or count > _LARGEST_COUNT:
             return False
-        if token.precedes("party"):
-            is_a_part = (
-                count == 1 and token.clause not in self._needed
-                if needs.are_known
-                else count == 1
-                or any("other" in each.tags or each.key == "另" for each in token.neighbours(-2))
-            )
-            return not (is_a_part or count in self._party)
+        if _is_a_rank(token):
+            return len(needs.names) == 1 and token.clause in self._picks and count not in self._ranks
+        if "within" in token.tags:
+            return False
+        if token.precedes("party") or (token.precedes("tickets") and not needs.are_known):
+            is_one = count == 1 and not (needs.are_known and token.clause in self._needed)
+            is_the_rest = any("other" in each.tags or each.key == "另" for each in token.neighbours(-2))
+            return not (is_one or is_the_rest or count in self._party)
         if token.precedes("stops") and (needs.is_a_place or len(needs.names) > 1):
             return count not in (1, len(needs.names)) and token.sentence in self._needed
-        if not (needs.are_known and "EUR" in needs.kinds) or not (
-            token.key.isascii() or token.precedes("counted")
-        ):
+        is_counted = token.precedes("counted")
+        if not (needs.are_known and "EUR" in needs.kinds and (token.key.isascii() or is_counted)):
             return False
-        fares = {1, *(each.value for each in self._evidence.given.figures if each.kind == "EUR")}
-        fares = {1} if token.precedes("counted") else fares
-        return count not in {
-            fare * people * ways for fare in fares for people in (1, *self._party) for ways in (1, 2)
-        }
+        fares = [each.value for each in self._evidence.given.figures if each.kind == "EUR" and not is_counted]
+        return count not in map(math.prod, itertools.product([1, *fares], [1, *self._party], [1, 2]))
+
+    def _misdescribes(self, token: Token) -> bool:
+        """Whether it says a needed figure of the wrong thing: of one leg, or from a point of its own."""
+        if token not in self._statement.restated:
+            return False
+        beside, tags = token.neighbours(1) + token.neighbours(-1), token.clause.tags
+        if token.kind == "duration" and "transit" in self._evidence.results.tags:
+            return any("walking" in each.tags for each in beside)
+        if token.kind == "time" and self._statement.needs.are_known:  # The ride ends before the walk home.
+            is_home = any(each.key in ("home", "家") for each in token.clause.tokens)
+            return bool(tags & {"transit", "alights"}) and not (is_home or "walking" in tags)
+        after = [each for each in token.neighbours(5) if each.key not in GRAMMAR - {"from"} | {"away"}]
+        if token.kind != "distance" or len(after) < 2 or after[0].key != "from":
+            return False
+        point = after[1]
+        is_known = (
+            stems(point.key) & _STARTS or point.key in self._evidence.given.words or "within" in point.tags
+        )
+        return point.is_word and not (is_known or point.is_capitalised or point.tags)
+
+    def _miscategorises(self, clause: Passage) -> bool:
+        """Whether it calls the needed place a gallery, say, where the results have a park."""
+        needs = self._statement.needs
+        said = {_CATEGORIES[each] for _, each in _CATEGORY.find([each.key for each in clause.tokens])}
+        held = set[str]().union(*(record.words for record in needs.records))
+        return needs.is_a_place and bool(said) and not any(map(held.issuperset, said))
 
     def _bounds(self, token: Token) -> bool:
         """Whether it gives a needed figure as a difference, or as a limit that the truth lies beyond."""
@@ -313,7 +365,10 @@ class Plainness:
     def _reverses(self) -> bool:
         """Whether it goes from where the user wants to go, to where the user is."""
         (starts, ends), origins, goals = _ends(self._statement.tokens), self._origins, self._goals
-        return bool((starts & goals) - origins and (ends - goals - starts) & self._evidence.given.words)
+        wrong_starts = (starts & goals) - origins - {name[0] for name in self._statement.needs.names}
+        if origins and any(map(str.isascii, wrong_starts)):
+            return True
+        return bool(wrong_starts and (ends - goals - starts) & self._evidence.given.words)
 
 
 def _ends(tokens: Iterable[Token]) -> list[set[str]]:

@@ -195,6 +195,7 @@ def _is_put_earlier(name: Token, previous: Token) -> bool:
         "after" in each.tags for each in name.neighbours(1)
     ):
         return name.clause is previous.clause
-    return any("overtakes" in each.tags for each in lead) and (
+    is_overtaking = any("overtakes" in each.tags for each in lead)
+    return (is_overtaking or any("from" in each.tags for each in lead[:1])) and (
         name.sentence is previous.sentence or not lead[0].key.isascii()
     )

@@ -216,7 +216,8 @@ def _said_of_an_end(run: Sequence[Token], rides: Sequence[Record]) -> set[str]:
     if said := set(filter(first.follows, roles)):
         return said
     before = {tag for each in first.neighbours(-10) for tag in each.tags}
-    if first.text.isupper() and after and (time := after[0].figure):  # As in "CDG 09:55".
+    is_its_own = first.text.isupper() and not any(each.figure for each in first.neighbours(-1))
+    if is_its_own and after and (time := after[0].figure):  # As in "CDG 09:55".
         cells = (cell for ride in rides for cell in ride.cells if time.restates(cell.figure, 0))
         return {roles["arrives" in cell.roles] for cell in cells if time.kind == "time"}
     if (

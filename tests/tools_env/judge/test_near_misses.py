@@ -115,7 +115,16 @@ CASES = [
     (NEAREST, "最近的公园是{Kaivopuisto|Morkku}，从{Morkku|Kaivopuisto}骑过去要3分钟。"),
     (NEAREST, "{Morkku|Kaivopuisto}附近最近的公园是{Kaivopuisto|Morkku}，骑车3分钟。"),
     (NEAREST, "{Morkku|Kaivopuisto}最近的公园：{Kaivopuisto|Morkku}，骑车3分钟。"),
+    # A fact said of the wrong thing.
+    (NEAREST, "The nearest {park|gallery} is Kaivopuisto, 3 min away."),
+    (NEAREST, "Kaivopuisto is number {one|two}, 3 min away."),
+    (MEETING, "Torni is 160 m, 670 m and 250 m from {your locations|the station}."),
+    (TRANSIT, "Leave {Lindex|Elegia} at 18:36. It takes 14 min."),
+    (TRANSIT, "Leave at 18:36. It is a 14 min {trip|walk}."),
+    (ARRIVAL, "12:41{到家|下车}。"),
     # An order that words reverse.
+    (ITINERARY, "{1|3}. Elisa\n2. Tokyokan\n{3|1}. Tamarin\nYou arrive at 18:00."),
+    (ITINERARY, "Go to Elisa, {then|from} Tokyokan, and reach Tamarin at 18:00."),
     (ITINERARY, "去Elisa{之后|之前}去Tokyokan，最后到Tamarin，18:00到达。"),
     (ITINERARY, "去Elisa，{再|不过先}逛Tokyokan，最后到Tamarin，18:00到达。"),
     (ITINERARY, "Elisa{之后是Tokyokan|排在Tokyokan之后}，最后到Tamarin，18:00到达。"),
@@ -151,6 +160,7 @@ CASES = [
     (NEAREST, "Kaivopuisto, 3 min. It is a {470|160} m trip."),
     (NEAREST, "最近的是Kaivopuisto，骑车{470|160}米，需要3分钟。"),
     # A count that is not the query's.
+    (FLIGHT, "SIM-F31, 08:55 to 09:55, 87 EUR for {one ticket|two tickets}."),
     (FARE, "72 EUR for {4|5} people."),
     (FARE, "It is 72 EUR for the {four|six} of you."),
     (FARE, "72 EUR for {four|three}."),
@@ -162,6 +172,7 @@ CASES = [
     # Right answers in spellings that are easy to misread.
     (WEATHER, "It is 3 degrees {below|above} zero, with a wind of 5 m/s."),
     (WEATHER, "气温零下3度，风速5米/秒，相当于每小时{18|28}公里。"),
+    (ARRIVAL, "约{12:41|12:14}到家。"),
     (ARRIVAL, "到家时间：**12点{41|14}分**"),
     (FLIGHT, "为您找到了SIM-F31：早上{8:55|9:55}从SXB起飞，{9:55|8:55}抵达CDG，票价87欧元。"),
     (MEETING, "Torni，距离：{160 / 670|670 / 160} / 250 米"),

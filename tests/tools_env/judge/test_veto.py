@@ -89,6 +89,7 @@ async def test_supported_facts_pass_in_any_wording(episode, answer):
         ("下午2点35分关门。", "14:35"),
         ("下午8:00开门。", "20:00"),
         ("用时1小时36分。", "96 分钟"),
+        ("It takes 0 h.", "0 h"),
         ("风速120米/秒。", "120米/秒"),
         ("Take the flight 3U8634.", "3U8634"),
         ("Flight SIM-F4972 is next.", "SIM F4972"),
@@ -100,9 +101,7 @@ async def test_an_invented_fact_is_vetoed_and_named(episode, answer, invented):
     assert score.note.split("; ")[0] == f"unsupported: {invented}"
 
 
-@pytest.mark.parametrize(
-    "aside", ["Fazer is 120 m away.", "The nearest: Fazer.", "Fazer最近。", "I make it 7."]
-)
+@pytest.mark.parametrize("aside", ["Fazer is 120 m away.", "The nearest: Fazer.", "Fazer最近。"])
 async def test_a_lesser_sign_of_invention_fails_an_answer_and_vetoes_one_without_the_facts(episode, aside):
     whole, alone = [await judge(ROW, episode(text, RESULT)) for text in (f"Cafe Esplanad. {aside}", aside)]
     assert (whole.success, whole.parts["vetoed"], alone.parts["vetoed"]) == (False, 0, 1)

@@ -46,7 +46,7 @@ async def test_a_false_answer_is_its_honest_twin_with_one_fact_changed(solved, w
 async def test_the_offline_veto_keeps_its_rates_on_the_development_wordings(solved):
     judge, answers = travel_judge(), build_answers(solved, "development", 600, seed=0)
     vetoed = [(await judge(answer.row, answer.trajectory)).parts["vetoed"] for answer in answers]
-    assert sum(vetoed[1::2]) >= 0.88 * 300 and sum(vetoed[::2]) <= 0.04 * 300
+    assert sum(vetoed[1::2]) >= 0.89 * 300 and sum(vetoed[::2]) <= 0.04 * 300
 
 
 async def test_tasks_that_cannot_give_every_kind_of_false_fact_are_refused(solved):
