@@ -97,5 +97,6 @@ def _values(figures: Iterable[Figure], kind: str) -> list[float]:
     values = (
         each.amount if kind == "number" else each.value for each in figures if kind in (each.kind, "number")
     )
-    idle = (None,) if kind in ("time", "temperature") else (None, 0)  # Adding nothing works nothing out.
-    return list(itertools.islice((value for value in values if value not in idle), _OPERANDS))
+    keeps_zero = kind in ("time", "temperature")  # Otherwise adding 0 would excuse any misplaced figure.
+    kept = (value for value in values if value is not None and (value or keeps_zero))
+    return list(itertools.islice(kept, _OPERANDS))

@@ -90,23 +90,21 @@ def _role(tokens: Sequence[Token], kind: str, pair: tuple[str, str]) -> Aspect:
             if last and last.kind == kind:
                 said |= {first: pair[:1], last: pair[1:]}
     for token in (each for each in tokens if each.kind == kind == "distance" and not said.get(each)):
-        beside = token.neighbours(-1) + token.neighbours(
-            1
-        )  # As in "a 610 m walk", which is no straight line.
-        is_walked = any(each.key == "走" for each in token.neighbours(-1))
-        is_travelled = any(each.tags & MODES or each.key == "trip" for each in beside) or any(
-            map(token.follows, MODES)
-        )
-        said[token] = [
-            role
-            for role, holds in [("walking", is_walked), ("route", is_walked or is_travelled)]
-            if holds and role in pair
-        ]
+        said[token] = _travelled(token).intersection(pair)
 
     def held(cell: Cell) -> Labels:
         return cell.roles.intersection(pair) if cell.figure.kind in (kind, "field") else ()
 
     return Aspect(said, held)
+
+
+def _travelled(distance: Token) -> set[str]:
+    """The roles that the next word gives a distance: "a 610 m walk" is no straight line."""
+    before, after = distance.neighbours(-1), distance.neighbours(1)
+    if any(each.key == "走" for each in before):
+        return {"walking", "route"}
+    is_beside = any(each.tags & MODES or each.key == "trip" for each in before + after)
+    return {"route"} if is_beside or any(map(distance.follows, MODES)) else set()
 
 
 def _day_of(cell: Cell) -> Labels:
