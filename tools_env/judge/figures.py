@@ -170,6 +170,7 @@ _CHINESE_TIME = re.compile(
     r"(?:(?(part):(?P<after_colon>\d\d)|(?!))| ?(?:点|(?<![a-z] \d)(?<![a-z] \d\d)时) ?"
     r"(?:(?P<half>半)|(?P<minute>\d\d?)(?!\d) ?分?)?)"
 )
+_FAHRENHEIT_FIRST = re.compile(r"华氏 ?((?:[-−负]|零下)?[\d.]{1,8}) ?度")
 
 
 def find_figures(text: str) -> tuple[str, Sequence[Span]]:
@@ -178,7 +179,7 @@ def find_figures(text: str) -> tuple[str, Sequence[Span]]:
     text = _CHINESE_NUMBER.sub(lambda number: str(_spelled(number[0])), text)
     text = _PER_SECOND.sub(r"\1米/秒", _CHINESE_TIME.sub(_clock_time, text))
     text = _BELOW_ZERO.sub(r"minus \1 degrees", _PER_HOUR.sub(r"\1\2公里/小时", text))
-    text = _HOURS_THEN_MINUTES.sub(_in_minutes, text)
+    text = _HOURS_THEN_MINUTES.sub(_in_minutes, _FAHRENHEIT_FIRST.sub(r"\1华氏度", text))
     return text, [Span(*match.span(), figure) for match in _FIGURE.finditer(text) for figure in _read(match)]
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stagent_jax.trajectory import ToolUse
+from stagent_jax.trajectory import ToolUse, Trajectory
 from tests.tools_env.judge.support import travel_judge
 from tools_env.tasks.words import language_of
 
@@ -192,3 +192,14 @@ async def test_the_right_answer_succeeds_and_its_near_miss_does_not(episode, tas
     right, wrong = [await judge(row, episode(spelled(answer, side), *uses)) for side in (0, 1)]
     assert right.success, right.note
     assert not wrong.success and wrong.reward <= 0.3
+
+
+@pytest.mark.parametrize(("degrees", "succeeds"), [("-8度", True), ("华氏18度", True), ("华氏-8度", False)])
+async def test_fahrenheit_may_come_before_its_number(degrees, succeeds):
+    row = {"query": "现在几度？", "check": {"facts": ["-8°C"], "calls": [{"tool": "weather"}]}}
+    messages = [
+        {"role": "user", "content": row["query"]},
+        {"role": "assistant", "content": f"现在{degrees}。"},
+    ]
+    episode = Trajectory(messages=messages, tool_uses=[use("weather", "-8°C")])
+    assert (await judge(row, episode)).success is succeeds
