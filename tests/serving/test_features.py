@@ -221,8 +221,11 @@ def test_completions_take_texts_or_ids_and_agree_with_chat(client, ask):
     def complete(prompt, **options):
         return client.completions.create(model="agent", prompt=prompt, max_tokens=8, seed=0, **options)
 
-    chat = ask(max_tokens=8, extra_body=IDS).choices[0]
-    text = f"<|im_start|>user\n{QUERY}<|im_end|>\n<|im_start|>assistant\n"
+    turns = {"system": "Be brief.", "user": QUERY}  # Without the first, a template may add its own.
+    messages = [{"role": role, "content": content} for role, content in turns.items()]
+    chat = ask(messages=messages, max_tokens=8, extra_body=IDS).choices[0]
+    text = "".join(f"<|im_start|>{role}\n{content}<|im_end|>\n" for role, content in turns.items())
+    text += "<|im_start|>assistant\n"
     both = complete([text, chat.prompt_token_ids], logprobs=2, extra_body=IDS)
     assert [each.token_ids for each in both.choices] == [chat.token_ids] * 2
     assert both.usage.prompt_tokens == 2 * len(chat.prompt_token_ids)
