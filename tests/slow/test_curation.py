@@ -1,6 +1,5 @@
 """Curation as a command: on Ray, into real training runs, and beside datasketch."""
 
-import asyncio
 import importlib.util
 import json
 import subprocess
@@ -8,7 +7,7 @@ import sys
 
 import pytest
 
-from experiments import gspo
+import stagent_jax
 from experiments.bench.curation import lexical
 from experiments.config import load_config
 from tests.cascade import support as cascade
@@ -72,7 +71,7 @@ def test_the_cascade_and_gspo_train_on_the_output(tmp_path):
         cascade.run(tmp_path, url, **files, **{"agent.max_tokens": 256})
         start = {"model.path": str(tmp_path / "run/sft/model"), "agent.max_tokens": 256}
         config = load_config("cascade_demo", cascade.settings(tmp_path, url) | files | start)
-        asyncio.run(gspo.train(config, tmp_path / "gspo"))
+        stagent_jax.train(config, tmp_path / "gspo")
 
     for name, theirs in (("curated", "queries"), ("held_out", "held_out")):
         assert cascade.lines(tmp_path / f"run/pool/{theirs}.jsonl") == sets[name]
