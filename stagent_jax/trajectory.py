@@ -1,5 +1,6 @@
 """What an episode leaves behind: its tokens as arrays, a readable view of them, and its score."""
 
+import bisect
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
@@ -69,6 +70,9 @@ class Trajectory:
     """The sampler's log-prob of each sampled token, and 0 elsewhere."""
     versions: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
     """The version of the weights that sampled each token, and -1 elsewhere."""
+    forks: list[tuple[int, int]] = dataclasses.field(default_factory=list)
+    """Where the history branched: (the index of a branch's first token, that of the token which it follows,
+    or -1 if it starts afresh), in order. Every other token follows the one before it."""
     routes: np.ndarray | None = dataclasses.field(default=None, repr=False)
     """The sampler's [tokens, layers, k] experts, for all but the last token. Workdirs do not store them."""
     messages: list[Message] = dataclasses.field(default_factory=list)
@@ -87,11 +91,21 @@ class Trajectory:
     def __post_init__(self) -> None:
         for name, dtype in _PER_TOKEN.items():
             setattr(self, name, np.asarray(getattr(self, name), dtype))
+        self.forks = [(start, parent) for start, parent in self.forks]  # JSON has only lists.
 
     @property
     def answer(self) -> str:
         """The final reply without its reasoning; empty when a limit ended the episode."""
         return self.messages[-1]["content"] if self.status == "answered" and self.messages else ""
+
+    def branches(self) -> list[np.ndarray]:
+        """The indices of each branch's tokens, from the start of its context. Without forks there is one."""
+        starts = [0, *(start for start, _ in self.forks)]
+        branches = [np.arange([*starts, len(self.tokens)][1])]
+        for (start, parent), stop in zip(self.forks, [*starts, len(self.tokens)][2:], strict=True):
+            earlier = branches[max(bisect.bisect(starts, parent) - 1, 0)]
+            branches.append(np.concatenate([earlier[earlier <= parent], np.arange(start, stop)]))
+        return branches
 
     def add_context(self, tokens: Sequence[int]) -> None:
         """Appends tokens that the policy reads but did not write."""
@@ -117,6 +131,7 @@ class Trajectory:
             "step_rewards": self.step_rewards,
             "drafted_calls": self.drafted_calls,
             "status": self.status,
+            **({"forks": self.forks} if self.forks else {}),
             **({"cause": self.cause} if self.cause else {}),
         }
 
