@@ -16,10 +16,11 @@ import psutil
 from experiments.bench import harness
 from experiments.config import load_config
 from stagent_jax.agent import Toolbox, ToolsConfig
+from stagent_jax.fingerprint import Fingerprinter
 from stagent_jax.reward import Judge
 from stagent_jax.runs.loops import learn
 from stagent_jax.runs.run import Run, run_rl
-from stagent_jax.runs.services import Services
+from stagent_jax.runs.services import Services, fingerprints_of
 from stagent_jax.storage.logs import read_episodes, read_metrics
 from stagent_jax.trajectory import Row, Score, ToolUse, Trajectory
 
@@ -105,9 +106,11 @@ async def _gspo(run: Run) -> None:
 async def train(fields: Fields, tools: Delays | None = None, judge: Delays | None = None) -> Record:
     """Trains in a temporary workdir. It evaluates and saves on the way only if `fields` say so."""
     config = load_config("demo", _COMMON | fields)
+    fingerprints = fingerprints_of(config, Fingerprinter())
     async with SlowToolbox(config.tools, tools or Delays()) as toolbox:
+        services = _SlowJudging(config, toolbox, fingerprints=fingerprints, delays=judge or Delays())
         with tempfile.TemporaryDirectory() as folder:
-            await run_rl(_SlowJudging(config, toolbox, delays=judge or Delays()), Path(folder), _gspo)
+            await run_rl(services, Path(folder), _gspo)
             rows, episodes = read_metrics(Path(folder)), read_episodes(Path(folder), "train", 1)
     prompts = {each["group"]: each["tokens"][: each["mask"].index(True)] for each in episodes}
     return Record(
