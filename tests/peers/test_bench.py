@@ -46,14 +46,14 @@ def test_the_peers_padded_episodes_equal_those_rolled_out_alone(keep_cache):
 
 
 def test_trl_decodes_with_its_cache_and_passes_over_each_episode_once(tmp_path):
-    (work, shapes), passes = gspo_step.SMALL, []
-    gspo_step.write_model(shapes, str(tmp_path))
+    work, passes = gspo_step.SMALL["short"], []
+    gspo_step.write_model(gspo_step.shapes("MoE", small=True), str(tmp_path))
 
     def note(module, inputs):
         if isinstance(module, torch.nn.Embedding):
             passes.append((torch.is_grad_enabled(), *inputs[0].shape))
 
     with torch.nn.modules.module.register_module_forward_pre_hook(note):
-        peer_step.train(str(tmp_path), [[761] * 3, [760] * 3], work, "eager")
+        peer_step.measure(str(tmp_path), [[761] * 3, [760] * 3], work)
     step = [(False, 4, 3), *[(False, 4, 1)] * 7, *[(True, 2, 3 + 8)] * 2]
     assert passes == step * (work.warm_up + work.repeats)

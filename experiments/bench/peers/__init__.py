@@ -15,6 +15,8 @@ class StepShapes:
     microbatch: int
     warm_up: int
     repeats: int
+    system_tokens: int = 0
+    """The length of the system message that every prompt starts with."""
     learning_rate: float = 1e-6
 
 

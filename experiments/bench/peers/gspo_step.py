@@ -21,12 +21,7 @@ class _Clock(transformers.TrainerCallback):
         self.times.append(common.now())
 
 
-def measure(folder: str, prompts: list[list[int]], work: StepShapes) -> dict[str, dict[str, float]]:
-    """Returns the metrics for each way in which transformers runs experts on a CPU."""
-    return {experts: train(folder, prompts, work, experts) for experts in ("eager", "grouped_mm")}
-
-
-def train(folder: str, prompts: list[list[int]], work: StepShapes, experts: str) -> dict[str, float]:
+def measure(folder: str, prompts: list[list[int]], work: StepShapes) -> dict[str, float]:
     """Returns the median `seconds` of a step, and the mean `tokens` of a reply."""
     common.set_up()
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
@@ -40,9 +35,7 @@ def train(folder: str, prompts: list[list[int]], work: StepShapes, experts: str)
 
     with tempfile.TemporaryDirectory() as output:
         trainer = trl.GRPOTrainer(
-            model=transformers.AutoModelForCausalLM.from_pretrained(
-                folder, dtype=torch.float32, experts_implementation=experts
-            ),
+            model=transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32),
             reward_funcs=reward,
             args=_config(work, output),
             train_dataset=datasets.Dataset.from_dict({"prompt": texts}),
