@@ -7,7 +7,7 @@ import time
 from typing import Any, ClassVar
 
 from stagent_jax.agent.parsing import Call, Reply
-from stagent_jax.serving.requests import ChatRequest, Request, TextRequest
+from stagent_jax.serving.requests import ApiError, ChatRequest, Request, TextRequest
 from stagent_jax.serving.transcript import Transcript
 
 type Json = dict[str, Any]
@@ -24,11 +24,11 @@ class Choice[R: Request](abc.ABC):
 
     def __init__(self, request: R, transcript: Transcript, index: int) -> None:
         self.request, self.transcript, self.index = request, transcript, index
-        self._sent = 0
+        self._sent, self._has_ended = 0, False
 
     @property
     def has_unsent(self) -> bool:
-        return self._sent < len(self.transcript.tokens)
+        return self._sent < len(self.transcript.tokens) or bool(self.transcript.finish) > self._has_ended
 
     def opening(self) -> list[Json]:
         """The pieces that come before any token in a stream."""
@@ -37,9 +37,9 @@ class Choice[R: Request](abc.ABC):
     def take(self) -> Json:
         """All that is new since the last call."""
         transcript, start, ids = self.transcript, self._sent, self.request.return_token_ids
-        self._sent = len(transcript.tokens)
+        self._sent, self._has_ended = len(transcript.tokens), bool(transcript.finish)
         # OpenAI leaves out the stop token. Whoever asks for ids wants a log-prob for each.
-        hidden = transcript.tokens[-1] in transcript.job.stop_ids and not ids
+        hidden = not (ids or transcript.job.stop_ids.isdisjoint(transcript.tokens[-1:]))
         piece: Json = {"index": self.index, "logprobs": None, "finish_reason": transcript.finish}
         piece |= self._content(first=start == 0)
         if transcript.job.shaping.raw_logprobs:
@@ -82,7 +82,7 @@ class ChatChoice(Choice[ChatRequest]):
         told, reply, stream = self._told, self.transcript.reply, self.request.stream
         self._told = reply
         calls = [
-            _call(call) | ({"index": index} if stream else {})
+            as_tool_call(call) | ({"index": index} if stream else {})
             for index, call in enumerate(reply.calls[len(told.calls) :], len(told.calls))
         ]
         new: Json = {
@@ -127,6 +127,9 @@ class TextChoice(Choice[TextRequest]):
 class Answer:
     """All the choices of one request."""
 
+    end_marks: ClassVar[tuple[str, ...]] = ("[DONE]",)
+    """What follows the last chunk of a stream."""
+
     def __init__(self, request: Request, transcripts: list[Transcript], model: str) -> None:
         kind: Any = ChatChoice if isinstance(request, ChatRequest) else TextChoice
         self.request, self.transcripts = request, transcripts
@@ -153,13 +156,16 @@ class Answer:
         usage = self._head | {"choices": [], "usage": self._usage()}
         return self.chunks() + ([usage] if self.request.stream_options.include_usage else [])
 
+    def error_chunk(self, error: ApiError) -> Json:
+        return error.body()
+
     def _usage(self) -> Json:
         read = sum(len(each.job.prompt) for each in self.transcripts[:: self.request.n])
         written = sum(len(each.tokens) for each in self.transcripts)
         return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
 
 
-def _call(call: Call) -> Json:
+def as_tool_call(call: Call) -> Json:
     function = {"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)}
     return {"id": f"call_{secrets.token_hex(12)}", "type": "function", "function": function}
 

@@ -26,47 +26,64 @@ from stagent_jax.errors import InputError, RunError
 from stagent_jax.serving.answers import Answer, Json
 from stagent_jax.serving.connection import TimedConnection
 from stagent_jax.serving.requests import ApiError, ChatRequest, TextRequest
-from stagent_jax.serving.service import Service
+from stagent_jax.serving.responses import ResponsesRequest
+from stagent_jax.serving.service import AnyRequest, Service
 
 MAX_BODY_BYTES = 8 << 20
 
 _STREAM_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-cache")]
 _KEEP_ALIVE_SECONDS = 75  # Longer than clients keep a connection, so they never send on one that is closing.
 _GRACE_SECONDS = 3
+_RETRY_COUNT = "x-stainless-retry-count"  # OpenAI's clients send it.
 _LOOPBACK = r"(?i:localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?"
 
 
 def make_app(service: Service, *, api_key: str = "", on_loopback: bool = True) -> Starlette:
     """An ASGI app, to run on the event loop of the service's engine."""
-    card = {"id": service.name, "object": "model", "created": int(time.time()), "owned_by": "stagent-jax"}
-    card |= {"max_model_len": service.engine.capacity, "root": service.root}
+
+    def service_for(key: str) -> Service | None:
+        """Checks the key in constant time. Comparing digests hides its length too."""
+        return service if not api_key or hmac.compare_digest(key_digest(key), key_digest(api_key)) else None
 
     async def health(request: Request) -> Response:
         _check_origin(request, on_loopback)
         return JSONResponse({"choices": service.choices, **service.engine.occupancy})
 
-    async def models(request: Request) -> Response:
+    return app_of(service_for, Route("/health", health), on_loopback=on_loopback)
+
+
+def app_of(service_for: Callable[[str], Service | None], *more: Route, on_loopback: bool = True) -> Starlette:
+    """An ASGI app in which each request goes to the service of its API key, if that has one."""
+    created = int(time.time())
+
+    async def models(service: Service, request: Request) -> Response:
+        card = {"id": service.name, "object": "model", "created": created, "owned_by": "stagent-jax"}
+        card |= {"max_model_len": service.engine.capacity, "root": service.root}
         service.check_name(name := request.path_params.get("name") or None)
         return JSONResponse(card if name else {"object": "list", "data": [card]})
 
-    async def complete(kind: type[ChatRequest | TextRequest], request: Request) -> Response:
-        body = await _body(request)
-        return _Delivery(service, await asyncio.to_thread(lambda: service.plan(kind.read(body))))
+    async def complete(kind: type[AnyRequest], service: Service, request: Request) -> Response:
+        body, is_retry = await _body(request), request.headers.get(_RETRY_COUNT, "0") != "0"
+        return _Delivery(service, await asyncio.to_thread(service.read, kind, body, is_retry=is_retry))
 
-    def route(path: str, method: str, handle: Callable[[Request], Awaitable[Response]]) -> Route:
+    def route(path: str, method: str, handle: Callable[[Service, Request], Awaitable[Response]]) -> Route:
         async def guarded(request: Request) -> Response:
             _check_origin(request, on_loopback)
-            _check_key(request, api_key)
-            return await handle(request)
+            scheme, _, key = request.headers.get("authorization", "").partition(" ")
+            if not (service := service_for(key.strip() if scheme.lower() == "bearer" else "")):
+                message = "The API key is missing or incorrect. Send it as `Authorization: Bearer KEY`."
+                raise ApiError(message, status=401, code="invalid_api_key")
+            return await handle(service, request)
 
         return Route(path, guarded, methods=[method])
 
     routes = [
-        Route("/health", health),
+        *more,
         route("/v1/models", "GET", models),
         route("/v1/models/{name:path}", "GET", models),
         route("/v1/completions", "POST", functools.partial(complete, TextRequest)),
         route("/v1/chat/completions", "POST", functools.partial(complete, ChatRequest)),
+        route("/v1/responses", "POST", functools.partial(complete, ResponsesRequest)),
     ]
     errors = (ApiError, HTTPException, ClientDisconnect, Exception)
     return Starlette(routes=routes, exception_handlers=dict.fromkeys(errors, _on_error))
@@ -87,8 +104,7 @@ class _Delivery(Response):
             if not started:  # Until now, an error could have its own status.
                 started = True
                 await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-            lines = (each if isinstance(each, str) else json.dumps(each) for each in events)
-            body = "".join(f"data: {line}\n\n" for line in lines).encode()
+            body = "".join(map(_as_event, events)).encode()
             await send({"type": "http.response.body", "body": body, "more_body": more})
 
         with service.generating(answer, progress.set if answer.request.stream else lambda: None) as sampled:
@@ -111,13 +127,19 @@ class _Delivery(Response):
                 else ApiError("The server is shutting down.", status=503)
             )
         if error and started:
-            await emit(_as_api_error(error).body(), more=False)
+            await emit(answer.error_chunk(_as_api_error(error)), more=False)
         elif error:
             raise _as_api_error(error)
         elif answer.request.stream:
-            await emit(*answer.last_chunks(), "[DONE]", more=False)
+            await emit(*answer.last_chunks(), *answer.end_marks, more=False)
         else:
             await JSONResponse(answer.whole())(scope, receive, send)
+
+
+def _as_event(data: Json | str) -> str:
+    if isinstance(data, str):
+        return f"data: {data}\n\n"
+    return (f"event: {data['type']}\n" if "type" in data else "") + f"data: {json.dumps(data)}\n\n"
 
 
 def _check_origin(request: Request, on_loopback: bool) -> None:
@@ -130,13 +152,8 @@ def _check_origin(request: Request, on_loopback: bool) -> None:
         )
 
 
-def _check_key(request: Request, key: str) -> None:
-    """Checks the API key in constant time. Comparing digests hides its length too."""
-    scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    ours, theirs = (hashlib.sha256(text.encode()).digest() for text in (key, given.strip()))
-    if key and not (hmac.compare_digest(ours, theirs) and scheme.lower() == "bearer"):
-        message = "The API key is missing or incorrect. Send it as `Authorization: Bearer KEY`."
-        raise ApiError(message, status=401, code="invalid_api_key")
+def key_digest(key: str) -> bytes:
+    return hashlib.sha256(key.encode()).digest()
 
 
 async def _body(request: Request) -> bytes:
@@ -156,7 +173,7 @@ def _as_api_error(error: BaseException) -> ApiError:
         case ClientDisconnect():
             return ApiError("The body was cut short.")
         case HTTPException():
-            routes = "GET /v1/models, POST /v1/completions and POST /v1/chat/completions"
+            routes = "GET /v1/models, and POST /v1/completions, /v1/chat/completions and /v1/responses"
             return ApiError(f"{error.detail}. This server has {routes}.", status=error.status_code)
         case RunError():
             return ApiError(str(error), status=500)

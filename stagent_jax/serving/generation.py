@@ -2,38 +2,46 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 from llguidance import LLMatcher
 
 from stagent_jax.agent.parsing import CALL, END_THINK, THINK
-from stagent_jax.sampling import Completion, Engine, Session
+from stagent_jax.sampling import Completion, Shaping
+from stagent_jax.sampling.engine import Watcher
 from stagent_jax.serving.grammar import next_tokens
 from stagent_jax.serving.transcript import Transcript
 
 
-async def generate(engine: Engine, transcript: Transcript, on_progress: Callable[[], None]) -> None:
-    """Fills `transcript` to its end. Cancelling it frees the slot and the pages."""
-    job = transcript.job
-    with engine.session(job.seed, job.temperature) as session:
-        writer = _Writer(session, transcript, on_progress)
-        if job.grammar is None:
-            await writer.sample(job.shaping.allowed)
-            return
-        # A grammar's mask depends on the token before, so each takes a dispatch. Free text is spared that.
-        matcher = job.grammar.deep_copy()
-        if job.may_speak:
-            await writer.speak(matcher)
-        else:
-            await writer.reason()
-        while not transcript.finish:
-            await writer.sample(next_tokens(matcher), 1)
-            matcher.consume_token(transcript.tokens[-1])
+class Sampler(Protocol):
+    """A `Session` of the engine, or something that passes its calls on to one."""
+
+    async def generate(
+        self, tokens: list[int], max_tokens: int, *, shaping: Shaping, watch: Watcher | None = None
+    ) -> Completion: ...
+
+
+async def generate(session: Sampler, transcript: Transcript, on_progress: Callable[[], None]) -> None:
+    """Fills `transcript` to its end."""
+    job, writer = transcript.job, _Writer(session, transcript, on_progress)
+    if job.grammar is None:
+        await writer.sample(job.shaping.allowed)
+        return
+    # A grammar's mask depends on the token before, so each takes a dispatch. Free text is spared that.
+    matcher = job.grammar.deep_copy()
+    if job.may_speak:
+        await writer.speak(matcher)
+    else:
+        await writer.reason()
+    while not transcript.finish:
+        await writer.sample(next_tokens(matcher), 1)
+        matcher.consume_token(transcript.tokens[-1])
 
 
 @dataclasses.dataclass(frozen=True)
 class _Writer:
-    session: Session
+    session: Sampler
     transcript: Transcript
     on_progress: Callable[[], None]
 

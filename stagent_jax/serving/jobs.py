@@ -15,6 +15,7 @@ from stagent_jax.sampling import Shaping
 from stagent_jax.serving.grammar import compile_grammar
 from stagent_jax.serving.requests import ApiError, ChatRequest, Request, TextRequest
 from stagent_jax.serving.vocabulary import Vocabulary
+from stagent_jax.trajectory import Message, Schemas
 
 _GREEDY_BELOW = 1e-5  # Logits divided by much less would overflow.
 
@@ -78,7 +79,7 @@ class Planner:
         listed = list_tools(self.listing, request.for_template(), tools)
         try:
             self._check_size(len(chat.render(*listed)), "messages")
-            prompt = chat.prompt(*listed)
+            prompt = self._prompt(chat, *listed)
         except jinja2.TemplateError as error:
             raise ApiError(f"The model's chat template refuses `messages`: {error}", "messages") from None
         limit = "max_completion_tokens" if request.max_completion_tokens else "max_tokens"
@@ -97,6 +98,9 @@ class Planner:
             may_speak=request.tool_choice[0] == "auto" and request.response_format.type == "text",
         )
         return _choices(job, request.n)
+
+    def _prompt(self, chat: ChatFormat, messages: list[Message], tools: Schemas) -> list[int]:
+        return chat.prompt(messages, tools)
 
     def _format(self, request: ChatRequest) -> ChatFormat:
         param = "reasoning_effort" if request.reasoning_effort else "chat_template_kwargs.enable_thinking"

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import json
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
 import pydantic_core
@@ -14,11 +14,11 @@ from stagent_jax.sampling.shaping import MAX_TOP_LOGPROBS
 MAX_ITEMS = 10_000
 """The most messages or tools in a request, and parts or calls in a message."""
 
-type _Items[T] = Annotated[list[T], Field(max_length=MAX_ITEMS, fail_fast=True)]
+type Items[T] = Annotated[list[T], Field(max_length=MAX_ITEMS, fail_fast=True)]
 
 _LABELS = ("user", "metadata", "safety_identifier", "prompt_cache_key", "prompt_cache_retention")
 """These say nothing of the answer."""
-_NEUTRAL: dict[str, list[Any]] = {
+NEUTRAL: dict[str, list[Any]] = {
     "frequency_penalty": [0],
     "presence_penalty": [0],
     "repetition_penalty": [1],
@@ -50,7 +50,7 @@ class ApiError(Exception):
         return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}
 
 
-class _Object(pydantic.BaseModel, strict=True, extra="forbid", allow_inf_nan=False):
+class Object(pydantic.BaseModel, strict=True, extra="forbid", allow_inf_nan=False):
     @pydantic.model_validator(mode="before")
     @classmethod
     def _drop_nulls(cls, given: Any) -> Any:
@@ -68,17 +68,20 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-def _as_parts(value: Any) -> Any:
+def as_parts(value: Any) -> Any:
     return [{"type": "text", "text": value}] if isinstance(value, str) else _as_list(value)
 
 
-class _StreamOptions(_Object):
+class _StreamOptions(Object):
     include_usage: bool = False
     include_obfuscation: Literal[False] = False
 
 
-class Request(_Object):
-    """What both kinds of completion share."""
+class Request(Object):
+    """What all kinds of request share."""
+
+    neutral: ClassVar[dict[str, list[Any]]] = NEUTRAL
+    """Parameters that are accepted only at the values that change nothing."""
 
     model: str | None = None
     max_tokens: PositiveInt | None = None
@@ -91,7 +94,7 @@ class Request(_Object):
     stop: Annotated[list[Annotated[str, Field(max_length=256)]], BeforeValidator(_as_list)] = Field(
         default=[], max_length=32, fail_fast=True
     )
-    stop_token_ids: _Items[NonNegativeInt] = []
+    stop_token_ids: Items[NonNegativeInt] = []
     stream: bool = False
     stream_options: _StreamOptions = _StreamOptions()
     return_token_ids: bool = False
@@ -104,12 +107,16 @@ class Request(_Object):
             raise ApiError(f"The body is not valid JSON ({error}). Correct it.") from None
         if not isinstance(given, dict):
             raise ApiError("The body must be a JSON object.")
-        for name, values in _NEUTRAL.items():
+        return cls.of(given)
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> Self:
+        for name, values in cls.neutral.items():
             if given.get(name) not in (None, *values):
                 remedy = f"Leave it out, or set it to {json.dumps(values[0])}."
                 raise ApiError(f"This server has no `{name}`. {remedy}", name, code="unsupported_value")
         try:
-            return cls.model_validate({k: v for k, v in given.items() if k not in (*_LABELS, *_NEUTRAL)})
+            return cls.model_validate({k: v for k, v in given.items() if k not in (*_LABELS, *cls.neutral)})
         except pydantic.ValidationError as error:
             raise _explain(error.errors()[0]) from None
 
@@ -133,12 +140,12 @@ class TextRequest(Request):
     echo: bool = False
 
 
-class _Part(_Object, extra="ignore"):
+class _Part(Object, extra="ignore"):
     type: Literal["text"]
     text: str
 
 
-class _Called(_Object, extra="ignore"):
+class _Called(Object, extra="ignore"):
     name: str
     arguments: Any = "{}"
 
@@ -151,20 +158,20 @@ class _Called(_Object, extra="ignore"):
         return {"type": "function", "function": {"name": self.name, "arguments": arguments}}
 
 
-class _Call(_Object, extra="ignore"):
+class _Call(Object, extra="ignore"):
     id: Any = None
     function: _Called
 
 
-class _Message(_Object, extra="ignore"):
+class _Message(Object, extra="ignore"):
     """Clients send a reply back with whatever fields their library gave it."""
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: Annotated[_Items[_Part], BeforeValidator(_as_parts)] = []
+    content: Annotated[Items[_Part], BeforeValidator(as_parts)] = []
     reasoning_content: str = Field(
         default="", validation_alias=pydantic.AliasChoices("reasoning_content", "reasoning")
     )
-    tool_calls: _Items[_Call] = []
+    tool_calls: Items[_Call] = []
     tool_call_id: Any = None
     function_call: None = None
     audio: None = None
@@ -187,14 +194,14 @@ class _Message(_Object, extra="ignore"):
         return message
 
 
-class Function(_Object, extra="allow"):
+class Function(Object, extra="allow"):
     name: str = Field(min_length=1)
     description: str = ""
     parameters: dict[str, Any] = {}
     strict: bool = False
 
 
-class _Tool(_Object):
+class _Tool(Object):
     type: Literal["function"] = "function"
     function: Function
 
@@ -215,7 +222,7 @@ def _as_choice(value: Any) -> Any:
     raise ValueError('it should be none, auto, required or {"type": "function", "function": {"name": ...}}')
 
 
-class _Schema(_Object):
+class _Schema(Object):
     name: str = ""
     description: str = ""
     strict: bool = True
@@ -229,19 +236,19 @@ class _Schema(_Object):
         return given
 
 
-class _Format(_Object):
+class _Format(Object):
     type: Literal["text", "json_object", "json_schema"] = "text"
     json_schema: _Schema = _Schema()
 
 
-class _TemplateOptions(_Object):
+class _TemplateOptions(Object):
     enable_thinking: bool | None = None
 
 
 class ChatRequest(Request):
-    messages: _Items[_Message] = Field(min_length=1)
+    messages: Items[_Message] = Field(min_length=1)
     max_completion_tokens: PositiveInt | None = None
-    tools: _Items[_Tool] = []
+    tools: Items[_Tool] = []
     tool_choice: Annotated[tuple[str, str | None], BeforeValidator(_as_choice)] = ("auto", None)
     parallel_tool_calls: bool = True
     response_format: _Format = _Format()
