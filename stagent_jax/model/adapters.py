@@ -59,6 +59,8 @@ def init_base(model: Transformer, seed: int, *, fsdp: bool) -> PyTree:
     def init(name: str, key: jax.Array, shape: Shape) -> jax.Array:
         if name == "scale":
             return jnp.ones(shape)
+        if name.endswith("_bias"):
+            return jnp.zeros(shape)
         inputs = shape[1:] if name in ("embedding", "head") else _split_shape(name, shape)[1]
         return jax.random.normal(key, shape) * math.prod(inputs) ** -0.5
 

@@ -37,10 +37,11 @@ class Attention(Layer):
         config = self.config
 
         def project(name: str, heads: int) -> Array:
-            projected = sharding.constrain(
-                self.project(name, x, heads, config.head_dim), self.mesh, HEAD_AXES
-            )
-            return checkpoint_name(projected, "projections")
+            projected = self.project(name, x, heads, config.head_dim)
+            if config.qkv_bias:
+                bias = self.param(f"{name}_bias", nn.initializers.zeros, (heads, config.head_dim))
+                projected += bias.astype(self.dtype)
+            return checkpoint_name(sharding.constrain(projected, self.mesh, HEAD_AXES), "projections")
 
         q = project("query", config.num_heads)
         k = project("key", config.num_kv_heads)

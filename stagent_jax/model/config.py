@@ -25,8 +25,27 @@ class Yarn(Settings):
     """Whether the ramp between the two kinds starts and ends on whole dimensions."""
 
 
+class Llama3Rope(Settings):
+    """Llama 3.1's stretching of rotary positions."""
+
+    factor: float = pydantic.Field(ge=1)
+    """By how much the slowest dimensions are slowed: 8 in Llama 3.1, and 32 in 3.2."""
+    original_max_positions: PositiveInt
+    """The context length of pretraining."""
+    low_freq_factor: PositiveFloat
+    """Dimensions that turn less often than this over the original context are slowed by the whole factor."""
+    high_freq_factor: PositiveFloat
+    """Dimensions that turn more often than this are left alone."""
+
+    @pydantic.model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.high_freq_factor <= self.low_freq_factor:
+            raise ValueError("high_freq_factor must be above low_freq_factor")
+        return self
+
+
 class ModelConfig(Settings):
-    """Qwen3-MoE; Qwen3 dense when `num_experts` is 0; Llama when `qk_norm` is off too."""
+    """Qwen3-MoE, or dense when `num_experts` is 0. Without `qk_norm`: Llama, or Qwen2 with `qkv_bias`."""
 
     vocab_size: PositiveInt
     """Rows of the embedding, which may be more than the tokenizer has."""
@@ -50,6 +69,8 @@ class ModelConfig(Settings):
     """Whether the chosen experts' weights are rescaled to sum to 1."""
     qk_norm: bool = True
     """Whether each head's queries and keys are normalised."""
+    qkv_bias: bool = False
+    """Whether the query, key and value projections have biases."""
     tied_head: bool = False
     """Whether the output head is the embedding."""
     norm_eps: PositiveFloat = 1e-6
@@ -57,6 +78,7 @@ class ModelConfig(Settings):
     rope_theta: PositiveFloat
     """The base of the rotary frequencies."""
     yarn: Yarn | None = None
+    llama3_rope: Llama3Rope | None = None
     max_positions: PositiveInt
     """The longest sequence."""
     stop_ids: tuple[NonNegativeInt, ...] = ()
@@ -68,6 +90,8 @@ class ModelConfig(Settings):
     def _check_shapes(self) -> Self:
         if self.num_heads % self.num_kv_heads:
             raise ValueError(f"num_kv_heads ({self.num_kv_heads}) must divide num_heads ({self.num_heads})")
+        if self.yarn and self.llama3_rope:
+            raise ValueError("yarn and llama3_rope both stretch positions. Keep one")
         if self.head_dim % 2:
             raise ValueError(f"head_dim ({self.head_dim}) must be even")
         if self.num_experts and not 1 <= self.top_k <= self.num_experts:

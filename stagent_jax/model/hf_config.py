@@ -11,7 +11,7 @@ import pydantic
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from stagent_jax.errors import InputError
-from stagent_jax.model.config import ModelConfig, Yarn
+from stagent_jax.model.config import Llama3Rope, ModelConfig, Yarn
 from stagent_jax.model.hf_source import CONFIG, GENERATION_CONFIG, Source, read_json
 from stagent_jax.model.lora import LoraConfig
 
@@ -20,27 +20,45 @@ _PEFT_MODULES = {
     "attention": ("q_proj", "k_proj", "v_proj", "o_proj"),
     "mlp": ("gate_proj", "up_proj", "down_proj"),
 }
-_ARCHITECTURES = {
-    "qwen3_moe": "Qwen3MoeForCausalLM",
-    "qwen3": "Qwen3ForCausalLM",
-    "llama": "LlamaForCausalLM",
-}
-_DEFAULTS = {
-    "qwen3_moe": {"max_position_embeddings": 32_768},
-    "qwen3": {"max_position_embeddings": 32_768, "head_dim": 128},
-    "llama": {"max_position_embeddings": 2048},
-}
+_LLAMA3_FACTORS = ("factor", "low_freq_factor", "high_freq_factor")
 _EXPERT_COUNT_NAMES = ("num_experts", "num_local_experts")
 
-_FIXED: dict[str, tuple[tuple[Any, ...], str]] = {
+type Fixed = dict[str, tuple[tuple[Any, ...], str]]
+"""Field → the values that describe our model, and what any other value asks for."""
+
+_NO_BIASES: Fixed = {"attention_bias": ((False,), "biases")}
+_FIXED: Fixed = {
     "hidden_act": (("silu", "swish"), "activations other than silu"),
-    "attention_bias": ((False,), "biases"),
     "mlp_bias": ((False,), "biases"),
     "use_sliding_window": ((False,), "sliding windows"),
     "mlp_only_layers": (([],), "mixed dense and MoE layers"),
     "decoder_sparse_step": ((1,), "mixed dense and MoE layers"),
 }
-"""Field → the values that describe our model, and what any other value asks for."""
+
+
+class Architecture(NamedTuple):
+    """What transformers takes for granted about one `model_type`."""
+
+    class_name: str
+    defaults: dict[str, Any]
+    """For the fields that a config.json leaves out."""
+    fixed: Fixed = _NO_BIASES
+    """Beside those that are fixed for all."""
+    qk_norm: bool = False
+    qkv_bias: bool = False
+    sparse: bool = False
+
+
+_QWEN = {"max_position_embeddings": 32_768}
+ARCHITECTURES = {
+    "qwen3_moe": Architecture("Qwen3MoeForCausalLM", _QWEN, qk_norm=True, sparse=True),
+    "qwen3": Architecture("Qwen3ForCausalLM", _QWEN | {"head_dim": 128}, qk_norm=True),
+    "qwen2": Architecture(
+        "Qwen2ForCausalLM", _QWEN, fixed={}, qkv_bias=True
+    ),  # Whatever attention_bias says.
+    "llama": Architecture("LlamaForCausalLM", {"max_position_embeddings": 2048}),
+}
+"""By `model_type`. A model is exported as the first that has its norms, biases and experts."""
 
 _Size = Annotated[int, pydantic.Field(gt=0, lt=2**31)]
 _Count = Annotated[int, pydantic.Field(gt=0, le=4096)]
@@ -105,15 +123,19 @@ def read(source: Source) -> Described:
 
 def to_files(config: ModelConfig, dtype: str) -> dict[str, dict[str, Any]]:
     """File name → contents, for the JSON files that describe this model to transformers."""
-    if not config.qk_norm and (config.num_experts or config.width % config.num_heads):
+    traits = (config.qk_norm, config.qkv_bias, config.num_experts > 0)
+    fitting = (
+        name for name, each in ARCHITECTURES.items() if (each.qk_norm, each.qkv_bias, each.sparse) == traits
+    )
+    model_type = next(fitting, None)
+    if model_type is None or (model_type == "llama" and config.width % config.num_heads):
         raise InputError(
-            "transformers has no architecture for this model. Without qk_norm it must be a Llama: "
-            "no experts, and a width that num_heads divides."
+            "transformers has no architecture for this model. With qk_norm it must have no qkv_bias. "
+            "Without, it must have no experts, and as a Llama a width that num_heads divides."
         )
-    model_type = "qwen3_moe" if config.num_experts else "qwen3" if config.qk_norm else "llama"
     tokens = {"bos_token_id": None, "eos_token_id": list(config.stop_ids) or None}
     fields = {
-        "architectures": [_ARCHITECTURES[model_type]],
+        "architectures": [ARCHITECTURES[model_type].class_name],
         "model_type": model_type,
         "dtype": dtype,
         "vocab_size": config.vocab_size,
@@ -157,19 +179,20 @@ def adapter_config(lora: LoraConfig, base: str) -> dict[str, Any]:
 def _model_config(fields: dict[str, Any]) -> ModelConfig:
     if (model_type := fields.get("model_type")) is None:
         raise ValueError("there is no model_type. Give a model's folder, such as model/ in a workdir")
-    if model_type not in list(_ARCHITECTURES):
-        raise ValueError(f"model_type is {json.dumps(model_type)}. Use one of {', '.join(_ARCHITECTURES)}")
-    for name, (supported, feature) in _FIXED.items():
+    if model_type not in list(ARCHITECTURES):
+        raise ValueError(f"model_type is {json.dumps(model_type)}. Use one of {', '.join(ARCHITECTURES)}")
+    architecture = ARCHITECTURES[model_type]
+    fields = architecture.defaults | fields
+    for name, (supported, feature) in (_FIXED | architecture.fixed).items():
         if fields.get(name) not in (None, *supported):
             raise ValueError(f"{name} is {json.dumps(fields[name])}, but {feature} are not supported")
     counts = [fields[name] for name in _EXPERT_COUNT_NAMES if name in fields]
     if counts and counts[0] != counts[-1]:
         raise ValueError("num_experts and num_local_experts differ. Keep one")
 
-    hf = _Fields.model_validate(_DEFAULTS[model_type] | fields)
+    hf = _Fields.model_validate(fields)
     if others := set(hf.layer_types or ()) - {"full_attention"}:
         raise ValueError(f"layer_types has {min(others)}, but only full_attention is supported")
-    theta, yarn = _read_rope(fields, hf.max_position_embeddings)
     return ModelConfig(
         vocab_size=hf.vocab_size,
         width=hf.hidden_size,
@@ -177,13 +200,13 @@ def _model_config(fields: dict[str, Any]) -> ModelConfig:
         num_heads=hf.num_attention_heads,
         num_kv_heads=hf.num_key_value_heads or hf.num_attention_heads,
         head_dim=hf.head_dim or hf.hidden_size // hf.num_attention_heads,
-        qk_norm=model_type != "llama",
+        qk_norm=architecture.qk_norm,
+        qkv_bias=architecture.qkv_bias,
         tied_head=hf.tie_word_embeddings,
         norm_eps=hf.rms_norm_eps,
-        rope_theta=theta,
-        yarn=yarn,
         max_positions=hf.max_position_embeddings,
-        **(_Sparse if model_type == "qwen3_moe" else _Dense).model_validate(fields).model_dump(),
+        **_read_rope(fields, hf.max_position_embeddings),
+        **(_Sparse if architecture.sparse else _Dense).model_validate(fields).model_dump(),
     )
 
 
@@ -229,30 +252,40 @@ class _Rope(pydantic.BaseModel, allow_inf_nan=False):
     truncate: bool = True
 
 
-def _read_rope(fields: dict[str, Any], max_positions: int) -> tuple[float, Yarn | None]:
-    """RoPE's theta and its YaRN settings, if any. Raises ValueError for what is missing or unsupported."""
+def _read_rope(fields: dict[str, Any], max_positions: int) -> dict[str, Any]:
+    """`ModelConfig`'s fields for RoPE. Raises ValueError for what is missing or unsupported."""
     merged = _merge_rope(fields)
     kind = merged.get("rope_type", merged.get("type", "default"))
-    if kind not in ("default", "yarn"):
-        raise ValueError(f"rope_type is {kind!r}, but only 'default' and 'yarn' are supported")
+    if kind not in ("default", "yarn", "llama3"):
+        raise ValueError(f"rope_type is {kind!r}, but only 'default', 'yarn' and 'llama3' are supported")
     if merged.get("partial_rotary_factor", 1) != 1:
         raise ValueError("partial_rotary_factor is not 1, but only rotation of whole heads is supported")
     if "rope_theta" not in merged:
         raise ValueError("rope_theta is missing. Add it, at the top level or in rope_parameters")
-    if kind == "yarn" and "factor" not in merged:
-        raise ValueError("rope_type is 'yarn', but its factor is missing. Add it")
+    for name in {"yarn": ["factor"], "llama3": _LLAMA3_FACTORS}.get(kind, ()):
+        if name not in merged:
+            raise ValueError(f"rope_type is {kind!r}, but its {name} is missing. Add it")
     for group in ("rope_parameters", "rope_scaling"):
-        if kind != "yarn" and (factor := (fields.get(group) or {}).get("factor")) not in (None, 1):
+        if kind == "default" and (factor := (fields.get(group) or {}).get("factor")) not in (None, 1):
             raise ValueError(f"{group} has a factor of {factor}. Set rope_type to 'yarn', or remove it")
     rope = _Rope.model_validate(merged)
-    return rope.rope_theta, _yarn(rope, max_positions) if kind == "yarn" else None
+    if kind == "llama3":
+        original = rope.original_max_position_embeddings or max_positions
+        stretch = Llama3Rope(
+            original_max_positions=original, **{name: merged[name] for name in _LLAMA3_FACTORS}
+        )
+        return {"rope_theta": rope.rope_theta, "llama3_rope": stretch}
+    return {"rope_theta": rope.rope_theta, "yarn": _yarn(rope, max_positions) if kind == "yarn" else None}
 
 
 def _rope_fields(config: ModelConfig) -> dict[str, Any]:
     """The RoPE fields under their version 4 names, which version 5 reads too."""
     scaling = None
-    if config.yarn:
-        scaling = {"rope_type": "yarn", **config.yarn.model_dump(exclude_defaults=True)}
+    if stretch := config.yarn or config.llama3_rope:
+        scaling = {
+            "rope_type": "yarn" if config.yarn else "llama3",
+            **stretch.model_dump(exclude_defaults=True),
+        }
         scaling["original_max_position_embeddings"] = scaling.pop("original_max_positions")
     return {"rope_theta": config.rope_theta, "rope_scaling": scaling}
 

@@ -77,9 +77,11 @@ def _stored(path: str, shape: tuple[int, ...]) -> _Stored:
         )
     layer, _, name = path.partition("/")
     number = "{}" if layer == "layers" else layer.removeprefix("layers_")  # Stacked, or by itself.
-    template = f"model.layers.{number}.{_LAYER_NAMES[name]}.weight"
+    name, is_bias, _ = name.partition("_bias")
+    template = f"model.layers.{number}.{_LAYER_NAMES[name]}.{'bias' if is_bias else 'weight'}"
     stack, shape = shape[: template.count("{}")], shape[template.count("{}") :]
-    inputs = 2 if name == "attention/out" else 1  # Ours are [inputs, outputs]; theirs, [outputs, inputs].
+    # Ours are [inputs, outputs]; theirs, [outputs, inputs].
+    inputs = 0 if is_bias else 2 if name == "attention/out" else 1
     axes = tuple(filter(None, (range(inputs, len(shape)), range(inputs))))
     return _Stored(template, stack, shape, axes, True)
 

@@ -38,7 +38,7 @@ def load_pretrained(
     mesh: Mesh | None = None,
     scan: bool = True,
 ) -> tuple[Transformer, PyTree]:
-    """Loads a Qwen3-MoE, Qwen3 or Llama checkpoint that transformers saved, a few tensors at a time.
+    """Loads a Qwen or Llama checkpoint that transformers saved, a few tensors at a time.
 
     Args:
         path_or_hub_id: A folder, or a Hugging Face id such as `Qwen/Qwen3-30B-A3B-Thinking-2507`.

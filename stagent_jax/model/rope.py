@@ -1,4 +1,4 @@
-"""Rotary position embeddings, with YaRN."""
+"""Rotary position embeddings, with YaRN's and Llama 3.1's ways of stretching them."""
 
 import math
 
@@ -28,6 +28,10 @@ def rotate(x: Float[Array, "batch length heads dim"], by: Rotation) -> Float[Arr
 def _frequencies(config: ModelConfig) -> tuple[np.ndarray, float]:
     pairs = np.arange(config.head_dim // 2)
     frequencies = config.rope_theta ** (-2 * pairs / config.head_dim)
+    if llama := config.llama3_rope:
+        turns = llama.original_max_positions * frequencies / (2 * math.pi)
+        slowed = np.interp(turns, (llama.low_freq_factor, llama.high_freq_factor), (1, 0))
+        return frequencies * (1 - slowed + slowed / llama.factor), 1.0
     if (yarn := config.yarn) is None:
         return frequencies, 1.0
 

@@ -33,6 +33,7 @@ PARAM_AXES = {
     "query": "width heads _",
     "key": "width heads _",
     "value": "width heads _",
+    **dict.fromkeys(("query_bias", "key_bias", "value_bias"), "heads _"),
     "out": "heads _ width",
     "gate": "width mlp",
     "up": "width mlp",

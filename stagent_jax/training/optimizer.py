@@ -10,6 +10,8 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from stagent_jax.model.sharding import PyTree
 from stagent_jax.settings import Settings
 
+_UNDECAYED = ("scale", "query_bias", "key_bias", "value_bias")
+
 
 class OptimizerConfig(Settings):
     learning_rate: NonNegativeFloat = 1e-6
@@ -30,7 +32,7 @@ class OptimizerConfig(Settings):
     eps: PositiveFloat = 1e-8
     """Added to Adam's denominator."""
     weight_decay: NonNegativeFloat = 0.0
-    """Applies to every weight but the norms' scales."""
+    """Applies to every weight but the biases and the norms' scales."""
     max_grad_norm: PositiveFloat = 1.0
     """A gradient with a larger global norm is scaled down to this."""
 
@@ -56,7 +58,7 @@ def make_optimizer(config: OptimizerConfig, schedule: optax.Schedule) -> optax.G
     return optax.chain(
         optax.clip_by_global_norm(config.max_grad_norm),
         optax.scale_by_adam(config.beta1, config.beta2, config.eps),
-        optax.add_decayed_weights(config.weight_decay, where(lambda path: path[-1].key != "scale")),
+        optax.add_decayed_weights(config.weight_decay, where(lambda path: path[-1].key not in _UNDECAYED)),
         optax.masked(optax.scale(config.final_norm_factor), where(lambda path: path[0].key == "final_norm")),
         optax.scale_by_learning_rate(schedule),
     )

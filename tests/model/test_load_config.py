@@ -98,6 +98,22 @@ def test_a_window_that_is_switched_off_is_no_obstacle(load):
     assert load(use_sliding_window=False, sliding_window=4096, mlp_only_layers=[]) == load()
 
 
+LLAMA3 = {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4}
+
+
+@pytest.mark.parametrize("factor", [8, 32])
+def test_llamas_rope_factor_is_the_checkpoints_own(load, factor):
+    scaling = LLAMA3 | {"factor": factor, "original_max_position_embeddings": 64}
+    rope = load(model_type="llama", rope_scaling=scaling).llama3_rope
+    assert (rope.factor, rope.original_max_positions) == (factor, 64)
+
+
+@pytest.mark.parametrize("said", [ABSENT, True, False])
+def test_qwen2_has_biases_whatever_its_config_says(load, said):
+    config = load(model_type="qwen2", attention_bias=said)
+    assert config.qkv_bias and not config.qk_norm
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -116,6 +132,10 @@ def test_a_window_that_is_switched_off_is_no_obstacle(load):
         ({"rope_scaling": {"factor": 4}}, "factor of 4"),
         ({"rope_scaling": {"rope_type": "default"}, "rope_parameters": {"factor": 4}}, "factor of 4"),
         ({"rope_scaling": {"rope_type": "llama3", "factor": 8}}, "llama3"),
+        ({"rope_scaling": LLAMA3 | {"high_freq_factor": 1}}, "high_freq_factor must be above"),
+        ({"rope_scaling": LLAMA3 | {"low_freq_factor": float("nan")}}, "low_freq_factor"),
+        ({"model_type": "qwen2", "use_sliding_window": True}, "use_sliding_window"),
+        ({"model_type": "qwen2_moe"}, 'model_type is "qwen2_moe"'),
         ({"rope_scaling": {"type": "linear", "factor": 2}}, "linear"),
         ({"rope_scaling": {"rope_type": "yarn"}}, "factor is missing"),
         ({"rope_scaling": {"rope_type": "yarn", "factor": 0.5}}, "factor"),

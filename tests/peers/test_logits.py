@@ -11,6 +11,7 @@ import transformers
 from transformers.integrations.finegrained_fp8 import Fp8Dequantize
 
 import stagent_jax
+from stagent_jax.model import MeshConfig, make_mesh
 
 SHAPES = {
     "vocab_size": 96,
@@ -37,7 +38,17 @@ def yarn(**options):
     return {"rope_parameters": defaults | options}
 
 
+def llama3(factor):
+    """Of a head's pairs, some are left alone, some are on the ramp and the rest are slowed in full."""
+    bounds = {"low_freq_factor": 1.0, "high_freq_factor": 8.0}
+    return {"head_dim": None} | yarn(rope_type="llama3", factor=factor, **bounds)
+
+
 CASES = {
+    "qwen2": ("qwen2", {}),
+    "qwen2, tied, yarn": ("qwen2", {"tie_word_embeddings": True} | yarn()),
+    "llama 3.1": ("llama", llama3(8.0)),
+    "llama 3.2, tied": ("llama", llama3(32.0) | {"tie_word_embeddings": True}),
     "moe": ("qwen3_moe", MOE),
     "moe, tied, raw gates": ("qwen3_moe", MOE | {"tie_word_embeddings": True, "norm_topk_prob": False}),
     "moe, yarn": ("qwen3_moe", MOE | yarn()),
@@ -97,6 +108,18 @@ def test_logits_match_transformers(tmp_path, case):
     theirs = random_model(*CASES[case])
     theirs.save_pretrained(tmp_path, max_shard_size="100KB")
     assert_within(1e-4, our_logits(*stagent_jax.load_pretrained(tmp_path)), their_logits(theirs))
+
+
+@pytest.mark.parametrize("scan", [True, False])
+@pytest.mark.parametrize("case", ["qwen2", "llama 3.2, tied"])
+def test_logits_and_exports_match_on_a_mesh(tmp_path, case, scan):
+    theirs = random_model(*CASES[case])
+    theirs.save_pretrained(tmp_path / "in")
+    mesh = make_mesh(MeshConfig(fsdp=2, tensor=2), jax.devices()[:4])
+    model, params = stagent_jax.load_pretrained(tmp_path / "in", mesh=mesh, scan=scan)
+    assert_within(1e-4, our_logits(model, params), their_logits(theirs))
+    stagent_jax.save_pretrained(model, params, tmp_path / "out")
+    assert_within(0, their_logits(their_model(tmp_path / "out")), their_logits(theirs))
 
 
 @pytest.mark.parametrize("fused", [False, True])

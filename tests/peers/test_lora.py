@@ -21,6 +21,8 @@ from tests.peers.test_logits import CASES, TOKENS, assert_within, random_model, 
         ("moe", ("mlp",)),
         ("moe", ("attention",)),
         ("dense", ("attention", "mlp")),
+        ("qwen2", ("attention", "mlp")),
+        ("llama 3.2, tied", ("attention", "mlp")),
     ],
 )
 def test_the_adapter_on_its_base_and_the_merged_model_give_our_logits(case, targets, tmp_path):
