@@ -113,7 +113,7 @@ class _WholeTurns(Engine):
 async def _roll_out(agent: Agent, row: Row, calls: list[Call], seed: int) -> Trajectory:
     unmade, chat = iter(calls), copy.copy(agent.chat)
 
-    def parse(tokens: list[int]) -> Reply:
+    def parse(tokens: list[int], *_: Any) -> Reply:
         return dataclasses.replace(agent.chat.parse(tokens), calls=list(itertools.islice(unmade, 1)))
 
     vars(chat)["parse"] = parse

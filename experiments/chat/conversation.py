@@ -8,7 +8,7 @@ import sys
 
 from stagent_jax.agent import AgentConfig, ChatFormat, Toolbox
 from stagent_jax.agent.episode import Turn, run_episode
-from stagent_jax.agent.parsing import Reply, parse_reply
+from stagent_jax.agent.parsing import Reply
 from stagent_jax.envs.base import Observation
 from stagent_jax.envs.prompt import list_tools, opening
 from stagent_jax.envs.tool_env import ToolEnv, ToolEnvs
@@ -113,7 +113,7 @@ class Conversation:
             for result in added if len(episode.messages) > len(messages) else ():
                 self.screen.block("tool", result["content"])
             listed = list_tools(config.prompt, episode.messages, tools)
-            return await self._take_turn(self.chat.prompt(*listed))
+            return await self._take_turn(self.chat.prompt(*listed), tools)
 
         try:
             ended = await run_episode(env, contextlib.nullcontext(policy), config)
@@ -124,7 +124,7 @@ class Conversation:
         else:
             print(printable(f"({ended.cause})") if ended.cause else _ENDINGS[ended.status])
 
-    async def _take_turn(self, prompt: list[int]) -> Turn | None:
+    async def _take_turn(self, prompt: list[int], tools: Schemas) -> Turn | None:
         engine, chat, shown = self.engine, self.chat, Reply("", "", [])
         if (room := min(engine.capacity - len(prompt), self.config.max_turn_tokens)) < 1:
             return None
@@ -142,12 +142,12 @@ class Conversation:
 
         def watch(sampled: Completion) -> bool:
             text = chat.decode(_without_stop(sampled)).rstrip("\ufffd")  # A character may be incomplete.
-            show(parse_reply(text, in_reasoning=chat.opens_reasoning, partial=True))
+            show(chat.read(text, tools, partial=True))
             return False
 
         with engine.session(self.seed, self.temperature) as session:
             sampled = await session.generate(prompt, room, watch=watch)
-        show(reply := chat.parse(_without_stop(sampled)))
+        show(reply := chat.parse(_without_stop(sampled), tools))
         return Turn(reply, not sampled.stopped)
 
 

@@ -60,9 +60,8 @@ class Agent:
             episode.add_sampled(sampled.tokens, sampled.logprobs, sampled.versions)
             if sampled.routes is not None:
                 episode.add_routes(sampled.routes)
-            return Turn(
-                chat.parse(sampled.tokens[:-1] if sampled.stopped else sampled.tokens), not sampled.stopped
-            )
+            written = sampled.tokens[:-1] if sampled.stopped else sampled.tokens
+            return Turn(chat.parse(written, tools), not sampled.stopped)
 
         with self.engine.session(seed, temperature) as session:
             yield take_turn

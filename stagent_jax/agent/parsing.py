@@ -1,29 +1,16 @@
-"""Splits what the model wrote into reasoning, text and tool calls, in Qwen3's format."""
+"""Splits what the model wrote into reasoning, text and tool calls."""
 
 import dataclasses
-import json
 import re
 from collections.abc import Callable
-from typing import Any
 
-THINK, END_THINK, CALL, END_CALL = "<think>", "</think>", "<tool_call>", "</tool_call>"
+from stagent_jax.agent.calls import CALL, END_CALL, Call, CallFormat, TaggedJson
+from stagent_jax.trajectory import Schemas
 
-_OPENING = re.compile(f"{THINK}|{CALL}")
-_STRING = r'"(?:[^"\\\n]|\\.)*+'
-_MARK = rf'\\[\\"]|{END_CALL}|{CALL}'
-"""Escapes are passed over outside strings too. Else each `\\"` of an unclosed string would start another."""
-_IN_CALL = re.compile(rf'{_STRING}"|{_MARK}')
-_IN_GROWING_CALL = re.compile(rf'{_STRING}(?:"|\\?\Z)|{_MARK}')
-_MAX_DEPTH = 32
-_TYPE = ("type", "function")
+__all__ = ["CALL", "END_CALL", "END_THINK", "THINK", "Call", "Reply", "parse_reply"]
 
-
-@dataclasses.dataclass(frozen=True)
-class Call:
-    name: str = ""
-    arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
-    error: str = ""
-    """Why the call cannot run, in words for the model; empty if it is well formed."""
+THINK, END_THINK = "<think>", "</think>"
+_TAGGED_JSON = TaggedJson()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +27,8 @@ class Reply:
 
 def parse_reply(
     text: str,
+    call_format: CallFormat = _TAGGED_JSON,
+    tools: Schemas = (),
     *,
     in_reasoning: bool = False,
     partial: bool = False,
@@ -49,79 +38,42 @@ def parse_reply(
 
     Args:
         text: What the model wrote.
+        call_format: How it writes calls.
+        tools: Those on offer. A format may need them to tell a call from an answer, or an argument's type.
         in_reasoning: Whether the prompt ended in an open `<think>`.
         partial: Whether more text may follow. The result then holds only what more text cannot change.
         is_call: What it rejects stays in the content, as it was written.
     """
     reasoning, content, calls = list[str](), list[str](), list[Call]()
-    text, at = THINK + text if in_reasoning else text, 0
-    while opening := _OPENING.search(text, at):
-        content.append(text[at : opening.start()])
-        start = opening.end()
-        if opening[0] == THINK:
+    text, at, tags = THINK + text if in_reasoning else text, 0, (THINK, END_THINK, call_format.opening)
+    openings = re.compile(f"{THINK}|{re.escape(call_format.opening)}")
+    while True:
+        leads = len(content) < 2 and not calls and not "".join(content).strip()  # Or follows one thought.
+        if leads and call_format.is_bare(text[at:], tools, partial=partial):
+            first = start = at
+        elif opening := openings.search(text, at):
+            first, start = opening.span()
+        else:
+            content.append(_without_open_tag(text[at:], tags) if partial else text[at:])
+            break
+        content.append(text[at:first])
+        if text[first:start] == THINK:
             if (close := text.find(END_THINK, start)) < 0:
-                reasoning.append(_without_open_tag(text[start:]) if partial else text[start:])
+                reasoning.append(_without_open_tag(text[start:], tags) if partial else text[start:])
                 break
             reasoning.append(text[start:close])
             at = close + len(END_THINK)
             continue
-        marks = (_IN_GROWING_CALL if partial else _IN_CALL).finditer(text, start)
-        end = next((mark for mark in marks if mark[0] in (CALL, END_CALL)), None)  # Not inside a string.
-        if partial and not end:
+        if not (found := call_format.read(text, start, tools, partial=partial)):
             break
-        if end and end[0] == END_CALL:
-            call, at = _read_call(text[start : end.start()]), end.end()
-        else:
-            call = Call(error=f"the call does not end with {END_CALL}")
-            at = end.start() if end else len(text)
+        call, at = found
         if is_call(call):
             calls.append(call)
         else:
-            content.append(text[opening.start() : at])
-    else:
-        content.append(_without_open_tag(text[at:]) if partial else text[at:])
+            content.append(text[first:at])
     return Reply("".join(reasoning).strip(), "".join(content).strip(), calls)
 
 
-def _without_open_tag(text: str) -> str:
+def _without_open_tag(text: str, tags: tuple[str, ...]) -> str:
     before, bracket, after = text.rpartition("<")
-    could_grow = bracket and any(tag.startswith(bracket + after) for tag in (THINK, END_THINK, CALL))
-    return before if could_grow else text
-
-
-def _read_call(body: str) -> Call:
-    try:
-        call = _read_json(body)
-        if not isinstance(call, dict) or not isinstance(call.get("name"), str) or not call["name"]:
-            return Call(error='the call needs a "name"')
-        arguments = call.get("arguments", {})
-        if isinstance(arguments, str) and arguments.lstrip().startswith("{"):
-            arguments = _read_json(arguments)
-    except (ValueError, RecursionError):
-        return Call(error="the call is not valid JSON")
-    if stray := [key for key in call if key not in ("name", "arguments") and (key, call[key]) != _TYPE]:
-        return Call(call["name"], error=f'the call has "{stray[0][:80]}"; put every argument in "arguments"')
-    if not isinstance(arguments, dict):
-        return Call(call["name"], error='"arguments" must be an object')
-    return Call(call["name"], arguments)
-
-
-def _read_json(text: str) -> Any:
-    """Refuses what Python reads but could not send on: NaN, half a surrogate pair, deep nesting."""
-    value = json.loads(text, object_pairs_hook=_object)
-    json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
-    if _depth(value) > _MAX_DEPTH:
-        raise ValueError("too deeply nested")
-    return value
-
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields = dict(pairs)
-    if any(value is not fields[key] and value != fields[key] for key, value in pairs):
-        raise ValueError("a key has two values")
-    return fields
-
-
-def _depth(value: Any) -> int:
-    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return 1 + max(map(_depth, children), default=0)
+    return before if bracket and any(tag.startswith(bracket + after) for tag in tags) else text

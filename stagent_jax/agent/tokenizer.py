@@ -9,7 +9,7 @@ import tokenizers
 from tokenizers import pre_tokenizers
 
 from stagent_jax.agent import parsing
-from stagent_jax.agent.chat import END, START
+from stagent_jax.agent.families import END, START
 from stagent_jax.errors import InputError, describe
 from stagent_jax.model.hf_source import split_revision
 

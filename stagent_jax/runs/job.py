@@ -25,7 +25,7 @@ from stagent_jax.report import Report
 from stagent_jax.reward.function import as_number
 from stagent_jax.rollout import score_held_out
 from stagent_jax.runs import resuming, stopping, summary
-from stagent_jax.runs.prepare import Inputs
+from stagent_jax.runs.prepare import RAW_TEXT, Inputs
 from stagent_jax.runs.services import of_all_hosts
 from stagent_jax.storage import workdir
 from stagent_jax.storage.checkpoints import Checkpoints
@@ -217,7 +217,7 @@ async def open_job(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncItera
     digests = inputs.digests()
     await hosts.check_alike({**digests, "tools": inputs.services.tools.schemas})
     stored = {"command": inputs.command, **config.model_dump(mode="json"), **digests}
-    stored |= resuming.record(inputs.services)
+    stored |= resuming.record(inputs.services) | {RAW_TEXT: inputs.chat.is_raw}
     export = export_folder(config, folder)
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(claim_together(folder))

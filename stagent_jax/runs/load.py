@@ -110,7 +110,7 @@ def _from_checkpoint(
     elif source.lora.rank:
         as_trained = model.clone(dtype=jnp.dtype(source.dtype))
         params = Adapted(init_base(as_trained, config.seed, fsdp=False), params)
-    chat = ChatFormat(_tokenizer(folder, config, domain, shapes), thinking=config.agent.thinking)
+    chat = prepare.chat_of_run(_tokenizer(folder, config, domain, shapes), config, folder)
     if not (export / "tokenizer.json").exists():  # The run has not said whether it has tools.
         chat.store_tool_template()
     origin = str(folder / "checkpoints" / str(step))

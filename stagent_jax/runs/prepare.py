@@ -13,6 +13,8 @@ import jax.numpy as jnp
 from absl import logging
 
 from stagent_jax.agent import Agent, ChatFormat, load_tokenizer
+from stagent_jax.agent.chat import TemplateError
+from stagent_jax.agent.families import CHATML_TEMPLATE
 from stagent_jax.agent.tokenizer import train_tokenizer
 from stagent_jax.config import Config
 from stagent_jax.envs.base import Envs, Observation
@@ -33,6 +35,9 @@ from stagent_jax.sampling.config import Shapes
 from stagent_jax.storage import workdir
 from stagent_jax.training.batching import Example
 from stagent_jax.trajectory import Row
+
+RAW_TEXT = "raw_text"
+"""The field of a stored config that says whether the run has no chat template."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,7 +114,9 @@ class Inputs:
         }
 
 
-async def for_rl(services: Services, rows: tuple[list[Row], list[Row]] | None = None) -> Inputs:
+async def for_rl(
+    services: Services, rows: tuple[list[Row], list[Row]] | None = None, folder: Path | None = None
+) -> Inputs:
     """`rows` are the training and held-out ones, by default the config's."""
     config = services.config
     check_minibatches(config)
@@ -117,7 +124,7 @@ async def for_rl(services: Services, rows: tuple[list[Row], list[Row]] | None = 
     train, held_out = rows or datasets.split_rows(services)
     envs = check_rows(services, train, held_out)
     opening = await services.try_out(train)
-    chat = _chat(config, model.config, None)
+    chat = _chat(config, model.config, None, folder)
     check_room(config, chat, opening)
     if opening.tools or (services.tools.schemas and not config.env.factory):
         chat.store_tool_template()
@@ -137,23 +144,37 @@ async def for_sft(services: Services, folder: Path | None = None) -> Inputs:
         config = config.model_copy(
             update={"model": source.model_copy(update={"tokenizer": str(folder / "model")})}
         )
-    chat, examples = tokenize(config, model.config, conversations)
+    chat, examples = tokenize(config, model.config, conversations, folder)
     released = functools.partial(released_digest, services.config, chat, conversations)
     return Inputs("sft", services, fit_vocabulary(model, chat), chat, envs, examples, held_out, released)
 
 
 def tokenize(
-    config: Config, shapes: ModelConfig, conversations: Sequence[dict[str, Any]]
+    config: Config, shapes: ModelConfig, conversations: Sequence[dict[str, Any]], folder: Path | None = None
 ) -> tuple[ChatFormat, list[Example]]:
     """SFT's chat format and examples. Without a tokenizer in the config, one is trained on them."""
     listed = _listed(config, conversations)
-    chat, messages = _chat(config, shapes, listed), [m for each in conversations for m in each["messages"]]
+    chat, messages = (
+        _chat(config, shapes, listed, folder),
+        [m for each in conversations for m in each["messages"]],
+    )
     if any(each["tools"] for each in conversations) or any(each.get("tool_calls") for each in messages):
         chat.store_tool_template()
     if not chat.keeps_reasoning and (count := sum(bool(each.get("reasoning_content")) for each in messages)):
         logging.warning("Thinking is off, so %d turns are trained without their reasoning.", count)
-    examples = [chat.example(*conversation) for conversation in listed]
-    return chat, _fitting(config, examples, [conversation["source"] for conversation in conversations])
+    if not chat.family.calls.closing and (
+        count := sum(bool(each.get("tool_calls") and each["content"]) for each in messages)
+    ):
+        logging.warning(
+            "This model's call fills its turn, so %d turns are trained without their text.", count
+        )
+    examples, sources = [], [conversation["source"] for conversation in conversations]
+    for conversation, source in zip(listed, sources, strict=True):
+        try:
+            examples.append(chat.example(*conversation))
+        except TemplateError as error:
+            raise InputError(f"{source}: {error}") from None
+    return chat, _fitting(config, examples, sources)
 
 
 def released_digest(config: Config, chat: ChatFormat, conversations: Sequence[dict[str, Any]]) -> str:
@@ -272,7 +293,9 @@ def model_on(config: Config, shapes: ModelConfig, devices: Sequence[Any] | None 
     )
 
 
-def _chat(config: Config, shapes: ModelConfig, conversations: Iterable[tuple] | None) -> ChatFormat:
+def _chat(
+    config: Config, shapes: ModelConfig, conversations: Iterable[tuple] | None, folder: Path | None = None
+) -> ChatFormat:
     if path := config.model.tokenizer or config.model.path:
         tokenizer = load_tokenizer(path)
     elif conversations is not None:
@@ -280,6 +303,17 @@ def _chat(config: Config, shapes: ModelConfig, conversations: Iterable[tuple] | 
         tokenizer = train_tokenizer((bytewise.render(*each) for each in conversations), shapes.vocab_size)
     else:
         raise InputError("RL from random weights needs a tokenizer. Set model.tokenizer or model.path.")
+    return chat_of_run(tokenizer, config, folder)
+
+
+def chat_of_run(tokenizer: Any, config: Config, folder: Path | None) -> ChatFormat:
+    """Release 4cd38c3 laid out ChatML for a tokenizer with no template. Its runs go on in that."""
+    if folder and not tokenizer.chat_template:
+        home = workdir.home(folder)
+        with contextlib.suppress(OSError, ValueError, AttributeError):  # Opening the workdir names the fault.
+            was_raw = json.loads((home / "config.json").read_bytes()).get(RAW_TEXT)
+            if not was_raw and any(path.name.isdecimal() for path in home.glob("checkpoints/*")):
+                tokenizer.chat_template = CHATML_TEMPLATE
     return ChatFormat(tokenizer, thinking=config.agent.thinking)
 
 
@@ -291,5 +325,5 @@ def fit_vocabulary(model: Transformer, chat: ChatFormat) -> Transformer:
             f"The tokenizer has {size} tokens and the model {shapes.vocab_size}. "
             "Set model.tokenizer to the model's own."
         )
-    stop_ids = tuple(dict.fromkeys((*shapes.stop_ids, chat.end_id)))
+    stop_ids = tuple(dict.fromkeys((*shapes.stop_ids, *chat.end_ids)))
     return model.clone(config=shapes.model_copy(update={"stop_ids": stop_ids}), valid_vocab=size)

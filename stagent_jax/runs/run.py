@@ -111,7 +111,7 @@ class Run:
 
 async def run_rl(services: Services, workdir: Path, loop: Loop) -> dict[str, float]:
     """Starts or resumes the run in `workdir`, and gives it to `loop`. Returns its last evaluation."""
-    inputs, config = await prepare.for_rl(services), services.config
+    inputs, config = await prepare.for_rl(services, folder=workdir), services.config
     rollout, trainer = config.rollout, make_trainer(config, inputs.model)
     rows = (easy_to_hard if config.data.by_difficulty else endless)(inputs.train, config.seed)
 

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 from llguidance import LLMatcher
 
-from stagent_jax.agent.parsing import CALL, END_THINK, THINK
+from stagent_jax.agent.parsing import END_THINK, THINK
 from stagent_jax.sampling import Completion, Shaping
 from stagent_jax.sampling.engine import Watcher
 from stagent_jax.serving.grammar import next_tokens
@@ -79,7 +79,8 @@ class _Writer:
     async def speak(self, matcher: LLMatcher) -> None:
         """Lets the model write freely, until it opens a call outside its reasoning."""
         transcript, allowed = self.transcript, self.transcript.job.shaping.allowed
-        await self.sample(allowed, until=CALL)
+        opening = transcript.vocabulary.calls.opening
+        await self.sample(allowed, until=opening)
         while transcript.is_reasoning and not transcript.finish:
-            await self.sample(allowed, until=CALL)
-        matcher.consume_token(transcript.vocabulary.added[CALL])
+            await self.sample(allowed, until=opening)
+        matcher.consume_token(transcript.vocabulary.added[opening])

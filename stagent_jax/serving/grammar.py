@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from llguidance import LLMatcher
 
-from stagent_jax.agent.parsing import CALL, END_CALL
 from stagent_jax.serving.requests import ApiError, Function
 from stagent_jax.serving.vocabulary import Vocabulary
 
@@ -22,16 +21,20 @@ def compile_grammar(
     Args:
         functions: By their indices in the request's `tools`.
     """
-    rules, replies = [], []
+    rules, replies, calls = [], [], vocabulary.calls
     if functions:
-        opening, closing = (_tag(vocabulary, tag) for tag in (CALL, END_CALL))
-        replies.append('call ("\\n" call)*' if several else "call")
-        names = " | ".join(f"function{index}" for index in functions)
-        rules.append(f'call: {opening} "\\n" ({names}) "}}\\n" {closing}')
-    for index, function in functions.items():
-        head = f'{{"name": {json.dumps(function.name, ensure_ascii=False)}, "arguments": '
-        rules.append(f"function{index}: {json.dumps(head, ensure_ascii=False)} arguments{index}")
-        rules.append(f"arguments{index}: {_arguments(vocabulary, function, index)}")
+        opening, names = (
+            _tag(vocabulary, calls.opening),
+            " | ".join(f"function{index}" for index in functions),
+        )
+        replies.append('call ("\\n" call)*' if several and calls.closing else "call")
+        # A call that ends with its turn needs its tag only to be told from a JSON answer.
+        closing = _tag(vocabulary, calls.closing) if calls.closing else ""
+        opening += "?" if not closing and schema is None else ""
+        rules += [f"call: {opening} ({names}) {closing}", calls.rules]
+    rules += [
+        f"function{index}: {_call(vocabulary, function, index)}" for index, function in functions.items()
+    ]
     if schema is not None:
         replies.append("answer")
         rules.append(f"answer: {_json(vocabulary, schema, _SPACING, 'response_format')}")
@@ -46,17 +49,23 @@ def next_tokens(matcher: LLMatcher) -> np.ndarray:
     return mask
 
 
-def _arguments(vocabulary: Vocabulary, function: Function, index: int) -> str:
+def _call(vocabulary: Vocabulary, function: Function, index: int) -> str:
     """Unless the function is strict, a schema that cannot be enforced gives way to any object."""
-    given, options = function.parameters, _SPACING | {"lenient": not function.strict}
+    given, param = function.parameters, f"tools[{index}].function.parameters"
     # Left to itself, a schema allows any other key, and the model would be free to make some up.
     schema = {"additionalProperties": bool(given) and "properties" not in given} | given | {"type": "object"}
+
+    def as_json(schema: dict[str, Any]) -> str:
+        return _json(vocabulary, schema, _SPACING | {"lenient": not function.strict}, param)
+
     try:
-        return _json(vocabulary, schema, options, f"tools[{index}].function.parameters")
+        return vocabulary.calls.grammar(function.name, schema, as_json, strict=function.strict)
     except ApiError:
         if function.strict:
             raise
-        return _json(vocabulary, {"type": "object"}, options, "tools")
+        return vocabulary.calls.grammar(function.name, {"type": "object"}, as_json, strict=False)
+    except ValueError as error:
+        raise ApiError(f"`{param}` cannot be enforced ({error}). Simplify its schema.", param) from None
 
 
 def _json(vocabulary: Vocabulary, schema: dict[str, Any], options: dict[str, Any], param: str) -> str:

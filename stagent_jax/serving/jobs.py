@@ -4,12 +4,12 @@ import dataclasses
 import secrets
 from typing import Literal
 
-import jinja2
 import numpy as np
 from llguidance import LLMatcher
 
 from stagent_jax.agent import ChatFormat
-from stagent_jax.agent.parsing import CALL, THINK
+from stagent_jax.agent.chat import TemplateError
+from stagent_jax.agent.parsing import THINK
 from stagent_jax.envs.prompt import PromptConfig, list_tools
 from stagent_jax.sampling import Shaping
 from stagent_jax.serving.grammar import compile_grammar
@@ -35,6 +35,7 @@ class Job:
     """Whether the prompt has opened a `<think>`, or the model may."""
     calls: Literal["none", "one", "any"] = "none"
     """With none, what looks like a call is text."""
+    tools: Schemas = ()
     is_json: bool = False
     grammar: LLMatcher | None = None
     """What must follow the reasoning."""
@@ -80,12 +81,12 @@ class Planner:
         try:
             self._check_size(len(chat.render(*listed)), "messages")
             prompt = self._prompt(chat, *listed)
-        except jinja2.TemplateError as error:
-            raise ApiError(f"The model's chat template refuses `messages`: {error}", "messages") from None
+        except TemplateError as error:
+            raise ApiError(f"`messages` cannot be laid out. {error}", "messages") from None
         limit = "max_completion_tokens" if request.max_completion_tokens else "max_tokens"
         job = self._job(request, prompt, "messages", limit, raw_logprobs=request.logprobs)
         # A template may have no switch for thinking, and a model may call a tool that is not listed.
-        banned = [CALL] if declined else []
+        banned = [chat.family.calls.opening] if declined else []
         if request.thinking is False and chat.may_reason:
             banned.append(THINK)
         job = dataclasses.replace(
@@ -93,6 +94,7 @@ class Planner:
             shaping=dataclasses.replace(job.shaping, allowed=self._without(banned)),
             reasoning="open" if chat.opens_reasoning else "optional" if chat.may_reason else "none",
             calls="none" if not tools else "any" if request.parallel_tool_calls else "one",
+            tools=tools,
             is_json=request.response_format.type != "text",
             grammar=self._grammar(request),
             may_speak=request.tool_choice[0] == "auto" and request.response_format.type == "text",
@@ -125,7 +127,8 @@ class Planner:
             strict = [f"tools[{index}].function.strict" for index, each in functions.items() if each.strict]
             if not strict:
                 return None
-            if CALL not in self.vocabulary.added:  # So no one token shows where a call begins.
+            calls = self.vocabulary.calls
+            if not calls.closing or calls.opening not in self.vocabulary.added:  # No token opens every call.
                 message = f"This model has `{strict[0]}` only if `tool_choice` demands a call. Leave it out."
                 raise ApiError(message, strict[0], code="unsupported_value")
         several = request.parallel_tool_calls and name is None

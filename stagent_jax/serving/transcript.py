@@ -3,7 +3,7 @@
 import codecs
 from typing import Literal
 
-from stagent_jax.agent.parsing import CALL, END_CALL, END_THINK, THINK, Call, Reply, parse_reply
+from stagent_jax.agent.parsing import END_THINK, THINK, Call, Reply, parse_reply
 from stagent_jax.sampling.shaping import RawLogprobs
 from stagent_jax.serving.jobs import Job
 from stagent_jax.serving.vocabulary import Vocabulary
@@ -66,10 +66,14 @@ class Transcript:
         if self.job.is_json and (answer := self._json_answer(text)):  # Its strings may hold any tag.
             reasoning = parse_reply(text[: -len(answer)], in_reasoning=opened).reasoning
             return Reply(reasoning, answer.rstrip(), [])
-        return parse_reply(text, in_reasoning=opened, partial=not self.finish, is_call=self._is_call)
+        calls, tools = self.vocabulary.calls, self.job.tools
+        return parse_reply(
+            text, calls, tools, in_reasoning=opened, partial=not self.finish, is_call=self._is_call
+        )
 
     def _has_just_called(self) -> bool:
-        return self.has_just_written(END_CALL) and bool(self._read(self._text).calls)
+        closing = self.vocabulary.calls.closing
+        return bool(closing) and self.has_just_written(closing) and bool(self._read(self._text).calls)
 
     def _is_call(self, call: Call) -> bool:
         return self.job.calls != "none" and not call.error
@@ -78,4 +82,4 @@ class Transcript:
         """What follows any reasoning, unless that is a call."""
         if self.job.reasoning == "open" or text.startswith(THINK):
             text = text.partition(END_THINK)[2]
-        return "" if text.lstrip().startswith(CALL[0]) else text.lstrip()
+        return "" if text.lstrip().startswith(self.vocabulary.calls.opening[0]) else text.lstrip()

@@ -14,6 +14,8 @@ class Vocabulary:
         self.stop_ids = frozenset(token for token in stop_ids if token < self.size)
         self.added: dict[str, int] = chat.tokenizer.get_added_vocab()
         """The ids of tags and control tokens."""
+        self.calls = chat.family.calls
+        """How the model writes calls."""
         self.trie = llguidance.LLTokenizer(
             chat.tokenizer.backend_tokenizer.to_str(), eos_token=sorted(self.stop_ids)
         )

@@ -10,8 +10,11 @@ class ScriptedEngine:
     """Stands in for the sampler: says the given turns, each as text or as ids, and keeps the prompts."""
 
     def __init__(self, chat, turns):
-        self.turns = [chat.tokenizer.encode(turn) if isinstance(turn, str) else turn for turn in turns]
-        self.stop_ids = chat.tokenizer.convert_tokens_to_ids([END, "<|endoftext|>"])
+        self.turns = [
+            chat.tokenizer.encode(turn, add_special_tokens=False) if isinstance(turn, str) else turn
+            for turn in turns
+        ]
+        self.stop_ids = [*chat.end_ids, chat.tokenizer.convert_tokens_to_ids("<|endoftext|>")]
         self.prompts = []
 
     @contextlib.contextmanager

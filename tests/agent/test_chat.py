@@ -158,20 +158,16 @@ def test_half_a_surrogate_pair_in_data_is_replaced(chat):
     assert "a?b" in chat.decode(chat.prompt([user("a\ud800b")]))
 
 
-def test_a_template_with_another_call_format_is_refused(chat_for):
-    with pytest.raises(InputError, match="JSON between <tool_call> tags"):
-        chat_for("qwen3_coder")
+@pytest.mark.parametrize("template", ["phi4", "gemma3", "llama3_1", "lfm2_2_5_v2", "deepseek_r1_distill"])
+def test_a_template_of_another_family_or_vocabulary_is_refused(chat_for, template):
+    with pytest.raises(InputError, match=r"does not put turns between .* Qwen3-Coder; Llama 3"):
+        chat_for(template)
 
 
-def test_a_template_that_is_not_chatml_is_refused(chat_for):
-    with pytest.raises(InputError, match="does not put turns between"):
-        chat_for("phi4")
-
-
-def test_a_tokenizer_that_is_not_chatml_is_refused():
+def test_a_tokenizer_that_cannot_end_a_reply_is_refused():
     from tokenizers import Tokenizer, models
 
-    with pytest.raises(InputError, match="ChatML"):
+    with pytest.raises(InputError, match="eos_token"):
         ChatFormat(transformers.PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE())))
 
 
