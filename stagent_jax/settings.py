@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import reprlib
 import typing
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -34,7 +35,7 @@ def defaults(schema: type[Settings]) -> dict[str, Any]:
     groups: dict[str, Any] = {
         name: info.annotation.model_construct()
         for name, info in schema.model_fields.items()
-        if info.is_required() and isinstance(info.annotation, type) and issubclass(info.annotation, Settings)
+        if info.is_required() and _is_group(info.annotation)
     }
     return schema.model_construct(**groups).model_dump()
 
@@ -47,13 +48,23 @@ def validate[S: Settings](schema: type[S], values: Mapping[str, Any]) -> S:
         raise InputError(_explain(error.errors()[0], schema)) from None
 
 
+def overlay(base: Any, changes: Any, schema: Any) -> Any:
+    """The values of a group with some changed, at any depth. A mapping of the user's is replaced whole."""
+    if not (isinstance(changes, dict) and isinstance(base, dict | Settings) and _is_group(schema)):
+        return changes
+    values, kinds = dict(base), {name: info.annotation for name, info in schema.model_fields.items()}
+    return values | {name: overlay(values.get(name), each, kinds.get(name)) for name, each in changes.items()}
+
+
+def _is_group(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Settings)
+
+
 def fields(group: type[Settings], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Every dotted field that holds a value, with its pydantic description."""
     for name, info in group.model_fields.items():
         kinds = (info.annotation, *typing.get_args(info.annotation))
-        if inner := next(
-            (kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Settings)), None
-        ):
+        if typing.get_origin(info.annotation) is not dict and (inner := next(filter(_is_group, kinds), None)):
             yield from fields(inner, f"{prefix}{name}.")
         elif not info.exclude:
             yield prefix + name, info
@@ -81,13 +92,22 @@ def _explain(error: Any, schema: type[Settings]) -> str:
         return unknown_field(field, schema)
     reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     # A mapping is not shown, since a server's entry may hold a key.
-    shown = "" if isinstance(value, dict) or field.startswith("tools.servers") else f" = {value!r}"
+    short = reprlib.Repr(maxlevel=2, maxstring=1000, maxother=200).repr(value)
+    shown = "" if isinstance(value, dict) or "tools.servers" in field else f" = {short}"
     if error["type"] == "missing":
         return f"The config needs {field}. Give it as --config.{field}=VALUE."
     return f"The config{f"'s {field}" if field else ''}{shown} is wrong: {reason}."
 
 
 def unknown_field(field: str, schema: type[Settings]) -> str:
+    if within := re.fullmatch(r"(datasets\.[^.]+)\.(.+)", field):
+        guess = (
+            "weight" if difflib.get_close_matches(within[2], ["weight"]) else guess_field(within[2], schema)
+        )
+        takes = "A dataset takes weight, data, env, tools, user, reward and agent.prompt."
+        return f"The config has no field {field}. {takes}" + (
+            f" Did you mean {guess}?" if guess not in (None, within[2]) else ""
+        )
     group = field.rpartition(".")[0]
     if guess := guess_field(field, schema):
         hint = f"Did you mean {guess}?"

@@ -12,6 +12,13 @@ from numpy.typing import ArrayLike
 type Row = dict[str, Any]
 """One record of a dataset, with all its fields."""
 
+DATASET = "_dataset"
+"""In a run on several datasets, the field of a row that names its own."""
+HISTORY = "_history"
+"""The field of a query that has the messages between its system prompt and its own text."""
+CARRIED = "_carried"
+"""The field of a query that has those columns of its file whose names mean something else to the library."""
+
 type Message = dict[str, Any]
 """A chat message in OpenAI's format. A call's `arguments` are an object, not JSON text."""
 
@@ -23,6 +30,13 @@ type Seed = int | Sequence[int]
 type Status = Literal["answered", "length", "turns", "interrupted"]
 
 _PER_TOKEN = {"tokens": np.int32, "mask": np.bool, "logprobs": np.float32, "versions": np.int32}
+
+
+def whole_row(row: Row) -> Row:
+    """The row as the user's code and the logs get it, in which every column has its own name and value."""
+    return {name: value for name, value in row.items() if name not in (CARRIED, HISTORY)} | row.get(
+        CARRIED, {}
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -54,6 +54,7 @@ STAGES = (
         fields=(
             "domain",
             *("data.queries", "data.eval_queries", "data.held_out", "eval.queries", "cascade.mix.negatives"),
+            "data.columns",
             *travel.POOL_FIELDS,
         ),
         writes=("queries.jsonl", "negatives.jsonl", "held_out.jsonl"),

@@ -12,9 +12,9 @@ from absl import logging
 from experiments.cascade.values import Values
 from stagent_jax import hosts
 from stagent_jax.config import Config
+from stagent_jax.data import read_queries
 from stagent_jax.errors import InputError, RunError
 from stagent_jax.files.digests import digest
-from stagent_jax.runs import datasets
 from stagent_jax.runs.services import Services, of_all_hosts
 from stagent_jax.storage.multihost import fetched
 from stagent_jax.storage.stage_store import shared
@@ -44,7 +44,7 @@ class Cascade:
     def queries(self, name: str) -> list[Row]:
         """The rows of a stage's file, which may be empty, and which a user may have edited."""
         path = self.folder / name
-        rows = datasets.read(self.services, str(path)) if path.stat().st_size else []
+        rows = read_queries(path, self.services.domain.fields) if path.stat().st_size else []
         self.services.tools.check_rows(rows, "data.queries")
         return rows
 

@@ -48,6 +48,10 @@ def check(config: Config, folder: Path) -> None:
             "The cascade cannot use env.factory, since its stages need queries and a teacher. Set "
             "data.queries, tools.servers, teacher.url and a reward, or train your Env with experiments.gspo."
         )
+    if config.datasets:
+        raise InputError(
+            "The cascade has one pool. Set data.queries, or train datasets with experiments.gspo."
+        )
     if config.cascade.store and ("://" in config.cascade.store or workdir.home(folder) != folder):
         raise InputError(
             "cascade.store works only between folders, not URLs. Remove it, or mount the bucket."

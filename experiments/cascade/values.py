@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import json
 import operator
 import urllib.parse
@@ -24,8 +25,9 @@ _FILE_FIELDS = (
     *("data.queries", "data.eval_queries", "data.conversations"),
     *("reward.rubric", "cascade.mix.negatives", "cascade.mix.general"),
 )
+_FILES_OF_A_DATASET = (("data", "queries"), ("data", "eval_queries"), ("reward", "rubric"))
 _URL_FIELDS = ("reward.judge.url", "user.url", "teacher.url")
-_IMPLIED = {"domain": TRAVEL, "tools.meta": ["time", "position"], "env.factory": ""}
+_IMPLIED = {"domain": TRAVEL, "tools.meta": ["time", "position"], "env.factory": "", "data.columns": {}}
 """What the first release had no fields for."""
 
 
@@ -34,7 +36,10 @@ class Values:
         self._config, self._fingerprints = config, fingerprints
         self.all: dict[str, Any] = config.model_dump(mode="json") | {travel.MAP: travel.map_digest(config)}
         for field in _FILE_FIELDS:
-            self._set(field, contents(self._given(field)))
+            self._set(field, contents(select(self.all, [field])[field]))
+        for own, (group, field) in itertools.product(self.all["datasets"].values(), _FILES_OF_A_DATASET):
+            own[group][field] = contents(own[group][field])
+        self._set("datasets", digest_of(self.all["datasets"]) if config.datasets else {})
         for field in _URL_FIELDS:
             if public_url(url := self._given(field)) != url:
                 self._set(field, digest_of(url))

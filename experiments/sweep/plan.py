@@ -189,7 +189,7 @@ def _trial(
 def _check(command: str, config: Config, folder: Path) -> None:
     """Refuses what is known to be wrong without devices, tools or downloads."""
     for field in ("queries", "eval_queries", "conversations"):
-        if (file := getattr(config.data, field)) and not Path(file).expanduser().exists():
+        if isinstance(file := getattr(config.data, field), str) and not Path(file).expanduser().exists():
             raise InputError(f"data.{field} is {file}, and there is no such file. Correct it.")
     if config.export.folder:
         raise InputError("Each trial leaves its model in its own workdir. Remove export.folder.")

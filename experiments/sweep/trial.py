@@ -18,7 +18,7 @@ REPORTED = "what the remote tool servers report"
 _RECORD, _LOG_TAIL = "trial.json", 4096
 _TRAINED_ON = (
     *(*CODE_FIELDS, *MODEL_FIELDS, "tools.servers", "tools.meta"),
-    *("data.queries", "data.conversations", "reward.rubric", MAP, REPORTED),
+    *("data.queries", "data.columns", "datasets", "data.conversations", "reward.rubric", MAP, REPORTED),
 )
 """After a change to one of these, steps that were trained are of no use."""
 

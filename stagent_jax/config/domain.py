@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 
 import pydantic
 
-from stagent_jax.config.schema import Config
+from stagent_jax.config.schema import Config, Dataset
 from stagent_jax.data.queries import Fields
 from stagent_jax.envs.toolbox import Toolbox
 from stagent_jax.errors import InputError
@@ -74,5 +74,8 @@ def with_domain[S: Settings](schema: type[S], code: Any) -> type[S]:
 @functools.cache
 def _extended(schema: Any, code: Any, domain: type[Domain]) -> Any:
     fields: dict[str, Any] = {name: (type(group), group) for name, group in domain.groups.items()}
+    own: dict[str, Any] = {name: each for name, each in fields.items() if name in Dataset.model_fields}
+    dataset: Any = pydantic.create_model("Dataset", __base__=Dataset, **own)
+    fields["datasets"] = dict[str, dataset], Config.model_fields["datasets"]
     fields["domain"] = Code, pydantic.Field(code, description=Config.model_fields["domain"].description)
     return pydantic.create_model(schema.__name__, __base__=schema, __module__=schema.__module__, **fields)

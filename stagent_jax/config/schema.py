@@ -1,11 +1,14 @@
 """Every field of a training config. Each group is defined beside the code that reads it."""
 
-from typing import Literal, Self
+import operator
+import re
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from stagent_jax.agent import AgentConfig, ToolsConfig
 from stagent_jax.config.cascade import CascadeConfig
+from stagent_jax.data.sources import SourceField
 from stagent_jax.envs.guarded import EnvConfig
 from stagent_jax.llm import EndpointConfig
 from stagent_jax.llm.config import REPLY_FIELDS
@@ -15,7 +18,7 @@ from stagent_jax.reward import RewardConfig
 from stagent_jax.rollout import EvalConfig
 from stagent_jax.rollout.schedule import RolloutConfig
 from stagent_jax.sampling import EngineConfig
-from stagent_jax.settings import Settings
+from stagent_jax.settings import Settings, overlay
 from stagent_jax.storage.tracking import WandbConfig
 from stagent_jax.storage.workdir import RUBRIC_DIGEST
 from stagent_jax.training import BatchConfig, LossConfig, OptimizerConfig
@@ -48,18 +51,40 @@ class ModelSource(Settings):
 
 
 class DataConfig(Settings):
-    queries: str = ""
-    """A file of queries or, with `env.factory`, of any rows. By default the domain's tasks, if it has any."""
+    queries: SourceField = ""
+    """Queries or, with `env.factory`, any rows: a file, a list of dicts or a `datasets.Dataset`. By default
+    the domain's tasks, if it has any."""
+    columns: dict[str, str] = Field(default={})
+    """Which column holds each field, as in {"query": "question"}. The other columns are only carried."""
     by_difficulty: bool = False
     """RL: each pass over the queries goes from easy to hard, by their `difficulty`."""
-    conversations: str = ""
-    """SFT: a file of conversations. By default the domain's demonstrations, if it has any."""
+    conversations: SourceField = ""
+    """SFT: conversations, given as `queries` are. By default the domain's demonstrations, if it has any."""
     skip_long: bool = False
     """SFT: leaves out, and counts, the conversations longer than `agent.max_tokens`, instead of refusing."""
-    eval_queries: str = ""
-    """A file of held-out queries. By default a fraction of `queries`, or the domain's held-out tasks."""
+    eval_queries: SourceField = ""
+    """Held-out queries. By default a fraction of `queries`, or the domain's held-out tasks."""
     held_out: float = Field(default=0.1, ge=0, lt=1)
     """The fraction of `queries` that is held out, up to 1,000, when there is no `eval_queries`."""
+
+
+class Dataset(Settings):
+    """One of several in a run. Any field that it leaves out is the run's own."""
+
+    weight: NonNegativeFloat = 1.0
+    data: DataConfig
+    env: EnvConfig
+    tools: ToolsConfig
+    user: EndpointConfig
+    reward: RewardConfig
+    agent: AgentConfig
+
+
+_OWN_GROUPS = Dataset.model_fields.keys() - {"weight"}
+_OF_THE_WHOLE_RUN = (
+    *("data.conversations", "data.skip_long", "agent.prompt.tools"),
+    *(f"agent.{field}" for field in AgentConfig.model_fields if field != "prompt"),
+)
 
 
 class ExportConfig(Settings):
@@ -98,6 +123,9 @@ class Config(Settings):
     model: ModelSource
     mesh: MeshConfig = MeshConfig()
     data: DataConfig = DataConfig()
+    datasets: dict[str, Dataset] = Field(default={})
+    """Several datasets by name, each with a `weight` and any of its own `data`, `env`, `tools`, `user`,
+    `reward` and `agent.prompt`, as in {"math": {"weight": 2, "data": {"queries": "math.jsonl"}}}."""
     env: EnvConfig = EnvConfig()
     tools: ToolsConfig = ToolsConfig()
     agent: AgentConfig = AgentConfig()
@@ -114,6 +142,35 @@ class Config(Settings):
     wandb: WandbConfig = WandbConfig()
     cascade: CascadeConfig = CascadeConfig()
 
+    def of_dataset(self, name: str) -> Self:
+        """The config of a run on that one of `datasets` alone."""
+        groups = {group: getattr(self.datasets[name], group) for group in _OWN_GROUPS}
+        return self.model_copy(update=groups | {"datasets": {}})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_datasets(cls, values: Any) -> Any:
+        if not (isinstance(values, dict) and isinstance(given := values.get("datasets"), dict)):
+            return values
+        shared = {group: values.get(group, cls.model_fields[group].default) for group in _OWN_GROUPS}
+        return values | {"datasets": {name: overlay(shared, given[name], Dataset) for name in sorted(given)}}
+
+    @model_validator(mode="after")
+    def _check_datasets(self) -> Self:
+        for name, dataset in self.datasets.items():
+            if not re.fullmatch(r"[\w-]+", name):
+                raise ValueError(f"the name {name!r} in datasets should be letters, digits, _ and -")
+            for field in _OF_THE_WHOLE_RUN:
+                if operator.attrgetter(field)(dataset) != operator.attrgetter(field)(self):
+                    raise ValueError(f"all datasets share {field}. Move datasets.{name}.{field} there")
+        if self.datasets and not any(each.weight for each in self.datasets.values()):
+            raise ValueError("every weight in datasets is 0; make at least one positive")
+        for field in ("queries", "eval_queries") if self.datasets else ():
+            source = getattr(self.data, field)
+            if source and all(getattr(each.data, field) != source for each in self.datasets.values()):
+                raise ValueError(f"no dataset reads data.{field}. Move it into one of datasets, or remove it")
+        return self
+
 
 _ALWAYS_FREE = (
     *("steps", "checkpoint_every", "keep_checkpoints", "mesh", "tools", "engine", "eval", "export"),
@@ -122,6 +179,7 @@ _ALWAYS_FREE = (
     *("env.timeout", "env.concurrency", "max_unscored"),
     *("rollout.staleness", "rollout.max_failures", "rollout.replace_flat", "rollout.routes"),
     *("model.path", "reward.rubric", "data.queries", "data.conversations", "data.eval_queries"),
+    "data.columns",
     *(
         f"{endpoint}.{field}"
         for endpoint in ("reward.judge", "user")

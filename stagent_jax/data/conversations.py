@@ -2,7 +2,6 @@
 
 import collections
 import logging
-import os
 import re
 import reprlib
 from typing import Any
@@ -18,8 +17,9 @@ from stagent_jax.data.messages import (
     refuse_unknown_flags,
     role_of,
 )
+from stagent_jax.data.sources import Source, records_of
 from stagent_jax.errors import InputError
-from stagent_jax.files.records import Record, read_records
+from stagent_jax.files.records import Record
 from stagent_jax.trajectory import Message
 
 _EXAMPLE = '{"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]}'
@@ -34,8 +34,8 @@ _LABELS = {"id", "source", "teacher"}
 _RESULT, _END_RESULT = "<tool_response>", "</tool_response>"
 
 
-def read_conversations(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
-    """The conversations of a JSONL, JSON, CSV, TSV, Excel or Parquet file.
+def read_conversations(path: Source) -> list[dict[str, Any]]:
+    """The conversations of a JSONL, JSON, CSV, TSV, Excel or Parquet file, or of a list of dicts.
 
     Each has its `messages` in one form (see `parse_message`), its `tools` as OpenAI schemas, and its
     `source` as `file:line`. A warning names any other fields.
@@ -44,12 +44,12 @@ def read_conversations(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
         InputError: The file or a conversation is wrong; the message gives the line and the remedy.
     """
     conversations, unread = [], set[str]()
-    for record in read_records(path, [*_MESSAGES, "prompt"]):
+    for record in records_of(path, [*_MESSAGES, "prompt"], "data.conversations"):
         with record.located():
             conversations.append(_conversation(record, unread))
     if names := sorted(unread - _LABELS):
         logging.getLogger(__name__).warning(
-            "%s: these fields play no part in training: %s.", path, ", ".join(names[:50])
+            "%s: these fields play no part in training: %s.", record.path, ", ".join(names[:50])
         )
     return conversations
 

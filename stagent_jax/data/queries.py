@@ -2,8 +2,8 @@
 
 import collections
 import contextlib
+import dataclasses
 import json
-import os
 import re
 import reprlib
 from collections.abc import Callable, Iterable, Mapping
@@ -12,47 +12,92 @@ from typing import Any
 import pydantic
 
 from stagent_jax.data.messages import as_messages, parse_message
+from stagent_jax.data.sources import Source, records_of
 from stagent_jax.envs.users import Script
 from stagent_jax.errors import InputError
 from stagent_jax.files.json_values import parse_json
-from stagent_jax.files.records import Record, read_records
-from stagent_jax.trajectory import Row
+from stagent_jax.files.records import NoHeaderError, Record
+from stagent_jax.trajectory import CARRIED, DATASET, HISTORY, Row
 
 type Fields = Mapping[str, Callable[[Any], Any]]
 """Names of a row's fields, each with a function that returns its value in one form or raises `InputError`."""
 
+type Columns = Mapping[str, str]
+
 QUERY_COLUMNS = ("query", "text", "prompt")
 
-_FREE_TEXT = ("query", "text", "id", "context")
+_SYSTEM = ("system", "system_prompt")
+_ALSO_READ = ("system", "scenario", "check", "user_profile", CARRIED, DATASET, HISTORY)
+_LIKELY = ("question", "problem", "instruction", "messages", "input", "task")
+_SQL = re.compile(r"\s*select\s.*\sfrom\s", re.IGNORECASE | re.DOTALL)
+_FREE_TEXT = ("query", "text", "id", "context", "system")
 _JSON_CELL = re.compile(r'\{\s*["}]|\[\s*[\["{\]]|\[[\d\s.,-]+\]$')
 
 
-def read_queries(path: str | os.PathLike[str], fields: Fields | None = None) -> list[Row]:
-    """The rows of a table, or of a JSONL, JSON or text file, each with a `query` and a distinct `id`.
+def read_queries(
+    source: Source, fields: Fields | None = None, columns: Columns | None = None, name: str = "data.queries"
+) -> list[Row]:
+    """The rows of a file or of a list of dicts, each with a `query` and a distinct `id`.
+
+    Of a row that `columns` maps, or that has a `prompt` as verl's and TRL's do, the other columns are only
+    carried: `whole_row` gives them back.
 
     Args:
         fields: A domain's own fields, which are checked as the library's are.
+        columns: The column that holds each field.
+        name: What messages call a list.
 
     Raises:
         InputError: The file or one of its rows is wrong; the message gives the line and the remedy.
     """
-    return _with_ids(read_records(path, QUERY_COLUMNS), lambda record: parse_query(record, fields))
+    column = (columns or {}).get("query", "").strip().lower()
+    header = list(dict.fromkeys([column, column.partition(".")[0]])) if column else QUERY_COLUMNS
+    try:
+        first = next(records_of(source, header, name))
+    except NoHeaderError as error:
+        try:
+            first = next(records_of(source, (), name))  # So that the message can name its columns.
+        except InputError:
+            raise error from None
+    with first.located():
+        is_mapped = bool(_layout(first, columns))
+
+    def parse(record: Record) -> Row:
+        layout = _layout(record, columns)
+        return _parse_mapped(record, layout, fields) if layout else parse_query(record, fields)
+
+    return _with_ids(records_of(source, header, name, nulls=is_mapped), parse)
 
 
-def read_rows(path: str | os.PathLike[str]) -> list[Row]:
-    """The rows of a file as they stand, for a user's `Env`. One without an `id` is given its line's."""
-    return _with_ids(read_records(path, ()), _parse_row)
+def read_rows(source: Source, columns: Columns | None = None, name: str = "data.queries") -> list[Row]:
+    """The rows as they stand, for a user's `Env`, with the fields that `columns` adds.
+
+    One without an `id` is given its line's.
+    """
+
+    def parse(record: Record) -> Row:
+        row = _parse_row(record)
+        added = {field: _column(row, field, column) for field, column in (columns or {}).items()}
+        if taken := [field for field, value in added.items() if row.get(field, value) != value]:
+            raise InputError(f"data.columns would overwrite the column `{taken[0]}`. Choose another name.")
+        return row | added
+
+    return _with_ids(records_of(source, (), name, nulls=True), parse)
 
 
 def parse_query(record: Record, fields: Fields | None = None) -> Row:
     """One record as a row. A field that the library or `fields` names is left out if it is null or blank."""
     normalisers = {**_NORMALISERS, **(fields or {})}
     known = {*normalisers, *QUERY_COLUMNS, "intent", "scenario", "check"}
-    values = {"query": record.value} if isinstance(record.value, str) else record.fields(known)
+    values = {"query": record.value} if isinstance(record.value, str) else record.fields({*known, "system"})
     if not values.keys() & QUERY_COLUMNS:
         raise InputError(f"no field is named `query`, `text` or `prompt` in {list(values)[:20]}. Rename one.")
-    if "query" not in values:
-        values["query"] = values.pop("text") if "text" in values else _query_in(values["prompt"])
+    if "query" not in values and "text" in values:
+        values["query"] = values.pop("text")
+    elif "query" not in values:
+        values = _with_prompt(values, values["prompt"], "prompt")
+    if isinstance(query := values["query"], list) and query and isinstance(query[0], dict):
+        values = _with_prompt(values, query, "query")
 
     row = {}
     for name, value in values.items():
@@ -62,18 +107,82 @@ def parse_query(record: Record, fields: Fields | None = None) -> Row:
         row[name] = normalisers[name](value) if name in normalisers else value
     if "query" not in row:
         raise InputError("the query is empty. Fill it in, or remove the row.")
+    if row.get(HISTORY) and row.get("followups"):
+        raise InputError("it has both `followups` and earlier turns in its prompt. Keep one.")
     return row
 
 
-def _query_in(prompt: Any) -> str:
-    """The query in a `prompt` as verl and TRL store it."""
-    messages = [parse_message(message) for message in as_messages(prompt, "user", "prompt")]
-    if (roles := [message["role"] for message in messages]) != ["user"]:
-        raise InputError(
-            f"`prompt`, in verl's or TRL's layout, has the roles {roles[:20]}, and a query is one user's "
-            "message. Move a system message to agent.prompt.system, or read the rows with your own `Env`."
-        )
-    return messages[0]["content"]
+def _layout(record: Record, columns: Columns | None) -> Columns:
+    """The column of each field, or nothing if the record is in the library's own layout."""
+    if isinstance(record.value, str) and not columns:
+        return {}
+    values = record.fields({*QUERY_COLUMNS, "question", *_SYSTEM})
+    found = next((name for name in QUERY_COLUMNS if name in values), None)
+    if columns and (found or "query" in columns):
+        layout = {"query": found or "", **columns}
+        _column(record.value, "query", layout["query"])
+        return layout
+    if found == "prompt":
+        system = next((name for name in _SYSTEM if not _is_blank(values.get(name))), None)
+        return {"query": found} | ({"system": system} if system else {})
+    if found and not ("question" in values and _SQL.match(str(values[found]))):
+        return {}
+    likely = next((each for name in _LIKELY for each in values if each.lower() == name), "COLUMN")
+    cause = (
+        f"`{found}` holds SQL, and not the prompt," if found else "no column is `query`, `text` or `prompt`"
+    )
+    raise InputError(
+        f"{cause} among {list(values)[:20]}. Name the prompt's column, as in "
+        f"data.columns = {json.dumps({'query': likely}, ensure_ascii=False)}."
+    )
+
+
+def _column(values: Row, field: str, column: str) -> Any:
+    """A column's value. Its name may be in any case, or a dotted path into an object."""
+    names = {name.strip().lower(): name for name in values}
+    if (name := column if column in values else names.get(column.strip().lower())) is not None:
+        return values[name]
+    outer, _, inner = column.partition(".")
+    if isinstance(nested := values.get(outer), str) and nested.startswith("{"):
+        nested = parse_json(nested, outer)
+    if isinstance(nested, dict):
+        return _column(nested, field, inner)
+    raise InputError(
+        f"data.columns takes `{field}` from `{column}`, which is not among {list(values)[:20]}. "
+        'Write it as {"query": "COLUMN"}, with one of those.'
+    )
+
+
+def _parse_mapped(record: Record, layout: Columns, fields: Fields | None) -> Row:
+    cells = record.fields(())
+    values = {field: _column(cells, field, column) for field, column in layout.items()}
+    if not isinstance(values.get("system") or "", str):
+        raise wrong_value(layout["system"], values["system"], "text")
+    values = _with_prompt(values, values["query"], layout["query"])
+    row = parse_query(dataclasses.replace(record, value=values), fields)
+    row["query"] = values["query"]  # Its last space may matter to a base model.
+    for name in cells.keys() - {"system"} if record.in_table else ():
+        with contextlib.suppress(InputError):  # It only looks like JSON.
+            cells[name] = _from_cell(record, "", cells[name])
+    reserved = {*_NORMALISERS, *(fields or {}), *_ALSO_READ, *row}
+    carried = {name: cells.pop(name) for name in list(cells) if name in reserved}
+    return cells | row | ({CARRIED: carried} if carried else {})
+
+
+def _with_prompt(values: Row, prompt: Any, name: str) -> Row:
+    """Adds the `query`, `system` and history that are in a prompt, which is text or a list of messages."""
+    try:
+        messages = [parse_message(message) for message in as_messages(prompt, "user", name)]
+    except InputError as error:
+        raise InputError(f"`{name}`: {error}") from None
+    if (roles := [message["role"] for message in messages])[-1:] != ["user"]:
+        raise InputError(f"`{name}` has the roles {roles[-20:]}. End a prompt with the user's message.")
+    parts = {"query": messages.pop()["content"]}
+    if roles[0] == "system":
+        parts["system"] = messages.pop(0)["content"]
+        if not _is_blank(own := values.get("system")) and str(own).strip() != parts["system"].strip():
+            raise InputError(f"it has two system prompts, in `{name}` and in a column. Keep one.")
+    return values | parts | ({HISTORY: messages} if messages else {})
 
 
 def _parse_row(record: Record) -> Row:
@@ -107,7 +216,9 @@ def _is_blank(value: Any) -> bool:
 
 def _from_cell(record: Record, name: str, value: Any) -> Any:
     """A table's cell is text, unless it holds a JSON list or object."""
-    is_json = record.in_table and name not in _FREE_TEXT and _JSON_CELL.match(value)
+    is_json = (
+        record.in_table and name not in _FREE_TEXT and isinstance(value, str) and _JSON_CELL.match(value)
+    )
     return parse_json(value, name) if is_json else value
 
 
@@ -145,7 +256,11 @@ def _difficulty(value: Any) -> int:
     with contextlib.suppress(ValueError):
         if (number := float(str(value))).is_integer() and number >= -1:
             return int(number)
-    raise wrong_value("difficulty", value, "a whole number from -1 up, or give the field another name")
+    raise wrong_value(
+        "difficulty",
+        value,
+        'a whole number from -1 up, or set data.columns = {"query": "query"} to carry the other columns',
+    )
 
 
 def _followups(value: Any) -> list[dict[str, Any]]:

@@ -37,6 +37,11 @@ def easy_to_hard(rows: Sequence[Row], seed: int) -> grain.MapDataset:
     return grain.MapDataset.mix([ordered, endless(spread, seed)], [len(rows) - len(spread), len(spread)])
 
 
+def mixture(streams: Sequence[grain.MapDataset], weights: Sequence[float]) -> grain.MapDataset:
+    """Endless streams, evenly interleaved in proportion to their weights."""
+    return grain.MapDataset.mix(streams, weights) if len(streams) > 1 else streams[0]
+
+
 def hold_out(
     rows: Sequence[Row], fraction: float, text_of: Callable[[Row], str] = operator.itemgetter("query")
 ) -> tuple[list[Row], list[Row]]:

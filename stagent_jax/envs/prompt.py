@@ -3,12 +3,12 @@
 from typing import Literal
 
 from stagent_jax.settings import Settings
-from stagent_jax.trajectory import Message, Row, Schemas
+from stagent_jax.trajectory import HISTORY, Message, Row, Schemas
 
 
 class PromptConfig(Settings):
     system: str = "You are a helpful assistant. State only facts that the user or a tool has given you."
-    """The system prompt, or empty for none. Your own `Env` writes its own."""
+    """The system prompt, or empty for none. A row's own `system` takes its place."""
     tools: Literal["schemas", "names"] = "schemas"
     """How tools are listed: with full schemas, or by name alone for a small model that has learnt them."""
     show: tuple[str, ...] = ("context",)
@@ -18,8 +18,9 @@ class PromptConfig(Settings):
 def opening(config: PromptConfig, row: Row) -> list[Message]:
     """An episode's first messages. The row's facts are the user's, so all episodes share the system turn."""
     facts = [f"{field.capitalize()}: {row[field]}" for field in config.show if row.get(field)]
-    system = [{"role": "system", "content": config.system}] if config.system else []
-    return [*system, {"role": "user", "content": "\n".join([*facts, row["query"]])}]
+    text = own if isinstance(own := row.get("system"), str) and own.strip() else config.system
+    system = [{"role": "system", "content": text}] if text else []
+    return [*system, *row.get(HISTORY, ()), {"role": "user", "content": "\n".join([*facts, row["query"]])}]
 
 
 def list_tools(

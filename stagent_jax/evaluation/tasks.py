@@ -17,7 +17,7 @@ from stagent_jax.rollout.intervals import Estimates
 from stagent_jax.runs import datasets
 from stagent_jax.runs.services import Services, open_services
 from stagent_jax.storage.stages import StageFolder
-from stagent_jax.trajectory import Row
+from stagent_jax.trajectory import DATASET, Row
 
 
 class Tasks(Benchmark):
@@ -73,12 +73,16 @@ class Tasks(Benchmark):
             return attempts._asdict()
 
         at_once = 2 * subject.slots // (samples + 1)  # Some are scored while others fill the slots.
-        results = await roll_out_rows(config, rows, roll_out, folder / "episodes.jsonl", at_once)
+        named = [{"id": f"{row[DATASET]}/{row['id']}"} if config.datasets else row for row in rows]
+        results = await roll_out_rows(config, named, roll_out, folder / "episodes.jsonl", at_once)
         return estimate_all([Attempts(**groups) for groups in results])
 
 
 def _conditions(services: Services, rows: list[Row]) -> dict[str, Any]:
     config = services.config
+    if services.datasets:
+        each = {f"datasets.{name}": _conditions(own, its) for name, own, its in services.by_dataset(rows)}
+        return {"queries": digest_of(rows), **each}
     uses_rubric = config.reward.judge.is_set and not config.reward.rubric
     reward = config.reward.model_dump(mode="json", exclude={"function", "timeout", "rubric"})
     return {

@@ -34,6 +34,10 @@ class NoRecordsError(InputError):
     """The file is well formed, but has no records."""
 
 
+class NoHeaderError(InputError):
+    """The file is a table, and none of its first lines names a column that is needed."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Record:
     """One object, row or line of a file."""
@@ -72,7 +76,11 @@ class Record:
 
 
 def read_records(
-    path: str | os.PathLike[str], columns: Sequence[str] = (), on_fault: OnFault = stop
+    path: str | os.PathLike[str],
+    columns: Sequence[str] = (),
+    on_fault: OnFault = stop,
+    *,
+    nulls: bool = False,
 ) -> Iterator[Record]:
     """Streams the records of a file, which must have at least one.
 
@@ -81,6 +89,7 @@ def read_records(
         columns: A table's header is the first line with one of these names. With none, it is the first
             full row, and is refused where that is ambiguous.
         on_fault: Is told of each record that cannot be parsed. A fault of the whole file is always raised.
+        nulls: Whether an object in a Parquet file keeps its null fields.
     """
     wanted = f"`{columns[0]}` in each record" if columns else "one or more records"
     if not os.fspath(path):
@@ -89,7 +98,10 @@ def read_records(
     is_sheet = is_workbook(file)
     lines = read_sheet(file, columns) if is_sheet else read_lines(file, checked=on_fault is stop)
     with contextlib.closing(lines):
-        records = _records(file, lines, columns, on_fault, is_sheet=is_sheet)
+        if is_parquet(file):
+            records: Iterator[Record] = (Record(file, *row) for row in stream_parquet(file, nulls=nulls))
+        else:
+            records = _records(file, lines, columns, on_fault, is_sheet=is_sheet)
         if not (first := next(records, None)):
             raise NoRecordsError(f"{file} has no records. Give a file with {wanted}.")
         yield first
@@ -99,8 +111,6 @@ def read_records(
 def _records(
     path: Path, lines: Iterator[str], columns: Sequence[str], on_fault: OnFault, *, is_sheet: bool
 ) -> Iterator[Record]:
-    if is_parquet(path):
-        return (Record(path, number, row) for number, row in stream_parquet(path))
     name = path.name.lower().removesuffix(".gz")
     head = _read_head(lines)
     lines = itertools.chain(head, lines)
@@ -118,7 +128,7 @@ def _records(
         return (Record(path, line, row, in_table=True) for line, row in rows)
     first = next((line.strip() for line in head if line.strip()), "")
     if columns and first and not header and (named_as_table or any("\t" in line.strip() for line in head)):
-        raise InputError(
+        raise NoHeaderError(
             f"{path}:1: no header names a column {' or '.join(f'`{column}`' for column in columns)}; "
             f"the file begins {first[:80]!r}. Add a header, or rename the column."
         )

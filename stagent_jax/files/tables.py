@@ -244,8 +244,8 @@ def is_parquet(path: Path) -> bool:
         return False
 
 
-def stream_parquet(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each row, with its number from 1."""
+def stream_parquet(path: Path, *, nulls: bool = False) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each row, with its number from 1. An object's null fields are left out, unless `nulls`."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -259,7 +259,7 @@ def stream_parquet(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
                 row for batch in batches for row in _in_microseconds(batch).to_pylist(maps_as_pydicts="lossy")
             )
             for number, row in enumerate(rows, 1):
-                yield number, {name: _plain(value) for name, value in row.items()}
+                yield number, {name: _plain(value, nulls) for name, value in row.items()}
     except InputError:
         raise
     except (pa.ArrowException, OSError, EOFError, ValueError, OverflowError) as error:
@@ -279,16 +279,18 @@ def _in_microseconds(batch: Any) -> Any:
     return batch.cast(pa.schema(fields), safe=False)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, nulls: bool) -> Any:
     match value:
         case None | str() | int():
             return value
         case float() | decimal.Decimal():
             return float(value) if math.isfinite(value) else None
         case dict():  # A column of objects gives each of them every other's keys, as nulls.
-            return {str(name): _plain(item) for name, item in value.items() if item is not None}
+            return {
+                str(name): _plain(item, nulls) for name, item in value.items() if nulls or item is not None
+            }
         case list() | tuple():
-            return [_plain(item) for item in value]
+            return [_plain(item, nulls) for item in value]
         case datetime.date() | datetime.time():
             return value.isoformat()
         case bytes():  # Some writers store text without saying that it is.

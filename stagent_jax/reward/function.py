@@ -11,7 +11,7 @@ from typing import Any, SupportsFloat
 from stagent_jax.concurrency import UserCodeError, UserThread
 from stagent_jax.errors import InputError
 from stagent_jax.plugins import load_object, name_of
-from stagent_jax.trajectory import Row, Score, Trajectory
+from stagent_jax.trajectory import Row, Score, Trajectory, whole_row
 
 _NAME = "the reward function"
 _LARGEST = 1e100
@@ -30,7 +30,7 @@ def function_judge(code: Any, timeout: float) -> Callable[[Row, Trajectory], Awa
     async def judge(row: Row, trajectory: Trajectory) -> Score:
         with contextlib.closing(UserThread(timeout, "reward.timeout")) as thread:
             try:
-                value = await thread.call(_NAME, function, row, trajectory)
+                value = await thread.call(_NAME, function, whole_row(row), trajectory)
             except UserCodeError as error:
                 return Score.of_failure(error)
         return as_score(value, _NAME) or Score.of_failure(f"{_NAME} returned {reprlib.repr(value)}")

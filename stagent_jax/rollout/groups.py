@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from stagent_jax.agent import AnyAgent
 from stagent_jax.concurrency import all_of
-from stagent_jax.trajectory import Group, Row
+from stagent_jax.trajectory import DATASET, Group, Row, whole_row
 
 
 async def roll_out(agent: AnyAgent, row: Row, size: int, seed: Sequence[int], temperature: float) -> Group:
     """Runs `size` episodes of a row at once."""
     episodes = (agent.run(row, seed=(*seed, member), temperature=temperature) for member in range(size))
-    return Group(row, await all_of(episodes))
+    return Group(whole_row(row), await all_of(episodes))
 
 
 def summarize(groups: Sequence[Group]) -> dict[str, float]:
@@ -25,7 +25,7 @@ def summarize(groups: Sequence[Group]) -> dict[str, float]:
 
 
 def observe(group: Group) -> dict[str, list[float]]:
-    """Each metric's value in the episodes that have it."""
+    """Each metric's value in the episodes that have it. Those of one of several datasets are given twice."""
     values = collections.defaultdict(list)
     for trajectory, score in zip(group.trajectories, group.scores, strict=True):
         metrics = {
@@ -42,4 +42,7 @@ def observe(group: Group) -> dict[str, list[float]]:
         for name, value in metrics.items():
             if value is not None:
                 values[name].append(float(value))
-    return dict(values)
+    own = {
+        f"dataset/{group.row[DATASET]}/{name}": each for name, each in values.items() if DATASET in group.row
+    }
+    return dict(values) | own

@@ -1,6 +1,7 @@
 """Scores an agent on held-out queries, during training and after it."""
 
 import collections
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from stagent_jax.trajectory import Row, Score
 
 _COUNTS = dict.fromkeys(("sampled_tokens", "tool_calls", "tool_errors", "drafted_calls"))
 _GREEDY = ("reward", "success", "vetoed", "unscored")
+_GREEDY_NAME = re.compile(rf"(dataset/[^/]+/)?({'|'.join(_GREEDY)})")
 _IN_EACH_PART = (*_GREEDY, "tool_error_rate", "right_refusals", "wrong_refusals")
 
 
@@ -97,7 +99,8 @@ def _order(label: object) -> tuple[bool, float, str]:
 
 
 def _observe(attempts: Attempts) -> dict[str, list[float]]:
-    greedy = {f"greedy_{name}": each for name, each in observe(attempts.greedy).items() if name in _GREEDY}
+    found = ((_GREEDY_NAME.fullmatch(name), each) for name, each in observe(attempts.greedy).items())
+    greedy = {name.expand(r"\1greedy_\2"): each for name, each in found if name}
     return observe(attempts.sampled) | greedy
 
 

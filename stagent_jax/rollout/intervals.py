@@ -48,7 +48,8 @@ def estimate(queries: Iterable[Sequence[float]], top: float | None = 1.0) -> Est
 def estimate_each(queries: Sequence[Observations], tops: Mapping[str, float | None]) -> Estimates:
     """Every metric that some query has. One that is not in `tops` runs from 0 to 1."""
     names = dict.fromkeys(name for query in queries for name, values in query.items() if values)
-    return {name: estimate((query.get(name, ()) for query in queries), tops.get(name, 1.0)) for name in names}
+    top = {name: tops.get(name, tops.get(name.rpartition("/")[2], 1.0)) for name in names}
+    return {name: estimate((query.get(name, ()) for query in queries), top[name]) for name in names}
 
 
 def of_fraction(fraction: float, queries: int) -> Estimate:

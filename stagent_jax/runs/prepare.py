@@ -29,7 +29,7 @@ from stagent_jax.model.pretrained import load_base, load_config, load_pretrained
 from stagent_jax.model.sharding import PyTree, check_mesh
 from stagent_jax.plugins import name_of
 from stagent_jax.runs import datasets
-from stagent_jax.runs.services import Services
+from stagent_jax.runs.services import Services, in_dataset
 from stagent_jax.sampling import Engine
 from stagent_jax.sampling.config import Shapes
 from stagent_jax.storage import workdir
@@ -105,6 +105,10 @@ class Inputs:
             config.user.url,
         )
         judged_by |= {"env": name_of(config.env.factory)} if config.env.factory else {}
+        if config.datasets:
+            rubric = digest_items(contents(each.reward.rubric) for each in config.datasets.values())
+            own = config.model_dump(mode="json")["datasets"].values()
+            judged_by["datasets"] = [[each[name] for name in ("agent", "reward", "user")] for each in own]
         evaluation = [judged_by, rubric, config.eval.samples, config.rollout.temperature, *self.held_out]
         return {
             workdir.DATA_DIGEST: digest_items(self.train),
@@ -126,7 +130,7 @@ async def for_rl(
     opening = await services.try_out(train)
     chat = _chat(config, model.config, None, folder)
     check_room(config, chat, opening)
-    if opening.tools or (services.tools.schemas and not config.env.factory):
+    if opening.tools or any(each.tools.schemas for each in services.datasets.values() or [services]):
         chat.store_tool_template()
     return Inputs("gspo", services, fit_vocabulary(model, chat), chat, envs, train, held_out)
 
@@ -205,6 +209,11 @@ async def check_model(services: Services, train: list[Row]) -> None:
 
 def check_rows(services: Services, train: list[Row], held_out: list[Row]) -> Envs:
     """Refuses rows that do not suit the config, and returns their environments."""
+    if services.datasets:
+        for name, own, rows in services.by_dataset(train):
+            with in_dataset(name):
+                check_rows(own, rows, [])
+        return services.envs_for(train + held_out)
     config, fields = services.config, {field for row in train for field in row}
     envs, prompt = services.envs_for(train + held_out), config.agent.prompt
     if absent := set(prompt.show) - set(type(prompt)().show) - fields:
@@ -213,7 +222,9 @@ def check_rows(services: Services, train: list[Row], held_out: list[Row]) -> Env
             f"They have: {', '.join(sorted(fields))}."
         )
     if config.data.by_difficulty and "difficulty" not in fields:
-        raise InputError("data.by_difficulty is on, and no query has a `difficulty`. Turn it off.")
+        raise InputError(
+            "data.by_difficulty is on, and no query has a `difficulty`. Turn it off, or set data.columns."
+        )
     for row in train if config.data.by_difficulty else ():
         if not isinstance(row.get("difficulty", 0), int | float):
             raise InputError(

@@ -1,5 +1,6 @@
 """What a run records of its code and first weights, and whether it may resume after a change to them."""
 
+import itertools
 import re
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,12 @@ from stagent_jax.errors import InputError
 from stagent_jax.files.digests import digest, digest_of
 from stagent_jax.model.hf_source import identify
 from stagent_jax.plugins import shipped_package
-from stagent_jax.runs.prepare import Inputs
+from stagent_jax.runs import datasets
+from stagent_jax.runs.prepare import Inputs, digest_items
 from stagent_jax.runs.services import CODE_FIELDS, Services
 from stagent_jax.storage import workdir
 from stagent_jax.storage.workdir import DATA_DIGEST, EVAL_DIGEST, MODEL_DIGEST, TOKENIZER_DIGEST
+from stagent_jax.trajectory import Row
 
 _SOURCE, _WHOLE, EVALUATED_SINCE = "source_digests", "fingerprints", "evaluated_alike_since"
 _OF_A_TOKENIZER = re.compile("token|vocab|merges|template")
@@ -33,6 +36,16 @@ def record(services: Services) -> dict[str, Any]:
         _SOURCE: source,
         _WHOLE: {field: each.whole for field, each in found.items()},
     }
+
+
+def rows_to_go_on_with(services: Services, folder: Path) -> tuple[list[Row], list[Row]]:
+    """The training rows and the held-out ones. A run that has withheld rows does so for good."""
+    train, held_out = datasets.split_rows(services)
+    if services.config.eval.queries or not (stored := workdir.home(folder) / "config.json").exists():
+        return train, held_out
+    was = stored.read_bytes()  # Whatever is wrong with it is reported once the workdir is locked.
+    candidates = itertools.chain([train], datasets.former_training_rows(services))
+    return next((rows for rows in candidates if digest_items(rows).encode() in was), train), held_out
 
 
 def check_settings(inputs: Inputs, folder: Path, stored: dict[str, Any]) -> None:

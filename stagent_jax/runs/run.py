@@ -9,13 +9,12 @@ from pathlib import Path
 from numpy.typing import ArrayLike
 
 from stagent_jax.config import Config
-from stagent_jax.data.stream import easy_to_hard, endless
 from stagent_jax.hosts import on_device
 from stagent_jax.model import Transformer
 from stagent_jax.model.sharding import PyTree
 from stagent_jax.rollout import Group, Rollouts, roll_out
 from stagent_jax.rollout.schedule import staleness
-from stagent_jax.runs import prepare
+from stagent_jax.runs import datasets, prepare, resuming
 from stagent_jax.runs.job import Job, open_job
 from stagent_jax.runs.services import Services
 from stagent_jax.sampling import Engine
@@ -111,9 +110,10 @@ class Run:
 
 async def run_rl(services: Services, workdir: Path, loop: Loop) -> dict[str, float]:
     """Starts or resumes the run in `workdir`, and gives it to `loop`. Returns its last evaluation."""
-    inputs, config = await prepare.for_rl(services, folder=workdir), services.config
+    split = resuming.rows_to_go_on_with(services, workdir)
+    inputs, config = await prepare.for_rl(services, split, folder=workdir), services.config
     rollout, trainer = config.rollout, make_trainer(config, inputs.model)
-    rows = (easy_to_hard if config.data.by_difficulty else endless)(inputs.train, config.seed)
+    rows = datasets.stream(config, inputs.train)
 
     async def group_at(index: int) -> Group:
         return await roll_out(

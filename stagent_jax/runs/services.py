@@ -7,8 +7,9 @@ import functools
 import heapq
 import json
 import statistics
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -26,7 +27,7 @@ from stagent_jax.files.digests import digest_of
 from stagent_jax.fingerprint import Fingerprint, Fingerprinter
 from stagent_jax.llm import Endpoint, EndpointConfig
 from stagent_jax.reward import Judge, make_judge
-from stagent_jax.trajectory import Row
+from stagent_jax.trajectory import DATASET, Row
 
 ROLES = ("judge", "user", "teacher")
 CODE_FIELDS = ("env.factory", "reward.function", "loss.kind", "domain")
@@ -43,6 +44,8 @@ class Services:
     teacher: Endpoint | None = None
     fingerprints: Mapping[str, Fingerprint] = dataclasses.field(default_factory=dict)
     """Of the `CODE_FIELDS` and `tools.servers`, as they were when these were opened."""
+    datasets: Mapping[str, "Services"] = dataclasses.field(default_factory=dict)
+    """Those of each of the config's `datasets`. They share the tools and endpoints that are the run's."""
 
     @functools.cached_property
     def domain(self) -> Domain:
@@ -51,11 +54,22 @@ class Services:
     def envs_for(self, rows: Sequence[Row], field: str = "data.queries") -> Envs:
         """The config's environments. It refuses rows, from `field`, that they could not run or score."""
         config = self.config
+        if self.datasets:
+            envs = {}
+            for name, own, its_rows in self.by_dataset(rows):
+                with in_dataset(name):
+                    envs[name] = own.envs_for(its_rows, field)
+            return lambda row, seed: envs[row[DATASET]](_unmarked(row), seed)
         if config.env.factory:
             return guarded.load_envs(config.env)
         self.tools.check_rows(rows, field)
         users = endpoint_users(self.user) if self.user else scripted_user
         return ToolEnvs(self.tools, config.agent.prompt, config.agent.max_turns, users, self.judge_for(rows))
+
+    def by_dataset(self, rows: Sequence[Row]) -> list[tuple[str, "Services", list[Row]]]:
+        """The name, the services and the rows of each dataset that has any of `rows`."""
+        own = {name: [_unmarked(row) for row in rows if row[DATASET] == name] for name in self.datasets}
+        return [(name, self.datasets[name], each) for name, each in own.items() if each]
 
     def judge_for(self, rows: Sequence[Row]) -> Judge:
         config, domain = self.config, self.domain
@@ -73,6 +87,12 @@ class Services:
 
     async def try_out(self, rows: Sequence[Row]) -> Observation:
         """How the shortest row's episode opens. A user's `Env` is run for that, and refused if wrong."""
+        if self.datasets:
+            openings = []
+            for name, own, its_rows in self.by_dataset(rows):
+                with in_dataset(name):
+                    openings.append(await own.try_out(its_rows))
+            return max(openings, key=lambda each: (bool(each.tools), len(str(each))))
         if self.config.env.factory:
             shortest = heapq.nsmallest(_ROWS_TRIED, rows, key=lambda row: len(json.dumps(row)))
             return await guarded.try_out(self.envs_for(rows), shortest)
@@ -81,13 +101,20 @@ class Services:
 
     def take_metrics(self) -> dict[str, float]:
         """The tools' and the endpoints' metrics since they were last taken."""
-        return self.tools.take_metrics() | self.take_endpoint_metrics()
+        metrics = self.tools.take_metrics() | self.take_endpoint_metrics()
+        for dataset, own in self.datasets.items():
+            taken = {} if own.tools is self.tools else own.tools.take_metrics()
+            apart = [role for role in ROLES if getattr(own, role) is not getattr(self, role)]
+            metrics |= {
+                f"dataset/{dataset}/{k}": v for k, v in (taken | own.take_endpoint_metrics(apart)).items()
+            }
+        return metrics
 
-    def take_endpoint_metrics(self) -> dict[str, float]:
+    def take_endpoint_metrics(self, roles: Sequence[str] = ROLES) -> dict[str, float]:
         """Counts of calls, tokens and cost, named as in `judge/cost`."""
         return {
             f"{role}/{name}": value
-            for role in ROLES
+            for role in roles
             if (endpoint := getattr(self, role))
             for name, value in endpoint.take_metrics().items()
         }
@@ -96,9 +123,14 @@ class Services:
 @contextlib.asynccontextmanager
 async def open_services(config: Config, workdir: Path, *, teacher: bool = False) -> AsyncIterator[Services]:
     """Connects to the tools and the endpoints. Nothing is written until an endpoint is first called."""
-    _refuse_unread(config)
     async with contextlib.AsyncExitStack() as stack:
-        fingerprints = fingerprints_of(config, fingerprinter := Fingerprinter(workdir))
+        fingerprinter, configs = (
+            Fingerprinter(workdir),
+            {name: config.of_dataset(name) for name in config.datasets},
+        )
+        fingerprints = {
+            name: fingerprints_of(each, fingerprinter) for name, each in (configs or {"": config}).items()
+        }
         stack.enter_context(fingerprinter.watching())
 
         async def connect(settings: EndpointConfig, field: str) -> Endpoint | None:
@@ -109,25 +141,65 @@ async def open_services(config: Config, workdir: Path, *, teacher: bool = False)
             own = settings if field == "teacher" else _for_this_host(settings, workdir / "llm")
             return await stack.enter_async_context(Endpoint(own, field, workdir / "llm"))
 
-        services = Services(
+        for name, each in (configs or {"": config}).items():
+            with in_dataset(name):
+                _refuse_unread(each)
+        run = Services(
             config,
             judge=await connect(config.reward.judge, "reward.judge"),
             user=await connect(config.user, "user"),
             teacher=await connect(config.teacher, "teacher") if teacher else None,
-            tools=await stack.enter_async_context(
-                Toolbox(ToolsConfig() if config.env.factory else config.tools)
-            ),
+            tools=await stack.enter_async_context(Toolbox(_tools_of(config))),
         )
-        fingerprints["tools.servers"] = with_reports(
-            fingerprints["tools.servers"], services.tools, config.tools
-        )
-        yield dataclasses.replace(services, fingerprints=fingerprints)
+        datasets = {}
+        for name, each in configs.items():
+            own: dict[str, Any] = {"config": each}
+            with in_dataset(name):
+                if each.reward.judge != config.reward.judge:
+                    own["judge"] = await connect(each.reward.judge, f"datasets.{name}.reward.judge")
+                if each.user != config.user:
+                    own["user"] = await connect(each.user, f"datasets.{name}.user")
+                if _tools_of(each) != _tools_of(config):
+                    own["tools"] = await stack.enter_async_context(Toolbox(_tools_of(each)))
+            datasets[name] = dataclasses.replace(run, **own, fingerprints=fingerprints[name])
+        for name, one in (datasets or {"": run}).items():
+            found = fingerprints[name]
+            found["tools.servers"] = with_reports(found["tools.servers"], one.tools, one.config.tools)
+        whole = _combined(list(fingerprints.values())) if datasets else fingerprints[""]
+        yield dataclasses.replace(run, fingerprints=whole, datasets=datasets)
+
+
+@contextlib.contextmanager
+def in_dataset(name: str) -> Iterator[None]:
+    """Puts the dataset's name, if it has one, before the message of an `InputError` raised inside."""
+    try:
+        yield
+    except InputError as error:
+        error.args = (f"datasets.{name}: {error}",) if name else error.args
+        raise
 
 
 def fingerprints_of(config: Config, fingerprinter: Fingerprinter) -> dict[str, Fingerprint]:
+    if config.datasets:
+        return _combined(
+            [fingerprints_of(config.of_dataset(name), fingerprinter) for name in config.datasets]
+        )
     code = {field: functools.reduce(getattr, field.split("."), config) for field in CODE_FIELDS}
-    servers = fingerprinter.servers({} if config.env.factory else config.tools.servers)
+    servers = fingerprinter.servers(_tools_of(config).servers)
     return {field: fingerprinter.code(each) for field, each in code.items()} | {"tools.servers": servers}
+
+
+def _combined(datasets: Sequence[Mapping[str, Fingerprint]]) -> dict[str, Fingerprint]:
+    parts = {field: tuple(zip(*(each[field] for each in datasets), strict=True)) for field in datasets[0]}
+    return {field: Fingerprint(digest_of(a), digest_of(b), max(c)) for field, (a, b, c) in parts.items()}
+
+
+def _tools_of(config: Config) -> ToolsConfig:
+    return ToolsConfig() if config.env.factory else config.tools
+
+
+def _unmarked(row: Row) -> Row:
+    return {name: value for name, value in row.items() if name != DATASET}
 
 
 def with_reports(servers: Fingerprint, tools: Toolbox, config: ToolsConfig) -> Fingerprint:

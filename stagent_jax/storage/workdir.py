@@ -5,6 +5,7 @@ A run always works in a local folder. For a `gs://` workdir that is a `Mirror`, 
 
 import contextlib
 import json
+import re
 import shutil
 import urllib.parse
 from collections.abc import Collection, Iterator
@@ -37,7 +38,7 @@ _CHANGES = {
     TOKENIZER_DIGEST: "with another tokenizer than model.tokenizer now has",
     RUBRIC_DIGEST: "with another rubric than reward.rubric now has",
 }
-_USER_MAPPINGS = {"servers", "extra_body"}
+_USER_MAPPINGS = {"servers", "extra_body", "columns"}
 _OUTPUTS = (
     "metrics.jsonl",
     "trajectories/*",
@@ -132,7 +133,8 @@ def check_config(folder: Path, config: dict[str, Any], free: Collection[str]) ->
         if not any(folder.glob("trajectories/train-*")):
             return  # Nothing was trained, so the run may start afresh with any config.
     for field, old, new in differences(stored, config):
-        if not any(f"{field}.".startswith(f"{prefix}.") for prefix in free):
+        own = re.sub(r"^datasets\.[^.]+\.", "", field)  # A dataset's groups are as free as the run's.
+        if not any(f"{own}.".startswith(f"{prefix}.") for prefix in free):
             change = _CHANGES.get(field, f"with {field} = {old!r}, and this run has {new!r}")
             back = f"to {old}" if field in _CHANGES and "@" in old else "back"
             raise InputError(

@@ -83,7 +83,7 @@ def test_a_wrong_field_is_refused_with_its_line_and_the_remedy(read, field, writ
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ({"question": "a"}, "`query`, `text` or `prompt` in .*question"),
+        ({"question": "a"}, "`query`, `text` or `prompt` among .*question"),
         ({"query": " ", "text": "b"}, "the query is empty"),
         ({"id": 1, "query": "b"}, "the id '1' is on line 1 too"),
     ],
@@ -143,15 +143,3 @@ def test_an_envs_table_cells_stay_text_unless_they_hold_a_json_list_or_object(wr
 def test_an_envs_row_with_a_wrong_id_or_no_fields_is_refused(write, row, message):
     with pytest.raises(InputError, match=f"r.jsonl:2: .*{message}"):
         read_rows(write("r.jsonl", f'{{"id": 1}}\n{json.dumps(row)}'))
-
-
-@pytest.mark.parametrize("prompt", ["Where is it?", [{"role": "user", "content": "Where is it?"}]])
-def test_a_prompt_of_verls_or_trls_is_the_query(write, prompt):
-    row = {"id": "a", "prompt": prompt, "reward_model": {"ground_truth": "Oslo"}}
-    assert read_queries(write("q.jsonl", json.dumps(row))) == [row | {"query": "Where is it?"}]
-
-
-def test_no_message_of_a_prompt_is_dropped(write):
-    prompt = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Where is it?"}]
-    with pytest.raises(InputError, match=r"verl's .*agent\.prompt\.system"):
-        read_queries(write("q.jsonl", json.dumps({"prompt": prompt})))
