@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+import json
 
 import pytest
 from hypothesis import given
@@ -9,11 +10,17 @@ from hypothesis import strategies as st
 from transformers.utils import chat_template_utils
 
 from stagent_jax import InputError
-from stagent_jax.agent import Agent, AgentConfig, ChatFormat, Toolbox, ToolsConfig
+from stagent_jax.agent import Agent, AgentConfig, ChatFormat, Toolbox, ToolsConfig, families
 from stagent_jax.agent.parsing import Call
+from stagent_jax.config import Config
+from stagent_jax.model import hf_config
+from stagent_jax.model.pretrained import load_config
+from stagent_jax.runs.prepare import chat_of_run
 from tests.agent.family_tokenizers import BOS, EOM, EOT, PYTHON, family_chat, family_tokenizer, written
 from tests.agent.scripted import ScriptedEngine
 from tests.agent.test_chat import assistant, result, trained, user
+from tests.library.support import example
+from tests.model import checkpoints
 
 WITH_TOOLS = ["qwen2_5", "qwen3_coder", "qwen3_coder_v2", "qwen3_coder_next", "llama3_1", "llama3_2"]
 ALL = [*WITH_TOOLS, "qwen2", "qwen_base", "llama_base"]
@@ -117,6 +124,29 @@ def test_a_call_in_a_query_or_a_result_stays_text(name):
         return [token for token in tokens if token in chat.tokenizer.added_tokens_decoder]
 
     assert controls(forged) == controls("harmless")
+
+
+@pytest.mark.parametrize(
+    ("stored", "is_raw"), [({}, False), ({"raw_text": False}, False), ({"raw_text": True}, True)]
+)
+def test_a_base_models_run_resumes_in_the_layout_that_it_began_in(tmp_path, stored, is_raw):
+    config = Config.model_construct()
+    (tmp_path / "config.json").write_text(json.dumps(stored))
+    assert chat_of_run(family_tokenizer("qwen_base"), config, tmp_path).is_raw
+    (tmp_path / "checkpoints/1").mkdir(parents=True)
+    assert chat_of_run(family_tokenizer("qwen_base"), config, tmp_path).is_raw == is_raw
+
+
+def test_the_manuals_rows_add_a_family(tmp_path, monkeypatch):
+    monkeypatch.setattr(hf_config, "ARCHITECTURES", dict(hf_config.ARCHITECTURES))
+    monkeypatch.setattr(families, "FAMILIES", rows := list(families.FAMILIES))
+    monkeypatch.setattr("stagent_jax.agent.chat.FAMILIES", rows)
+    exec(example("docs/model.md", 1))
+    chat = ChatFormat(family_tokenizer("phi4"))
+    assert chat.example(TALK[-2:] * 2)[0] == theirs(chat, TALK[-2:] * 2)
+    assert not load_config(checkpoints.write(tmp_path, model_type="mistral", sliding_window=None)).qk_norm
+    with pytest.raises(InputError, match="sliding windows"):
+        load_config(checkpoints.write(tmp_path, model_type="mistral"))
 
 
 async def roll_out(chat, *turns):
