@@ -21,6 +21,7 @@ from stagent_jax.plugins import Code, load_object, name_of, users_frames
 from stagent_jax.reward.function import as_number, as_score
 from stagent_jax.settings import Settings
 from stagent_jax.trajectory import Message, Row, Score, Seed, Trajectory
+from stagent_jax.workers import Workers
 
 _GRACE_SECONDS = 5.0
 """How long `close` waits for a method that is still running, before it is called on another thread."""
@@ -51,11 +52,12 @@ def load_envs(config: EnvConfig) -> Envs:
         ) from None
     name = name_of(factory).rpartition(":")[2].partition("(")[0]
     slots = asyncio.Semaphore(config.concurrency or sys.maxsize)
+    workers = Workers(config.factory, "env.factory", config.timeout, "env.timeout")
 
     def make(row: Row, seed: Seed) -> GuardedEnv:
         given = {"seed": int(np.random.SeedSequence(seed).generate_state(1)[0])} if seeded else {}
         maker = f"{name}.__init__" if isinstance(factory, type) else name
-        return GuardedEnv(lambda: factory(copy.deepcopy(row), **given), maker, config.timeout, slots)
+        return GuardedEnv(lambda: factory(copy.deepcopy(row), **given), maker, config.timeout, slots, workers)
 
     return make
 
@@ -85,9 +87,11 @@ async def try_out(envs: Envs, rows: Sequence[Row]) -> Observation:
 class GuardedEnv(Env):
     """An exception in the user's code becomes `UserCodeError`, and a wrong type `InputError`."""
 
-    def __init__(self, make: Callable[[], Any], name: str, timeout: float, slots: asyncio.Semaphore) -> None:
+    def __init__(
+        self, make: Callable[[], Any], name: str, timeout: float, slots: asyncio.Semaphore, workers: Workers
+    ) -> None:
         self._make, self._name, self._timeout, self._slots = make, name, timeout, slots
-        self._admitted = False
+        self._workers, self._admitted = workers, False
         self._late: Any = None
         self._tools: Any = ()
 
@@ -114,7 +118,8 @@ class GuardedEnv(Env):
 
     async def score(self, trajectory: Trajectory) -> Score:
         try:
-            value = await self._call("score", trajectory)
+            method = self._made.result().score
+            value = await self._workers.call(self._thread, f"{self._name}.score", method, trajectory)
         except UserCodeError as error:
             return Score.of_failure(error, "env")
         if score := as_score(value, f"{self._name}.score", judge="env"):

@@ -12,6 +12,7 @@ from stagent_jax.concurrency import UserCodeError, UserThread
 from stagent_jax.errors import InputError
 from stagent_jax.plugins import load_object, name_of
 from stagent_jax.trajectory import Row, Score, Trajectory, whole_row
+from stagent_jax.workers import Workers
 
 _NAME = "the reward function"
 _LARGEST = 1e100
@@ -27,10 +28,12 @@ def function_judge(code: Any, timeout: float) -> Callable[[Row, Trajectory], Awa
         remedy = f"Define it as {name_of(code).rpartition(':')[2]}(row, trajectory)."
         raise InputError(f"reward.function {name_of(code)!r}: {error}. {remedy}") from error
 
+    workers = Workers(code, "reward.function", timeout, "reward.timeout")
+
     async def judge(row: Row, trajectory: Trajectory) -> Score:
         with contextlib.closing(UserThread(timeout, "reward.timeout")) as thread:
             try:
-                value = await thread.call(_NAME, function, whole_row(row), trajectory)
+                value = await workers.call(thread, _NAME, function, whole_row(row), trajectory)
             except UserCodeError as error:
                 return Score.of_failure(error)
         return as_score(value, _NAME) or Score.of_failure(f"{_NAME} returned {reprlib.repr(value)}")
