@@ -153,7 +153,12 @@ class Config(Settings):
         if not (isinstance(values, dict) and isinstance(given := values.get("datasets"), dict)):
             return values
         shared = {group: values.get(group, cls.model_fields[group].default) for group in _OWN_GROUPS}
-        return values | {"datasets": {name: overlay(shared, given[name], Dataset) for name in sorted(given)}}
+        filled = {name: overlay(shared, given[name], Dataset) for name in sorted(given)}
+        for name, own in given.items():
+            match own:
+                case {"data": {"queries": _} as data} if "eval_queries" not in data:
+                    filled[name]["data"]["eval_queries"] = ""  # The run's go with the run's queries.
+        return values | {"datasets": filled}
 
     @model_validator(mode="after")
     def _check_datasets(self) -> Self:

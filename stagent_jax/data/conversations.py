@@ -1,6 +1,7 @@
 """Reads conversations for supervised training: OpenAI's, ShareGPT's, Hermes's, or prompts and completions."""
 
 import collections
+import dataclasses
 import logging
 import re
 import reprlib
@@ -17,6 +18,7 @@ from stagent_jax.data.messages import (
     refuse_unknown_flags,
     role_of,
 )
+from stagent_jax.data.queries import Columns, column_of
 from stagent_jax.data.sources import Source, records_of
 from stagent_jax.errors import InputError
 from stagent_jax.files.records import Record
@@ -29,29 +31,41 @@ _SYSTEM = ("system", "system_prompt", "system_message")
 _THINKING = ("thinking", "reasoning_content")
 _TOOLS = ("tools", "functions")
 _KNOWN = {*_MESSAGES, "prompt", *_COMPLETION, *_SYSTEM, *_THINKING, *_TOOLS, *LOSS_FLAGS}
+ONLY_FOR_SFT = ("messages", *_COMPLETION)
 _LABELS = {"id", "source", "teacher"}
 """They only name a record."""
 _RESULT, _END_RESULT = "<tool_response>", "</tool_response>"
 
 
-def read_conversations(path: Source) -> list[dict[str, Any]]:
+def read_conversations(path: Source, columns: Columns | None = None) -> list[dict[str, Any]]:
     """The conversations of a JSONL, JSON, CSV, TSV, Excel or Parquet file, or of a list of dicts.
 
     Each has its `messages` in one form (see `parse_message`), its `tools` as OpenAI schemas, and its
     `source` as `file:line`. A warning names any other fields.
 
+    Args:
+        columns: The column that holds each field. It applies only if it maps one of `ONLY_FOR_SFT`.
+
     Raises:
         InputError: The file or a conversation is wrong; the message gives the line and the remedy.
     """
     conversations, unread = [], set[str]()
-    for record in records_of(path, [*_MESSAGES, "prompt"], "data.conversations"):
+    given = columns if columns and columns.keys() & ONLY_FOR_SFT else {}
+    layout = {"prompt" if field == "query" else field: column for field, column in given.items()}
+    header = [column.strip().lower() for column in layout.values()] or [*_MESSAGES, "prompt"]
+    for record in records_of(path, header, "data.conversations"):
         with record.located():
-            conversations.append(_conversation(record, unread))
+            conversations.append(_conversation(_mapped(record, layout) if layout else record, unread))
     if names := sorted(unread - _LABELS):
         logging.getLogger(__name__).warning(
             "%s: these fields play no part in training: %s.", record.path, ", ".join(names[:50])
         )
     return conversations
+
+
+def _mapped(record: Record, layout: Columns) -> Record:
+    cells = record.fields(())
+    return dataclasses.replace(record, value={k: column_of(cells, k, column) for k, column in layout.items()})
 
 
 def _conversation(record: Record, unread: set[str]) -> dict[str, Any]:
@@ -83,7 +97,8 @@ def _take_messages(fields: dict[str, Any]) -> list[Any]:
         return prompt + as_messages(fields.pop(name), "assistant", name)
     raise InputError(
         f"no field is named `messages` or `conversations`, and there is no `prompt` with a `completion`, "
-        f"among the filled fields {list(fields)[:20]}. Write {_EXAMPLE}."
+        f"among the filled fields {list(fields)[:20]}. Write {_EXAMPLE}, or name the columns, as in "
+        'data.columns = {"prompt": "question", "completion": "answer"} or {"messages": "dialogue"}.'
     )
 
 

@@ -16,7 +16,7 @@ from stagent_jax.data.sources import Source, records_of
 from stagent_jax.envs.users import Script
 from stagent_jax.errors import InputError
 from stagent_jax.files.json_values import parse_json
-from stagent_jax.files.records import NoHeaderError, Record
+from stagent_jax.files.records import Record
 from stagent_jax.trajectory import CARRIED, DATASET, HISTORY, Row
 
 type Fields = Mapping[str, Callable[[Any], Any]]
@@ -50,15 +50,11 @@ def read_queries(
     Raises:
         InputError: The file or one of its rows is wrong; the message gives the line and the remedy.
     """
+    if columns and "prompt" in columns and "query" not in columns:  # As other trainers call it.
+        columns = {"query" if field == "prompt" else field: each for field, each in columns.items()}
     column = (columns or {}).get("query", "").strip().lower()
     header = list(dict.fromkeys([column, column.partition(".")[0]])) if column else QUERY_COLUMNS
-    try:
-        first = next(records_of(source, header, name))
-    except NoHeaderError as error:
-        try:
-            first = next(records_of(source, (), name))  # So that the message can name its columns.
-        except InputError:
-            raise error from None
+    first = next(records_of(source, header, name))
     with first.located():
         is_mapped = bool(_layout(first, columns))
 
@@ -77,7 +73,7 @@ def read_rows(source: Source, columns: Columns | None = None, name: str = "data.
 
     def parse(record: Record) -> Row:
         row = _parse_row(record)
-        added = {field: _column(row, field, column) for field, column in (columns or {}).items()}
+        added = {field: column_of(row, field, column) for field, column in (columns or {}).items()}
         if taken := [field for field, value in added.items() if row.get(field, value) != value]:
             raise InputError(f"data.columns would overwrite the column `{taken[0]}`. Choose another name.")
         return row | added
@@ -97,7 +93,7 @@ def parse_query(record: Record, fields: Fields | None = None) -> Row:
     elif "query" not in values:
         values = _with_prompt(values, values["prompt"], "prompt")
     if isinstance(query := values["query"], list) and query and isinstance(query[0], dict):
-        values = _with_prompt(values, query, "query")
+        values = _with_prompt(values, query, "query") | {CARRIED: {"query": query}}
 
     row = {}
     for name, value in values.items():
@@ -120,7 +116,7 @@ def _layout(record: Record, columns: Columns | None) -> Columns:
     found = next((name for name in QUERY_COLUMNS if name in values), None)
     if columns and (found or "query" in columns):
         layout = {"query": found or "", **columns}
-        _column(record.value, "query", layout["query"])
+        column_of(record.value, "query", layout["query"])
         return layout
     if found == "prompt":
         system = next((name for name in _SYSTEM if not _is_blank(values.get(name))), None)
@@ -137,7 +133,7 @@ def _layout(record: Record, columns: Columns | None) -> Columns:
     )
 
 
-def _column(values: Row, field: str, column: str) -> Any:
+def column_of(values: Row, field: str, column: str) -> Any:
     """A column's value. Its name may be in any case, or a dotted path into an object."""
     names = {name.strip().lower(): name for name in values}
     if (name := column if column in values else names.get(column.strip().lower())) is not None:
@@ -146,16 +142,16 @@ def _column(values: Row, field: str, column: str) -> Any:
     if isinstance(nested := values.get(outer), str) and nested.startswith("{"):
         nested = parse_json(nested, outer)
     if isinstance(nested, dict):
-        return _column(nested, field, inner)
+        return column_of(nested, field, inner)
     raise InputError(
         f"data.columns takes `{field}` from `{column}`, which is not among {list(values)[:20]}. "
-        'Write it as {"query": "COLUMN"}, with one of those.'
+        'Write it as {"FIELD": "COLUMN"}, with one of those.'
     )
 
 
 def _parse_mapped(record: Record, layout: Columns, fields: Fields | None) -> Row:
     cells = record.fields(())
-    values = {field: _column(cells, field, column) for field, column in layout.items()}
+    values = {field: column_of(cells, field, column) for field, column in layout.items()}
     if not isinstance(values.get("system") or "", str):
         raise wrong_value(layout["system"], values["system"], "text")
     values = _with_prompt(values, values["query"], layout["query"])

@@ -1,5 +1,6 @@
 """The type of a config field that names a file of records, or holds the records themselves."""
 
+import contextlib
 import datetime
 import decimal
 import os
@@ -10,9 +11,10 @@ from typing import Annotated, Any
 
 import pydantic
 
+from stagent_jax.errors import InputError
 from stagent_jax.files.digests import digest_of
 from stagent_jax.files.json_values import MAX_DEPTH
-from stagent_jax.files.records import Record, read_records
+from stagent_jax.files.records import NoHeaderError, Record, read_records
 
 type Source = str | os.PathLike[str] | list[Any]
 
@@ -21,7 +23,17 @@ def records_of(source: Source, columns: Sequence[str], name: str, *, nulls: bool
     """As `read_records`. Those of a list are numbered from 1, and messages call the list `name`."""
     if isinstance(source, list):
         return (Record(Path(name), number, value) for number, value in enumerate(source, 1))
-    return read_records(source, columns, nulls=nulls)
+    return _of_file(source, columns, nulls)
+
+
+def _of_file(path: str | os.PathLike[str], columns: Sequence[str], nulls: bool) -> Iterator[Record]:
+    """A table without any of `columns` gives its first row, so that a refusal can name its own."""
+    try:
+        yield from read_records(path, columns, nulls=nulls)
+    except NoHeaderError:
+        with contextlib.suppress(InputError):
+            yield next(read_records(path))
+        raise
 
 
 def describe_source(source: Source) -> str:

@@ -1,5 +1,6 @@
 """Which metrics a run's report draws, and together with which. `templates/charts.js` does the drawing."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -66,7 +67,10 @@ def sections(curves: Mapping[str, Curve], parts: Iterable[str]) -> dict[str, lis
     """
     own = {name: _Plan(name, "From the reward", {name: name}) for name in parts if name not in _PLANNED}
     names = dict.fromkeys(name.removeprefix("eval/") for name in curves)
-    others = [_Plan(name, "", {name: name}) for name in names if name not in _PLANNED and name not in own]
+    rewards = {name: found[1] for name in names if (found := re.fullmatch("dataset/([^/]+)/reward", name))}
+    drawn = {*_PLANNED, *own, *rewards}
+    own["datasets"] = _Plan("Reward by dataset", "The mean over scored episodes", rewards)
+    others = [_Plan(name, "", {name: name}) for name in names if name not in drawn]
     planned = _SECTIONS | {"Reward": (*_SECTIONS["Reward"], *own.values()), "Other metrics": others}
     charts = {heading: [_chart(plan, curves) for plan in plans] for heading, plans in planned.items()}
     if left_out := _left_out(curves):

@@ -54,10 +54,16 @@ def sample(kind: str, records: Iterable[Record], tokenizer: tokenizers.Tokenizer
 
 
 def _query(record: Record) -> str:
-    """The row's `query`, or else the first user message, or else the row itself."""
-    asked = (message.get("content") for message in record["messages"] if message["role"] == "user")
+    """The row's `query` if that was asked, or else the first user message, or else the row itself."""
+    asked = [
+        _text(each["content"])
+        for each in record["messages"]
+        if each["role"] == "user" and each.get("content")
+    ]
     query = record["row"].get("query")
-    return query if query and isinstance(query, str) else _text(next(filter(None, asked), record["row"]))
+    if query and isinstance(query, str) and (not asked or any(query in text for text in asked)):
+        return query
+    return asked[0] if asked else _text(record["row"])
 
 
 def _row(row: dict[str, Any]) -> dict[str, Any]:

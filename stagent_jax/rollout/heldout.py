@@ -26,7 +26,7 @@ _IN_EACH_PART = (*_GREEDY, "tool_error_rate", "right_refusals", "wrong_refusals"
 
 class EvalConfig(Settings):
     queries: NonNegativeInt = 256
-    """The most held-out queries to evaluate on; 0 turns evaluation off."""
+    """The most held-out queries to evaluate on; 0 turns evaluation off, and withholds no rows."""
     samples: PositiveInt = 1
     """Sampled episodes for each query, beside the greedy one."""
     every: NonNegativeInt = 0

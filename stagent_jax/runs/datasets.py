@@ -13,7 +13,7 @@ import grain
 from absl import logging
 
 from stagent_jax.config import Config
-from stagent_jax.data.conversations import read_conversations
+from stagent_jax.data.conversations import ONLY_FOR_SFT, read_conversations
 from stagent_jax.data.queries import read_queries, read_rows
 from stagent_jax.data.sources import Source
 from stagent_jax.data.stream import easy_to_hard, endless, hold_out, mixture
@@ -98,7 +98,11 @@ def held_out_rows(services: Services, *, uncut: bool = False) -> list[Row]:
 async def conversations(services: Services) -> list[dict[str, Any]]:
     """SFT's conversations, each with `messages`, `tools` and `source`. None asks a held-out query."""
     config, file = services.config, services.config.data.conversations
-    found = read_conversations(file) if file else await services.domain.demonstrations(services.tools)
+    found = (
+        read_conversations(file, config.data.columns)
+        if file
+        else await services.domain.demonstrations(services.tools)
+    )
     if not found:
         raise InputError("There is nothing to train on. Set data.conversations to a file of conversations.")
     if not (config.eval.queries and (config.data.queries or config.data.eval_queries or config.datasets)):
@@ -112,7 +116,8 @@ async def conversations(services: Services) -> list[dict[str, Any]]:
 
 def read(services: Services, source: Source, field: str = "data.queries") -> list[Row]:
     """A file's rows: as they stand for a user's `Env`, and otherwise as queries."""
-    columns = services.config.data.columns
+    data = services.config.data
+    columns = {k: v for k, v in data.columns.items() if not (data.conversations and k in ONLY_FOR_SFT)}
     if services.config.env.factory:
         return read_rows(source, columns, field)
     return read_queries(source, services.domain.fields, columns, field)

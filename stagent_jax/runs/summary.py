@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import textwrap
 from typing import Any
 
@@ -65,7 +66,8 @@ def closing(logs: Logs, export: str | os.PathLike[str], since: int = 0) -> str:
             lines += ["", f"The best held-out episode, with reward {reward}:", *_dialogue(best)]
         title, steps = f"{len(episodes)} held-out queries", [f"step {row['step']}" for row in (before, after)]
         lines += ["", f"{title:24}{steps[0]:>10}{steps[1]:>10}"]
-        for label, name in _METRICS.items():
+        own = (re.fullmatch("eval/dataset/([^/]+)/reward", name) for name in after)
+        for label, name in (_METRICS | {f"{each[1]} reward": each[0] for each in own if each}).items():
             if name in before or name in after:
                 lines.append(f"  {label:22}{_cell(before.get(name)):>10}{_cell(after.get(name)):>10}")
     page = workdir.home(logs.folder / report.FILE)

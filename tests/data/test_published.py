@@ -89,6 +89,7 @@ def test_the_model_gets_the_prompt_alone_and_the_reward_the_whole_row(tmp_path, 
 def test_our_own_layout_may_have_messages_and_a_system_prompt_too():
     one, other = read_queries([{"query": TURNS, "System": "Count."}, {"query": "Hi", "system": None}])
     assert opening(PromptConfig(system="Ours."), one) == said("system", "Count.") + TURNS
+    assert whole_row(one)["query"] == TURNS
     assert opening(PromptConfig(system="Ours."), other) == said("system", "Ours.", "user", "Hi")
 
 
@@ -119,6 +120,20 @@ def test_columns_add_fields_to_an_envs_rows_and_overwrite_none():
     assert read_rows([GSM8K], {"task": "question"}) == [{"id": "line-1", **GSM8K, "task": GSM8K["question"]}]
     with pytest.raises(InputError, match="would overwrite the column `query`"):
         read_rows([SPIDER], QUESTION)
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "parquet", "csv", "Dataset"])
+@pytest.mark.parametrize("name", ["prompt", "query"])
+def test_one_mapping_serves_sft_and_rl(tmp_path, kind, name):
+    source, columns = (
+        saved(tmp_path, kind, [GSM8K | {"system": "SI"}]),
+        {name: "question", "completion": "answer"},
+    )
+    with pytest.raises(InputError, match=r"'question', 'answer'.*data\.columns = "):
+        read_conversations(source)
+    (read,) = read_conversations(source, columns)
+    assert read["messages"] == said("user", GSM8K["question"], "assistant", GSM8K["answer"])
+    assert read_queries(source, None, columns)[0]["query"] == GSM8K["question"]
 
 
 def test_rows_from_python_are_copied_as_plain_data():

@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import json
+import re
 
 import pytest
 
@@ -62,6 +63,12 @@ def test_datasets_train_in_their_own_environments_by_weight_and_resume_exactly(t
     assert "dataset/sums/reward/sum" in logged and "dataset/tally/reward/sum" not in logged
     assert {"eval/dataset/sums/greedy_reward", "eval/dataset/tally/reward", "eval/reward"} <= last.keys()
 
+    page = (tmp_path / "whole/report.html").read_text()
+    assert all(
+        text in page for text in ("Reward by dataset", '"reward/sum":', '"gold":{"sum":', '"query":"SELECT')
+    )
+    assert re.search(r'"query":"\d+\+1\?"', page)  # A group's title is what was asked.
+
     stagent_jax.train(mixed(tmp_path, steps=1), tmp_path / "parts")
     changed = mixed(tmp_path)
     changed.datasets.sums.weight = 3
@@ -118,6 +125,7 @@ def test_with_no_evaluation_no_row_is_withheld_except_by_a_run_that_has_withheld
         ({"datasets": {"a/b": {}}}, "letters, digits"),
         ({"datasets": {"a": {"agent": {"max_tokens": 9}}}}, r"all datasets share agent\.max_tokens"),
         ({"datasets": {"a": {"data": {"queries": "a"}}}, "data": {"queries": "b"}}, "no dataset reads"),
+        ({"datasets": {"a": {"data": {"queries": "a"}}}, "data": {"eval_queries": "b"}}, "no dataset reads"),
         ({"datasets": {"a": {"data": {"queries": SUMS[:2]}}}}, r"datasets\.a: data\.queries:1: .*SQL"),
         ({"datasets": {"a": {}}}, r"datasets\.a: There is nothing to train on"),
         ({"data": {"queries": []}}, "it has no records"),
