@@ -91,6 +91,8 @@ class Trajectory:
     """The sampler's [tokens, layers, k] experts, for all but the last token. Workdirs do not store them."""
     messages: list[Message] = dataclasses.field(default_factory=list)
     """The same episode as text, for judges and people. Training never reads it."""
+    other_branches: list[list[Message]] = dataclasses.field(default_factory=list)
+    """A harness's earlier conversations, which `messages` does not go on from."""
     tool_uses: list[ToolUse] = dataclasses.field(default_factory=list)
     step_rewards: list[float] = dataclasses.field(default_factory=list)
     """The reward that each `Env.step` gave."""
@@ -129,6 +131,10 @@ class Trajectory:
         """Appends tokens exactly as they were sampled."""
         self._append(len(tokens), tokens=tokens, mask=True, logprobs=logprobs, versions=versions)
 
+    def extend(self, other: "Trajectory") -> None:
+        """Appends another's tokens, sampled or not."""
+        self._append(len(other.tokens), **{name: getattr(other, name) for name in _PER_TOKEN})
+
     def add_routes(self, routes: np.ndarray) -> None:
         """Takes the experts of the tokens that have none yet, from those of the whole sequence."""
         self.routes = (
@@ -146,6 +152,7 @@ class Trajectory:
             "drafted_calls": self.drafted_calls,
             "status": self.status,
             **({"forks": self.forks} if self.forks else {}),
+            **({"other_branches": self.other_branches} if self.other_branches else {}),
             **({"cause": self.cause} if self.cause else {}),
         }
 

@@ -43,9 +43,9 @@ def starting_from(cascade: Cascade, stage: str) -> Config:
 
 def check(config: Config, folder: Path) -> None:
     """Refuses at the start what would stop a training stage, after the teacher has been paid."""
-    if config.env.factory:
+    if config.env.code:
         raise InputError(
-            "The cascade cannot use env.factory, since its stages need queries and a teacher. Set "
+            f"The cascade cannot use {config.env.field}, since its stages need queries and a teacher. Set "
             "data.queries, tools.servers, teacher.url and a reward, or train your Env with experiments.gspo."
         )
     if config.datasets:

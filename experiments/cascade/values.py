@@ -27,7 +27,13 @@ _FILE_FIELDS = (
 )
 _FILES_OF_A_DATASET = (("data", "queries"), ("data", "eval_queries"), ("reward", "rubric"))
 _URL_FIELDS = ("reward.judge.url", "user.url", "teacher.url")
-_IMPLIED = {"domain": TRAVEL, "tools.meta": ["time", "position"], "env.factory": "", "data.columns": {}}
+_IMPLIED = {
+    "domain": TRAVEL,
+    "tools.meta": ["time", "position"],
+    "env.factory": "",
+    "env.harness": "",
+    "data.columns": {},
+}
 """What the first release had no fields for."""
 
 

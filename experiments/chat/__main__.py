@@ -39,7 +39,7 @@ def main() -> None:
     given = load_config(name) if (name := flags.FLAGS["config"].value) else None
     loaded = model_flags.load_model()
     config = given or loaded.config or checked({"domain": TRAVEL, "model": {"path": loaded.origin}}, Config)
-    if config.env.factory:
+    if config.env.code:
         config = _without_env(config)
     if not given:
         config = with_whole_servers(config)
@@ -89,7 +89,7 @@ def _without_env(config: Config) -> Config:
 
 def _row(config: Config, tools: Toolbox) -> Row:
     names, data = _TOOLS.value, config.data
-    generated = not (config.env.factory or data.queries or data.conversations)
+    generated = not (config.env.code or data.queries or data.conversations)
     if names is None and generated and isinstance(data, TravelData) and data.families:
         names = generate_tasks("heldout", 1, 0, families=data.families, languages=data.languages)[0]["tools"]
     if missing := [name for name in names or () if name not in tools.schemas]:

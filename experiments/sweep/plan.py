@@ -196,7 +196,7 @@ def _check(command: str, config: Config, folder: Path) -> None:
     if command == "cascade":
         training.check(config, folder)
         return
-    if config.env.factory:
+    if config.env.code:
         load_envs(config.env)
     if command == "gspo":
         prepare.check_minibatches(config)

@@ -55,7 +55,9 @@ def read_conversations(path: Source, columns: Columns | None = None) -> list[dic
     header = [column.strip().lower() for column in layout.values()] or [*_MESSAGES, "prompt"]
     for record in records_of(path, header, "data.conversations"):
         with record.located():
-            conversations.append(_conversation(_mapped(record, layout) if layout else record, unread))
+            fields = filled((_mapped(record, layout) if layout else record).fields(_KNOWN))
+            branches = [{"messages": each} for each in _take_list(fields, ("other_branches",))]
+            conversations += [_conversation(fields | each, record.source, unread) for each in (*branches, {})]
     if names := sorted(unread - _LABELS):
         logging.getLogger(__name__).warning(
             "%s: these fields play no part in training: %s.", record.path, ", ".join(names[:50])
@@ -68,9 +70,8 @@ def _mapped(record: Record, layout: Columns) -> Record:
     return dataclasses.replace(record, value={k: column_of(cells, k, column) for k, column in layout.items()})
 
 
-def _conversation(record: Record, unread: set[str]) -> dict[str, Any]:
+def _conversation(fields: dict[str, Any], source: str, unread: set[str]) -> dict[str, Any]:
     """Each step takes what it reads out of `fields`."""
-    fields = filled(record.fields(_KNOWN))
     written = _take_messages(fields)
     messages = []
     for number, message in enumerate(written, 1):
@@ -85,7 +86,7 @@ def _conversation(record: Record, unread: set[str]) -> dict[str, Any]:
     messages = _take_system(fields, messages[0]) + _with_results_in_call_order(_turns(messages, written))
     tools = [_tool(tool) for tool in _take_list(fields, _TOOLS)]
     unread.update(fields)
-    return {"messages": messages, "tools": tools, "source": record.source}
+    return {"messages": messages, "tools": tools, "source": source}
 
 
 def _take_messages(fields: dict[str, Any]) -> list[Any]:

@@ -9,13 +9,14 @@ import math
 import reprlib
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveFloat
+from pydantic import NonNegativeInt, PositiveFloat, model_validator
 
 from stagent_jax.concurrency import UserCodeError, UserThread
 from stagent_jax.envs.base import Env, Envs, Observation
+from stagent_jax.envs.harness import load_harness
 from stagent_jax.errors import InputError
 from stagent_jax.plugins import Code, load_object, name_of, users_frames
 from stagent_jax.reward.function import as_number, as_score
@@ -32,14 +33,35 @@ class EnvConfig(Settings):
     factory: Code = ""
     """Your `stagent_jax.Env` subclass, or a function from a row to an instance: the object itself,
     `file.py:name` or `package.module:name`. Without one, `tools.servers` and `reward` are the environment."""
+    harness: Code = ""
+    """In place of `factory`: your own agent, as `run(row, endpoint)`, which calls the model with any OpenAI
+    client and returns the reward."""
     timeout: PositiveFloat = 600.0
-    """Seconds that one of its methods may take, after which the episode is unscored."""
+    """Seconds that an `Env`'s method may take, or a harness between calls, before the episode is unscored."""
     concurrency: NonNegativeInt = 0
     """The most instances alive at once on a host, if each holds something scarce. 0 is no limit."""
+
+    @property
+    def code(self) -> Any:
+        """The user's `Env` or harness, if there is either."""
+        return self.factory or self.harness
+
+    @property
+    def field(self) -> str:
+        return "env.harness" if self.harness else "env.factory"
+
+    @model_validator(mode="after")
+    def _check_one(self) -> Self:
+        if self.factory and self.harness:
+            raise ValueError("env.factory and env.harness are both set; leave one of them empty")
+        return self
 
 
 def load_envs(config: EnvConfig) -> Envs:
     """Imports the user's factory, and refuses one that cannot take a row."""
+    slots = asyncio.Semaphore(config.concurrency or sys.maxsize)
+    if config.harness:
+        return load_harness(config.harness, config.timeout, slots)
     factory = load_object(config.factory, "env.factory")
     try:
         signature = inspect.signature(factory)
@@ -51,7 +73,6 @@ def load_envs(config: EnvConfig) -> Envs:
             "Give a subclass of stagent_jax.Env whose __init__ takes (self, row)."
         ) from None
     name = name_of(factory).rpartition(":")[2].partition("(")[0]
-    slots = asyncio.Semaphore(config.concurrency or sys.maxsize)
     workers = Workers(config.factory, "env.factory", config.timeout, "env.timeout")
 
     def make(row: Row, seed: Seed) -> GuardedEnv:

@@ -89,6 +89,7 @@ async def _open_benchmarks(config: EvaluationConfig, folder: Path) -> AsyncItera
             own = {
                 "its code": entry,
                 "env.factory": config.env.factory,
+                "env.harness": config.env.harness,
                 "reward.function": config.reward.function,
             }
             code = {} if is_short else {what: fingerprinter.code(each).whole for what, each in own.items()}

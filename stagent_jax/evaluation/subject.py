@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import pydantic
 
 from stagent_jax import serving
-from stagent_jax.agent import Agent, AgentConfig, AnyAgent, ChatFormat, EndpointAgent
+from stagent_jax.agent import AgentConfig, AnyAgent, ChatFormat, EndpointAgent
 from stagent_jax.envs.base import Envs, Observation
 from stagent_jax.envs.prompt import list_tools
 from stagent_jax.errors import InputError
@@ -66,6 +66,7 @@ class _Checkpoint:
     engine: Engine
     chat: ChatFormat
     generation: str
+    gateway: serving.Gateway
 
     def sampling(self) -> dict[str, Any]:
         given = {name: value for name, value in json.loads(self.generation).items() if value is not None}
@@ -87,7 +88,8 @@ class _Checkpoint:
             if as_advised
             else {}
         )
-        return Agent(self.engine, self.chat, envs, config, Shaping(**cuts) if cuts else None)
+        shaping = Shaping(**cuts) if cuts else None
+        return serving.ServedAgent(self.engine, self.chat, envs, config, shaping, gateway=self.gateway)
 
     def check_room(self, config: AgentConfig, opening: Observation, name: str) -> None:
         length = len(self.chat.prompt(*list_tools(config.prompt, list(opening.messages), opening.tools)))
@@ -152,9 +154,16 @@ async def open_checkpoint(
     base = f" on {found}" if "@" in (found := identify(loaded.base)) else ""  # A folder has been checked.
     identity = {"the model": f"{identify(loaded.origin)}{base} in {config.model.dtype}"}
     capacity = config.agent.max_tokens
-    async with Engine(loaded.model, loaded.params, config.engine, capacity=capacity, donate=True) as engine:
+    engine = Engine(loaded.model, loaded.params, config.engine, capacity=capacity, donate=True)
+    async with engine, serving.Gateway(engine, chat) as gateway:
         yield _Checkpoint(
-            loaded.origin, identity, config.engine.slots, engine, chat, loaded.model.config.generation
+            loaded.origin,
+            identity,
+            config.engine.slots,
+            engine,
+            chat,
+            loaded.model.config.generation,
+            gateway,
         )
 
 

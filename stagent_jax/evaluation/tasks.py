@@ -57,7 +57,7 @@ class Tasks(Benchmark):
             recorded == (tools, config.reward.function, contents(function.rpartition(":")[0]))
             and modified <= stage.written_at
             and config.tools.meta == type(config).model_fields["tools"].default.meta
-            and not config.env.factory
+            and not config.env.code
         )
         return stage if holds else dataclasses.replace(stage, inputs=old | {"tools.servers": "unknown"})
 

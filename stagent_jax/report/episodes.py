@@ -3,8 +3,9 @@
 import itertools
 import json
 import math
+import operator
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import tokenizers
@@ -90,7 +91,7 @@ def _turns(record: Record) -> list[tuple[str, ...]]:
     """(role, text) for each message and its reasoning, and (`call`, arguments, tool) for each call."""
     turns: list[tuple[str, ...]] = []
     uses = iter(record.get("tool_uses") or ())
-    for message in record["messages"]:
+    for message in _messages(record):
         role = message["role"]
         if role == "tool" and not next(uses, {"ok": True})["ok"]:
             role = "error"
@@ -103,16 +104,36 @@ def _turns(record: Record) -> list[tuple[str, ...]]:
     return [(role, _cut(text, most), *name) for role, text, *name in turns]
 
 
+def _messages(record: Record) -> Iterator[dict[str, Any]]:
+    """A harness's conversations in order, each after a label and without what the one before has shown."""
+    branches, before = [*record.get("other_branches", ()), record["messages"]], list[Any]()
+    for number, messages in enumerate(branches, 1):
+        plain = [message | {"weight": 0} for message in messages]
+        shared = len(list(itertools.takewhile(bool, map(operator.eq, before, plain[:-1]))))
+        if len(branches) > 1:
+            start = f"after message {shared} of the last" if shared else "from the start"
+            yield {"role": "branch", "content": f"{number} of {len(branches)}, {start}"}
+        yield from messages[shared:]
+        before = plain
+
+
 def _text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _tokens(record: Record, tokenizer: tokenizers.Tokenizer | None) -> list[Any]:
-    """Text for a stretch of context, (pieces, percents) for a sampled one, and a count for one left out."""
-    tokens = zip(record["mask"], record["tokens"], record["logprobs"], strict=True)
-    runs = [list(run) for _, run in itertools.groupby(tokens, lambda token: token[0])]
+    """Text for a stretch of context, (pieces, percents) for a sampled one, and a count for one left out.
+
+    A branch opens with {"fork": how many of the tokens lie up to the one that it follows}.
+    """
+    tokens = list(zip(record["mask"], record["tokens"], record["logprobs"], strict=True))
+    forks = dict(record.get("forks", ()))
+    starts = [at for at in range(len(tokens)) if not at or at in forks or tokens[at][0] != tokens[at - 1][0]]
+    runs = [tokens[start:stop] for start, stop in itertools.pairwise([*starts, len(tokens)])]
     most, stretches = _length_limit(list(map(len, runs)), MOST_TOKENS), list[Any]()
-    for run in runs:
+    for start, run in zip(starts, runs, strict=True):
+        if start in forks:
+            stretches.append({"fork": forks[start] + 1})
         if len(run) <= most:
             stretches.append(_stretch(run, tokenizer))
         else:

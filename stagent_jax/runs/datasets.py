@@ -70,7 +70,7 @@ def stream(config: Config, train: Sequence[Row]) -> grain.MapDataset:
 
 def without_held_out(config: Config, rows: list[Row], held_out: Sequence[Row], source: str) -> list[Row]:
     """The rows that repeat no held-out one. Queries differ in words, or in what agent, tools or user get."""
-    text_of = _contents if config.env.factory else lambda row: _folded(row["query"])
+    text_of = _contents if config.env.code else lambda row: _folded(row["query"])
     fields = *config.agent.prompt.show, *config.tools.meta, "followups", "user_profile", HISTORY
     by_text = collections.defaultdict(list)
     for row in held_out if config.eval.queries else ():
@@ -118,7 +118,7 @@ def read(services: Services, source: Source, field: str = "data.queries") -> lis
     """A file's rows: as they stand for a user's `Env`, and otherwise as queries."""
     data = services.config.data
     columns = {k: v for k, v in data.columns.items() if not (data.conversations and k in ONLY_FOR_SFT)}
-    if services.config.env.factory:
+    if services.config.env.code:
         return read_rows(source, columns, field)
     return read_queries(source, services.domain.fields, columns, field)
 
@@ -142,7 +142,7 @@ def _without_others(
     services: Services, name: str, rows: list[Row], other: str, held_out: list[Row]
 ) -> list[Row]:
     """As `without_held_out`, for another dataset's. An `Env`'s row repeats any query that is in a field."""
-    ours, theirs = (bool(services.datasets[each].config.env.factory) for each in (name, other))
+    ours, theirs = (bool(services.datasets[each].config.env.code) for each in (name, other))
     if ours == theirs:
         return without_held_out(services.datasets[name].config, rows, held_out, f"datasets.{name}")
     unseen = {_folded(text) for row in held_out for text in _texts(row if theirs else row["query"])}
@@ -163,7 +163,7 @@ def _called(source: Source, otherwise: str) -> str:
 
 
 def _hold_out(config: Config, rows: list[Row]) -> tuple[list[Row], list[Row]]:
-    return hold_out(rows, config.data.held_out, _contents if config.env.factory else _query)
+    return hold_out(rows, config.data.held_out, _contents if config.env.code else _query)
 
 
 def _held_out(services: Services) -> list[Row]:

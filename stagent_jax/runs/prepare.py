@@ -32,6 +32,7 @@ from stagent_jax.runs import datasets
 from stagent_jax.runs.services import Services, in_dataset
 from stagent_jax.sampling import Engine
 from stagent_jax.sampling.config import Shapes
+from stagent_jax.serving import Gateway, ServedAgent
 from stagent_jax.storage import workdir
 from stagent_jax.training.batching import Example
 from stagent_jax.trajectory import Row
@@ -85,7 +86,7 @@ class Inputs:
     @contextlib.asynccontextmanager
     async def agent(self, params: PyTree, version: int = 0) -> AsyncIterator[Agent]:
         config = self.config
-        async with Engine(
+        engine = Engine(
             self.model,
             params,
             config.engine,
@@ -93,8 +94,9 @@ class Inputs:
             version=version,
             lockstep=config.rollout.staleness == 0,
             routes=self.command == "gspo" and config.rollout.routes != "ignore",
-        ) as engine:
-            yield Agent(engine, self.chat, self.envs, config.agent)
+        )
+        async with engine, Gateway(engine, self.chat) as gateway:
+            yield ServedAgent(engine, self.chat, self.envs, config.agent, gateway=gateway)
 
     def digests(self) -> dict[str, str]:
         """Digests that tell whether a resumed run has the same data, first weights, rubric and evaluation."""
@@ -104,7 +106,7 @@ class Inputs:
             config.reward.judge.url,
             config.user.url,
         )
-        judged_by |= {"env": name_of(config.env.factory)} if config.env.factory else {}
+        judged_by |= {"env": name_of(config.env.code)} if config.env.code else {}
         if config.datasets:
             rubric = digest_items(contents(each.reward.rubric) for each in config.datasets.values())
             own = config.model_dump(mode="json")["datasets"].values()
@@ -130,7 +132,8 @@ async def for_rl(
     opening = await services.try_out(train)
     chat = _chat(config, model.config, None, folder)
     check_room(config, chat, opening)
-    if opening.tools or any(each.tools.schemas for each in services.datasets.values() or [services]):
+    parts = services.datasets.values() or [services]
+    if opening.tools or any(each.tools.schemas or each.config.env.harness for each in parts):
         chat.store_tool_template()
     return Inputs("gspo", services, fit_vocabulary(model, chat), chat, envs, train, held_out)
 

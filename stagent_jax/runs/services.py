@@ -30,7 +30,7 @@ from stagent_jax.reward import Judge, make_judge
 from stagent_jax.trajectory import DATASET, Row
 
 ROLES = ("judge", "user", "teacher")
-CODE_FIELDS = ("env.factory", "reward.function", "loss.kind", "domain")
+CODE_FIELDS = ("env.factory", "env.harness", "reward.function", "loss.kind", "domain")
 
 _ROWS_TRIED = 8
 
@@ -60,7 +60,7 @@ class Services:
                 with in_dataset(name):
                     envs[name] = own.envs_for(its_rows, field)
             return lambda row, seed: envs[row[DATASET]](_unmarked(row), seed)
-        if config.env.factory:
+        if config.env.code:
             return guarded.load_envs(config.env)
         self.tools.check_rows(rows, field)
         users = endpoint_users(self.user) if self.user else scripted_user
@@ -93,6 +93,8 @@ class Services:
                 with in_dataset(name):
                     openings.append(await own.try_out(its_rows))
             return max(openings, key=lambda each: (bool(each.tools), len(str(each))))
+        if self.config.env.harness:  # It cannot run without the model, and only it knows its prompts.
+            return Observation([{"role": "user", "content": ""}])
         if self.config.env.factory:
             shortest = heapq.nsmallest(_ROWS_TRIED, rows, key=lambda row: len(json.dumps(row)))
             return await guarded.try_out(self.envs_for(rows), shortest)
@@ -195,7 +197,7 @@ def _combined(datasets: Sequence[Mapping[str, Fingerprint]]) -> dict[str, Finger
 
 
 def _tools_of(config: Config) -> ToolsConfig:
-    return ToolsConfig() if config.env.factory else config.tools
+    return ToolsConfig() if config.env.code else config.tools
 
 
 def _unmarked(row: Row) -> Row:
@@ -227,10 +229,10 @@ def _refuse_unread(config: Config) -> None:
         "reward.judge.model": config.reward.judge.model,
         "user.url": config.user.is_set,
     }
-    if config.env.factory and (unread := [field for field, value in given.items() if value]):
+    if config.env.code and (unread := [field for field, value in given.items() if value]):
         raise InputError(
-            f"env.factory and {unread[0]} are both set, but an Env has its own tools, user and reward. "
-            "Leave one of them empty."
+            f"{config.env.field} and {unread[0]} are both set, but the first has its own tools, user and "
+            "reward. Leave one of them empty."
         )
 
 

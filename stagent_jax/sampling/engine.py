@@ -39,7 +39,12 @@ class Session:
 
     def __init__(self, engine: "Engine", seed: int | Sequence[int], temperature: float) -> None:
         self._engine, self._name = engine, (jax.process_index(), next(engine._numbers))
-        self._key, self._temperature = np.random.SeedSequence(seed).generate_state(2), temperature
+        self._temperature = temperature
+        self.reseed(seed)
+
+    def reseed(self, seed: int | Sequence[int]) -> None:
+        """Gives the later turns other noise, so that a prompt can be sampled twice."""
+        self._key = np.random.SeedSequence(seed).generate_state(2)
 
     async def generate(
         self,
@@ -115,10 +120,13 @@ class Engine:
         self.capacity, self.stop_ids = capacity, model.config.stop_ids
         self._vocab_size = model.config.vocab_size
         routes = routes and model.config.num_experts > 0
+        shape = 0, model.config.num_layers, model.config.top_k
+        self.no_routes = np.zeros(shape, np.int16) if routes else None
+        """The routes of no token, or None if it records none."""
         self._runner = Runner(model, config or EngineConfig(), capacity, routes)
         self._runner.version = version
         self._first_load = params, version, donate  # Made on entering, on the device thread.
-        self._lockstep = lockstep
+        self.lockstep = lockstep
         self._numbers, self._open = itertools.count(), set[Name]()
         self._replies: dict[Name, asyncio.Future[Completion]] = {}
         self._watchers: dict[Name, Watcher] = {}
@@ -230,9 +238,9 @@ class Engine:
 
     def _run(self, *, all_waiting: bool) -> dict[Name, Completion] | None:
         """In lockstep, changes are held back until the round has ended and every session has asked again."""
-        if self._lockstep and ((ended := self._runner.run(insist=False)) is not None or not all_waiting):
+        if self.lockstep and ((ended := self._runner.run(insist=False)) is not None or not all_waiting):
             return ended
-        self._runner.apply(self._held, fresh_start=self._lockstep)
+        self._runner.apply(self._held, fresh_start=self.lockstep)
         self._held = {}
         return self._runner.run(insist=True)
 
@@ -256,7 +264,9 @@ class Engine:
         try:
             if not watch(completion):
                 return
-            reply.set_result(copy.deepcopy(completion))  # In lockstep it grows until the round ends.
+            ended = copy.deepcopy(completion)  # In lockstep it grows until the round ends.
+            ended.routes = self._runner.routes_so_far(name) if ended.routes is None else ended.routes
+            reply.set_result(ended)
         except Exception as error:
             reply.set_exception(error)
         del self._replies[name]

@@ -64,6 +64,11 @@ class Runner:
         """What a session's latest turn has sampled. It grows with each dispatch."""
         return self._sequences[name][1].completion
 
+    def routes_so_far(self, name: Name) -> np.ndarray | None:
+        """The experts of a session's tokens that are in the cache, if they are recorded."""
+        sequence = self._sequences[name][1]
+        return None if self._routes is None else self._routes[self._where(sequence, 0, sequence.cached)]
+
     def apply(self, changes: Mapping[Name, Change], *, fresh_start: bool) -> None:
         """Applies requests, cancels and closes. `fresh_start` clears the prefix cache if none stays open."""
         for name in sorted(changes.keys() & self._sequences.keys()):
@@ -169,8 +174,7 @@ class Runner:
             sequence.completion.stopped = sequence.tokens[-1].item() in self._model.config.stop_ids
             if sequence.completion.stopped or not sequence.budget:
                 sequence.request, ended[sequence.name] = None, sequence.completion
-                if self._routes is not None:
-                    sequence.completion.routes = self._routes[self._where(sequence, 0, sequence.cached)]
+                sequence.completion.routes = self.routes_so_far(sequence.name)
         return ended
 
     def _lay_out(self, spans: list[list[Span]], most: int) -> tuple[dict[int, Span], np.ndarray]:
@@ -198,7 +202,7 @@ class Runner:
 
     def _where(self, sequence: Sequence, start: int, count: int) -> tuple[int, np.ndarray, np.ndarray]:
         index, offset = np.divmod(np.arange(start, start + count), self._config.page_size)
-        return self._sequences[sequence.name][0], np.array(sequence.pages)[index], offset
+        return self._sequences[sequence.name][0], np.array(sequence.pages, int)[index], offset
 
     def _count_work(self, kind: str, rows: dict[int, Span]) -> None:
         tokens = sum(count for _, _, count in rows.values())

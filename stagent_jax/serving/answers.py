@@ -129,6 +129,8 @@ class Answer:
 
     end_marks: ClassVar[tuple[str, ...]] = ("[DONE]",)
     """What follows the last chunk of a stream."""
+    is_retry = False
+    """Whether the client says that it has sent the request before."""
 
     def __init__(self, request: Request, transcripts: list[Transcript], model: str) -> None:
         kind: Any = ChatChoice if isinstance(request, ChatRequest) else TextChoice

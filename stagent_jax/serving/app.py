@@ -63,8 +63,9 @@ def app_of(service_for: Callable[[str], Service | None], *more: Route, on_loopba
         return JSONResponse(card if name else {"object": "list", "data": [card]})
 
     async def complete(kind: type[AnyRequest], service: Service, request: Request) -> Response:
-        body, is_retry = await _body(request), request.headers.get(_RETRY_COUNT, "0") != "0"
-        return _Delivery(service, await asyncio.to_thread(service.read, kind, body, is_retry=is_retry))
+        answer = await asyncio.to_thread(service.read, kind, await _body(request))
+        answer.is_retry = request.headers.get(_RETRY_COUNT, "0") != "0"
+        return _Delivery(service, answer)
 
     def route(path: str, method: str, handle: Callable[[Service, Request], Awaitable[Response]]) -> Route:
         async def guarded(request: Request) -> Response:
@@ -213,7 +214,9 @@ async def serve(service: Service, listener: socket.socket, *, api_key: str = "")
         raise service.engine.failure
 
 
-async def run_app(app: Starlette, listener: socket.socket, until: asyncio.Event) -> None:
+async def run_app(
+    app: Starlette, listener: socket.socket, until: asyncio.Event, *, keep_alive: bool = True
+) -> None:
     """Serves an ASGI app on the running event loop."""
     config = uvicorn.Config(
         app,
@@ -222,6 +225,7 @@ async def run_app(app: Starlette, listener: socket.socket, until: asyncio.Event)
         ws="none",
         log_config=None,
         access_log=False,
+        headers=[] if keep_alive else [("connection", "close")],
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=_GRACE_SECONDS,
     )

@@ -76,8 +76,8 @@ class Planner:
         if request.top_logprobs and not request.logprobs:
             raise ApiError("`top_logprobs` needs `logprobs`. Set that to true.", "top_logprobs")
         chat, declined = self._format(request), request.tool_choice[0] == "none"
-        tools = [] if declined else [tool.for_template() for tool in request.tools]
-        listed = list_tools(self.listing, request.for_template(), tools)
+        tools = request.offered_tools()
+        listed = self.conversation(request)
         try:
             self._check_size(len(chat.render(*listed)), "messages")
             prompt = self._prompt(chat, *listed)
@@ -100,6 +100,10 @@ class Planner:
             may_speak=request.tool_choice[0] == "auto" and request.response_format.type == "text",
         )
         return _choices(job, request.n)
+
+    def conversation(self, request: ChatRequest) -> tuple[list[Message], Schemas]:
+        """The messages and the tools as the chat template gets them."""
+        return list_tools(self.listing, request.for_template(), request.offered_tools())
 
     def _prompt(self, chat: ChatFormat, messages: list[Message], tools: Schemas) -> list[int]:
         return chat.prompt(messages, tools)
@@ -129,10 +133,14 @@ class Planner:
                 return None
             calls = self.vocabulary.calls
             if not calls.closing or calls.opening not in self.vocabulary.added:  # No token opens every call.
-                message = f"This model has `{strict[0]}` only if `tool_choice` demands a call. Leave it out."
-                raise ApiError(message, strict[0], code="unsupported_value")
+                self._cannot_be_strict(strict[0])
+                return None
         several = request.parallel_tool_calls and name is None
         return compile_grammar(self.vocabulary, functions, several=several, schema=schema)
+
+    def _cannot_be_strict(self, param: str) -> None:
+        message = f"This model has `{param}` only if `tool_choice` demands a call. Leave it out."
+        raise ApiError(message, param, code="unsupported_value")
 
     def _job(self, request: Request, prompt: list[int], param: str, limit: str, *, raw_logprobs: bool) -> Job:
         """`param` and `limit` name the request's fields for the prompt and for the most tokens."""

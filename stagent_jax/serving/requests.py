@@ -262,6 +262,9 @@ class ChatRequest(Request):
         """None leaves it to the model."""
         return False if self.reasoning_effort else self.chat_template_kwargs.enable_thinking
 
+    def offered_tools(self) -> list[dict[str, Any]]:
+        return [] if self.tool_choice[0] == "none" else [tool.for_template() for tool in self.tools]
+
     def for_template(self) -> list[dict[str, Any]]:
         """Templates show no ids, so results go in the order of their calls, however they were sent."""
         ordered: list[_Message] = []

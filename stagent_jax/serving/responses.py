@@ -194,7 +194,7 @@ class ResponsesAnswer(Answer):
         }
         self._unsent.append({"type": f"response.{status}", "response": response})
         said = {"content": reply.content, "reasoning_content": reply.reasoning, "tool_calls": calls}
-        self._on_end(response["id"], {"role": "assistant", **said})
+        self._on_end(self._head["id"], {"role": "assistant", **said})
         return self.chunks()
 
     def error_chunk(self, error: ApiError) -> Json:
@@ -229,7 +229,7 @@ class _TextItem:
     def __init__(self, kind: str, index: int) -> None:
         is_message, self._index, self._text = kind == "message", index, ""
         self._item: Json = {"id": _id("msg" if is_message else "rs"), "type": kind}
-        self._item |= {"role": "assistant"} if is_message else {"summary": []}
+        self._item.update({"role": "assistant"} if is_message else {"summary": []})
         self._part: Json = (
             {"type": "output_text", "annotations": []} if is_message else {"type": "reasoning_text"}
         )

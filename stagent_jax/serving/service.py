@@ -62,8 +62,8 @@ class Service:
             message = f"The model {str(name)[:200]!r} does not exist. Set `model` to {self.name!r}."
             raise ApiError(message, "model", status=404, code="model_not_found")
 
-    def read(self, kind: type[AnyRequest], body: bytes, *, is_retry: bool = False) -> Answer:
-        """`plan` for a request's body. `is_retry` is whether the client says that it has sent it before."""
+    def read(self, kind: type[AnyRequest], body: bytes) -> Answer:
+        """`plan` for a request's body."""
         return self.plan(kind.read(body))
 
     def plan(self, request: AnyRequest) -> Answer:

@@ -19,6 +19,7 @@ class Transcript:
         self.offsets: list[int] = []
         """Where in the text each token starts."""
         self.finish: Literal["stop", "length"] | None = None
+        self.met_stop_string = False
         self._text, self._decoder = "", codecs.getincrementaldecoder("utf-8")("replace")
 
     @property
@@ -51,7 +52,7 @@ class Transcript:
         )
         found = (self._text.find(stop, max(start - len(stop), 0)) for stop in job.stop)
         if starts := [at for at in found if at >= 0]:
-            self._text, self.finish = self._text[: min(starts)], "stop"
+            self._text, self.finish, self.met_stop_string = self._text[: min(starts)], "stop", True
         elif stopped or (job.calls == "one" and self._has_just_called()):
             self.finish = "stop"
         elif full:

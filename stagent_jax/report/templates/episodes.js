@@ -43,6 +43,9 @@ function drawTokens({ tokens }) {
   const draw = (stretch) => {
     if (typeof stretch === "string") return stretch;
     if (typeof stretch === "number") return html("i", {}, `\n[… ${counted(stretch, "token")} left out …]\n`);
+    if ("fork" in stretch) {
+      return html("i", {}, `\n[a branch, ${stretch.fork ? `after token ${stretch.fork}` : "from the start"}]\n`);
+    }
     const [pieces, percents] = stretch;
     return pieces.map((piece, i) =>
       shaded(
