@@ -56,7 +56,7 @@ def overlay(base: Any, changes: Any, schema: Any) -> Any:
     return values | {name: overlay(values.get(name), each, kinds.get(name)) for name, each in changes.items()}
 
 
-def _is_group(kind: Any) -> bool:
+def _is_group(kind: Any) -> typing.TypeGuard[type[Settings]]:
     return isinstance(kind, type) and issubclass(kind, Settings)
 
 

@@ -56,7 +56,8 @@ class Workers:
         """As `thread.call`. A worker gets a copy of the arguments, and of a method's object."""
         if not self._server:
             _watch_exceptions()
-            token = _thread_errors.set(errors := [])  # For an async function, which runs on this thread.
+            errors: list[BaseException] = []
+            token = _thread_errors.set(errors)  # For an async function, which runs on this thread.
             try:
                 value = await thread.call(name, lambda: (_thread_errors.set(errors), function(*args))[1])
                 if not errors:

@@ -64,7 +64,9 @@ def _plain(value: Any, nulls: bool, depth: int = 0) -> Any:
     if depth > MAX_DEPTH:
         raise ValueError(f"a record is nested over {MAX_DEPTH} levels deep")
     match value:
-        case None | str() | int() | float() if not hasattr(value, "tolist"):
+        case _ if hasattr(value, "tolist"):  # NumPy's floats are Python's too.
+            return _plain(value.tolist(), nulls, depth + 1)
+        case None | str() | int() | float():
             return value
         case Mapping() if all(isinstance(name, str) for name in value):
             return {
@@ -76,8 +78,6 @@ def _plain(value: Any, nulls: bool, depth: int = 0) -> Any:
             return value.isoformat()
         case decimal.Decimal():
             return float(value)
-        case _ if hasattr(value, "tolist"):
-            return _plain(value.tolist(), nulls, depth + 1)
     raise ValueError(
         f"a record holds {reprlib.repr(value)}, which JSON cannot. Give text, numbers, lists, and dicts "
         "whose keys are text"
