@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 from collections.abc import Awaitable, Callable
 
 from pydantic import PositiveInt
@@ -74,11 +75,11 @@ async def run_episode(
 
 async def _take_turns(episode: Trajectory, env: AsyncEnv, policy: Policy, config: AgentConfig) -> Status:
     opening = await env.reset()
-    added, offered = list(opening.messages), {tool["function"]["name"] for tool in opening.tools}
+    added, tools = list(opening.messages), opening.tools
     calls_made = 0
-    for number in range(1, config.max_turns + 1):
+    for _ in range(config.max_turns):
         episode.messages += added
-        if not (turn := await policy(episode, added, opening.tools)):
+        if not (turn := await policy(episode, added, tools)):
             return "length"
         calls = {f"call_{calls_made + index}": call for index, call in enumerate(turn.reply.calls)}
         calls_made += len(calls)
@@ -87,7 +88,7 @@ async def _take_turns(episode: Trajectory, env: AsyncEnv, policy: Policy, config
         if turn.cut:
             return "length"
 
-        errors = _call_errors(calls, offered, config.max_calls)
+        errors = _call_errors(calls, {tool["function"]["name"] for tool in tools}, config.max_calls)
         written = message.get("tool_calls", [])
         sorted_calls = {
             "tool_calls": [call for call in written if call["id"] not in errors],
@@ -98,12 +99,14 @@ async def _take_turns(episode: Trajectory, env: AsyncEnv, policy: Policy, config
         with meter.span("tools"):
             observation = await env.step(message | sorted_calls)
         episode.step_rewards.append(observation.reward)
-        out_of_turns = number == config.max_turns and not observation.done
-        uses = _tool_uses(calls, errors, observation, report_errors=not out_of_turns)
+        uses = _tool_uses(calls, errors, observation)
         episode.tool_uses += uses.values()
         if observation.done:
             return "answered"
         added = [{"role": "tool", "tool_call_id": id_, "content": use.result} for id_, use in uses.items()]
+        if new := [json.dumps(tool, ensure_ascii=False) for tool in observation.tools if tool not in tools]:
+            added.append({"role": "user", "content": "\n".join(["You may now also call:", *new])})
+        tools = observation.tools or tools
         added += [each for each in observation.messages if each["role"] != "tool"]
     return "turns"
 
@@ -132,7 +135,7 @@ def _call_errors(calls: dict[str, Call], offered: set[str], max_calls: int) -> d
 
 
 def _tool_uses(
-    calls: dict[str, Call], errors: dict[str, str], observation: Observation, *, report_errors: bool
+    calls: dict[str, Call], errors: dict[str, str], observation: Observation
 ) -> dict[str, ToolUse]:
     """Pairs the calls with their results, in call order, since a chat template shows no ids."""
     results: dict[str, Message] = {}
@@ -148,10 +151,7 @@ def _tool_uses(
         results[id_] = result
     if not observation.done and (results or not observation.messages):  # It acted on some calls alone.
         errors = dict.fromkeys(calls, "the call was not run") | errors
-    if report_errors:
-        results = {
-            id_: {"content": f"Error: {why}", "is_error": True} for id_, why in errors.items()
-        } | results
+    results = {id_: {"content": f"Error: {why}", "is_error": True} for id_, why in errors.items()} | results
     return {
         id_: ToolUse(
             name=call.name, arguments=call.arguments, result=found["content"], ok=not found.get("is_error")

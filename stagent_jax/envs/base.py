@@ -18,7 +18,8 @@ class Observation:
     """What the model reads next. A `tool` message answers the call that its `tool_call_id` names, or else the
     next one in order, and may have `is_error`."""
     tools: Schemas = ()
-    """From `reset`: the tools on offer for the whole episode, in OpenAI's format."""
+    """The tools on offer, in OpenAI's format. Any from `step` replace those before, and since the prompt is
+    never rewritten, the model reads the new ones in a user's message."""
     reward: float = 0.0
     """From `step`: the reward for that turn."""
     done: bool = False

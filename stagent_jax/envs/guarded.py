@@ -114,7 +114,6 @@ class GuardedEnv(Env):
         self._make, self._name, self._timeout, self._slots = make, name, timeout, slots
         self._workers, self._admitted = workers, False
         self._late: Any = None
-        self._tools: Any = ()
 
     async def admit(self) -> None:
         await self._slots.acquire()
@@ -126,13 +125,10 @@ class GuardedEnv(Env):
         opening = self._checked("reset", await self._call("reset"))
         if not opening.messages or opening.reward or opening.done:
             raise self._wrong("reset", opening, "an Observation with messages, and neither reward nor done")
-        self._tools = opening.tools
         return opening
 
     async def step(self, message: Message) -> Observation:
         observation = self._checked("step", await self._call("step", copy.deepcopy(message)))
-        if observation.tools and observation.tools != self._tools:
-            raise self._wrong("step", observation.tools, "no other tools than those that reset offered")
         if not math.isfinite(observation.reward):
             raise UserCodeError(f"{self._name}.step gave the reward {observation.reward}")
         return observation

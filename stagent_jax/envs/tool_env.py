@@ -47,12 +47,9 @@ class ToolEnv(Env):
     async def step(self, message: Message) -> Observation:
         self._turns += 1
         self._dialogue.messages.append(message)
-        answered = not (message["tool_calls"] or message["invalid_tool_calls"])
-        if self._turns == self._shared.max_turns:  # The agent would never read a result or a reply.
-            return Observation(done=answered)
-        if not answered:
+        if message["tool_calls"] or message["invalid_tool_calls"]:
             return Observation(await all_of(map(self._run, message["tool_calls"])))
-        if (text := await self._user(self._dialogue)) is None:
+        if self._turns == self._shared.max_turns or (text := await self._user(self._dialogue)) is None:
             return Observation(done=True)
         self._dialogue.messages.append(reply := {"role": "user", "content": text})
         return Observation([reply])

@@ -102,7 +102,7 @@ async def test_the_teachers_wrong_calls_get_errors_and_it_goes_on(teach):
 
 @pytest.mark.parametrize(
     ("reply", "status", "uses"),
-    [(ECHO, "turns", 2), (completion(ECHO, "length"), "length", 0), (Raw(400, "too long"), "interrupted", 0)],
+    [(ECHO, "turns", 3), (completion(ECHO, "length"), "length", 0), (Raw(400, "too long"), "interrupted", 0)],
 )
 async def test_the_teacher_stops_without_an_answer(teach, reply, status, uses):
     episode, _ = await teach(reply, max_turns=3)

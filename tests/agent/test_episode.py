@@ -145,7 +145,7 @@ async def test_a_huge_result_is_cut_visibly_and_touches_no_other_episode(run):
 async def test_the_limits_on_turns_and_calls_hold(run):
     episode, _ = await run(*[call("count") * 2 + END] * 3, max_turns=3, max_calls=1)
     assert episode.status == "turns"
-    assert [use.ok for use in episode.tool_uses] == [True, False, True, False]
+    assert [use.ok for use in episode.tool_uses] == [True, False] * 3, "the last turn's calls run too"
 
 
 async def test_the_prompt_shows_the_rows_context_and_can_list_tools_by_name(run):

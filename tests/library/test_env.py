@@ -239,6 +239,53 @@ async def test_an_env_that_is_made_too_late_is_still_closed():
     assert await asyncio.to_thread(closed.wait, 60)
 
 
+async def test_every_env_is_closed_however_it_ends_and_though_one_close_raises():
+    opened, closed, waiting = [], [], asyncio.Event()
+
+    class Failing(Guess):
+        def fail_in(self, method):
+            if self.row["in"] == method:
+                raise OSError(method)
+
+        def reset(self):
+            opened.append(self.row["in"])
+            return self.fail_in("reset") or super().reset()
+
+        async def step(self, message):
+            if self.row["in"] == "cancellation":
+                waiting.set()
+                await asyncio.Event().wait()
+            return self.fail_in("step") or Observation(done=True)
+
+        def score(self, trajectory):
+            return self.fail_in("score") or 1
+
+        def close(self):
+            closed.append(self.row["in"])
+            self.fail_in("reset")
+
+    endings = ["cancellation", "reset", "score", "step"]
+    cancelled, *others = [asyncio.create_task(run(Failing, "7", row={"in": each})) for each in endings]
+    await waiting.wait()
+    cancelled.cancel()
+    await asyncio.wait([cancelled, *others])
+    assert sorted(opened) == sorted(closed) == endings
+    assert cancelled.cancelled() and all(each.result().score.failed for each in others)
+
+
+async def test_a_step_may_change_the_tools_and_the_model_reads_the_new_ones():
+    drop = {"type": "function", "function": {"name": "drop"}}
+
+    def step(self, message):
+        return Observation([{"role": "tool", "content": "Done."} for _ in message["tool_calls"]], [drop])
+
+    factory = changed(reset=Adder.reset, step=step)
+    episode = await run(factory, *[call("add") + call("drop")] * 3, max_turns=3)
+    assert [use.name for use in episode.tool_uses if use.ok] == ["add", "drop", "drop"]
+    told = [each["content"] for each in episode.messages[1:] if each["role"] == "user"]
+    assert told == ['You may now also call:\n{"type": "function", "function": {"name": "drop"}}']
+
+
 async def test_a_seed_differs_between_episodes_and_repeats():
     def __init__(self, row, seed):
         self.row, self.seed = row, seed
@@ -281,7 +328,6 @@ def returning(method, value):
         (returning("step", None), "Changed.step returned None"),
         (returning("step", Observation(reward="1")), "Changed.step .* a number as reward"),
         (returning("step", Observation(done="no")), "Changed.step .* a bool as done"),
-        (returning("step", Observation(tools=[ADD])), "Changed.step .* no other tools"),
         (returning("score", "good"), "Changed.score returned 'good'"),
         (returning("score", {"score": 1}), 'Changed.score .* with "reward"'),
         (returning("score", {"reward": 1, "why": "right"}), "Changed.score .* dict of numbers"),
