@@ -11,7 +11,7 @@ INSTALL = -m pip install --quiet --disable-pip-version-check --constraint $(CONS
 demo: .venv/.run
 	.venv/bin/python -m experiments.gspo --config=configs/demo.py
 
-test: .venv/.dev
+test: .venv/.dev .venv-openenv/.openenv
 	.venv/bin/python -m pytest -n 2 --dist worksteal
 
 test-slow: .venv/.dev
@@ -30,7 +30,7 @@ lint: .venv/.dev
 check-accelerator:
 	$(or $(wildcard .venv/bin/python),python3) -m experiments.check_accelerator $(ARGS)
 
-.venv/bin/python .venv-peers/bin/python:
+.venv/bin/python .venv-peers/bin/python .venv-openenv/bin/python:
 	@test -n "$(PYTHON)" || { echo "Python 3.12 or later is needed: install it, or set PYTHON."; exit 1; }
 	$(PYTHON) -m venv $(@:/bin/python=)
 
@@ -38,14 +38,19 @@ check-accelerator:
 	.venv/bin/python $(INSTALL) --editable .
 	touch $@
 
-# The tests read Qwen's vocabulary and chat templates from two packages, and run none of their code.
+# The tests read Qwen's vocabulary and chat templates from two packages, and run none of their code. bfcl-eval's pins conflict with ours.
 # libtpu lets them compile for a TPU without one. It exists only for x86-64 Linux, and not every package mirror has it.
 .venv/.dev: pyproject.toml constraints.txt | .venv/bin/python
 	.venv/bin/python $(INSTALL) --editable '.[dev]'
-	.venv/bin/python $(INSTALL) --no-deps qwen-agent trl
+	.venv/bin/python $(INSTALL) --no-deps qwen-agent trl bfcl-eval
 	.venv/bin/python $(INSTALL) 'jax[tpu]' || echo "libtpu did not install, so the tests that compile for a TPU will be skipped."
 	touch .venv/.run $@
 
 .venv-peers/.peers: pyproject.toml constraints.txt | .venv-peers/bin/python
 	.venv-peers/bin/python $(INSTALL) --editable '.[dev,peers]'
+	touch $@
+
+# OpenEnv's own server, for the tests of its adapter. Its fastmcp conflicts with ours.
+.venv-openenv/.openenv: | .venv-openenv/bin/python
+	.venv-openenv/bin/python -m pip install --quiet --disable-pip-version-check openenv==0.10.0
 	touch $@

@@ -1,1 +1,1 @@
-"""Environments: the `Env` interface, and the one that ships, with MCP tools and a judge."""
+"""Environments: the `Env` interface, the default one with MCP tools and a judge, and the adapters."""
