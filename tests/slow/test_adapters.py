@@ -13,10 +13,11 @@ pytestmark = pytest.mark.anyio
 
 
 @pytest.mark.parametrize(("policy", "reward"), [("reference", 1), ("nothing", 0)])
-async def test_bfcls_checker_agrees_on_all_800_tasks(policy, reward):
+async def test_bfcls_checker_agrees_on_the_800_tasks(policy, reward):
     found = await verdicts(ROWS.values(), policy)
     assert len(found) == 800
-    assert {name: each for name, each in found.items() if each != (reward, reward)} == {}
+    others = {name: each for name, each in found.items() if each != (reward, reward)}
+    assert others == ({"multi_turn_miss_func_49": (0, 1)} if reward else {}), "it calls `tail` while withheld"
 
 
 @pytest.mark.parametrize(
