@@ -7,8 +7,7 @@ if TYPE_CHECKING:
     from stagent_jax import losses
     from stagent_jax.api import evaluate, train, train_sft
     from stagent_jax.config import Domain, default_config
-    from stagent_jax.envs.base import Env, Observation
-    from stagent_jax.envs.harness import HarnessEndpoint
+    from stagent_jax.envs.base import Env, HarnessEndpoint, Observation
     from stagent_jax.errors import InputError, RunError
     from stagent_jax.hosts import on_device
     from stagent_jax.model.pretrained import load_config, load_pretrained, save_pretrained
@@ -18,8 +17,7 @@ if TYPE_CHECKING:
 _PUBLIC = {
     "api": ("train", "train_sft", "evaluate"),
     "config": ("default_config", "Domain"),
-    "envs.base": ("Env", "Observation"),
-    "envs.harness": ("HarnessEndpoint",),
+    "envs.base": ("Env", "Observation", "HarnessEndpoint"),
     "trajectory": ("Trajectory", "Score", "Group"),
     "runs.run": ("Run",),
     "hosts": ("on_device",),

@@ -43,17 +43,28 @@ class Workers:
     Args:
         code: The user's code, as the config's `field` has it.
         timeout: The seconds that a call may take, which `timeout_field` sets.
+        most: How many calls may run at once. By default, one for each core.
     """
 
-    def __init__(self, code: Any, field: str, timeout: float, timeout_field: str) -> None:
+    def __init__(self, code: Any, field: str, timeout: float, timeout_field: str, most: int = 0) -> None:
         self._code, self._field, self._limit = code, field, (timeout, timeout_field)
         self._loaded = load_object(code, field)
         self._server: socket.socket | None = None
         self._idle: list[tuple[int, Connection]] = []
-        self._slots = asyncio.Semaphore(min(os.cpu_count() or 1, _MOST_WORKERS))
+        self._slots = asyncio.Semaphore(most or min(os.cpu_count() or 1, _MOST_WORKERS))
 
-    async def call(self, thread: UserThread, name: str, function: Callable[..., Any], *args: Any) -> Any:
-        """As `thread.call`. A worker gets a copy of the arguments, and of a method's object."""
+    async def call(
+        self,
+        thread: UserThread,
+        name: str,
+        function: Callable[..., Any],
+        *args: Any,
+        undo: Callable[[], None] = lambda: None,
+    ) -> Any:
+        """As `thread.call`. A worker gets a copy of the arguments, and of a method's object.
+
+        `undo` is called before a call that failed on the thread is repeated in a worker.
+        """
         if not self._server:
             _watch_exceptions()
             errors: list[BaseException] = []
@@ -67,6 +78,7 @@ class Workers:
                     raise
             finally:
                 _thread_errors.reset(token)
+            undo()
         request = self._pickled((None if function is self._loaded else function, args))
         async with self._slots:
             pid, connection = worker = self._idle.pop() if self._idle else await self._fork()

@@ -62,6 +62,15 @@ class Env:
         return None
 
 
+@dataclasses.dataclass(frozen=True)
+class HarnessEndpoint:
+    """What an OpenAI client needs to call the policy. The key works for one episode alone."""
+
+    base_url: str
+    api_key: str = dataclasses.field(repr=False)
+    model: str
+
+
 class AsyncEnv(Protocol):
     """An `Env` as the episode loop takes it. `GuardedEnv` makes one of any other."""
 

@@ -75,9 +75,8 @@ class EpisodeService(Service):
         self.refusal = ""
         """Why the last request that was refused was."""
         self._config, self._seed, self._temperature = agent.config, np.ravel(seed).tolist(), temperature
-        self._key, self._tree, self._attempts = key, Tree(), list[_Attempt]()
-        self._samples, self._in_vain = collections.Counter[int](), 0
-        self._limit: Status | None = None
+        self._key = key
+        self.forget()
         self._one_at_a_time, self._idle_since = asyncio.Lock(), time.monotonic()
         self._held = contextlib.ExitStack()
         self._session: Session | None = None
@@ -87,6 +86,12 @@ class EpisodeService(Service):
     def idle_seconds(self) -> float:
         """How long it has sampled nothing."""
         return 0.0 if self._one_at_a_time.locked() else time.monotonic() - self._idle_since
+
+    def forget(self) -> None:
+        """Starts the episode afresh."""
+        self._tree, self._attempts = Tree(), list[_Attempt]()
+        self._samples, self._in_vain = collections.Counter[int](), 0
+        self._limit: Status | None = None
 
     def close_session(self) -> None:
         """Lets the sampler go on without this episode, until its next request."""

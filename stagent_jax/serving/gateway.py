@@ -10,7 +10,8 @@ from typing import Self
 
 from stagent_jax.agent import Agent, ChatFormat
 from stagent_jax.agent.episode import make_env, run_episode
-from stagent_jax.envs.harness import Harness, HarnessEndpoint
+from stagent_jax.envs.base import HarnessEndpoint
+from stagent_jax.envs.harness import Harness
 from stagent_jax.errors import InputError, RunError
 from stagent_jax.redaction import Redactor
 from stagent_jax.sampling import Engine
@@ -92,7 +93,7 @@ class Gateway:
 
     async def _watch(self, harness: Harness, service: EpisodeService, endpoint: HarnessEndpoint) -> Score:
         """Waits for the score. The time that the sampler takes does not count against `env.timeout`."""
-        running = asyncio.create_task(harness.run(endpoint))
+        running = asyncio.create_task(harness.run(endpoint, service.forget))
         try:
             while not (await asyncio.wait([running], timeout=_POLL_SECONDS))[0]:
                 if service.idle_seconds > harness.timeout or service.failure:

@@ -12,7 +12,7 @@ import pytest
 import stagent_jax
 from stagent_jax.agent import AgentConfig, EndpointAgent
 from stagent_jax.envs.guarded import EnvConfig, load_envs
-from tests.harness.support import ASK, CHAT, HANG, Engine, asker, client_of, run_all, run_on
+from tests.harness.support import ASK, CHAT, HANG, Engine, asker, client_of, run_all, run_on, spelled, trained
 
 FINE = itertools.repeat("Fine.")
 
@@ -169,3 +169,24 @@ def test_a_model_behind_an_endpoint_is_refused():
     agent = EndpointAgent(None, load_envs(EnvConfig(harness=lambda row, endpoint: 1)), AgentConfig())
     with pytest.raises(stagent_jax.InputError, match="only with a model on our own sampler"):
         asyncio.run(agent.run({}, seed=0))
+
+
+SIGNALLING = """
+import json, signal, urllib.request
+
+def run(row, endpoint):
+    body = json.dumps({"messages": [{"role": "user", "content": row.pop("ask")}]}).encode()
+    key = {"authorization": f"Bearer {endpoint.api_key}"}
+    urllib.request.urlopen(urllib.request.Request(f"{endpoint.base_url}/chat/completions", body, key)).read()
+    try:
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)
+    except ValueError:
+        return 0
+    return 1
+"""
+
+
+def test_a_harness_that_needs_signals_is_scored_in_a_process_and_trained_once(tmp_path):
+    (tmp_path / "signalling.py").write_text(SIGNALLING)
+    for episode in run_all(f"{tmp_path}/signalling.py:run", FINE, [{"ask": "?"}] * 2):
+        assert episode.score.reward == 1 and trained(episode) == spelled("Fine.")
