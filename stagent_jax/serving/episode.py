@@ -173,17 +173,19 @@ class EpisodeService(Service):
     def _fit(self, transcript: Transcript, *, has_turns: bool) -> bool:
         """Cuts the reply's budget down to the room that is left. With none, it ends the reply."""
         job, config = transcript.job, self._config
-        room = config.max_tokens - self._tree.size_with(job.prompt)
+        room = config.max_tokens - (size := self._tree.size_with(job.prompt))
         if has_turns and room > 0:
             transcript.job = dataclasses.replace(
                 job, max_tokens=min(job.max_tokens, config.max_turn_tokens, room)
             )
             return True
         transcript.finish, self._limit = "length", "length" if has_turns else "turns"
-        field = "max_tokens" if has_turns else "max_turns"
-        logging.log_first_n(
-            logging.WARNING, "A harness has reached agent.%s, and gets an empty reply.", 1, field
+        limit = (
+            f"would have {size:,} tokens, and agent.max_tokens is {config.max_tokens:,}"
+            if has_turns
+            else f"has had agent.max_turns ({config.max_turns}) answers"
         )
+        logging.log_first_n(logging.WARNING, "A harness gets an empty reply: its episode %s.", 3, limit)
         return False
 
     async def _sample(

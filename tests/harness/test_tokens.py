@@ -3,6 +3,7 @@
 import contextlib
 import json
 
+import numpy as np
 import openai
 import pytest
 
@@ -10,6 +11,10 @@ from stagent_jax import Group, Trajectory
 from stagent_jax.data import read_conversations
 from stagent_jax.report.episodes import sample
 from stagent_jax.rollout import summarize
+from stagent_jax.serving.tree import Tree, Turn
+from tests.agent import test_families
+from tests.agent.family_tokenizers import family_chat
+from tests.agent.test_families import TALK, WITH_TOOLS
 from tests.harness.support import (
     ASK,
     CALL,
@@ -207,3 +212,14 @@ def test_a_harness_that_never_stops_calling_is_refused_in_the_end():
         return 0
 
     assert trained(run(harness, "a", max_turns=1)) == spelled("a")
+
+
+@pytest.mark.parametrize("name", WITH_TOOLS)
+def test_going_on_from_a_reply_gives_the_prompt_of_each_familys_template(name):
+    chat, tools = family_chat(name), test_families.TOOLS
+    tokens, mask = chat.example(TALK[:3], tools)
+    written = Trajectory(**dict.fromkeys(("tokens", "mask", "logprobs", "versions"), np.array(tokens)[mask]))
+    prompt = [0, *tokens[: mask.index(True)]]  # Marked, to show that it is not laid out again.
+    tree = Tree([Turn(messages=TALK[:2], tools=tools, reply=TALK[2], prompt=prompt, written=written)])
+    for end in (4, 6, 8):
+        assert tree.prompt_for(chat, TALK[:end], tools) == [0, *chat.prompt(TALK[:end], tools)]
