@@ -1,4 +1,4 @@
-# Each target but check-accelerator sets up what it needs in .venv (or .venv-peers) when that is missing or out of date.
+# Each target but check-accelerator sets up what it needs in .venv (or another .venv-*) when that is missing or out of date.
 
 PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12; do \
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && echo $$p && break; done)
@@ -6,7 +6,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12; do \
 CONSTRAINTS ?= constraints.txt
 INSTALL = -m pip install --quiet --disable-pip-version-check --constraint $(CONSTRAINTS)
 
-.PHONY: demo test test-slow test-peers lint check-accelerator
+.PHONY: demo test test-slow test-peers bench-step lint check-accelerator
 
 demo: .venv/.run
 	.venv/bin/python -m experiments.gspo --config=configs/demo.py
@@ -18,8 +18,11 @@ test-slow: .venv/.dev
 	.venv/bin/python $(INSTALL) --editable '.[ray,wandb]'
 	.venv/bin/python -m pytest tests/slow
 
-test-peers: .venv-peers/.peers
+test-peers: .venv-peers/.peers .venv-tunix/.tunix
 	.venv-peers/bin/python -m pytest tests/peers
+
+bench-step: .venv-peers/.peers .venv-tunix/.tunix
+	.venv-peers/bin/python -m experiments.bench gspo_step $(ARGS)
 
 lint: .venv/.dev
 	.venv/bin/ruff check .
@@ -30,7 +33,7 @@ lint: .venv/.dev
 check-accelerator:
 	$(or $(wildcard .venv/bin/python),python3) -m experiments.check_accelerator $(ARGS)
 
-.venv/bin/python .venv-peers/bin/python .venv-openenv/bin/python:
+.venv/bin/python .venv-peers/bin/python .venv-openenv/bin/python .venv-tunix/bin/python:
 	@test -n "$(PYTHON)" || { echo "Python 3.12 or later is needed: install it, or set PYTHON."; exit 1; }
 	$(PYTHON) -m venv $(@:/bin/python=)
 
@@ -53,4 +56,9 @@ check-accelerator:
 # OpenEnv's own server, for the tests of its adapter. Its fastmcp conflicts with ours.
 .venv-openenv/.openenv: | .venv-openenv/bin/python
 	.venv-openenv/bin/python -m pip install --quiet --disable-pip-version-check openenv==0.10.0
+	touch $@
+
+# Tunix needs an older JAX than ours. The benchmark's script sets up its process as our commands do, with platformdirs.
+.venv-tunix/.tunix: | .venv-tunix/bin/python
+	.venv-tunix/bin/python -m pip install --quiet --disable-pip-version-check google-tunix==0.1.8 jax==0.11.0 flax==0.12.8 platformdirs
 	touch $@

@@ -12,7 +12,7 @@ Need a GPU with 80 GB:
 Run on the CPU:
   experts      The gradient with 64 experts against 8
   episodes     Four-turn tool episodes on SmolLM2-135M, which it downloads, against transformers
-  gspo_step    A whole GSPO step, against TRL
+  gspo_step    A whole GSPO step with short and with long shared prompts, against TRL and Tunix
   overlap      Asynchronous against synchronous training, with slow tools and a slow judge
   scaling      Time and memory at ten times the episodes
   long_run     Memory along 500 steps
@@ -44,7 +44,7 @@ _SIZE = flags.DEFINE_enum("size", "full", ["full", "small"], "small checks the s
 _LONG = flags.DEFINE_bool(
     "long", False, "Adds what takes many minutes: held-out reward to overlap, and more cases to episodes."
 )
-_PEERS = flags.DEFINE_bool("peers", True, "Whether to measure transformers and TRL too.")
+_PEERS = flags.DEFINE_bool("peers", True, "Whether to measure transformers, TRL and Tunix too.")
 _OUTPUT = flags.DEFINE_string("output", None, "A JSON file to write the results to.")
 
 ON_GPU = ("decode", "prefill", "train", "lora")

@@ -1,22 +1,29 @@
-"""A whole GSPO step, from sampling to the update, against TRL's GRPOTrainer set to GSPO."""
+"""A whole GSPO step, from sampling to the update, against TRL and Tunix."""
 
 import dataclasses
+import json
+import os
 import random
 import statistics
+import subprocess
 import tempfile
+from pathlib import Path
 
 from experiments.bench import loop, synthetic
 from experiments.bench.harness import Harness
 from experiments.bench.peers import StepShapes
 from experiments.bench.results import Result, Target
-from stagent_jax import load_config, save_pretrained
+from stagent_jax import RunError, load_config, save_pretrained
 from stagent_jax.agent import load_tokenizer
 from stagent_jax.model import Transformer, init_params
+
+_CHECKOUT = Path(__file__).parents[2]
+TUNIX = _CHECKOUT / ".venv-tunix/bin/python"
 
 _METRICS = ("seconds", "time/sampling", "time/training", "sampled_tokens")
 _MOE = {"width": 256, "num_layers": 4, "num_heads": 8, "mlp_width": 128, "num_experts": 32, "top_k": 4}
 _TOY = synthetic.TOY.model_dump(include=set(_MOE))
-_TARGETS = {"short": {"TRL": 2}, "long": {"TRL": 6}}
+_TARGETS = {"short": {"TRL": 2, "Tunix": 2}, "long": {"TRL": 6, "Tunix": 10}}
 """How many times as fast as each peer our step is to be."""
 
 _STEP = StepShapes(queries=8, group_size=8, new_tokens=64, microbatch=16, warm_up=1, repeats=3)
@@ -26,6 +33,8 @@ SMALL = {"short": _TOY_STEP, "long": dataclasses.replace(_TOY_STEP, system_token
 
 
 def run(harness: Harness) -> list[Result]:
+    if harness.peers and not TUNIX.exists():
+        print("Tunix is not measured, for want of its environment. In a checkout, run: make bench-step")
     cases = [(model, prompts) for prompts in FULL for model in ("dense", "MoE")]
     return [result for case in cases for result in compare(harness, *case)]
 
@@ -36,16 +45,17 @@ def compare(harness: Harness, model: str, prompts: str) -> list[Result]:
     with tempfile.TemporaryDirectory() as folder:
         harness.ours(write_model, shapes(model, small=harness.small), folder)
         record = harness.ours(train, work, folder)
-        peers = {"TRL": harness.peer("gspo_step", folder, record.prompts, work)}
+        peers = _peers(harness, model, folder, record.prompts, work)
     timed = record.steps[work.warm_up :]
     ours = {name: statistics.median(row[name] for row in timed) for name in _METRICS}
     note = (
         f"Prompts average {statistics.fmean(map(len, record.prompts)):.1f} tokens, and our replies "
         f"{ours['sampled_tokens']:.1f}. We sample for {ours['time/sampling']:.3g} s and train for "
-        f"{ours['time/training']:.3g} s."
+        f"{ours['time/training']:.3g} s. Of our {len(timed)} timed steps, "
+        f"{sum(row['compile_seconds'] > 0 for row in timed)} compiled."
     )
     note += "".join(
-        f" {name}'s replies average {peer['tokens']:.1f}." for name, peer in peers.items() if peer
+        f" {name}'s replies average {peers[name]['tokens']:.1f}." for name in peers if peers[name]
     )
     return [
         Result(
@@ -60,6 +70,29 @@ def compare(harness: Harness, model: str, prompts: str) -> list[Result]:
         )
         for name, peer in peers.items()
     ]
+
+
+def _peers(
+    harness: Harness, model: str, folder: str, prompts: list[list[int]], work: StepShapes
+) -> dict[str, dict[str, float]]:
+    """Returns each peer's metrics. Tunix has no MoE case, since on a CPU it runs every expert."""
+    if work.system_tokens:  # Their steps are slow, and TRL's are fastest in small passes.
+        work = dataclasses.replace(work, repeats=1, microbatch=min(work.microbatch, 4))
+    compiled = model == "dense" and not (work.system_tokens or harness.small)
+    peers = {"TRL": harness.peer("gspo_step", folder, prompts, work, compiled)}
+    if harness.peers and model == "dense" and TUNIX.exists():
+        peers["Tunix"] = tunix(folder, prompts, work)
+    if idle := [name for name, peer in peers.items() if peer and not peer["moved"] > 0]:
+        raise RunError(f"{idle[0]} left some weights as they were, so its time means nothing.")
+    return peers
+
+
+def tunix(folder: str, prompts: list[list[int]], work: StepShapes) -> dict[str, float]:
+    """Returns the metrics from `peers/tunix_step.py`, which runs in Tunix's environment."""
+    command = [TUNIX, "-m", "experiments.bench.peers.tunix_step"]
+    arguments = json.dumps([folder, prompts, dataclasses.asdict(work)])
+    on_cpu = os.environ | {"JAX_PLATFORMS": "cpu"}
+    return json.loads(subprocess.check_output(command, input=arguments, text=True, cwd=_CHECKOUT, env=on_cpu))
 
 
 def shapes(model: str, *, small: bool = False) -> dict[str, int]:

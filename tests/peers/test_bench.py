@@ -1,6 +1,9 @@
 """The benchmarks' peers run, and do the same work as we do."""
 
+import subprocess
+
 import jax
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -12,6 +15,8 @@ from experiments.bench.peers import gspo_step as peer_step
 from stagent_jax.model import Transformer
 from stagent_jax.model.params import abstract_params
 
+needs_tunix = pytest.mark.skipif(not gspo_step.TUNIX.exists(), reason="make test-peers installs Tunix")
+
 
 @pytest.fixture(autouse=True)
 def no_telemetry(monkeypatch):
@@ -19,11 +24,37 @@ def no_telemetry(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
 
 
-@pytest.mark.parametrize("benchmark", [decode, prefill, train, episodes, gspo_step])
+@pytest.mark.parametrize("benchmark", [decode, prefill, train, episodes])
 def test_each_target_has_its_peers_result(benchmark, monkeypatch):
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "1")
     judged = [result for result in benchmark.run(harness.Harness(small=True)) if result.target]
     assert judged and all(result.ours > 0 and result.peer > 0 for result in judged)
+
+
+@pytest.mark.parametrize(
+    ("model", "prompts", "peers"),
+    [("MoE", "short", ["TRL"]), pytest.param("dense", "long", ["TRL", "Tunix"], marks=needs_tunix)],
+)
+def test_a_gspo_step_has_its_peers_results(model, prompts, peers, monkeypatch):
+    monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "1")
+    results = gspo_step.compare(harness.Harness(small=True), model, prompts)
+    assert [result.against for result in results if result.ratio > 0] == peers
+
+
+@needs_tunix
+def test_tunix_loads_the_model_that_transformers_does(tmp_path):
+    gspo_step.write_model(gspo_step.shapes("dense", small=True), str(tmp_path))
+    script = """
+import sys, jax.numpy as jnp
+from experiments.bench.peers.tunix_step import load_model
+ids = jnp.arange(8)[None]
+logits, _ = load_model(sys.argv[1], None)(ids + 300, ids, None, jnp.tri(8, dtype=bool)[None])
+jnp.save(sys.argv[1] + "/logits.npy", logits)
+"""
+    subprocess.check_call([gspo_step.TUNIX, "-c", script, tmp_path], cwd=gspo_step.TUNIX.parents[2])
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32)
+    expected = model(torch.arange(300, 308)[None]).logits.detach()
+    np.testing.assert_allclose(np.load(tmp_path / "logits.npy"), expected, atol=1e-5)
 
 
 def test_the_peer_builds_the_full_model_with_our_shapes_in_bfloat16():

@@ -1,4 +1,4 @@
-"""The PyTorch side of each comparison. This file needs no PyTorch, and holds what both sides share."""
+"""The peers' side of each comparison. This file imports no peer, and holds what all sides share."""
 
 import dataclasses
 import statistics

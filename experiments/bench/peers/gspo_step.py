@@ -21,12 +21,16 @@ class _Clock(transformers.TrainerCallback):
         self.times.append(common.now())
 
 
-def measure(folder: str, prompts: list[list[int]], work: StepShapes) -> dict[str, float]:
-    """Returns the median `seconds` of a step, and the mean `tokens` of a reply."""
+def measure(
+    folder: str, prompts: list[list[int]], work: StepShapes, compiled: bool = False
+) -> dict[str, float]:
+    """Returns a step's median `seconds`, a reply's mean `tokens`, and the least that a tensor `moved`."""
     common.set_up()
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     texts = tokenizer.batch_decode(prompts)
     assert tokenizer(texts)["input_ids"] == prompts
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    before = [weight.detach().clone() for weight in model.parameters()]
     clock, lengths = _Clock(), []
 
     def reward(completion_ids: list[list[int]], **_: Any) -> list[float | None]:
@@ -35,9 +39,9 @@ def measure(folder: str, prompts: list[list[int]], work: StepShapes) -> dict[str
 
     with tempfile.TemporaryDirectory() as output:
         trainer = trl.GRPOTrainer(
-            model=transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32),
+            model=model,
             reward_funcs=reward,
-            args=_config(work, output),
+            args=_config(work, output, compiled),
             train_dataset=datasets.Dataset.from_dict({"prompt": texts}),
             processing_class=tokenizer,
             callbacks=[clock],
@@ -48,10 +52,13 @@ def measure(folder: str, prompts: list[list[int]], work: StepShapes) -> dict[str
     return {
         "seconds": float(np.median(np.diff(clock.times)[work.warm_up :])),
         "tokens": statistics.fmean(lengths[work.warm_up :]),
+        "moved": min(
+            (new - old).abs().max().item() for old, new in zip(before, model.parameters(), strict=True)
+        ),
     }
 
 
-def _config(work: StepShapes, output: str) -> Any:
+def _config(work: StepShapes, output: str, compiled: bool) -> Any:
     return trl.GRPOConfig(
         output_dir=output,
         max_steps=work.warm_up + work.repeats,
@@ -70,6 +77,7 @@ def _config(work: StepShapes, output: str) -> Any:
         # Its fastest on a CPU, with nothing saved or reported.
         use_cpu=True,
         bf16=False,
+        torch_compile=compiled,
         gradient_checkpointing=False,
         optim="adamw_torch_fused",
         save_strategy="no",
