@@ -22,6 +22,8 @@ from stagent_jax.errors import InputError
 from stagent_jax.runs.services import Services, in_dataset
 from stagent_jax.trajectory import DATASET, HISTORY, Row
 
+_ASKING = ("prompt", "question", "problem", "query")
+
 
 def split_rows(services: Services, *, uncut: bool = False) -> tuple[list[Row], list[Row]]:
     """The training rows and the held-out ones. `uncut` gives those of a file past `eval.queries` too."""
@@ -70,14 +72,15 @@ def stream(config: Config, train: Sequence[Row]) -> grain.MapDataset:
 
 def without_held_out(config: Config, rows: list[Row], held_out: Sequence[Row], source: str) -> list[Row]:
     """The rows that repeat no held-out one. Queries differ in words, or in what agent, tools or user get."""
-    text_of = _contents if config.env.code else lambda row: _folded(row["query"])
+    if config.env.code:
+        return _kept(rows, _repeats(rows, held_out if config.eval.queries else ()), source)
     fields = *config.agent.prompt.show, *config.tools.meta, "followups", "user_profile", HISTORY
     by_text = collections.defaultdict(list)
     for row in held_out if config.eval.queries else ():
-        by_text[text_of(row)].append({field: row[field] for field in fields if field in row})
+        by_text[_folded(row["query"])].append({field: row[field] for field in fields if field in row})
 
     def is_held_out(row: Row) -> bool:
-        others = by_text.get(text_of(row), ())
+        others = by_text.get(_folded(row["query"]), ())
         return any(all(row.get(field, value) == value for field, value in other.items()) for other in others)
 
     return _kept(rows, list(map(is_held_out, rows)), source)
@@ -143,11 +146,29 @@ def _without_others(
 ) -> list[Row]:
     """As `without_held_out`, for another dataset's. An `Env`'s row repeats any query that is in a field."""
     ours, theirs = (bool(services.datasets[each].config.env.code) for each in (name, other))
-    if ours == theirs:
+    if not (ours or theirs):
         return without_held_out(services.datasets[name].config, rows, held_out, f"datasets.{name}")
+    if ours and theirs:  # Two may read one file, and add different fields to it.
+        added = dict.fromkeys(
+            field for each in (name, other) for field in services.datasets[each].config.data.columns
+        )
+        repeats = _repeats([row | added for row in rows], [row | added for row in held_out])
+        return _kept(rows, repeats, f"datasets.{name}")
     unseen = {_folded(text) for row in held_out for text in _texts(row if theirs else row["query"])}
     repeats = [not unseen.isdisjoint(map(_folded, _texts(row if ours else row["query"]))) for row in rows]
     return _kept(rows, repeats, f"datasets.{name}")
+
+
+def _repeats(rows: Sequence[Row], held_out: Sequence[Row]) -> list[bool]:
+    """Whether each of an `Env`'s rows equals a held-out one, or asks the same where most ask otherwise."""
+
+    def asked(row: Row) -> str:
+        prompt = next((row[name] for name in _ASKING if row.get(name)), "")
+        return _folded(" ".join(_texts(prompt)))
+
+    asks, same = list(map(asked, rows)), set(map(_contents, held_out))
+    unseen = set(map(asked, held_out)) - {""} if 2 * len(set(asks)) > len(rows) else set()
+    return [ask in unseen or _contents(row) in same for ask, row in zip(asks, rows, strict=True)]
 
 
 def _texts(value: Any) -> Iterator[str]:

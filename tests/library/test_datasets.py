@@ -96,10 +96,11 @@ def test_no_dataset_trains_on_what_another_holds_out(tmp_path):
         "mapped": {"data": mapped},
         "more": {"data": mapped | {"held_out": 0.5}, "agent": {"prompt": {"system": "Add."}}},
         "own": {"data": {"queries": SUMS}, "env": {"factory": Tally}},
+        "renamed": {"data": {"queries": SUMS, "columns": {"task": "question"}}, "env": {"factory": Tally}},
         "test": {"weight": 0, "data": {"eval_queries": [{"query": "3+1"}]}},
     }
     train, held_out = with_services(tmp_path, datasets.split_rows, datasets=given)
-    assert {row["_dataset"] for row in train} == {"mapped", "more", "own"}
+    assert {row["_dataset"] for row in train} == {"mapped", "more", "own", "renamed"}
     assert {row["_dataset"] for row in held_out} == given.keys()
     assert not {row["question"] for row in train} & {row.get("question", "3+1?") for row in held_out}
 

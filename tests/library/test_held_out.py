@@ -67,6 +67,13 @@ def test_an_envs_rows_are_compared_without_their_ids(services):
     assert [row["modulus"] for row in datasets.split_rows(found)[0]] == [4]
 
 
+def test_an_envs_rows_are_compared_by_their_questions_unless_most_ask_the_same(services):
+    for questions, kept in (("abc", [1, 2]), ("aaa", [0, 1, 2])):
+        train = [{"question": each, "index": n} for n, each in enumerate(questions)]
+        found = services({"env.factory": Tally}, queries=train, eval_queries=[{"question": "A", "index": 9}])
+        assert [row["index"] for row in datasets.split_rows(found)[0]] == kept
+
+
 def test_one_file_for_both_is_refused_unless_nothing_is_evaluated(services):
     both = dict.fromkeys(("queries", "eval_queries"), queries("a", "b"))
     with pytest.raises(InputError, match=r"All of .*queries.jsonl repeats held-out queries"):
