@@ -1,5 +1,6 @@
 """What is trained of a harness's calls."""
 
+import asyncio
 import contextlib
 import json
 
@@ -21,10 +22,12 @@ from tests.harness.support import (
     CHAT,
     HANG,
     TOOLS,
+    Engine,
     all_spelled,
     asker,
     client_of,
     run,
+    run_on,
     spelled,
     trained,
 )
@@ -223,3 +226,12 @@ def test_going_on_from_a_reply_gives_the_prompt_of_each_familys_template(name):
     tree = Tree([Turn(messages=TALK[:2], tools=tools, reply=TALK[2], prompt=prompt, written=written)])
     for end in (4, 6, 8):
         assert tree.prompt_for(chat, TALK[:end], tools) == [0, *chat.prompt(TALK[:end], tools)]
+
+
+def test_strict_is_ignored_where_no_one_token_opens_a_call():
+    def harness(row, endpoint):
+        return bool(asker(endpoint)(messages=ASK, tools=[{"function": {"name": "f", "strict": True}}]))
+
+    engine, chat = Engine(["Hi"]), family_chat("llama3_1")
+    [episode] = asyncio.run(run_on(engine, chat, harness, max_turn_tokens=1))
+    assert (episode.score.reward, episode.mask.sum()) == (1, 1)
