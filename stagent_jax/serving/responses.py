@@ -227,12 +227,13 @@ class _TextItem:
     """The events of a `message` or a `reasoning` item, which has one part."""
 
     def __init__(self, kind: str, index: int) -> None:
-        is_message, self._index, self._text = kind == "message", index, ""
-        self._item: Json = {"id": _id("msg" if is_message else "rs"), "type": kind}
-        self._item.update({"role": "assistant"} if is_message else {"summary": []})
-        self._part: Json = (
-            {"type": "output_text", "annotations": []} if is_message else {"type": "reasoning_text"}
-        )
+        self._index, self._text = index, ""
+        if kind == "message":
+            self._item: Json = {"id": _id("msg"), "type": kind, "role": "assistant"}
+            self._part: Json = {"type": "output_text", "annotations": []}
+        else:
+            self._item = {"id": _id("rs"), "type": kind, "summary": []}
+            self._part = {"type": "reasoning_text"}
 
     def begin(self) -> list[Json]:
         item = self._item | {"status": "in_progress", "content": []}
