@@ -35,7 +35,7 @@ def get_config() -> ml_collections.ConfigDict:
 
     # Every host receives every episode, and its routes would add 768 bytes to each token.
     config.rollout.update(queries=64, group_size=8, staleness=1, routes="ignore")
-    config.batch.update(minibatches=4, microbatch=1, length_step=4096)
+    config.batch.update(minibatches=4, row_tokens=16_384, length_step=256)
     config.loss.kl = 0.001
     config.optimizer.update(learning_rate=1e-6, warmup_steps=10)
     config.eval.every = 50

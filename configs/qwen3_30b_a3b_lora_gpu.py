@@ -24,7 +24,7 @@ def get_config() -> ml_collections.ConfigDict:
     config.engine.update(slots=32, cache_tokens=65_536, prefill_rows=8, prefill_chunk=256, halvings=1)
 
     config.rollout.update(queries=8, group_size=8)
-    config.batch.update(minibatches=2, microbatch=1, length_step=4096)
+    config.batch.update(minibatches=2, row_tokens=8192, length_step=1024)
     config.loss.kl = 0.001
     config.optimizer.update(learning_rate=1e-5, warmup_steps=5)
     config.eval.update(queries=32, every=50)

@@ -17,5 +17,4 @@ def get_config() -> ml_collections.ConfigDict:
     # A v6e has a third of a v5p's memory, and the experts' activations grow with mesh.expert.
     config.mesh.update(expert=2, tensor=4)
     config.engine.update(slots=512, cache_tokens=512 * 8192)
-    config.batch.length_step = 8192
     return config

@@ -8,6 +8,7 @@ import numpy as np
 
 from stagent_jax.model import MeshConfig, ModelConfig, Transformer, make_mesh, sharding
 from stagent_jax.model.params import abstract_params
+from stagent_jax.model.transformer import Trees
 from stagent_jax.rollout import Group
 from stagent_jax.trajectory import Score, Trajectory
 
@@ -69,3 +70,11 @@ def compilations():
         yield names
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def sequences(tokens, lengths):
+    """Right-padded rows of one sequence each, as `Transformer.score` takes them."""
+    index, lengths = np.broadcast_to(np.arange(tokens.shape[1]), tokens.shape), np.array(lengths)[:, None]
+    real = index < lengths
+    ends = np.where(real, lengths, index + 1)
+    return Trees(tokens, np.where(real, index, -1), ends, np.maximum(index - 1, 0), real & (index > 0))

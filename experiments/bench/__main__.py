@@ -11,6 +11,7 @@ Need a GPU with 80 GB:
   lora         Three GSPO steps of all 48 layers with LoRA, and their peak memory
 Run on the CPU:
   experts      The gradient with 64 experts against 8
+  packing      How full the 30B configs' training rows are, on simulated lengths
   episodes     Four-turn tool episodes on SmolLM2-135M, which it downloads, against transformers
   gspo_step    A whole GSPO step with short and with long shared prompts, against TRL and Tunix
   overlap      Asynchronous against synchronous training, with slow tools and a slow judge
@@ -48,7 +49,7 @@ _PEERS = flags.DEFINE_bool("peers", True, "Whether to measure transformers, TRL 
 _OUTPUT = flags.DEFINE_string("output", None, "A JSON file to write the results to.")
 
 ON_GPU = ("decode", "prefill", "train", "lora")
-ON_CPU = ("experts", "episodes", "gspo_step", "overlap", "scaling", "long_run", "serving")
+ON_CPU = ("experts", "packing", "episodes", "gspo_step", "overlap", "scaling", "long_run", "serving")
 NAMES = (*ON_GPU, *ON_CPU, "logprob_gap")
 _OWN_COMMANDS = ("tools", "veto", "curation.lexical", "curation.intents", "curation.coverage")
 

@@ -79,12 +79,15 @@ def make_learner(model: Transformer, state_dtype: str = "float32") -> Learner:
     return Learner(trainer, trainer.init(random_weights(trainer.abstract_state.params)))
 
 
-def minibatch(learner: Learner, tokens: np.ndarray) -> Minibatch:
-    """Returns one microbatch of RL episodes, in which every token but the first is trained."""
+def minibatch(learner: Learner, tokens: np.ndarray, prompt: int = 1) -> Minibatch:
+    """Returns RL episodes of these tokens, trained from `prompt` on, in one pass."""
     rows, length = tokens.shape
     episodes = [Trajectory(score=Score(reward=(-1) ** row)) for row in range(rows)]
-    for episode, (first, *rest) in zip(episodes, tokens.tolist(), strict=True):
-        episode.add_context([first])
-        episode.add_sampled(rest, [-10.0] * len(rest), [0] * len(rest))
-    group, config = Group({}, episodes), BatchConfig(minibatches=1, microbatch=rows, length_step=length)
+    for episode, ids in zip(episodes, tokens.tolist(), strict=True):
+        episode.add_context(ids[:prompt])
+        episode.add_sampled(ids[prompt:], [-10.0] * (length - prompt), [0] * (length - prompt))
+    group, config = (
+        Group({}, episodes),
+        BatchConfig(minibatches=1, microbatch=rows, length_step=min(length, 512)),
+    )
     return learner.make_batch([group], [group.rewards], config)[0]

@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import sys
 import traceback
+import unittest.mock
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
@@ -78,15 +79,34 @@ def grouped_matmul(backend: Any, shapes: Shapes) -> Iterator[Case]:
             yield Case(f"{k} x {n}", kernel, reference.grouped_matmul, inputs, sizes, tuple(inputs))
 
 
+def random_trees(rows: int, length: int) -> np.ndarray:
+    """Returns the `ends` of rows of seeded trees, whose branches are of all lengths, and then of padding."""
+    rng, ends = np.random.default_rng(0), np.tile(np.arange(length, dtype=np.int32) + 1, (rows, 1))
+
+    def grow(row: np.ndarray, start: int, stop: int) -> None:
+        while start < stop:
+            end = rng.integers(start, stop) + 1
+            fork = start + rng.integers((end - start + 1) // 2) + 1
+            row[start:fork] = end
+            grow(row, fork, end)
+            start = end
+
+    for row in ends:
+        grow(row, 0, length - length // 16)
+    return ends
+
+
 def attention(backend: Any, shapes: Shapes) -> Iterator[Case]:
-    """Whole rows, and packed rows of an odd length."""
-    kernel, even = functools.partial(kernels.attention, backend=backend), min(shapes.tokens, 4096)
-    rows = shapes.tokens // even  # Pallas's interpreter takes only one.
-    packed = (np.arange(even - 1) // [[even // 3], [100]][:rows]).astype(np.int32)
-    for name, length, segment_ids in (("unpacked", even, None), ("packed", even - 1, packed)):
-        q, kv = ((rows, length, heads, shapes.head_dim) for heads in (shapes.num_heads, shapes.num_kv_heads))
-        inputs = {"q": (q, 2.0), "k": (kv, 1.0), "v": (kv, 1.0)}  # A few keys get most of the weight.
-        yield Case(name, kernel, reference.attention, inputs, [(segment_ids,)], tuple(inputs))
+    """One row of an odd length, as one sequence and as trees."""
+
+    def kernel(q: jax.Array, k: jax.Array, v: jax.Array, ends: jax.Array) -> jax.Array:
+        return kernels.attention(q, k, v, ends=ends, backend=backend)
+
+    length = min(shapes.tokens, 4096) - 1
+    q, kv = ((1, length, heads, shapes.head_dim) for heads in (shapes.num_heads, shapes.num_kv_heads))
+    inputs = {"q": (q, 2.0), "k": (kv, 1.0), "v": (kv, 1.0)}  # A few keys get most of the weight.
+    rows = np.full(length, length, np.int32), *random_trees(2, length)
+    yield Case("trees", kernel, reference.attention, inputs, [(row[None],) for row in rows], tuple(inputs))
 
 
 def paged_attention(backend: Any, shapes: Shapes, page_size: int = 16) -> Iterator[Case]:
@@ -126,16 +146,21 @@ CASES: dict[str, Callable[[Any, Shapes], Iterator[Case]]] = {
     each.__name__: each for each in (grouped_matmul, attention, paged_attention, token_logprobs)
 }
 
+
+def _tuned(backend: str) -> list[tuple[str, Mode]]:
+    return [(backend, "interpreted"), (backend, "lowered")]
+
+
 WITHOUT_ACCELERATOR: dict[str, list[tuple[str, Mode]]] = {
-    "grouped_matmul": [
-        ("tiled", "ran"),
-        ("megablox", "interpreted"),
-        ("megablox", "lowered"),
-        ("mosaic", "interpreted"),
-        ("mosaic", "lowered"),
+    "grouped_matmul": [("tiled", "ran"), *_tuned("megablox"), *_tuned("mosaic")],
+    "attention": [("xla", "ran"), *_tuned("splash"), *_tuned("mosaic"), ("cudnn", "lowered")],
+    "paged_attention": [
+        ("looped", "ran"),
+        ("gathered", "ran"),
+        ("ragged", "lowered"),
+        *_tuned("mosaic"),
+        ("cudnn", "lowered"),
     ],
-    "attention": [("xla", "ran"), ("splash", "interpreted"), ("splash", "lowered"), ("cudnn", "lowered")],
-    "paged_attention": [("looped", "ran"), ("gathered", "ran"), ("ragged", "lowered"), ("cudnn", "lowered")],
     "token_logprobs": [("xla", "ran")],
 }
 """What a CPU can do with each back end. It runs and interprets `SMALL` shapes, and lowers the full ones."""
@@ -168,7 +193,7 @@ def check_case(case: Case, backend: str, mode: Mode) -> Outcome:
     shapes = {name: shape for name, (shape, _) in case.inputs.items()}
     outcome: Outcome = {"case": case.name, "backend": backend, "mode": mode, "shapes": shapes}
     on_gpu = backend in ("mosaic", "cudnn")
-    if backend == "mosaic" and mode != "ran":
+    if backend == "mosaic" and mode != "ran" and "weights" in case.differentiated:
         case = dataclasses.replace(case, differentiated=("rows",))
         outcome["note"] = "JAX cannot trace the weights' gradient without a GPU."
     try:
@@ -176,7 +201,7 @@ def check_case(case: Case, backend: str, mode: Mode) -> Outcome:
             _lower(case, "cuda" if on_gpu else "tpu")
             outcome["status"] = "passed"
         else:
-            interpreter = mosaic_gpu.force_gpu_interpret_mode if on_gpu else tpu.force_tpu_interpret_mode
+            interpreter = interpret_mosaic if on_gpu else tpu.force_tpu_interpret_mode
             with interpreter() if mode == "interpreted" else contextlib.nullcontext():
                 outcome |= _compare(case)
     except Exception as error:
@@ -186,6 +211,18 @@ def check_case(case: Case, backend: str, mode: Mode) -> Outcome:
             outcome |= {"status": "failed", "note": describe(error), "traceback": traceback.format_exc()}
     print(f"  {backend}, {case.name}: {mode}, {outcome['status']}", file=sys.stderr)  # Survives a crash.
     return outcome
+
+
+@contextlib.contextmanager
+def interpret_mosaic() -> Iterator[None]:
+    """Runs Mosaic GPU kernels on the CPU. The interpreter cannot multiply a matrix that is in registers."""
+    from stagent_jax.kernels import mosaic
+
+    def add_dot(total: jax.Array, a: jax.Array, b: Any) -> jax.Array:
+        return total + jnp.matmul(a.astype(b.dtype), b[...], preferred_element_type=jnp.float32)
+
+    with mosaic_gpu.force_gpu_interpret_mode(), unittest.mock.patch.object(mosaic, "add_dot", add_dot):
+        yield
 
 
 def _compare(case: Case) -> Outcome:

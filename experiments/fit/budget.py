@@ -61,7 +61,7 @@ class Budget:
     def holds_full_logits(self) -> bool:
         """Whether an array along the vocabulary, weights aside, has a row for each of a chip's tokens."""
         plan, shapes = self.plan, self.plan.model.config
-        tokens = plan.rows // sharding.shards(plan.model.mesh, "batch") * (plan.length - 1)
+        tokens = plan.length - 1
         sizes = {shapes.vocab_size, shapes.vocab_size // sharding.shards(plan.model.mesh, "vocab")}
         return any(
             rows >= tokens and shapes.width % rows

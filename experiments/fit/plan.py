@@ -17,12 +17,14 @@ from stagent_jax.model.attention import HEAD_AXES
 from stagent_jax.model.lora import Adapted, on_base
 from stagent_jax.model.pretrained import load_config
 from stagent_jax.model.sharding import PyTree
+from stagent_jax.model.transformer import Trees
 from stagent_jax.runs import prepare
 from stagent_jax.runs.run import make_trainer
 from stagent_jax.sampling.config import Shapes
 from stagent_jax.sampling.programs import Chunks, Cursors, Programs
 from stagent_jax.storage import checkpoints
 from stagent_jax.training.batching import Microbatch
+from stagent_jax.training.packing import ROW_EPISODES
 
 _KNOWN = {f"Qwen/Qwen3-30B-A3B-{kind}-2507": QWEN3_30B_A3B for kind in ("Thinking", "Instruct")}
 """Checkpoints whose shapes need no visit to the Hub."""
@@ -72,7 +74,7 @@ def make_plan(config: Config, devices: Sequence[Any]) -> Plan:
     base = abstract_base(model, fsdp=config.engine.fsdp) if model.lora.rank else None
     held, training = _training(config, model, base, batch)
     more, sampling = _sampling(config, model, base)
-    return Plan(model, held | more, training + sampling, *batch.tokens.shape)
+    return Plan(model, held | more, training + sampling, *batch.trees.tokens.shape)
 
 
 def shard_bytes(tree: PyTree) -> int:
@@ -88,7 +90,10 @@ def _shapes(source: ModelSource) -> ModelConfig:
 
 def _training(config: Config, model: Transformer, base: PyTree, batch: Microbatch) -> _Side:
     trainer = make_trainer(config, model)
-    state, lengths = trainer.abstract_state, batch.tokens.shape[1] // config.batch.length_step
+    state, lengths = (
+        trainer.abstract_state,
+        len(config.batch.row_lengths(config.agent.max_tokens, model.mesh)),
+    )
     trained, params = state.params, on_base(base, state.params)
     resident = {"frozen base": base, "adapters": trained} if base else {"weights": trained}
     resident |= {"optimizer": state.opt_state, "gradient": trained}
@@ -97,15 +102,16 @@ def _training(config: Config, model: Transformer, base: PyTree, batch: Microbatc
         Step("update", trainer.apply, (state, trained)),
         Step("save", checkpoints.checksum, (state,), beside=_staged_bytes(state)),
     ]
-    rows = batch.tokens, batch.lengths, None, batch.mask
     if config.batch.minibatches > 1:
         routes = batch.routes if config.rollout.routes == "replay" else None
-        steps.append(Step("old log-probs", trainer.logprobs, (params,), (*rows, routes), shapes=lengths))
+        steps.append(
+            Step("old log-probs", trainer.logprobs, (params,), (batch.trees, routes), shapes=lengths)
+        )
     if config.loss.kl:
         reference = Adapted(base, {}) if base else abstract_base(model, fsdp=True)
         resident["reference"] = None if base else reference
         steps.append(
-            Step("reference log-probs", trainer.logprobs, (reference,), (*rows, None), shapes=lengths)
+            Step("reference log-probs", trainer.logprobs, (reference,), (batch.trees, None), shapes=lengths)
         )
     return resident, steps
 
@@ -141,21 +147,21 @@ def _sampling(config: Config, model: Transformer, base: PyTree) -> _Side:
 
 
 def _longest_microbatch(config: Config, model: Transformer) -> Microbatch:
-    most, shapes = config.agent.max_tokens, model.config
-    length = most + -most % config.batch.length_step
-    rows = sharding.round_up_batch(config.batch.microbatch, model.mesh)
-    per_row, per_token = _rows(model, "float32", rows), _rows(model, "float32", rows, length)
-    routes = _rows(model, "int16", rows, length, shapes.num_layers, shapes.top_k)
+    shapes, length = model.config, config.batch.row_lengths(config.agent.max_tokens, model.mesh)[-1]
+    rows, array = sharding.shards(model.mesh, "batch"), functools.partial(_rows, model)
+    row, episodes = (rows, length), (rows, ROW_EPISODES)
+    routes = array("int16", *row, shapes.num_layers, shapes.top_k)
     return Microbatch(
-        tokens=_rows(model, "int32", rows, length),
-        lengths=_rows(model, "int32", rows),
-        mask=_rows(model, bool, rows, length),
-        weight=per_row,
-        advantages=per_row,
-        sampler_logprobs=per_token,
-        old_logprobs=per_token,
-        on_policy=_rows(model, bool, rows),
-        reference_logprobs=per_token if config.loss.kl else None,
+        trees=Trees(*[array("int32", *row)] * 4, wanted=array(bool, *row)),
+        nodes=array("int32", *episodes, length),
+        lengths=array("int32", *episodes),
+        mask=array(bool, *episodes, length),
+        weight=array("float32", *episodes),
+        advantages=array("float32", *episodes),
+        sampler_logprobs=array("float32", *episodes, length),
+        old_logprobs=array("float32", *row),
+        on_policy=array(bool, rows),
+        reference_logprobs=array("float32", *row) if config.loss.kl else None,
         routes=routes if _records_routes(config, model) else None,
     )
 

@@ -6,7 +6,6 @@ from experiments.fit import hlo
 from experiments.fit.budget import Budget
 from experiments.fit.plan import Plan
 from stagent_jax.config import Config
-from stagent_jax.model import sharding
 from stagent_jax.sampling.config import Shapes
 
 _GIB = 2**30
@@ -82,7 +81,7 @@ def _remedies(part: str, budget: Budget, config: Config) -> list[str]:
     training = {
         "set model.remat=True": not source.remat,
         "empty model.remat_keeps": bool(source.remat_keeps),
-        "lower batch.microbatch": plan.rows > sharding.shards(mesh, "batch"),
+        "lower batch.row_tokens or batch.microbatch": plan.length >= 2 * config.agent.max_tokens,
         **halve,
         "move chips from mesh.expert to mesh.fsdp or mesh.tensor": mesh.shape["expert"] > 1,
         **tensor,

@@ -180,7 +180,15 @@ class Config(Settings):
 _ALWAYS_FREE = (
     *("steps", "checkpoint_every", "keep_checkpoints", "mesh", "tools", "engine", "eval", "export"),
     *("checkpoint_minutes", "keep_every", "model.remat_keeps", "profile", "wandb", "accept_edit_at"),
-    *("model.remat", "batch.microbatch", "batch.length_step", "reward.timeout", "cascade", "teacher"),
+    *(
+        "model.remat",
+        "batch.microbatch",
+        "batch.length_step",
+        "batch.row_tokens",
+        "reward.timeout",
+        "cascade",
+        "teacher",
+    ),
     *("env.timeout", "env.concurrency", "max_unscored"),
     *("rollout.staleness", "rollout.max_failures", "rollout.replace_flat", "rollout.routes"),
     *("model.path", "reward.rubric", "data.queries", "data.conversations", "data.eval_queries"),

@@ -5,10 +5,10 @@ Every function works on one device's shard: call it inside `jax.shard_map(..., c
 """
 
 from stagent_jax.kernels.backends import Backends, choose_backends
-from stagent_jax.kernels.causal import attention
 from stagent_jax.kernels.grouped import grouped_matmul
 from stagent_jax.kernels.logprobs import token_logprobs
 from stagent_jax.kernels.paged import paged_attention, write_pages
+from stagent_jax.kernels.tree import attention
 
 __all__ = [
     "Backends",

@@ -10,8 +10,8 @@ from absl import logging
 from jax.typing import DTypeLike
 
 type MatmulBackend = Literal["megablox", "mosaic", "tiled"]
-type AttentionBackend = Literal["splash", "cudnn", "xla"]
-type PagedBackend = Literal["ragged", "cudnn", "gathered", "looped"]
+type AttentionBackend = Literal["splash", "mosaic", "cudnn", "xla"]
+type PagedBackend = Literal["ragged", "mosaic", "cudnn", "gathered", "looped"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,6 +90,8 @@ def _choose(
         }
         attention = unless(half | needs, "cudnn", attention)
         paged = "cudnn" if attention == "cudnn" else "gathered"
+        if attention == "cudnn" and capability == 9 and head_dim in (64, 128):
+            attention = paged = "mosaic"
         if expert_shape:
             aligned = all(width % 64 == 0 for width in expert_shape)
             needs = {

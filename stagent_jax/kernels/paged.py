@@ -43,6 +43,10 @@ def paged_attention(
     with jax.named_scope("paged_attention"):
         if backend == "looped":
             out = looped_attention(q, pages, table, positions)
+        elif backend == "mosaic":
+            from stagent_jax.kernels.paged_mosaic import mosaic_attention  # On demand, as in `_ragged`.
+
+            out = mosaic_attention(q, pages, table, positions)
         elif backend == "ragged":
             out = _ragged(q, pages, table, positions)
         else:

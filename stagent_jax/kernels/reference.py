@@ -21,13 +21,11 @@ def attention(
     q: Float[Array, "B T H D"],
     k: Float[Array, "B T KV D"],
     v: Float[Array, "B T KV D"],
-    segment_ids: Int[Array, "B T"] | None,
+    ends: Int[Array, "B T"],
 ) -> Float[Array, "B T H D"]:
-    """Each token attends to itself and to the earlier tokens of its segment."""
-    visible = jnp.tri(q.shape[1], dtype=bool)[None]
-    if segment_ids is not None:
-        visible &= segment_ids[:, :, None] == segment_ids[:, None, :]
-    return _attend(q, k, v, visible)
+    """Each token attends to itself and to its ancestors: the earlier tokens whose subtrees it lies in."""
+    index = jnp.arange(q.shape[1])
+    return _attend(q, k, v, (index <= index[:, None]) & (index[:, None] < ends[:, None]))
 
 
 def paged_attention(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import flax.linen as nn
 from jax.ad_checkpoint import checkpoint_name
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int
 
 from stagent_jax import kernels
 from stagent_jax.kernels.backends import PagedBackend
@@ -18,13 +18,15 @@ HEAD_AXES = "batch _ heads _"
 
 
 class Layout(NamedTuple):
-    """The positions, segments and cache pages of a batch's tokens."""
+    """The positions, trees and cache pages of a batch's tokens."""
 
     positions: Int[Array, "batch length"]
     """Negative for padding, which is not cached and reaches no expert."""
     rotation: rope.Rotation
-    segment_ids: Int[Array, "batch length"] | None = None
-    """Keeps apart the sequences that share a row."""
+    ends: Int[Array, "batch length"] | None = None
+    """Without a cache: where the tokens that see each one end."""
+    members: Float[Array, "batch episodes length"] | None = None
+    """The tokens of each episode in a row, for the router's statistics."""
     table: Int[Array, "batch pages"] | None = None
     """The pages of each row's sequence, counted among those of the row's own shard."""
 
@@ -53,9 +55,12 @@ class Attention(Layer):
 
         backends = self.backends()
         if cache is None:
-            attend = functools.partial(kernels.attention, backend=backends.attention)
+
+            def attend(q: Array, k: Array, v: Array, ends: Array) -> Array:
+                return kernels.attention(q, k, v, ends=ends, backend=backends.attention)
+
             inputs = [HEAD_AXES] * 3 + ["batch"]
-            y = sharding.per_shard(attend, self.mesh, inputs, HEAD_AXES)(q, k, v, layout.segment_ids)
+            y = sharding.per_shard(attend, self.mesh, inputs, HEAD_AXES)(q, k, v, layout.ends)
         else:
             extend = functools.partial(_attend_with_cache, backend=backends.paged_attention)
             inputs = [HEAD_AXES] * 4 + ["batch"] * 2

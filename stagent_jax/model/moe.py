@@ -23,6 +23,8 @@ _FEW_TOKENS, _FEW_TOKENS_ON_CPU = 128, 16
 
 type Routes = Int[Array, "*layers batch length k"]
 """The experts of each token; -1 where they are not known, and for padding."""
+type Members = Float[Array, "batch episodes length"]
+"""How often each episode of a row has each of the row's tokens."""
 
 
 class Experts(NamedTuple):
@@ -49,19 +51,23 @@ _ADAPTER_AXES: dict[str, tuple[Any, Any]] = {
 
 
 class RouterStats(NamedTuple):
-    """The router's statistics, kept for each row so that no metric depends on how rows are batched."""
+    """The router's statistics, kept for each episode so that they do not depend on the packing."""
 
-    load: Float[Array, "*layers batch experts"]
+    load: Float[Array, "*layers episodes experts"]
     """How many tokens each expert received."""
-    balance: Float[Array, "*layers batch"]
-    """The balance loss of arXiv 2101.03961 within the row: 1 when even, experts / top_k at worst."""
+    balance: Float[Array, "*layers episodes"]
+    """The balance loss of arXiv 2101.03961 within the episode: 1 when even, experts / top_k at worst."""
     routes: Routes
 
 
 class MoE(Layer):
     @nn.compact
     def __call__(
-        self, x: Activations, live: Bool[Array, "batch length"], replay: Routes | None = None
+        self,
+        x: Activations,
+        live: Bool[Array, "batch length"],
+        members: Members | None = None,
+        replay: Routes | None = None,
     ) -> tuple[Activations, RouterStats]:
         """Routes tokens and runs their experts. `replay` fixes the experts; the router still weighs them."""
         config = self.config
@@ -93,7 +99,9 @@ class MoE(Layer):
         inputs = [*["batch"] * 4, Experts(**_AXES, adapters=adapter_axes)]
         mix = sharding.per_shard(mix, self.mesh, inputs, "batch")
         y, chosen = mix(x, probabilities, live, replay, experts)
-        return y, _router_stats(probabilities, chosen, live)
+        return y, _router_stats(
+            probabilities, chosen, live[:, None].astype(jnp.float32) if members is None else members
+        )
 
     @nn.nowrap
     def _run_shard(self, x: Array, chosen: Array, gates: Array, experts: Experts) -> Array:
@@ -186,9 +194,10 @@ def run_chosen_experts(
     return permute(rows, inverse, order).reshape(tokens, k, -1).sum(1)
 
 
-def _router_stats(probabilities: Array, chosen: Array, live: Array) -> RouterStats:
+def _router_stats(probabilities: Array, chosen: Array, members: Members) -> RouterStats:
     count, k = probabilities.shape[-1], chosen.shape[-1]
-    tokens = jnp.maximum(live.sum(1, keepdims=True), 1)
-    load = jax.nn.one_hot(chosen, count).sum((1, 2))
-    mean_probability = jnp.where(live[..., None], probabilities, 0).sum(1) / tokens
-    return RouterStats(load, count * (load / (tokens * k) * mean_probability).sum(-1), chosen)
+    tokens = jnp.maximum(members.sum(-1, keepdims=True), 1)
+    load = jnp.matmul(members, jax.nn.one_hot(chosen, count).sum(2), precision="highest")
+    mean_probability = jnp.matmul(members, probabilities, precision="highest") / tokens
+    balance = count * (load / (tokens * k) * mean_probability).sum(-1)
+    return RouterStats(load.reshape(-1, count), balance.reshape(-1), chosen)

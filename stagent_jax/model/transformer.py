@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from stagent_jax import kernels
 from stagent_jax.kernels.paged import Pages
@@ -15,14 +15,28 @@ from stagent_jax.model import rope, sharding
 from stagent_jax.model.attention import Attention, Layout
 from stagent_jax.model.layers import MLP, Activations, Layer, RMSNorm
 from stagent_jax.model.lora import COLLECTION
-from stagent_jax.model.moe import MoE, RouterStats, Routes
+from stagent_jax.model.moe import Members, MoE, RouterStats, Routes
 
 type Tokens = Int[Array, "batch length"]
 type Cache = tuple[Pages, ...]
 
 
+class Trees(NamedTuple):
+    """Rows of prefix trees, each laid out depth first, and then padding. A plain sequence is a tree too."""
+
+    tokens: Any
+    positions: Any
+    """A token's depth; -1 for padding."""
+    ends: Any
+    """The index after a token's last descendant."""
+    parents: Any
+    """The index of the token that it follows."""
+    wanted: Any
+    """Which tokens to score. A root cannot be."""
+
+
 class Scored(NamedTuple):
-    """Per-token scores. Entry t describes token t given the tokens before it, and entry 0 is 0."""
+    """The score of each token given its ancestors, and 0 where it was not wanted."""
 
     logprobs: Float[Array, "batch length"]
     entropy: Float[Array, "batch length"]
@@ -42,7 +56,9 @@ class Block(Layer):
 
         y = RMSNorm(self.config.norm_eps, name="mlp_norm")(x)
         if self.config.num_experts:
-            y, router = MoE(*shared, lora=self.lora, name="mlp")(y, layout.positions >= 0, replay)
+            y, router = MoE(*shared, lora=self.lora, name="mlp")(
+                y, layout.positions >= 0, layout.members, replay
+            )
         else:
             y, router = MLP(*shared, lora=self.lora, name="mlp")(y), None
         return sharding.constrain(x + y, self.mesh, "batch _ _"), (cache, router)
@@ -89,44 +105,41 @@ class Transformer(Layer):
             ]
         self.final_norm = RMSNorm(config.norm_eps)
 
-    def __call__(
-        self, tokens: Tokens, segment_ids: Tokens | None = None
-    ) -> Float[Array, "batch length vocab"]:
+    def __call__(self, tokens: Tokens) -> Float[Array, "batch length vocab"]:
         positions = jnp.broadcast_to(jnp.arange(tokens.shape[1]), tokens.shape)
-        # Rotary attention depends only on distances, so packed sequences need not restart their positions.
-        layout = Layout(positions, rope.rotation(self.config, positions), segment_ids)
-        return self.logits(self._run(tokens, layout, None)[0])
+        ends = jnp.full(tokens.shape, tokens.shape[1])
+        return self.logits(
+            self._run(tokens, Layout(positions, rope.rotation(self.config, positions), ends), None)[0]
+        )
 
     def score(
         self,
-        tokens: Tokens,
-        lengths: Int[Array, " batch"],
+        trees: Trees,
         temperature: float = 1.0,
-        segment_ids: Tokens | None = None,
-        *,
-        mask: Bool[Array, "batch length"] | None = None,
+        members: Members | None = None,
         replay: Routes | None = None,
     ) -> Scored:
-        """Scores right-padded rows, without ever holding their logits.
+        """Scores the wanted tokens, without ever holding their logits.
 
-        In a packed row, the entry of a segment's first token means nothing. Tokens outside `mask` get 0, and
-        skip the head. `replay` overrides the router's choice of experts.
+        The router's statistics are those of each of `members`, and by default of each whole row. `replay`
+        overrides its choice of experts.
         """
-        index = jnp.arange(tokens.shape[1])
-        positions = jnp.where(index < lengths[:, None], index, -1)
-        layout = Layout(positions, rope.rotation(self.config, positions), segment_ids)
-        hidden, _, router = self._run(tokens, layout, None, replay)
+        layout = Layout(trees.positions, rope.rotation(self.config, trees.positions), trees.ends, members)
+        hidden, _, router = self._run(trees.tokens, layout, None, replay)
         kernel = functools.partial(
             kernels.token_logprobs,
             temperature=temperature,
             valid_vocab=self.valid_vocab,
             vocab_axis=sharding.collective_axis(self.mesh, "vocab"),
         )
-        targets, wanted = jax.tree.map(lambda x: jnp.roll(x, -1, axis=1), (tokens, mask))
-        of_next = sharding.per_shard(kernel, self.mesh, ["batch", "vocab", "batch", "batch"], "batch")(
-            hidden, self.head.astype(self.dtype), targets, wanted
+        logprobs, entropy = sharding.per_shard(
+            kernel, self.mesh, ["batch", "vocab", "batch", "batch"], "batch"
+        )(
+            jnp.take_along_axis(hidden, trees.parents[..., None], 1, mode="promise_in_bounds"),
+            self.head.astype(self.dtype),
+            trees.tokens,
+            trees.wanted,
         )
-        logprobs, entropy = (jnp.pad(x[:, :-1], ((0, 0), (1, 0))) for x in of_next)
         return Scored(logprobs, entropy, router)
 
     def extend(

@@ -1,20 +1,26 @@
 """Lays episodes out as arrays of a few fixed shapes.
 
-A step's episodes are split into minibatches, each of which makes one optimizer update. A minibatch is
-sorted by length and cut into microbatches, whose gradients are accumulated.
+A step's episodes are split into minibatches, each of which makes one optimizer update. A minibatch is packed
+into rows of prefix trees. A microbatch has one row for each device, and their gradients are accumulated.
 """
 
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax.sharding import Mesh
 from pydantic import PositiveInt
 
 from stagent_jax.model import sharding
+from stagent_jax.model.transformer import Trees
 from stagent_jax.settings import Settings
-from stagent_jax.trajectory import Group
+from stagent_jax.training import packing
+from stagent_jax.trajectory import Group, Trajectory
+
+_COARSE = 512
+"""Steps finer than this would save less padding than their shapes cost to compile."""
 
 
 class BatchConfig(Settings):
@@ -23,29 +29,45 @@ class BatchConfig(Settings):
     conversations: PositiveInt = 32
     """SFT: conversations in a step."""
     microbatch: PositiveInt = 8
-    """Rows in one pass through the model, rounded up to fill the mesh. It changes only memory and speed."""
+    """One pass through the model has room for this many of the longest episode, rounded up to fill the mesh.
+    It changes only memory and speed."""
+    row_tokens: PositiveInt | None = None
+    """The room of each device in a pass, in tokens, in place of `microbatch`. A longer episode still fits."""
     length_step: PositiveInt = 512
-    """Rows are padded to a multiple of this. Each length that occurs compiles once. SFT packs a step's
-    conversations into rows as long as the longest, after this padding."""
+    """Rows are padded to a multiple of this. Each length that occurs compiles once."""
+
+    def row_lengths(self, longest: int, mesh: Mesh | None) -> list[int]:
+        """The lengths that the rows of a minibatch may have, given its longest episode."""
+        room, step = self.row_tokens, self.length_step
+        if room is None:
+            episodes = -(-self.microbatch // sharding.shards(mesh, "batch"))
+            room = episodes * (longest + -longest % step)
+            step *= min(max(_COARSE // step, 1), episodes)
+        lengths = packing.row_lengths(max(room, longest), step)
+        return lengths[:-1] if len(lengths) > 1 and longest <= lengths[-2] < room < lengths[-1] else lengths
 
 
 class Microbatch(NamedTuple):
-    """Right-padded rows. Entry t of a per-token field describes token t. SFT has only the first five."""
+    """Rows of prefix trees, and the episodes in each. Those of SFT have no advantages or log-probs."""
 
-    tokens: Any
+    trees: Trees
+    nodes: Any
+    """[rows, episodes, length]: where in its row an episode's token t lies."""
     lengths: Any
+    """[rows, episodes], and 0 where there is no episode."""
     mask: Any
+    """Like `nodes`: whether token t is trained."""
     weight: Any
-    """Each row's part of its minibatch's denominator; they sum to 1 over the minibatch."""
-    segment_ids: Any = None
-    """Numbers the conversations that are packed into a row, from 1."""
+    """Each episode's part of its minibatch's denominator; they sum to 1 over the minibatch."""
     advantages: Any = None
     sampler_logprobs: Any = None
+    """Like `nodes`."""
     old_logprobs: Any = None
-    """None until `Learner` has filled them in. No loss can be computed without them."""
+    """[rows, length]. None until `Learner` has filled them in. No loss can be computed without them."""
     on_policy: Any = None
     """True for rows trained under the very weights that define π_old, whose `old_logprobs` are not read."""
     reference_logprobs: Any = None
+    """[rows, length]."""
     routes: Any = None
     """The sampler's [rows, length, layers, k] experts, if it recorded them; -1 where it has none."""
 
@@ -61,6 +83,7 @@ def policy_minibatches(
     mesh: Mesh | None,
     *,
     skip_zeros: bool = False,
+    replay: bool = False,
 ) -> list[Minibatch]:
     """Deals whole groups to the minibatches, with an equal weight for each scored episode.
 
@@ -69,77 +92,69 @@ def policy_minibatches(
     """
     minibatches = []
     for indices in np.array_split(np.arange(len(groups)), config.minibatches):
-        rows = [
-            Microbatch(
-                tokens=episode.tokens,
-                lengths=np.int32(len(episode.tokens)),
-                mask=episode.mask,
-                weight=1,
-                advantages=np.float32(advantage),
-                sampler_logprobs=episode.logprobs,
-                routes=episode.routes,
-            )
+        pairs = [
+            (episode, advantage)
             for index in indices.tolist()
             for episode, advantage in zip(groups[index].trajectories, advantages[index], strict=True)
             if episode.score.reward is not None and episode.mask.any()
         ]
-        if skip_zeros and (rest := [row for row in rows if row.advantages]):
-            rows = [row._replace(advantages=row.advantages * (len(rest) / len(rows))) for row in rest]
-        if rows:
-            minibatches.append(_cut(rows, config, mesh))
+        if skip_zeros and (rest := [pair for pair in pairs if pair[1]]):
+            pairs = [(episode, advantage * (len(rest) / len(pairs))) for episode, advantage in rest]
+        if pairs:
+            episodes, own = zip(*pairs, strict=True)
+            minibatches.append(_pack(episodes, np.ones(len(pairs)), np.array(own), config, mesh, replay))
     return minibatches
 
 
 def sft_minibatch(examples: Sequence[Example], config: BatchConfig, mesh: Mesh | None) -> Minibatch:
-    """Packs (tokens, mask) pairs, with no attention across them and an equal weight for each marked token."""
-    rows = []
-    for packed in _pack(examples, config.length_step):
-        tokens = np.concatenate([ids for ids, _ in packed], dtype=np.int32)
-        mask = np.concatenate([[False, *marks[1:]] for _, marks in packed])
-        segment_ids = np.repeat(np.arange(len(packed), dtype=np.int32) + 1, [len(ids) for ids, _ in packed])
-        rows.append(Microbatch(tokens, np.int32(len(tokens)), mask, mask.sum(), segment_ids))
-    return _cut(rows, config, mesh)
+    """Packs (tokens, mask) pairs, with an equal weight for each marked token."""
+    episodes = [
+        Trajectory(tokens=np.array(ids), mask=np.array([False, *marks[1:]])) for ids, marks in examples
+    ]
+    return _pack(episodes, np.array([each.mask.sum() for each in episodes]), None, config, mesh, False)
 
 
-def _pack(examples: Sequence[Example], length_step: int) -> list[list[Example]]:
-    """Longest first, each into the first row with room."""
-    examples = sorted(examples, key=lambda example: -len(example[0]))
-    capacity = _round_up(len(examples[0][0]), length_step)
-    rows: list[list[Example]] = [[] for _ in examples]
-    room = np.full(len(examples), capacity)
-    for example in examples:
-        first = np.argmax(room >= len(example[0]))
-        rows[first].append(example)
-        room[first] -= len(example[0])
-    return [row for row in rows if row]
+def _pack(
+    episodes: Sequence[Trajectory],
+    weights: np.ndarray,
+    advantages: np.ndarray | None,
+    config: BatchConfig,
+    mesh: Mesh | None,
+    replay: bool,
+) -> Minibatch:
+    shards, weights = sharding.shards(mesh, "batch"), weights / weights.sum()
+    lengths = config.row_lengths(max(len(each.tokens) for each in episodes), mesh)
 
-
-def _round_up(length: int, step: int) -> int:
-    return length + -length % step
-
-
-def _cut(rows: list[Microbatch], config: BatchConfig, mesh: Mesh | None) -> Minibatch:
-    size, total = sharding.round_up_batch(config.microbatch, mesh), sum(row.weight for row in rows)
-    rows = sorted(
-        (row._replace(weight=np.float32(row.weight / total)) for row in rows), key=lambda row: -row.lengths
-    )
-    minibatch = []
-    for some in itertools.batched(rows, size):
-        length = _round_up(some[0].lengths, config.length_step)
-        fields = zip(Microbatch._fields, zip(*some, strict=True), strict=True)
-        minibatch.append(
-            Microbatch(
-                *(_stack(values, size, length, -1 if name == "routes" else 0) for name, values in fields)
-            )
+    def make_row(members: list[int], length: int) -> Microbatch:
+        own = [episodes[index] for index in members]
+        trees, nodes = packing.lay_out(own, length, replay)
+        row = Microbatch(
+            trees,
+            nodes,
+            lengths=_stack([len(each.tokens) for each in own], np.int32),
+            mask=_stack([each.mask for each in own], bool, length) & trees.wanted[nodes],
+            weight=_stack(weights[members], np.float32),
         )
-    return minibatch
+        if advantages is not None:
+            logprobs = _stack([each.logprobs for each in own], np.float32, length)
+            row = row._replace(advantages=_stack(advantages[members], np.float32), sampler_logprobs=logprobs)
+        if episodes[0].routes is not None:
+            row = row._replace(routes=np.full((length, *episodes[0].routes.shape[1:]), -1, np.int16))
+            for where, episode in zip(nodes, own, strict=False):
+                assert episode.routes is not None
+                row.routes[where[: len(episode.routes)]] = episode.routes
+        return row
+
+    # The rows are about equally full. A pass takes as long as its slowest, so those go together whose
+    # attention costs alike.
+    rows = itertools.starmap(make_row, packing.assign(episodes, lengths, shards, replay))
+    by_cost = sorted(rows, key=lambda row: (-len(row.trees.tokens), -np.sum(row.trees.positions + 1)))
+    return [jax.tree.map(lambda *each: np.stack(each), *some) for some in itertools.batched(by_cost, shards)]
 
 
-def _stack(values: Sequence[Any], size: int, length: int, padding: int) -> np.ndarray | None:
-    if values[0] is None:
-        return None
-    shape = (size, length, *values[0].shape[1:]) if values[0].ndim else (size,)
-    stacked = np.full(shape, padding, values[0].dtype)
-    for row, value in enumerate(values):
-        stacked[(row, slice(len(value))) if value.ndim else row] = value
+def _stack(values: Any, dtype: Any, *length: int) -> np.ndarray:
+    """One entry for each episode of a row, padded with zeros."""
+    stacked = np.zeros((packing.ROW_EPISODES, *length), dtype)
+    for index, value in enumerate(values):
+        stacked[(index, slice(len(value))) if length else index] = value
     return stacked

@@ -56,7 +56,9 @@ class Learner:
                 "A scored episode's advantage is not finite in float32. Scale very large rewards, and use "
                 "np.nanmean, since an unscored episode's reward is NaN."
             )
-        minibatches = policy_minibatches(groups, advantages, config, self._mesh, skip_zeros=skip_zeros)
+        minibatches = policy_minibatches(
+            groups, advantages, config, self._mesh, skip_zeros=skip_zeros, replay=self._trainer.replay
+        )
         for minibatch in minibatches if self.reference else ():
             for i, batch in enumerate(minibatch):  # π_ref chooses its own experts.
                 logprobs = self._logprobs(batch._replace(routes=None), self.reference)
@@ -84,7 +86,7 @@ class Learner:
             if on_policy and not any(each is minibatch for each in self._awaiting_old):
                 raise ValueError("This minibatch has no π_old. Give one of those that make_batch returned.")
             inputs = (
-                _with_old(batch, np.zeros(batch.mask.shape, np.float32), on_policy=True)
+                _with_old(batch, np.zeros(batch.trees.tokens.shape, np.float32), on_policy=True)
                 if on_policy
                 else batch
             )
@@ -105,20 +107,20 @@ class Learner:
 
     @meter.span("training")
     def _logprobs(self, batch: Microbatch, params: PyTree) -> jax.Array:
-        inputs = batch.tokens, batch.lengths, None, batch.mask, batch.routes if self._trainer.replay else None
+        inputs = batch.trees, batch.routes if self._trainer.replay else None
         return self._trainer.logprobs(params, *sharding.place_rows(inputs, self._mesh)).block_until_ready()
 
     def _count(self, batch: Microbatch) -> None:
-        lengths = batch.lengths
-        if batch.segment_ids is not None:
-            lengths = np.concatenate([np.bincount(row)[1:] for row in batch.segment_ids])
-        tokens, attended = float(np.sum(lengths)), float(np.sum(lengths * (lengths + 1.0))) / 2
-        model, predicted = self._trainer.model, int(batch.mask.sum())
+        """Counts the FLOPs of the tokens that were computed, however many episodes have them."""
+        contexts, model = batch.trees.positions + 1.0, self._trainer.model
+        tokens, predicted = np.count_nonzero(contexts), np.count_nonzero(batch.trees.wanted)
         flops = gradient_flops(
-            model.config, model.lora, tokens=tokens, attended=attended, predicted=predicted
+            model.config, model.lora, tokens=tokens, attended=float(contexts.sum()), predicted=predicted
         )
-        meter.add(trained=tokens, flops=flops)
+        meter.add(
+            trained=int(batch.lengths.sum()), computed=tokens, padding=contexts.size - tokens, flops=flops
+        )
 
 
 def _with_old(batch: Microbatch, logprobs: ArrayLike, *, on_policy: bool = False) -> Microbatch:
-    return batch._replace(old_logprobs=logprobs, on_policy=np.full(len(batch.tokens), on_policy))
+    return batch._replace(old_logprobs=logprobs, on_policy=np.full(len(batch.nodes), on_policy))

@@ -1,22 +1,36 @@
 """What a training step minimises."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
 
 from stagent_jax import losses
-from stagent_jax.model.transformer import Scored
 from stagent_jax.plugins import Code, name_of
 from stagent_jax.settings import Settings
-from stagent_jax.training.batching import Microbatch
 from stagent_jax.training.own_loss import PolicyLoss, load_loss
 
+
+class Episodes(NamedTuple):
+    """A microbatch as a loss sees it: [episodes, tokens], where entry t describes an episode's token t.
+
+    Log-probs and entropies are 0 outside `mask`. A row whose mask is all false is padding.
+    """
+
+    logprobs: jax.Array
+    entropy: jax.Array
+    mask: jax.Array
+    advantages: Any = None
+    sampler_logprobs: Any = None
+    old_logprobs: Any = None
+    reference_logprobs: Any = None
+
+
 type Metrics = dict[str, jax.Array]
-type Objective = Callable[[Scored, Microbatch], tuple[jax.Array, Metrics]]
-"""The loss and metrics of one microbatch, each a mean in which rows count by their `weight`."""
+type Objective = Callable[[Episodes], tuple[jax.Array, Metrics]]
+"""The loss and metrics of one microbatch, each a mean in which episodes count by their `weight`."""
 
 POLICY_LOSSES: dict[str, PolicyLoss] = {
     "gspo": losses.gspo_loss,
@@ -60,9 +74,8 @@ def policy_objective(config: LossConfig) -> Objective:
     clips = config.model_dump(include={"clip_low", "clip_high"}, exclude_none=True)
     policy_loss = POLICY_LOSSES.get(name_of(config.kind)) or load_loss(config.kind, clips)
 
-    def objective(scored: Scored, batch: Microbatch) -> tuple[jax.Array, Metrics]:
-        logprobs, mask = scored.logprobs, batch.mask
-        old = jnp.where(batch.on_policy[:, None], jax.lax.stop_gradient(logprobs), batch.old_logprobs)
+    def objective(batch: Episodes) -> tuple[jax.Array, Metrics]:
+        logprobs, old, mask = batch.logprobs, batch.old_logprobs, batch.mask
         weights = losses.sampler_weights(old, batch.sampler_logprobs, mask, limit=config.max_weight)
         loss, metrics = policy_loss(logprobs, old, batch.advantages, mask, weights=weights, **clips)
         if config.kl:
@@ -70,11 +83,11 @@ def policy_objective(config: LossConfig) -> Objective:
             loss += config.kl * metrics["kl"]
         metrics["logprob_gap"] = losses.episode_mean(jnp.abs(old - batch.sampler_logprobs), mask)
         metrics["sampler_weight"] = losses.episode_mean(weights[:, None], mask)
-        metrics["entropy"] = losses.episode_mean(scored.entropy, mask)
+        metrics["entropy"] = losses.episode_mean(batch.entropy, mask)
         return loss, metrics
 
     return objective
 
 
-def sft_objective(scored: Scored, batch: Microbatch) -> tuple[jax.Array, Metrics]:
-    return losses.sft_loss(scored.logprobs, batch.mask), {}
+def sft_objective(batch: Episodes) -> tuple[jax.Array, Metrics]:
+    return losses.sft_loss(batch.logprobs, batch.mask), {}

@@ -48,7 +48,7 @@ def speed_metrics(before: dict[str, float], after: dict[str, float], peak: float
         "tokens_per_second": (spent("decoded") + spent("trained")) / seconds,
         **{
             f"tokens/{name}": spent(name)
-            for name in ("decoded", "prefilled", "shared", "recomputed", "trained")
+            for name in ("decoded", "prefilled", "shared", "recomputed", "trained", "computed", "padding")
         },
         "mfu": spent("flops") / (seconds * peak),
     }

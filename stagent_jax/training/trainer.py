@@ -11,9 +11,9 @@ from stagent_jax.model import Transformer, sharding
 from stagent_jax.model.adapters import abstract_trained
 from stagent_jax.model.lora import on_base, split, variables
 from stagent_jax.model.sharding import PyTree
-from stagent_jax.model.transformer import Scored
+from stagent_jax.model.transformer import Scored, Trees
 from stagent_jax.training.batching import Microbatch
-from stagent_jax.training.objectives import Metrics, Objective
+from stagent_jax.training.objectives import Episodes, Metrics, Objective
 from stagent_jax.training.optimizer import OptimizerConfig, make_optimizer, make_schedule
 
 
@@ -74,20 +74,10 @@ class Trainer:
         params = optax.tree.cast(params, self._param_dtype)
         return TrainState(params, self._optimizer.init(params), jnp.zeros((), jnp.int32))
 
-    def _score(
-        self,
-        params: PyTree,
-        tokens: Any,
-        lengths: Any,
-        segment_ids: Any = None,
-        mask: Any = None,
-        routes: Any = None,
-    ) -> Scored:
+    def _score(self, params: PyTree, trees: Trees, routes: Any = None, members: Any = None) -> Scored:
         replay = jnp.moveaxis(routes, 2, 0) if self.replay and routes is not None else None
-        inputs = (tokens, lengths, self._temperature, segment_ids)
-        return cast(
-            Scored, self.model.apply(variables(params), *inputs, mask=mask, replay=replay, method="score")
-        )
+        inputs = trees, self._temperature, members, replay
+        return cast(Scored, self.model.apply(variables(params), *inputs, method="score"))
 
     def _accumulate(
         self, params: PyTree, total: PyTree, batch: Microbatch
@@ -96,19 +86,12 @@ class Trainer:
         base, trained = split(params)
 
         def weighted_loss(trained: PyTree) -> tuple[jax.Array, tuple[Metrics, jax.Array]]:
-            scored = self._score(
-                on_base(base, trained),
-                batch.tokens,
-                batch.lengths,
-                batch.segment_ids,
-                batch.mask,
-                batch.routes,
-            )
-            loss, metrics = self._objective(scored, batch)
+            scored = self._score(on_base(base, trained), batch.trees, batch.routes, _members(batch))
+            loss, metrics = self._objective(_episodes(scored, batch))
             sums = {name: value * batch.weight.sum() for name, value in {**metrics, "loss": loss}.items()}
             if scored.router:
                 sums["load"] = scored.router.load.sum(1)
-                sums["balance"] = (scored.router.balance.mean(0) * batch.weight).sum()
+                sums["balance"] = (scored.router.balance.mean(0) * batch.weight.ravel()).sum()
                 if self._balance:
                     sums["loss"] += self._balance * sums["balance"]
                 if batch.routes is not None:
@@ -125,6 +108,32 @@ class Trainer:
         finite = jnp.isfinite(norm)
         metrics = {"grad_norm": norm, "learning_rate": self._schedule(state.updates), "skipped": ~finite}
         return optax.tree.where(finite, new, state), metrics
+
+
+def _episodes(scored: Scored, batch: Microbatch) -> Episodes:
+    """Gives each episode its own tokens' values. A token that several share gets their gradients' sum."""
+    where = jnp.where(batch.mask, batch.nodes, batch.nodes.shape[-1])
+
+    def spread(rows: jax.Array) -> jax.Array:
+        return jax.vmap(lambda row, where: row.at[where].get(mode="fill", fill_value=0))(rows, where)
+
+    episodes = Episodes(spread(scored.logprobs), spread(scored.entropy), batch.mask)
+    if batch.advantages is not None:
+        old = jnp.where(batch.on_policy[:, None], jax.lax.stop_gradient(scored.logprobs), batch.old_logprobs)
+        episodes = episodes._replace(
+            advantages=batch.advantages,
+            sampler_logprobs=batch.sampler_logprobs,
+            old_logprobs=spread(old),
+            reference_logprobs=jax.tree.map(spread, batch.reference_logprobs),
+        )
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), episodes)
+
+
+def _members(batch: Microbatch) -> jax.Array:
+    """[rows, episodes, length]: how often each episode has each token of its row."""
+    length = batch.nodes.shape[-1]
+    where = jnp.where(jnp.arange(length) < batch.lengths[..., None], batch.nodes, length)
+    return jax.vmap(jax.vmap(lambda where: jnp.zeros(length).at[where].add(1, mode="drop")))(where)
 
 
 def _compare_routes(trainer: jax.Array, sampler: jax.Array) -> Metrics:

@@ -48,7 +48,9 @@ def test_no_two_prompts_share_a_prefix():
 def test_the_train_step_trains_every_token_in_one_pass():
     learner = synthetic.make_learner(Transformer(synthetic.TOY))
     (batch,) = synthetic.minibatch(learner, synthetic.random_tokens(synthetic.TOY, 4, 32))
-    assert batch.tokens.shape == (4, 32) and batch.mask[:, 1:].all() and batch.advantages.all()
+    assert (
+        batch.trees.tokens.shape == (1, 128) and batch.mask.sum() == 4 * 31 and batch.advantages[0, :4].all()
+    )
 
 
 def test_the_reward_counts_only_the_tokens_that_were_sampled():

@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from experiments.check_accelerator.kernels import interpret_mosaic
+
 
 @pytest.fixture
 def normal():
@@ -77,3 +79,9 @@ def paged_inputs(normal):
         return normal(8, queries, heads, head_dim, dtype=dtype), pages, table, positions
 
     return make
+
+
+@pytest.fixture
+def interpreted_mosaic():
+    with interpret_mosaic():
+        yield

@@ -53,9 +53,11 @@ def test_megablox_compiles_with_its_gradient(topology, dtype, rows, mlp_width, t
 def test_splash_compiles_with_its_gradient(topology, dtype, length, head_dim, tpu_devices):
     device = tpu_devices(topology)[0]
     backend = choose_backends(device, dtype, head_dim=head_dim, expert_shape=None).attention
-    inputs = abstract(device, dtype, *[(2, length, heads, head_dim) for heads in (32, 4, 4)])
-    step = jax.value_and_grad(lambda *args: attention(*args, backend=backend).sum(), (0, 1, 2))
-    compiled = jax.jit(step).lower(*inputs, *abstract(device, jnp.int32, (2, length))).compile()
+    inputs = abstract(device, dtype, *[(1, length, heads, head_dim) for heads in (32, 4, 4)])
+    step = jax.value_and_grad(
+        lambda q, k, v, ends: attention(q, k, v, ends=ends, backend=backend).sum(), (0, 1, 2)
+    )
+    compiled = jax.jit(step).lower(*inputs, *abstract(device, jnp.int32, (1, length))).compile()
     assert compiled.as_text().count('custom_call_target="tpu_custom_call"') == 3
 
 

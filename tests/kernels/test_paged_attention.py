@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax.experimental.pallas.ops.tpu import ragged_paged_attention as ragged
 
-from stagent_jax.kernels import paged_attention, reference, write_pages
+from stagent_jax.kernels import paged_attention, paged_mosaic, reference, write_pages
 
 
 def assert_matches_reference(backend, q, pages, table, positions):
@@ -32,6 +32,15 @@ def test_each_query_sees_its_pages_up_to_its_position(backend, queries, length, 
     if backend == "cudnn":
         request.getfixturevalue("cudnn_stand_in")
     assert_matches_reference(backend, *paged_inputs(queries, length, dtype))
+
+
+@pytest.mark.parametrize(("queries", "size", "busy"), [(1, 16, 16), (40, 128, 1)])
+def test_the_hopper_kernel_reads_ragged_empty_and_shared_pages(
+    queries, size, busy, paged_inputs, interpreted_mosaic, monkeypatch
+):
+    monkeypatch.setattr(paged_mosaic, "_BUSY", busy)  # Two blocks split a row's keys, or one takes them all.
+    inputs = paged_inputs(queries, 384, "bfloat16", heads=2, kv_heads=1, head_dim=64, size=size)
+    assert_matches_reference("mosaic", *inputs)
 
 
 @pytest.mark.parametrize("queries", [1, 20])

@@ -36,7 +36,7 @@ def microbatch(model):
     random = np.random.default_rng(0)
     examples = [(random.integers(64, size=n).tolist(), [True] * n) for n in (24, 20, 17, 13)]
     (batch,) = sft_minibatch(examples, BatchConfig(microbatch=4, length_step=24), model.mesh)
-    routes = (random.integers(8, size=(4, 24, 1, 1)) + np.arange(2)) % 8
+    routes = (random.integers(8, size=64)[batch.trees.tokens][..., None, None] + np.arange(2)) % 8
     return batch._replace(routes=routes if model.config.num_experts else None)
 
 
@@ -104,7 +104,7 @@ def test_looping_over_the_base_equals_unrolling_it(adapters):
     def result(model):
         if adapters:
             return gradient_of(model, params, batch)
-        inputs = sharding.place_rows((batch.tokens, batch.lengths, None, batch.mask), model.mesh)
+        inputs = sharding.place_rows((batch.trees,), model.mesh)
         return trainer_of(model).logprobs(Adapted(params.base, {}), *inputs)
 
     jax.tree.map(assert_close, result(model.clone(loop=True)), result(model))

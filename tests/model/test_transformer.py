@@ -8,6 +8,7 @@ import pytest
 
 from stagent_jax.model import QWEN3_30B_A3B, ModelConfig, Transformer, Yarn, rope
 from stagent_jax.model.params import abstract_params, cast_for_inference, unstack_layers
+from tests.support import sequences
 
 CONFIG = ModelConfig(
     vocab_size=32,
@@ -29,13 +30,13 @@ assert_close = functools.partial(np.testing.assert_allclose, atol=2e-5)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def logits_of(model, params, tokens, segment_ids=None):
-    return model.apply({"params": params}, tokens, segment_ids)
+def logits_of(model, params, tokens):
+    return model.apply({"params": params}, tokens)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def score(model, params, tokens):
-    return model.apply({"params": params}, tokens, LENGTHS, 0.7, method="score")
+    return model.apply({"params": params}, sequences(tokens, LENGTHS), 0.7, method="score")
 
 
 @pytest.fixture(scope="module")
@@ -71,12 +72,6 @@ def test_a_token_changes_only_the_logits_from_it_on(params, logits):
     changed[0, 4] += 1
     differs = np.abs(np.asarray(logits_of(MODEL, params, changed)) - logits).max(-1) > 1e-5
     assert differs.tolist() == [[False] * 4 + [True] * 6, [False] * 10]
-
-
-def test_segment_ids_keep_packed_sequences_apart(params, logits):
-    packed = np.concatenate([TOKENS[0, :4], TOKENS[1, :6]])[None]
-    together = logits_of(MODEL, params, packed, np.array([[1] * 4 + [2] * 6]))
-    assert_close(together, np.concatenate([logits[0, :4], logits[1, :6]])[None])
 
 
 @pytest.mark.parametrize("valid_vocab", [None, 24])

@@ -9,11 +9,8 @@ from numpy.testing import assert_allclose
 from experiments import gspo
 from stagent_jax import losses
 from stagent_jax.errors import InputError
-from stagent_jax.model.transformer import Scored
-from stagent_jax.training import BatchConfig, LossConfig, policy_objective
-from stagent_jax.training.batching import policy_minibatches
-from stagent_jax.training.objectives import POLICY_LOSSES
-from tests.support import group
+from stagent_jax.training import LossConfig, policy_objective
+from stagent_jax.training.objectives import POLICY_LOSSES, Episodes
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "training.md").read_text("utf-8")
 SIGNATURE = "def mine(logprobs, old, advantages, mask, *, weights):"
@@ -26,13 +23,11 @@ def own(folder, body, signature=SIGNATURE, **fields):
 
 
 def gradient_and_metrics(config):
-    groups, advantages = [group([1.0, 0.0, 0.5], lengths=[2, 9, 4])], np.array([[1.0, -1.0, 0.5]])
-    ((batch,),) = policy_minibatches(groups, advantages, BatchConfig(minibatches=1, length_step=16), None)
-    objective, logprobs = policy_objective(config), batch.sampler_logprobs
-    batch = batch._replace(old_logprobs=np.zeros_like(logprobs), on_policy=np.ones(len(logprobs), bool))
+    mask = np.arange(16) < np.array([[2], [9], [4], [0]])
+    objective, logprobs, advantages = policy_objective(config), -4.0 * mask, np.array([1.0, -1.0, 0.5, 0.0])
 
-    def loss(logprobs):
-        return objective(Scored(logprobs, np.zeros_like(batch.old_logprobs), None), batch)
+    def loss(current):
+        return objective(Episodes(current, 0 * logprobs, mask, advantages, logprobs, logprobs))
 
     return jax.jit(jax.grad(loss, has_aux=True))(logprobs)
 

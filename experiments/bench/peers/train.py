@@ -9,14 +9,19 @@ from experiments.bench.harness import median_seconds
 from experiments.bench.peers import common
 
 
-def measure(fields: dict[str, Any], tokens: np.ndarray, repeats: int) -> dict[str, float]:
+def measure(fields: dict[str, Any], tokens: np.ndarray, prompt: int, repeats: int) -> dict[str, float]:
+    """`tokens` is [passes, rows, length]. No logits are made for the first `prompt` of a row."""
     device = common.set_up()
     model, ids = common.random_model(fields, device).train(), torch.tensor(tokens, device=device)
     model.gradient_checkpointing_enable()  # Ours computes each layer again too.
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-6, weight_decay=0, fused=True)
 
     def update() -> None:
-        model(input_ids=ids, labels=ids, use_cache=False).loss.backward()
+        for rows in ids:
+            labels = rows[:, prompt - 1 :].contiguous()
+            model(
+                input_ids=rows, labels=labels, logits_to_keep=labels.shape[1], use_cache=False
+            ).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
         common.now()
