@@ -89,7 +89,7 @@ def _peers(
 
 def tunix(folder: str, prompts: list[list[int]], work: StepShapes) -> dict[str, float]:
     """Returns the metrics from `peers/tunix_step.py`, which runs in Tunix's environment."""
-    command = [TUNIX, "-m", "experiments.bench.peers.tunix_step"]
+    command = [str(TUNIX), "-m", "experiments.bench.peers.tunix_step"]
     arguments = json.dumps([folder, prompts, dataclasses.asdict(work)])
     on_cpu = os.environ | {"JAX_PLATFORMS": "cpu"}
     return json.loads(subprocess.check_output(command, input=arguments, text=True, cwd=_CHECKOUT, env=on_cpu))
