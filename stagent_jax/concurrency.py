@@ -76,10 +76,14 @@ class UserThread:
 
     def submit(self, work: Callable[[], Any]) -> asyncio.Future[Any]:
         """Queues a plain function, with no deadline."""
+        return asyncio.wrap_future(self.enqueue(work))
+
+    def enqueue(self, work: Callable[[], Any]) -> concurrent.futures.Future[Any]:
+        """`submit`, for any thread or event loop."""
         future = concurrent.futures.Future[Any]()
         future.set_running_or_notify_cancel()
         self._jobs.put((future, work))
-        return asyncio.wrap_future(future)
+        return future
 
     def _serve(self) -> None:
         for future, work in iter(self._jobs.get, None):

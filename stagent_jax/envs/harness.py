@@ -1,6 +1,7 @@
 """Runs a user's harness: an agent that makes its own calls to the model, and returns the reward."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import copy
 import dataclasses
@@ -110,7 +111,16 @@ class _ThreadWithLoop(UserThread):
                 self._task.get_loop().call_soon_threadsafe(self._task.cancel)
 
     async def _wait_for(self, value: Awaitable[Any]) -> Any:
+        asyncio.get_running_loop().set_default_executor(_Daemons())
         self._task = asyncio.ensure_future(value)
         if self._is_cancelled:
             self._task.cancel()
         return await self._task
+
+
+class _Daemons(concurrent.futures.ThreadPoolExecutor):
+    """Runs what `asyncio.to_thread` is given, such as a tool, on a thread that nothing waits for."""
+
+    def submit(self, work: Callable[..., Any], /, *args: Any, **named: Any) -> concurrent.futures.Future:
+        with contextlib.closing(UserThread(math.inf, "env.timeout")) as thread:
+            return thread.enqueue(lambda: work(*args, **named))

@@ -11,6 +11,7 @@ from collections.abc import Callable, Coroutine
 
 import numpy as np
 from absl import logging
+from llguidance import LLMatcher
 
 from stagent_jax.agent import Agent, ChatFormat
 from stagent_jax.sampling import Session
@@ -27,6 +28,8 @@ from stagent_jax.trajectory import Message, Schemas, Seed, Status, Trajectory
 
 _MOST_IN_VAIN = 100
 """How many requests may be abandoned, or get an empty reply, before all are refused."""
+_PENALTIES = ("frequency_penalty", "presence_penalty", "repetition_penalty")
+"""The server has none. Here they are ignored, as is all that would reshape the policy's distribution."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,8 +39,13 @@ class _TreePlanner(Planner):
     def _prompt(self, chat: ChatFormat, messages: list[Message], tools: Schemas) -> list[int]:
         return self.tree().prompt_for(chat, messages, tools)
 
-    def _cannot_be_strict(self, param: str) -> None:
+    def _grammar(self, request: ChatRequest) -> LLMatcher | None:
         """Libraries ask for `strict` unbidden, so it is no reason to refuse training."""
+        with contextlib.suppress(ApiError):
+            return super()._grammar(request)
+        for tool in request.tools:
+            tool.function.strict = False
+        return super()._grammar(request)
 
 
 @dataclasses.dataclass(eq=False)
@@ -120,7 +128,7 @@ class EpisodeService(Service):
                 )
             if self._in_vain >= _MOST_IN_VAIN:
                 raise ApiError("The episode is over its limits. Return its reward.", code="episode_over")
-            return super().read(kind, body.replace(self._key.encode(), b"<api_key>"))
+            return self.plan(kind.read(body.replace(self._key.encode(), b"<api_key>"), ignored=_PENALTIES))
         except ApiError as error:
             self.refusal = str(error)
             raise

@@ -5,8 +5,10 @@ import contextlib
 import dataclasses
 import resource
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Self
+
+from absl import logging
 
 from stagent_jax.agent import Agent, ChatFormat
 from stagent_jax.agent.episode import make_env, run_episode
@@ -21,8 +23,12 @@ from stagent_jax.serving.vocabulary import Vocabulary
 from stagent_jax.trajectory import Row, Score, Seed, Trajectory
 
 _POLL_SECONDS = 0.25
-_PATIENCE_SECONDS = 2.0
+_PATIENCE_SECONDS = 30.0
 """How long a sampler in lockstep waits for a harness, which may itself be waiting for another."""
+_NOT_WAITING = (
+    "The sampler goes on without a harness that has not called for %g s, so this run may not repeat bit for "
+    "bit. If harnesses wait for each other, set env.concurrency to how many can run at once."
+)
 _OPEN_FILES = 1 << 16
 """An episode takes about five, and many systems allow a process only 1,024 until it asks for more."""
 
@@ -33,7 +39,7 @@ class Gateway:
     def __init__(self, engine: Engine, chat: ChatFormat) -> None:
         self._engine, self._chat = engine, chat
         self._services: dict[bytes, EpisodeService] = {}
-        self._closing = asyncio.Event()
+        self._closing, self._held = asyncio.Event(), contextlib.ExitStack()
         self._server: asyncio.Task | None = None
 
     async def __aenter__(self) -> Self:
@@ -41,8 +47,9 @@ class Gateway:
 
     async def __aexit__(self, *_: object) -> None:
         self._closing.set()
-        if self._server:
-            await self._server
+        with self._held:
+            if self._server:
+                await self._server
 
     async def run(self, agent: Agent, harness: Harness, seed: Seed, temperature: float) -> Trajectory:
         """Runs one episode. A failure of the harness leaves it `interrupted` and unscored."""
@@ -94,6 +101,7 @@ class Gateway:
     async def _watch(self, harness: Harness, service: EpisodeService, endpoint: HarnessEndpoint) -> Score:
         """Waits for the score. The time that the sampler takes does not count against `env.timeout`."""
         running = asyncio.create_task(harness.run(endpoint, service.forget))
+        patience = min(_PATIENCE_SECONDS, harness.timeout / 2)
         try:
             while not (await asyncio.wait([running], timeout=_POLL_SECONDS))[0]:
                 if service.idle_seconds > harness.timeout or service.failure:
@@ -101,23 +109,32 @@ class Gateway:
                         f"the harness went over {harness.timeout:g} s without a reply or an end (env.timeout)"
                     )
                     return Score.of_failure(cause, "harness")
-                if service.idle_seconds > _PATIENCE_SECONDS and self._engine.lockstep:
+                if service.idle_seconds > patience and self._engine.lockstep:
+                    logging.log_first_n(logging.WARNING, _NOT_WAITING, 1, patience)
                     service.close_session()
             return running.result()
         finally:
             running.cancel()
 
     def _start(self) -> None:
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if 0 <= soft < _OPEN_FILES:
-            resource.setrlimit(
-                resource.RLIMIT_NOFILE, (hard if 0 <= hard < _OPEN_FILES else _OPEN_FILES, hard)
-            )
         self._vocabulary, listener = Vocabulary(self._chat, self._engine.stop_ids), listen("127.0.0.1", 0)
         self._url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
         app = app_of(lambda key: self._services.get(key_digest(key)))
         # A library's shared client must not hand a connection from one episode's event loop to another's.
         self._server = asyncio.create_task(run_app(app, listener, self._closing, keep_alive=False))
+        self._held.enter_context(_more_open_files())
+
+
+@contextlib.contextmanager
+def _more_open_files() -> Iterator[None]:
+    """Raises the process's soft limit within the block, as far as the system lets it."""
+    soft, hard = limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < (wanted := hard if 0 <= hard < _OPEN_FILES else _OPEN_FILES):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

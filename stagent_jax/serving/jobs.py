@@ -133,14 +133,10 @@ class Planner:
                 return None
             calls = self.vocabulary.calls
             if not calls.closing or calls.opening not in self.vocabulary.added:  # No token opens every call.
-                self._cannot_be_strict(strict[0])
-                return None
+                message = f"This model has `{strict[0]}` only if `tool_choice` demands a call. Leave it out."
+                raise ApiError(message, strict[0], code="unsupported_value")
         several = request.parallel_tool_calls and name is None
         return compile_grammar(self.vocabulary, functions, several=several, schema=schema)
-
-    def _cannot_be_strict(self, param: str) -> None:
-        message = f"This model has `{param}` only if `tool_choice` demands a call. Leave it out."
-        raise ApiError(message, param, code="unsupported_value")
 
     def _job(self, request: Request, prompt: list[int], param: str, limit: str, *, raw_logprobs: bool) -> Job:
         """`param` and `limit` name the request's fields for the prompt and for the most tokens."""

@@ -100,14 +100,14 @@ class Request(Object):
     return_token_ids: bool = False
 
     @classmethod
-    def read(cls, body: bytes) -> Self:
+    def read(cls, body: bytes, ignored: tuple[str, ...] = ()) -> Self:
         try:
             given = _parse(body.decode(json.detect_encoding(body)).encode())
         except ValueError as error:
             raise ApiError(f"The body is not valid JSON ({error}). Correct it.") from None
         if not isinstance(given, dict):
             raise ApiError("The body must be a JSON object.")
-        return cls.of(given)
+        return cls.of({name: value for name, value in given.items() if name not in ignored})
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> Self:

@@ -28,12 +28,8 @@ class Turn:
 
     def opens(self, messages: Sequence[Message]) -> bool:
         """Whether `messages` begin with this turn's, and then its reply as a client would send it back."""
-        count = len(self.messages)
-        return (
-            len(messages) > count
-            and _echoes(messages[count], self.reply)
-            and messages[:count] == self.messages
-        )
+        own = [*self.messages, self.reply]
+        return len(messages) >= len(own) and all(map(_echoes, messages[len(own) - 1 :: -1], own[::-1]))
 
 
 class Tree:
@@ -130,11 +126,11 @@ class Tree:
         return [use for each in uses.values() for use in each]
 
 
-def _echoes(message: Message, reply: Message) -> bool:
-    """Outer white space may differ, and the reasoning may be left out, as most clients leave it."""
-    return (
-        message["role"] == "assistant"
-        and message["content"].strip() == reply["content"].strip()
-        and message.get("tool_calls") == reply.get("tool_calls")
-        and message.get("reasoning_content", "").strip() in ("", reply.get("reasoning_content"))
+def _echoes(message: Message, earlier: Message) -> bool:
+    """An assistant's outer white space may differ, and its reasoning be left out, as clients leave it."""
+    return message == earlier or (
+        message["role"] == earlier["role"] == "assistant"
+        and message["content"].strip() == earlier["content"].strip()
+        and message.get("tool_calls") == earlier.get("tool_calls")
+        and message.get("reasoning_content", "").strip() in ("", earlier.get("reasoning_content", "").strip())
     )

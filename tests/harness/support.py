@@ -20,9 +20,9 @@ CALL = '<tool_call>\n{"name":"f","arguments":{"x":" a "}}\n</tool_call>'
 HANG = object()
 
 
-def spelled(text):
+def spelled(text, chat=CHAT):
     """Its tokens and the stop token. No token spans a `|`, so the tokenizer would spell it otherwise."""
-    return [token for each in text.split("|") for token in CHAT.encode(each)] + [CHAT.end_id]
+    return [token for each in text.split("|") for token in chat.encode(each)] + [chat.end_id]
 
 
 def logprob_after(context):
@@ -32,10 +32,10 @@ def logprob_after(context):
 class Engine:
     """Each reply is the next script. A token's log-prob is a function of all the tokens before it."""
 
-    capacity, failure, no_routes, lockstep, stop_ids = 4096, None, None, False, (CHAT.end_id,)
+    capacity, failure, no_routes, lockstep = 4096, None, None, False
 
-    def __init__(self, scripts):
-        self.scripts, self.open = iter(scripts), 0
+    def __init__(self, scripts, chat=CHAT):
+        self.scripts, self.open, self.chat, self.stop_ids = iter(scripts), 0, chat, chat.end_ids
 
     @contextlib.contextmanager
     def session(self, seed, temperature):
@@ -56,11 +56,12 @@ class _Session:
     async def generate(self, tokens, max_tokens, *, shaping, watch):
         self._start, drawn = self._start or len(tokens), Completion()
         text, hangs = self._script if isinstance(self._script, tuple) else (self._script, False)
-        for token in spelled(text)[len(tokens) - self._start : -1 if hangs else None][:max_tokens]:
+        script = spelled(text, self._engine.chat)
+        for token in script[len(tokens) - self._start : -1 if hangs else None][:max_tokens]:
             drawn.logprobs.append(logprob_after(tokens + drawn.tokens))
             drawn.tokens.append(token)
             drawn.versions.append(0)
-            drawn.stopped = token == CHAT.end_id
+            drawn.stopped = token in self._engine.stop_ids
             if len(drawn.tokens) % 3 == 0 and watch(drawn):
                 return drawn
             await asyncio.sleep(0)
@@ -84,8 +85,8 @@ async def run_on(engine, chat, harness, rows=({},), env=(), **limits):
         return await asyncio.gather(*(agent.run(row, seed=(0, i)) for i, row in enumerate(rows)))
 
 
-def run_all(harness, scripts, rows, **options):
-    episodes = asyncio.run(run_on(engine := Engine(scripts), CHAT, harness, rows, **options))
+def run_all(harness, scripts, rows, chat=CHAT, **options):
+    episodes = asyncio.run(run_on(engine := Engine(scripts, chat), chat, harness, rows, **options))
     assert engine.open == 0
     for episode in episodes:  # Each trained token has the context that it was sampled in.
         for branch in episode.branches():
@@ -105,5 +106,5 @@ def trained(episode):
     return episode.tokens[episode.mask].tolist()
 
 
-def all_spelled(*scripts):
-    return [token for script in scripts for token in spelled(script)]
+def all_spelled(*scripts, chat=CHAT):
+    return [token for script in scripts for token in spelled(script, chat)]

@@ -5,6 +5,7 @@ import itertools
 import agents
 import pytest
 
+from tests.agent.family_tokenizers import family_chat, written
 from tests.harness.support import CALL, all_spelled, run, run_all, trained
 from tests.library.support import example
 
@@ -52,6 +53,18 @@ def test_its_tool_loop_is_one_branch_in_either_api_streamed_or_not(use_responses
     scripts = f"<think>\nHm.\n</think>\n\nWait.\n{CALL}", "Done."
     episode = run(harness_of(use_responses, stream), *scripts)
     assert (episode.score.reward, episode.forks, trained(episode)) == (1, [], all_spelled(*scripts))
+
+
+@pytest.mark.parametrize("name", ["qwen2_5", "qwen3_coder", "llama3_1", "qwen_base"])
+def test_its_tool_loop_is_one_branch_in_each_familys_format(name):
+    scripts = written(chat := family_chat(name), "f", x="a"), "Done."
+    episode = run(harness_of(True, True), *scripts, chat=chat)
+    assert (episode.score.reward, episode.forks, trained(episode)) == (
+        1,
+        [],
+        all_spelled(*scripts, chat=chat),
+    )
+    assert [(use.arguments, use.result) for use in episode.tool_uses] == [({"x": "a"}, "ok")]
 
 
 def test_episodes_may_share_its_http_client():

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import logging
+import resource
 import threading
 
 import openai
@@ -67,6 +68,38 @@ def test_harnesses_that_block_do_not_starve_each_other(is_async):
     with openai.DefaultHttpx2Client() as http:
         episodes = run_all(blocking if is_async else harness, FINE, [{}] * 40)
     assert {episode.score.reward for episode in episodes} == {1}
+
+
+def test_a_tool_that_hangs_on_a_thread_holds_up_neither_the_reward_nor_the_exit():
+    freed, threads = threading.Event(), []
+
+    def tool():
+        threads.append(threading.current_thread())
+        freed.wait(60)
+
+    async def harness(row, endpoint):
+        assert await asyncio.to_thread(asker(endpoint), messages=ASK)
+        await asyncio.wait([asyncio.create_task(asyncio.to_thread(tool))], timeout=0.1)
+        return 1
+
+    [episode] = run_all(harness, FINE, [{}], env={"timeout": 20})
+    assert episode.score.reward == 1 and [(each.is_alive(), each.daemon) for each in threads] == [
+        (True, True)
+    ]
+    freed.set()
+
+
+def test_the_limit_on_open_files_is_raised_only_while_harnesses_are_served():
+    def harness(row, endpoint):
+        return asker(endpoint)(messages=ASK) and resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+    _, hard = before = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1000, hard))
+    try:
+        [episode] = run_all(harness, FINE, [{}])
+        assert episode.score.reward > resource.getrlimit(resource.RLIMIT_NOFILE)[0] == 1000
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, before)
 
 
 def test_no_more_harnesses_run_than_env_concurrency():

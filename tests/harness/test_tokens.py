@@ -1,6 +1,5 @@
 """What is trained of a harness's calls."""
 
-import asyncio
 import contextlib
 import json
 
@@ -22,12 +21,10 @@ from tests.harness.support import (
     CHAT,
     HANG,
     TOOLS,
-    Engine,
     all_spelled,
     asker,
     client_of,
     run,
-    run_on,
     spelled,
     trained,
 )
@@ -228,10 +225,30 @@ def test_going_on_from_a_reply_gives_the_prompt_of_each_familys_template(name):
         assert tree.prompt_for(chat, TALK[:end], tools) == [0, *chat.prompt(TALK[:end], tools)]
 
 
-def test_strict_is_ignored_where_no_one_token_opens_a_call():
+@pytest.mark.parametrize(
+    ("name", "x"),
+    [
+        ("llama3_1", {}),
+        ("qwen3_coder", {"type": "string", "minLength": 1}),
+        ("qwen2_5", {"type": "array", "uniqueItems": True}),
+    ],
+)
+def test_penalties_and_a_strict_schema_that_cannot_be_enforced_are_ignored(name, x):
     def harness(row, endpoint):
-        return bool(asker(endpoint)(messages=ASK, tools=[{"function": {"name": "f", "strict": True}}]))
+        tools = [{"function": {"name": "f", "strict": True, "parameters": {"properties": {"x": x}}}}]
+        return bool(asker(endpoint)(messages=ASK, tools=tools, presence_penalty=1.5))
 
-    engine, chat = Engine(["Hi"]), family_chat("llama3_1")
-    [episode] = asyncio.run(run_on(engine, chat, harness, max_turn_tokens=1))
-    assert (episode.score.reward, episode.mask.sum()) == (1, 1)
+    assert trained(run(harness, "Hi", chat=family_chat(name))) == spelled("Hi", family_chat(name))
+
+
+def test_a_harness_that_sends_only_the_latest_reasoning_stays_on_one_branch():
+    def harness(row, endpoint):
+        history = list(ASK)
+        for _ in range(3):
+            said = asker(endpoint)(messages=history).choices[0].message.model_dump()
+            history = [*(each | {"reasoning_content": None} for each in history), said, *ASK]
+        return 1
+
+    scripts, chat = [f"<think>\nHm {n}\n</think>\n\nSo {n}" for n in range(3)], family_chat("qwen3")
+    episode = run(harness, *scripts, chat=chat)
+    assert (episode.forks, trained(episode)) == ([], all_spelled(*scripts, chat=chat))

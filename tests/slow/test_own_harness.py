@@ -87,6 +87,47 @@ def test_a_synchronous_run_through_a_harness_resumes_bit_for_bit(tmp_path, monke
     assert same_weights(tmp_path / "whole", tmp_path / "resumed")
 
 
+DEMANDING = """
+import asyncio, openai
+
+async def run(row, endpoint):
+    client = openai.AsyncOpenAI(base_url=endpoint.base_url, api_key=endpoint.api_key)
+    question = {"role": "user", "content": "Give the distance and time from Anson to Presto by car."}
+    origin = {"properties": {"origin": {"enum": ["Anson", "Oz"]}}, "required": ["origin"]}
+    tools = [{"type": "function", "function": {"name": "map_compute_routes", "parameters": origin}}]
+
+    async def sub_agent(**options):
+        create = client.chat.completions.create
+        said = (await create(model=endpoint.model, messages=[question], **options)).choices[0].message
+        more = [question, said, {"role": "user", "content": "On."}]
+        last = await create(model=endpoint.model, messages=more, max_tokens=4, tools=options.get("tools"))
+        return sum(last.choices[0].message.content.encode())
+
+    sums = await asyncio.gather(
+        sub_agent(n=3, max_tokens=6),
+        sub_agent(stop=["e", " "]),
+        sub_agent(tools=tools, tool_choice="required", parallel_tool_calls=False),
+        sub_agent(tools=tools, tool_choice="none", max_tokens=6),
+        sub_agent(response_format={"type": "json_schema", "json_schema": {"name": "o", "schema": origin}}),
+    )
+    return sum(sums) % row["modulus"]
+"""
+
+
+def test_the_trainer_finds_the_samplers_logprobs_whatever_concurrent_sub_agents_demand(tmp_path):
+    write_task(tmp_path)
+    (file := tmp_path / "demanding.py").write_text(DEMANDING)
+    config = small_config(tmp_path, "", steps=1, **{"env.harness": f"{file}:run", "eval.queries": 0})
+    config.model.path, config.agent.prompt.tools = str(ROOT / "configs/seed"), "names"
+    config.agent.update(max_turns=10, max_tokens=512, max_turn_tokens=32)
+    config.rollout.update(queries=1, routes="replay", temperature=1.3)
+    config.batch.minibatches = 1
+    stagent_jax.train(config, tmp_path / "run")
+    [step] = (row for row in metrics(tmp_path / "run") if "reward" in row)
+    assert 0 < step["logprob_gap"] < 1e-5 and step["unscored"] == 0 < step["grad_norm"]
+    assert all(len(each["forks"]) >= 6 for each in read_episodes(tmp_path / "run", "train", 1))
+
+
 def test_each_of_two_hosts_serves_its_own_harnesses(tmp_path):
     hosts.write_files(tmp_path)
     (tmp_path / "forking.py").write_text(
