@@ -2,11 +2,13 @@
 
 Signals work only there, and `math_verify` uses them. One server process imports the user's code and forks
 the workers, so one that is killed at its deadline is replaced at once, and by the code as it first was.
+Where that import leaves a thread or an open file, which a fork would lose or share, each worker imports anew.
 """
 
 import asyncio
 import contextlib
 import contextvars
+import copy
 import functools
 import inspect
 import os
@@ -23,6 +25,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import cloudpickle
+import psutil
 
 from stagent_jax.concurrency import UserCodeError, UserThread
 from stagent_jax.errors import InputError, describe
@@ -31,14 +34,16 @@ from stagent_jax.plugins import load_object, name_of
 _WRONG_THREAD = re.compile(r"only works in main thread|only be used in that same thread")
 """What `signal` and `sqlite3` say. A reward often catches these, and then returns 0 for every episode."""
 _ABOUT_THREADS = re.compile(r"(main|same|different|another|loop in) thread|threaded", re.IGNORECASE)
-_MOST_WORKERS, _SECONDS_TO_IMPORT = 32, 600
-_SERVER = "import sys; sys.path[:] = sys.argv[2:]; from stagent_jax.workers import _serve; _serve()"
+_MOST_WORKERS, _SECONDS_TO_IMPORT, _MOST_COPIED = 32, 600, 10_000
+_MAIN = "import sys; sys.path[:] = sys.argv[2:]; from stagent_jax.workers import _main; _main()"
+_ENVIRONMENT = {"JAX_PLATFORMS": "cpu", "OPENBLAS_NUM_THREADS": "1"}
+"""The accelerator is the trainer's, and importing NumPy must start no threads."""
 
 _thread_errors = contextvars.ContextVar[list[BaseException] | None]("thread_errors", default=None)
 
 
 class Workers:
-    """No process starts until a call fails for the thread that it is on. All later calls go to them.
+    """No process starts until a call fails for the thread that it is on. Later calls by that name go to them.
 
     Args:
         code: The user's code, as the config's `field` has it.
@@ -50,6 +55,7 @@ class Workers:
         self._code, self._field, self._limit = code, field, (timeout, timeout_field)
         self._loaded = load_object(code, field)
         self._server: socket.socket | None = None
+        self._moved = set[str]()
         self._idle: list[tuple[int, Connection]] = []
         self._slots = asyncio.Semaphore(most or min(os.cpu_count() or 1, _MOST_WORKERS))
 
@@ -61,25 +67,35 @@ class Workers:
         *args: Any,
         undo: Callable[[], None] = lambda: None,
     ) -> Any:
-        """As `thread.call`. A worker gets a copy of the arguments, and of a method's object.
+        """As `thread.call`, with a copy of the arguments.
 
-        `undo` is called before a call that failed on the thread is repeated in a worker.
+        A method runs in a worker on a copy of its object, whose attributes are then brought back. Before a
+        call that failed on the thread is repeated there, they are restored, and `undo` is called.
         """
-        if not self._server:
+        sent = None if function is self._loaded else function
+        attributes = _attributes(sent)
+        if name not in self._moved:
             _watch_exceptions()
             errors: list[BaseException] = []
+            before = {key: _snapshot(each) for key, each in attributes.items()}
             token = _thread_errors.set(errors)  # For an async function, which runs on this thread.
             try:
-                value = await thread.call(name, lambda: (_thread_errors.set(errors), function(*args))[1])
+                value = await thread.call(
+                    name, lambda: (_thread_errors.set(errors), function(*copy.deepcopy(args)))[1]
+                )
                 if not errors:
                     return value
             except UserCodeError as error:
-                if not (errors or _ABOUT_THREADS.search(str(error.__cause__))):
+                quotes_data = isinstance(error.__cause__, ValueError | LookupError | SyntaxError)
+                if not errors and (quotes_data or not _ABOUT_THREADS.search(str(error.__cause__))):
                     raise
             finally:
                 _thread_errors.reset(token)
+            self._moved.add(name)
+            attributes.clear()
+            attributes.update(before)
             undo()
-        request = self._pickled((None if function is self._loaded else function, args))
+        request = self._pickled((sent, args))
         async with self._slots:
             pid, connection = worker = self._idle.pop() if self._idle else await self._fork()
             try:
@@ -92,7 +108,10 @@ class Workers:
                 raise
             self._idle.append(worker)
         with contextlib.closing(UserThread(*self._limit)) as reading:
-            return await reading.call(name, _result, reply)
+            value, after = await reading.call(name, _result, reply)
+        attributes.clear()
+        attributes.update(after)
+        return value
 
     async def _fork(self) -> tuple[int, Connection]:
         self._server = self._server or self._start_server()
@@ -113,17 +132,10 @@ class Workers:
         code = self._code if by_name else self._pickled(self._loaded)
         ours, theirs = socket.socketpair()
         with theirs:
-            server = subprocess.Popen(
-                [sys.executable, "-c", _SERVER, str(theirs.fileno()), *sys.path],
-                stdin=subprocess.PIPE,
-                pass_fds=[theirs.fileno()],
-                env=os.environ | {"JAX_PLATFORMS": "cpu"},  # The accelerator is the trainer's.
-                start_new_session=True,
+            server = _start(
+                theirs.fileno(), (code, getattr(module, "__file__", ""), sys.argv), is_server=True
             )
         weakref.finalize(self, _stop, server, ours)
-        assert server.stdin, "it is a pipe"
-        with server.stdin:
-            pickle.dump((code, getattr(module, "__file__", ""), sys.argv), server.stdin)
         return ours
 
     def _pickled(self, value: Any) -> bytes:
@@ -152,6 +164,29 @@ def _watch_exceptions() -> None:
     sys.monitoring.use_tool_id(tool, "stagent_jax")
     sys.monitoring.register_callback(tool, sys.monitoring.events.RAISE, on_raise)
     sys.monitoring.set_events(tool, sys.monitoring.events.RAISE)
+
+
+def _attributes(function: Any) -> dict[str, Any]:
+    return vars(function.__self__) if inspect.ismethod(function) else {}
+
+
+def _snapshot(value: Any) -> Any:
+    """A large container is taken for a corpus, which no call changes."""
+    return copy.copy(value) if isinstance(value, list | dict | set) and len(value) <= _MOST_COPIED else value
+
+
+def _start(descriptor: int, source: tuple, *, is_server: bool) -> subprocess.Popen:
+    process = subprocess.Popen(
+        [sys.executable, "-c", _MAIN, str(descriptor), *sys.path],
+        stdin=subprocess.PIPE,
+        pass_fds=[descriptor],
+        env=os.environ | _ENVIRONMENT,
+        start_new_session=is_server,
+    )
+    assert process.stdin, "it is a pipe"
+    with process.stdin:
+        pickle.dump((source, is_server), process.stdin)
+    return process
 
 
 def _stop(server: subprocess.Popen, ours: socket.socket) -> None:
@@ -189,25 +224,36 @@ def _outcome(work: Callable[[], Any]) -> bytes:
         return cloudpickle.dumps((None, sent))
 
 
-def _serve() -> None:
-    """The server: forks a worker for each socket that it is sent, and ends them all when the run ends."""
-    parent, loaded = socket.socket(fileno=int(sys.argv[1])), list[Any]()
-    code, file, sys.argv[:] = pickle.load(sys.stdin.buffer)
+def _main() -> None:
+    """Imports the user's code, and becomes the server or one worker."""
+    descriptor, loaded, process = int(sys.argv[1]), list[Any](), psutil.Process()
+    source, is_server = pickle.load(sys.stdin.buffer)
+    code, file, sys.argv[:] = source
+    files = process.num_fds()
     failure = _outcome(lambda: loaded.append(_load(code, file)))
+    can_fork = (process.num_threads(), process.num_fds()) == (1, files)
+
+    def work(connection: Connection) -> None:
+        try:
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            connection.recv_bytes()
+            connection.send_bytes(_outcome(os.getpid) if loaded else failure)
+            _work(connection, loaded[0])
+        finally:
+            os._exit(0)
+
+    if not is_server:
+        work(Connection(descriptor))
+    parent = socket.socket(fileno=descriptor)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Leaves no zombies.
     while descriptors := socket.recv_fds(parent, 1, 1)[1]:
         with Connection(descriptors[0]) as connection:
-            if os.fork():
-                continue
-            try:
+            if not can_fork:
+                _start(descriptors[0], source, is_server=False)
+            elif not os.fork():
                 parent.close()
-                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                connection.recv_bytes()
-                connection.send_bytes(_outcome(os.getpid) if loaded else failure)
-                _work(connection, loaded[0])
-            finally:
-                os._exit(0)
-    os.killpg(0, signal.SIGKILL)
+                work(connection)
+    os.killpg(0, signal.SIGKILL)  # The run has ended.
 
 
 def _load(code: str | bytes, file: str) -> Any:
@@ -226,7 +272,7 @@ def _work(connection: Connection, loaded: Any) -> None:
     def run(request: bytes) -> Any:
         function, args = pickle.loads(request)
         value = (function or loaded)(*args)
-        return loop.run_until_complete(value) if inspect.isawaitable(value) else value
+        return loop.run_until_complete(value) if inspect.isawaitable(value) else value, _attributes(function)
 
     while True:
         reply = _outcome(functools.partial(run, connection.recv_bytes()))

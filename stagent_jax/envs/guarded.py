@@ -128,15 +128,14 @@ class GuardedEnv(Env):
         return opening
 
     async def step(self, message: Message) -> Observation:
-        observation = self._checked("step", await self._call("step", copy.deepcopy(message)))
+        observation = self._checked("step", await self._call_anywhere("step", message))
         if not math.isfinite(observation.reward):
             raise UserCodeError(f"{self._name}.step gave the reward {observation.reward}")
         return observation
 
     async def score(self, trajectory: Trajectory) -> Score:
         try:
-            method = self._made.result().score
-            value = await self._workers.call(self._thread, f"{self._name}.score", method, trajectory)
+            value = await self._call_anywhere("score", trajectory)
         except UserCodeError as error:
             return Score.of_failure(error, "env")
         if score := as_score(value, f"{self._name}.score", judge="env"):
@@ -172,8 +171,12 @@ class GuardedEnv(Env):
         self._late = self._make()
         return self._late
 
-    async def _call(self, method: str, *args: Any) -> Any:
-        return await self._thread.call(f"{self._name}.{method}", getattr(self._made.result(), method), *args)
+    async def _call(self, method: str) -> Any:
+        return await self._thread.call(f"{self._name}.{method}", getattr(self._made.result(), method))
+
+    async def _call_anywhere(self, method: str, argument: Any) -> Any:
+        function = getattr(self._made.result(), method)
+        return await self._workers.call(self._thread, f"{self._name}.{method}", function, argument)
 
     def _check_methods(self, env: Any) -> None:
         if not isinstance(env, Env):

@@ -3,7 +3,6 @@
 import asyncio
 import concurrent.futures
 import contextlib
-import copy
 import dataclasses
 import inspect
 import math
@@ -65,15 +64,10 @@ class Harness:
     async def run(self, endpoint: HarnessEndpoint, forget: Callable[[], None]) -> Score:
         """One that needs a main thread is run again in a process, after `forget` has dropped its calls."""
         assert self._thread, "it has been admitted"
-        row = copy.deepcopy(self.row)
-
-        def undo() -> None:
-            row.clear()
-            row.update(self.row)
-            forget()
-
         try:
-            value = await self.workers.call(self._thread, _NAME, self.function, row, endpoint, undo=undo)
+            value = await self.workers.call(
+                self._thread, _NAME, self.function, self.row, endpoint, undo=forget
+            )
         except UserCodeError as error:
             return Score.of_failure(error, "harness")
         wrong = f'{_NAME} returned {reprlib.repr(value)}, and not a number or a dict with "reward"'

@@ -36,7 +36,10 @@ def function_judge(code: Any, timeout: float) -> Callable[[Row, Trajectory], Awa
                 value = await workers.call(thread, _NAME, function, whole_row(row), trajectory)
             except UserCodeError as error:
                 return Score.of_failure(error)
-        return as_score(value, _NAME) or Score.of_failure(f"{_NAME} returned {reprlib.repr(value)}")
+        wanted = 'a number, None, or a dict of numbers with "reward" among them'
+        return as_score(value, _NAME) or Score.of_failure(
+            f"{_NAME} returned {reprlib.repr(value)}, and not {wanted}"
+        )
 
     return judge
 

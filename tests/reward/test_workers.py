@@ -116,25 +116,67 @@ def test_any_other_function_stays_in_this_process_though_it_fails():
     assert seen == ["0", "1"]
 
 
-def test_an_envs_score_may_use_signals(named):
+def test_a_module_that_starts_threads_works(named):
+    source = f"""
+import concurrent.futures
+pool = concurrent.futures.ThreadPoolExecutor(1)  # As JAX's and PyTorch's, a fork would lose its thread.
+pool.submit(int).result()
+def reward(row, trajectory):
+    {ALARM}
+    return pool.submit(len, trajectory.answer).result()
+"""
+    assert scores(named(source), ["ab"], timeout=2)[0].reward == 2
+
+
+def test_workers_share_no_open_file(named):
+    source = f"""
+file = open(__file__, "rb", buffering=0)
+def reward(row, trajectory):
+    {ALARM}
+    file.read(3)
+    return eval(trajectory.answer)
+"""
+    assert scores(named(source), ["os._exit(1)", "file.tell()"])[1].reward == 3
+
+
+def test_a_repeated_call_gets_the_row_as_it_was(named):
+    source = f"def reward(row, trajectory):\n gold = row['gold'].pop()\n {ALARM}\n return gold"
+    assert [each.reward for each in scores(named(source), "ab", {"gold": [1, 2]})] == [2, 2]
+
+
+def test_an_error_that_quotes_the_models_words_moves_nothing():
+    seen = []
+    scores(lambda row, trajectory: seen.append(0) or float(trajectory.answer), ["the main thread", "1"])
+    assert len(seen) == 2
+
+
+def test_an_envs_step_and_score_may_use_signals_and_take_effect_once(named):
     source = f"""
 class Task(stagent_jax.Env):
     def reset(self):
-        self.left = self.row["left"] - 1
+        self.left, self.said = self.row["left"], []
         return stagent_jax.Observation([{{"role": "user", "content": "Go."}}])
-    def step(self, message): ...
+    def step(self, message):
+        self.said.append(message.pop("content"))
+        try:
+            {ALARM}
+        except ValueError:
+            return stagent_jax.Observation()
+        return stagent_jax.Observation(reward=len(self.said))
     def score(self, trajectory):
+        self.left -= len(self.said)
         {ALARM}
         return self.left
 """
 
     async def score():
-        env = load_envs(EnvConfig(factory=named(source, "Task")))({"left": 3}, 0)
+        env = load_envs(EnvConfig(factory=named(source, "Task")))({"left": 7}, 0)
         await env.admit()
         await env.reset()
         try:
-            return await env.score(saying("a"))
+            steps = [await env.step({"content": text}) for text in "ab"]
+            return [each.reward for each in (*steps, await env.score(saying("a")))]
         finally:
             await env.close()
 
-    assert off_the_main_thread(score()).reward == 2
+    assert off_the_main_thread(score()) == [1, 2, 5]
