@@ -169,8 +169,10 @@ def test_the_cache_answers_for_an_evaluated_endpoint_that_calls_tools(stored):
         make.run_with_endpoints(ROOT, stored, "endpoint", url)
     assert requests == []
     expected = read(stored / "expected/endpoint.json")
+    assert expected["eval/truncated"] == expected["eval/tool_error_rate"] == 1
+    for count in ("eval/tool_calls", "eval/tool_errors"):
+        expected[count] += 1  # The release did not run the call in an episode's last turn.
     assert pick(read(stored / "endpoint/results.json"), expected) == pytest.approx(expected)
-    assert expected["eval/tool_calls"] > 0
 
 
 @pytest.mark.parametrize(("workdir", "episodes"), [("gspo", "gspo"), ("cascade", "cascade/rl")])
