@@ -15,7 +15,7 @@ from stagent_jax.rollout import Group
 from stagent_jax.rollout.heldout import Attempts, attempt, estimate_all
 from stagent_jax.rollout.intervals import Estimates
 from stagent_jax.runs import datasets
-from stagent_jax.runs.services import Services, open_services
+from stagent_jax.runs.services import Services, in_dataset, open_services
 from stagent_jax.storage.stages import StageFolder
 from stagent_jax.trajectory import DATASET, Row
 
@@ -62,7 +62,9 @@ class Tasks(Benchmark):
         return stage if holds else dataclasses.replace(stage, inputs=old | {"tools.servers": "unknown"})
 
     def check(self, subject: Subject) -> None:
-        subject.check_room(self.config.agent, self._shortest, "the shortest query")
+        for name, opening in self._shortest.items():
+            with in_dataset(name):
+                subject.check_room(self.config.agent, opening, "the shortest query")
 
     async def run(self, subject: Subject, folder: Path) -> Estimates:
         config, rows, samples = self.config, self._rows, self.config.eval.samples

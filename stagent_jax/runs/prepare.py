@@ -129,11 +129,12 @@ async def for_rl(
     model = _model(config)
     train, held_out = rows or datasets.split_rows(services)
     envs = check_rows(services, train, held_out)
-    opening = await services.try_out(train)
+    openings = await services.try_out(train)
     chat = _chat(config, model.config, None, folder)
-    check_room(config, chat, opening)
+    check_room(config, chat, openings)
     parts = services.datasets.values() or [services]
-    if opening.tools or any(each.tools.schemas or each.config.env.harness for each in parts):
+    offers_tools = any(each.tools for each in openings.values())
+    if offers_tools or any(each.tools.schemas or each.config.env.harness for each in parts):
         chat.store_tool_template()
     return Inputs("gspo", services, fit_vocabulary(model, chat), chat, envs, train, held_out)
 
@@ -236,13 +237,16 @@ def check_rows(services: Services, train: list[Row], held_out: list[Row]) -> Env
     return envs
 
 
-def check_room(config: Config, chat: ChatFormat, shortest: Observation) -> None:
-    length = len(chat.prompt(*list_tools(config.agent.prompt, list(shortest.messages), shortest.tools)))
-    if length >= config.agent.max_tokens:
-        raise InputError(
-            f"Even the shortest query's prompt has {length} tokens, and agent.max_tokens is "
-            f"{config.agent.max_tokens}. Raise it, or set agent.prompt.tools=names."
-        )
+def check_room(config: Config, chat: ChatFormat, shortest: dict[str, Observation]) -> None:
+    for name, opening in shortest.items():
+        with in_dataset(name):
+            length = len(chat.prompt(*list_tools(config.agent.prompt, list(opening.messages), opening.tools)))
+            if length >= config.agent.max_tokens:
+                raise InputError(
+                    f"Even the shortest query's prompt has {length} tokens, and agent.max_tokens is "
+                    f"{config.agent.max_tokens}. Raise it"
+                    + (", or set agent.prompt.tools=names." if opening.tools else ".")
+                )
 
 
 def _fitting(config: Config, examples: Sequence[Example], sources: list[str]) -> list[Example]:

@@ -85,14 +85,15 @@ class Services:
             domain.require_checkers(rows)
         return judge
 
-    async def try_out(self, rows: Sequence[Row]) -> Observation:
-        """How the shortest row's episode opens. A user's `Env` is run for that, and refused if wrong."""
-        if self.datasets:
-            openings = []
-            for name, own, its_rows in self.by_dataset(rows):
-                with in_dataset(name):
-                    openings.append(await own.try_out(its_rows))
-            return max(openings, key=lambda each: (bool(each.tools), len(str(each))))
+    async def try_out(self, rows: Sequence[Row]) -> dict[str, Observation]:
+        """How each dataset's shortest row opens. A user's `Env` is run for that, and refused if wrong."""
+        openings = {}
+        for name, own, its_rows in self.by_dataset(rows) or [("", self, rows)]:
+            with in_dataset(name):
+                openings[name] = await own._opening(its_rows)
+        return openings
+
+    async def _opening(self, rows: Sequence[Row]) -> Observation:
         if self.config.env.harness:  # It cannot run without the model, and only it knows its prompts.
             return Observation([{"role": "user", "content": ""}])
         if self.config.env.factory:

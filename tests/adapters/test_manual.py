@@ -49,7 +49,7 @@ async def test_the_lines_of_config_open_an_episode(number, has_tools, tmp_path):
     exec(example("docs/environments.md", number), {"config": config})
     async with open_services(checked(config, Config), tmp_path) as services:
         train, held_out = split_rows(services)
-        assert bool((await services.try_out(train)).tools) == has_tools
+        assert bool((await services.try_out(train))[""].tools) == has_tools
     assert len(train) > len(held_out) > 100
 
 

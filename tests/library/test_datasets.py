@@ -90,6 +90,15 @@ def test_datasets_train_in_their_own_environments_by_weight_and_resume_exactly(t
         assert scored[f"eval/dataset/{name}/greedy_reward"] == last[f"eval/dataset/{name}/greedy_reward"]
 
 
+@pytest.mark.parametrize("command", [stagent_jax.train, stagent_jax.evaluate])
+def test_a_dataset_whose_prompts_are_too_long_is_named(tmp_path, command):
+    write_task(tmp_path)
+    config = mixed(tmp_path)
+    config.datasets.sums.agent = {"prompt": {"system": "Add. " * 99}}
+    with pytest.raises(InputError, match=r"datasets\.sums: .*agent\.max_tokens"):
+        command(config, tmp_path / "run")
+
+
 def test_no_dataset_trains_on_what_another_holds_out(tmp_path):
     mapped = {"queries": SUMS, "columns": {"query": "question"}}
     given = {
