@@ -55,7 +55,7 @@ def read_conversations(path: Source, columns: Columns | None = None) -> list[dic
     header = [column.strip().lower() for column in layout.values()] or [*_MESSAGES, "prompt"]
     for record in records_of(path, header, "data.conversations"):
         with record.located():
-            fields = filled((_mapped(record, layout) if layout else record).fields(_KNOWN))
+            fields = filled((_mapped(record, layout, unread) if layout else record).fields(_KNOWN))
             branches = [{"messages": each} for each in _take_list(fields, ("other_branches",))]
             conversations += [_conversation(fields | each, record.source, unread) for each in (*branches, {})]
     if names := sorted(unread - _LABELS):
@@ -65,8 +65,10 @@ def read_conversations(path: Source, columns: Columns | None = None) -> list[dic
     return conversations
 
 
-def _mapped(record: Record, layout: Columns) -> Record:
-    cells = record.fields(())
+def _mapped(record: Record, layout: Columns, unread: set[str]) -> Record:
+    cells, read = record.fields(()), {column.strip().lower() for column in layout.values()}
+    read |= {column.partition(".")[0] for column in read}
+    unread.update(name for name in filled(cells) if name.strip().lower() not in read)
     return dataclasses.replace(record, value={k: column_of(cells, k, column) for k, column in layout.items()})
 
 

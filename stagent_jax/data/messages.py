@@ -35,6 +35,7 @@ _IF_BOOLEAN = {"label": True, "ignore": False, "skip": False, "exclude": False}
 """Further flags. On a whole record, or with other values, these names mean other things."""
 _LIKE_A_FLAG = re.compile(r"(?<![a-z])(loss|mask|weight|train)")
 _JSON_MESSAGES = re.compile(r'\[\s*\{\s*"(role|from|content)"')
+_PRINTED_MESSAGES = re.compile(r"\[\{'(role|from|content)': ")
 _TRUTH = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
 
 
@@ -76,6 +77,10 @@ def as_messages(value: Any, role: str, name: str) -> list[Any]:
     """A prompt or completion: the text of one message of `role`, a list of messages, or their JSON."""
     if isinstance(value, str) and _JSON_MESSAGES.match(value):
         value = decoded(value, name)
+    elif isinstance(value, str) and _PRINTED_MESSAGES.match(value):
+        raise InputError("its messages are as Python prints them. Save the data as JSONL or Parquet.")
+    elif type(value) is int and role == "assistant":
+        value = str(value)
     if isinstance(value, list):
         return value
     return [value if isinstance(value, dict) else {"role": role, "content": value}]

@@ -74,8 +74,7 @@ def read_rows(source: Source, columns: Columns | None = None, name: str = "data.
     def parse(record: Record) -> Row:
         row = _parse_row(record)
         added = {field: column_of(row, field, column) for field, column in (columns or {}).items()}
-        if taken := [field for field, value in added.items() if row.get(field, value) != value]:
-            raise InputError(f"data.columns would overwrite the column `{taken[0]}`. Choose another name.")
+        _refuse_overwriting(row, added)
         return row | added
 
     return _with_ids(records_of(source, (), name, nulls=True), parse)
@@ -114,6 +113,11 @@ def _layout(record: Record, columns: Columns | None) -> Columns:
         return {}
     values = record.fields({*QUERY_COLUMNS, "question", *_SYSTEM})
     found = next((name for name in QUERY_COLUMNS if name in values), None)
+    is_sql = found == "query" and bool(_SQL.match(str(values["query"])))
+    if (is_sql or found == "text") and _is_beside_its_answer(values.get("prompt"), values.get("text")):
+        found = "prompt"
+    elif is_sql and "question" in values:
+        found = None
     if columns and (found or "query" in columns):
         layout = {"query": found or "", **columns}
         column_of(record.value, "query", layout["query"])
@@ -121,26 +125,33 @@ def _layout(record: Record, columns: Columns | None) -> Columns:
     if found == "prompt":
         system = next((name for name in _SYSTEM if not _is_blank(values.get(name))), None)
         return {"query": found} | ({"system": system} if system else {})
-    if found and not ("question" in values and _SQL.match(str(values[found]))):
+    if found:
         return {}
     likely = next((each for name in _LIKELY for each in values if each.lower() == name), "COLUMN")
-    cause = (
-        f"`{found}` holds SQL, and not the prompt," if found else "no column is `query`, `text` or `prompt`"
-    )
+    cause = "`query` holds SQL, and not the prompt," if is_sql else "no column is `query`, `text` or `prompt`"
     raise InputError(
         f"{cause} among {list(values)[:20]}. Name the prompt's column, as in "
         f"data.columns = {json.dumps({'query': likely}, ensure_ascii=False)}."
     )
 
 
+def _is_beside_its_answer(prompt: Any, text: Any) -> bool:
+    """Whether `prompt` is surely the query: it is messages, or `text` goes on from it."""
+    if isinstance(prompt, str) and prompt:
+        return bool(_JSON_CELL.match(prompt)) or str(text).startswith(prompt)
+    return isinstance(prompt, list)
+
+
 def column_of(values: Row, field: str, column: str) -> Any:
-    """A column's value. Its name may be in any case, or a dotted path into an object."""
+    """A column's value. Its name may be in any case, or a dotted path into an object or a list."""
     names = {name.strip().lower(): name for name in values}
     if (name := column if column in values else names.get(column.strip().lower())) is not None:
         return values[name]
     outer, _, inner = column.partition(".")
-    if isinstance(nested := values.get(outer), str) and nested.startswith("{"):
+    if isinstance(nested := values.get(outer), str) and _JSON_CELL.match(nested):
         nested = parse_json(nested, outer)
+    if isinstance(nested, list):
+        nested = {str(index): each for index, each in enumerate(nested)}
     if isinstance(nested, dict):
         return column_of(nested, field, inner)
     raise InputError(
@@ -149,9 +160,16 @@ def column_of(values: Row, field: str, column: str) -> Any:
     )
 
 
+def _refuse_overwriting(cells: Row, added: Row) -> None:
+    if taken := [field for field, value in added.items() if cells.get(field, value) != value]:
+        raise InputError(f"data.columns would overwrite the column `{taken[0]}`. Choose another name.")
+
+
 def _parse_mapped(record: Record, layout: Columns, fields: Fields | None) -> Row:
     cells = record.fields(())
     values = {field: column_of(cells, field, column) for field, column in layout.items()}
+    library = {*_NORMALISERS, *(fields or {}), *_ALSO_READ}
+    _refuse_overwriting(cells, {field: value for field, value in values.items() if field not in library})
     if not isinstance(values.get("system") or "", str):
         raise wrong_value(layout["system"], values["system"], "text")
     values = _with_prompt(values, values["query"], layout["query"])
@@ -160,8 +178,7 @@ def _parse_mapped(record: Record, layout: Columns, fields: Fields | None) -> Row
     for name in cells.keys() - {"system"} if record.in_table else ():
         with contextlib.suppress(InputError):  # It only looks like JSON.
             cells[name] = _from_cell(record, "", cells[name])
-    reserved = {*_NORMALISERS, *(fields or {}), *_ALSO_READ, *row}
-    carried = {name: cells.pop(name) for name in list(cells) if name in reserved}
+    carried = {name: cells.pop(name) for name in list(cells) if name in library or name in row}
     return cells | row | ({CARRIED: carried} if carried else {})
 
 

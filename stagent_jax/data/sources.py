@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import decimal
+import math
 import os
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence, Sized
@@ -66,8 +67,10 @@ def _plain(value: Any, nulls: bool, depth: int = 0) -> Any:
     match value:
         case _ if hasattr(value, "tolist"):  # NumPy's floats are Python's too.
             return _plain(value.tolist(), nulls, depth + 1)
-        case None | str() | int() | float():
+        case None | str() | int():
             return value
+        case float() | decimal.Decimal():  # A data frame has NaN for a missing value.
+            return None if math.isnan(value) else float(value)
         case Mapping() if all(isinstance(name, str) for name in value):
             return {
                 k: _plain(each, nulls, depth + 1) for k, each in value.items() if nulls or each is not None
@@ -76,8 +79,6 @@ def _plain(value: Any, nulls: bool, depth: int = 0) -> Any:
             return [_plain(each, nulls, depth + 1) for each in value]
         case datetime.date() | datetime.time():
             return value.isoformat()
-        case decimal.Decimal():
-            return float(value)
     raise ValueError(
         f"a record holds {reprlib.repr(value)}, which JSON cannot. Give text, numbers, lists, and dicts "
         "whose keys are text"

@@ -13,6 +13,7 @@ from typing import Any
 from stagent_jax.errors import InputError
 from stagent_jax.files.json_values import stream_json
 from stagent_jax.files.tables import (
+    FENCE,
     HEADER_SEARCH,
     SEPARATORS,
     find_header,
@@ -164,7 +165,7 @@ def _plain_lines(path: Path, lines: Iterator[tuple[int, str]], on_fault: OnFault
     for number, line in lines:
         if cause := damage(line):
             on_fault(path, number, cause)
-        elif text := line.strip():
+        elif (text := line.strip()) and not FENCE.fullmatch(text):
             yield Record(path, number, text)
 
 

@@ -21,6 +21,8 @@ HEADER_SEARCH = 50
 """The header is looked for in this many lines."""
 
 SEPARATORS = ",\t;|"
+FENCE = re.compile(r"```\w*\s*")
+"""The lines around text that was copied from Markdown."""
 _NUMBER = re.compile(r"\d[\d.:/T -]*")
 _NAME = re.compile(r"[^\W\d][\w./()%#-]*( [\w./()%#-]+){0,2}(?<!\.)")
 _SEPARATOR_HINT = re.compile(r'"?sep=.?"?\s*')  # Excel's.
@@ -58,7 +60,7 @@ def infer_header(path: Path, lines: Sequence[str], separators: str = SEPARATORS)
         InputError: Another row or separator would do as well, or the row looks like data.
     """
     _allow_long_cells()
-    lines = ["" if _SEPARATOR_HINT.fullmatch(line) else line for line in lines]
+    lines = ["" if _SEPARATOR_HINT.fullmatch(line) or FENCE.fullmatch(line) else line for line in lines]
     usual = "\t" if ".tsv" in path.name.lower() and "\t" in separators else ","
     tables = {separator: _split(lines, separator) for separator in sorted(separators)}
     scores: dict[str, tuple[int, Header]] = {}
@@ -101,7 +103,7 @@ def stream_table(
     index_columns = 0 if header.names[0] else 1
 
     for line, cells in _rows(path, lines, header, on_fault):
-        if not any(cells) or cells == header.names:  # Joining files repeats the header.
+        if not any(cells) or cells in (header.names, ["```"]):  # Joining files repeats the header.
             continue
         pairs = list(itertools.zip_longest(header.names[: len(cells)], cells, fillvalue=""))
         if stray := [cell for name, cell in pairs[index_columns:] if cell and not name]:

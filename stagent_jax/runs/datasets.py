@@ -110,8 +110,11 @@ async def conversations(services: Services) -> list[dict[str, Any]]:
         raise InputError("There is nothing to train on. Set data.conversations to a file of conversations.")
     if not (config.eval.queries and (config.data.queries or config.data.eval_queries or config.datasets)):
         return found
-    asked = [row for row in held_out_rows(services, uncut=True) if isinstance(row.get("query"), str)]
+    held_out = held_out_rows(services, uncut=True)
+    asked = [row for row in held_out if isinstance(row.get("query"), str)]
     unseen = {_folded(row["query"]) for row in asked}
+    if 2 * len(questions := set(map(_question, held_out)) - {""}) > len(held_out):  # An `Env`'s own.
+        unseen |= questions
     unseen |= {_folded(opening(config.agent.prompt, row)[-1]["content"]) for row in asked}
     said = ({_folded(m["content"]) for m in each["messages"] if m["role"] == "user"} for each in found)
     return _kept(found, [not unseen.isdisjoint(texts) for texts in said], _called(file, "the demonstrations"))
@@ -169,6 +172,14 @@ def _repeats(rows: Sequence[Row], held_out: Sequence[Row]) -> list[bool]:
     asks, same = list(map(asked, rows)), set(map(_contents, held_out))
     unseen = set(map(asked, held_out)) - {""} if 2 * len(set(asks)) > len(rows) else set()
     return [ask in unseen or _contents(row) in same for ask, row in zip(asks, rows, strict=True)]
+
+
+def _question(row: Row) -> str:
+    """What a row of any layout asks: its text, or the last of its messages."""
+    match row.get("query") or next((row[name] for name in _ASKING if row.get(name)), None):
+        case str(text) | [*_, {"content": str(text)}]:
+            return _folded(text)
+    return ""
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -70,6 +70,10 @@ def saved(folder, kind, rows):
             {},
             said("system", "Go on.", "user", "Hens:"),
         ),
+        (VERL | {"query": SPIDER["query"]}, {}, VERL["prompt"]),
+        (VERL | {"text": "How many? 5"}, {}, VERL["prompt"]),
+        ({"prompt": "Hens:", "text": "Hens: 5"}, {}, said("system", "Ours.", "user", "Hens:")),
+        ({"turns": TURNS}, {"query": "turns.0.content"}, said("system", "Ours.", "user", "Two hens.")),
         ({"prompt": TURNS, "context": "x"}, {}, said("system", "Ours.") + TURNS),
         (
             {"Ask": "Who?", "rules": "Name one.", "text": "Ann."},
@@ -105,6 +109,9 @@ def test_a_prompt_keeps_its_last_space():
         (SPIDER, {}, r"""holds SQL.*data.columns = \{"query": "question"\}"""),
         (GSM8K, {"query": "problem"}, r"`problem`, which is not among \['question', 'answer'\]"),
         (GSM8K, {"question": "query"}, r"""data.columns = \{"query": "question"\}"""),
+        (SPIDER, {"question": "query"}, "holds SQL"),
+        (GSM8K | {"final": "5"}, QUESTION | {"answer": "final"}, "would overwrite the column `answer`"),
+        ({"prompt": repr(TURNS)}, {}, "as Python prints them"),
         ({"prompt": TURNS[:2]}, {}, "End a prompt with the user's message"),
         ({"prompt": said("robot", "Hi")}, {}, "the role 'robot' is unknown"),
         (VERL | {"system": "Guess."}, {}, "two system prompts"),
@@ -141,6 +148,33 @@ def test_rows_from_python_are_copied_as_plain_data():
     (row,) = DataConfig(queries=given).queries
     given[0]["prompt"] = "Changed."
     assert repr(row) == repr({"prompt": "Sum.", "terms": [0, 1], "sum": 1.0, "range": [0, 1]})
+
+
+def test_a_data_frames_missing_values_are_null():
+    rows = DataConfig(queries=[{"query": "Sum.", "context": np.nan, "sum": np.nan}]).queries
+    assert read_queries(rows) == [{"id": "line-1", "query": "Sum.", "sum": None}]
+
+
+def test_sft_names_the_columns_that_a_mapping_leaves_out(caplog):
+    row = {"instruction": "Add.", "input": "1 and 1", "output": 2}
+    (read,) = read_conversations([row], {"prompt": "instruction", "completion": "output"})
+    assert read["messages"][1]["content"] == "2" and "no part in training: input." in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("a.csv", "query\nHi"), ("a.csv", "query,n\nHi,x"), ("a.tsv", "query\tn\nHi\tx"), ("a.txt", "Hi")],
+)
+@pytest.mark.parametrize("read", [read_queries, read_rows])
+def test_markdowns_fences_are_no_rows(tmp_path, read, name, text):
+    (tmp_path / name).write_text(f"```text\n{text}\n```\n")
+    assert [row["query"] for row in read(tmp_path / name)] == ["Hi"]
+
+
+def test_a_fence_inside_a_cell_stays(tmp_path):
+    assert (
+        read_rows(saved(tmp_path, "csv", [{"code": "Run\n```\nf()\n```\nit"}]))[0]["code"].count("```") == 2
+    )
 
 
 def test_a_datasets_calls_do_not_get_each_others_arguments():

@@ -81,6 +81,13 @@ def test_one_file_for_both_is_refused_unless_nothing_is_evaluated(services):
     assert len(datasets.split_rows(services({"eval.queries": 0}, **both))[0]) == 2
 
 
+def test_sft_leaves_out_the_conversations_that_ask_an_envs_held_out_question(services):
+    chats = [{"prompt": text, "completion": "ok"} for text in "abc"]
+    rows = [{"question": "A"}, {"prompt": [{"role": "user", "content": "b"}]}]
+    found = services({"env.factory": Tally}, conversations=chats, eval_queries=rows)
+    assert [each["messages"][0]["content"] for each in asyncio.run(datasets.conversations(found))] == ["c"]
+
+
 def test_sft_leaves_out_the_conversations_that_ask_a_held_out_query(services):
     texts = "a", "Context: c\nb", "b", "d"
     chats = [
