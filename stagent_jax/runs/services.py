@@ -88,7 +88,7 @@ class Services:
     async def try_out(self, rows: Sequence[Row]) -> dict[str, Observation]:
         """How each dataset's shortest row opens. A user's `Env` is run for that, and refused if wrong."""
         openings = {}
-        for name, own, its_rows in self.by_dataset(rows) or [("", self, rows)]:
+        for name, own, its_rows in self.by_dataset(rows) or [("", self, list(rows))]:
             with in_dataset(name):
                 openings[name] = await own._opening(its_rows)
         return openings
