@@ -12,6 +12,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from stagent_jax.kernels.padding import transposed
+
 
 @functools.partial(jax.jit, static_argnames="transpose")
 def matmul(
@@ -42,11 +44,11 @@ def weight_gradient(
     """Multiplies each group's rows, transposed, by its cotangents."""
 
     def visit(out: Array, group: Array, start: Array, in_group: Array) -> Array:
-        tiles = (
+        tile, its_cotangent = (
             jnp.where(in_group, lax.dynamic_slice_in_dim(x, start, len(in_group)), 0)
             for x in (rows, cotangent)
         )
-        product = jnp.einsum("mk,mn->kn", *tiles, preferred_element_type=jnp.float32)
+        product = jnp.matmul(transposed(tile), its_cotangent, preferred_element_type=jnp.float32)
         return lax.dynamic_update_index_in_dim(out, out[group] + product, group, 0)
 
     out = jnp.zeros((len(group_sizes), rows.shape[1], cotangent.shape[1]), jnp.float32)

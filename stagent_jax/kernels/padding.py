@@ -1,5 +1,6 @@
 """Padding to whole tiles, and clearing it."""
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
@@ -14,6 +15,11 @@ def pad_to_multiple(array: Array, multiple: int, *, axis: int = 0) -> Array:
 def clear_unused_rows(rows: Float[Array, "M N"], group_sizes: Int[Array, " G"]) -> Float[Array, "M N"]:
     """Zeroes the rows past the last group, even where they hold NaN."""
     return jnp.where(jnp.arange(len(rows))[:, None] < group_sizes.sum(), rows, 0)
+
+
+def transposed(x: Array) -> Array:
+    """Transposes in memory. XLA would leave it to the matmul, which on a CPU then takes twice as long."""
+    return jax.lax.optimization_barrier(x.mT)
 
 
 def tpu_stores_transposed(shape: tuple[int, ...]) -> bool:

@@ -13,6 +13,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from stagent_jax.kernels import tree_mask
+from stagent_jax.kernels.padding import transposed
 
 BLOCK, _RUN = 128, 16
 _MASKED = -1e30  # Finite, since a query may see none of a step's keys.
@@ -49,15 +50,15 @@ def _forward(q: Array, k: Array, v: Array, ends: Array) -> tuple[Array, tuple]:
         def step(number: Array, softmax: tuple[Array, ...]) -> tuple[Array, ...]:
             peak, total, out = softmax
             scores = _scores(block, number, k, ends)
-            new_peak = jnp.maximum(peak, scores.max(-1, keepdims=True))
+            new_peak = jnp.maximum(peak, scores.max(1, keepdims=True))
             weights, decay = jnp.exp(scores - new_peak), jnp.exp(peak - new_peak)
-            added = _einsum("krs,ksd->krd", weights.astype(v.dtype), _read(v, block.runs[number]))
-            return new_peak, total * decay + weights.sum(-1, keepdims=True), out * decay + added
+            added = _einsum("kds,ksr->kdr", transposed(_read(v, block.runs[number])), weights.astype(v.dtype))
+            return new_peak, total * decay + weights.sum(1, keepdims=True), out * decay + added
 
-        zeros = jnp.zeros(block.q.shape, jnp.float32)
-        start = zeros[..., :1] + _MASKED, zeros[..., :1], zeros
+        zeros = jnp.zeros(block.q.mT.shape, jnp.float32)
+        start = zeros[:, :1] + _MASKED, zeros[:, :1], zeros
         peak, total, out = lax.fori_loop(0, block.steps, step, start)
-        return (out / total).astype(q.dtype), peak + jnp.log(total)
+        return (out / total).mT.astype(q.dtype), peak + jnp.log(total)
 
     out, logsumexp = lax.map(attend_block, queries)
     return _unfold(out), (queries, k, v, ends, out, logsumexp)
@@ -66,10 +67,10 @@ def _forward(q: Array, k: Array, v: Array, ends: Array) -> tuple[Array, tuple]:
 def _backward(residuals: tuple, cotangent: Array) -> tuple[Array | None, ...]:
     queries, k, v, ends, out, logsumexp = residuals
     d_out = _fold(cotangent, len(k))
-    overlap = jnp.sum(d_out.astype(jnp.float32) * out, -1, keepdims=True)
+    overlap = jnp.sum(d_out.astype(jnp.float32) * out, -1)[:, :, None]
 
     def add(total: Array, runs: Array, part: Array) -> Array:
-        part = part.mT.reshape(len(k), -1, *k.shape[2:])
+        part = part.reshape(len(k), -1, *k.shape[2:])
         return total.at[:, runs].add(part, unique_indices=True, mode="promise_in_bounds")
 
     def visit_block(d_kv: tuple[Array, ...], inputs: tuple) -> tuple[tuple[Array, ...], Array]:
@@ -78,17 +79,16 @@ def _backward(residuals: tuple, cotangent: Array) -> tuple[Array | None, ...]:
         def step(number: Array, gradients: tuple[Array, ...]) -> tuple[Array, ...]:
             (d_q, d_k, d_v), runs = gradients, block.runs[number]
             weights = jnp.exp(_scores(block, number, k, ends) - logsumexp)
-            d_weights = _einsum("krd,ksd->krs", d_out, _read(v, runs)) - overlap
+            d_weights = _einsum("ksd,krd->ksr", _read(v, runs), d_out) - overlap
             d_scores = (weights * d_weights * k.shape[-1] ** -0.5).astype(k.dtype)
             return (
-                d_q + _einsum("krs,ksd->krd", d_scores, _read(k, runs)),
-                # With the large operand second, XLA transposes the small one.
-                add(d_k, runs, _einsum("krd,krs->kds", block.q, d_scores)),
-                add(d_v, runs, _einsum("krd,krs->kds", d_out, weights.astype(k.dtype))),
+                d_q + _einsum("kds,ksr->kdr", transposed(_read(k, runs)), d_scores),
+                add(d_k, runs, _einsum("ksr,krd->ksd", d_scores, block.q)),
+                add(d_v, runs, _einsum("ksr,krd->ksd", weights.astype(k.dtype), d_out)),
             )
 
-        d_q, *d_kv = lax.fori_loop(0, block.steps, step, (jnp.zeros(block.q.shape, jnp.float32), *d_kv))
-        return tuple(d_kv), d_q.astype(k.dtype)
+        d_q, *d_kv = lax.fori_loop(0, block.steps, step, (jnp.zeros(block.q.mT.shape, jnp.float32), *d_kv))
+        return tuple(d_kv), d_q.mT.astype(k.dtype)
 
     zeros = jnp.zeros(k.shape, jnp.float32)
     d_kv, d_q = lax.scan(visit_block, (zeros, zeros), (queries, d_out, overlap, logsumexp))
@@ -99,11 +99,12 @@ def _backward(residuals: tuple, cotangent: Array) -> tuple[Array | None, ...]:
 attend.defvjp(_forward, _backward)
 
 
-def _scores(block: _Queries, step: Array, k: Array, ends: Array) -> Float[Array, "KV rows keys"]:
+def _scores(block: _Queries, step: Array, k: Array, ends: Array) -> Float[Array, "KV keys rows"]:
+    """With the keys first, no large matrix is a transposed left operand, which a CPU is slow at."""
     runs = block.runs[step]
-    keys = (runs[:, None] * _RUN + jnp.arange(_RUN)).reshape(-1)
-    visible = tree_mask.sees(block.index[:, None], keys, ends.at[keys].get(mode="promise_in_bounds"))
-    return jnp.where(visible, _einsum("krd,ksd->krs", block.q, _read(k, runs)) * k.shape[-1] ** -0.5, _MASKED)
+    keys = (runs[:, None] * _RUN + jnp.arange(_RUN)).reshape(-1, 1)
+    visible = tree_mask.sees(block.index, keys, ends.at[keys].get(mode="promise_in_bounds"))
+    return jnp.where(visible, _einsum("ksd,krd->ksr", _read(k, runs), block.q) * k.shape[-1] ** -0.5, _MASKED)
 
 
 def _read(x: Float[Array, "KV all run D"], runs: Array) -> Float[Array, "KV keys D"]:

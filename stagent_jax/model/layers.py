@@ -89,5 +89,7 @@ class MLP(Layer):
     def __call__(self, x: Activations) -> Activations:
         width, mlp = self.config.width, self.config.mlp_width
         gate, up = checkpoint_name((self.project("gate", x, mlp), self.project("up", x, mlp)), "mlp")
+        # Or XLA fuses the activation's gradient into a transpose, where a CPU cannot vectorise it.
+        gate, up = jax.lax.optimization_barrier((gate, up))
         hidden = sharding.constrain(nn.silu(gate) * up, self.mesh, "batch _ mlp")
         return self.project("down", hidden, width)
