@@ -12,8 +12,6 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from stagent_jax.kernels.padding import pad_to_multiple
-
 _BUNDLE = 8
 """Neighbouring rows that are decoded together."""
 
@@ -41,7 +39,9 @@ def looped_attention(
         tables, last = table.reshape(-1, bundle, table.shape[1]), positions.reshape(-1, bundle)
         differ = ((tables != tables[:, :1]) & (last[..., None] >= 0)).any(1)
         shared = jnp.where(differ, jnp.arange(table.shape[1]), table.shape[1]).min(1)
-        bundled = jax.tree.map(lambda x: x.reshape(-1, bundle, *x.shape[1:])[:, :, :, 0].swapaxes(1, 2), (grouped, softmax))
+        bundled = jax.tree.map(
+            lambda x: x.reshape(-1, bundle, *x.shape[1:])[:, :, :, 0].swapaxes(1, 2), (grouped, softmax)
+        )
         last = jnp.minimum(last, shared[:, None] * size - 1)
         softmax = _fold(pages, *bundled, tables[:, 0], last, 0 * shared, block=64, together=4)
         softmax = jax.tree.map(lambda x: x.swapaxes(1, 2).reshape(*grouped.shape[:-1], -1), softmax)
@@ -74,7 +74,9 @@ def _fold(
             peak, total, out = softmax
             first = start[:, None] + index * per_block
             named = jnp.take_along_axis(table, first + jnp.arange(per_block), 1, mode="clip")
-            entries = pages.at[named].get(mode="promise_in_bounds").reshape(together, -1, q.shape[1], 2, head_dim)
+            entries = (
+                pages.at[named].get(mode="promise_in_bounds").reshape(together, -1, q.shape[1], 2, head_dim)
+            )
             k, v = entries[:, :, :, 0].swapaxes(1, 2), entries[:, :, :, 1].swapaxes(1, 2)
             visible = (first * size + jnp.arange(per_block * size))[:, None] <= positions[..., None]
             scores = _einsum("bktgd,bksd->bktgs", q, k) * head_dim**-0.5
@@ -86,5 +88,7 @@ def _fold(
 
         return lax.fori_loop(0, ((positions.max(1) // size - start) // per_block).max() + 1, step, softmax)
 
-    inputs = jax.tree.map(lambda x: x.reshape(-1, together, *x.shape[1:]), (q, softmax, table, positions, start))
+    inputs = jax.tree.map(
+        lambda x: x.reshape(-1, together, *x.shape[1:]), (q, softmax, table, positions, start)
+    )
     return jax.tree.map(lambda x: lax.collapse(x, 0, 2), lax.map(fold_rows, inputs))

@@ -124,12 +124,14 @@ class MoE(Layer):
     def _strategy(self, tokens: int) -> Callable[..., Array]:
         """The cheapest way to run the experts on this many tokens."""
         config, platform = self.config, self.device().platform
-        sparse = tokens * config.top_k * 2 <= config.num_experts // sharding.shards(self.mesh, "experts")
+        shards = sharding.shards(self.mesh, "experts")
+        sparse = tokens * config.top_k * 2 <= config.num_experts // shards
         if sparse and platform != "tpu":  # A TPU would copy what it gathers.
             return run_gathered_experts
         if not sparse and tokens <= (_FEW_TOKENS_ON_CPU if platform == "cpu" else _FEW_TOKENS):
             return run_all_experts
-        return functools.partial(run_chosen_experts, backend=self.backends().grouped_matmul)
+        run = functools.partial(run_chosen_experts, backend=self.backends().grouped_matmul)
+        return run if shards == 1 else functools.partial(run_local_choices, run, shards)
 
 
 @jax.named_scope("gathered_experts")
@@ -192,6 +194,41 @@ def run_chosen_experts(
     weights = permute(gates.reshape(-1, 1), order, inverse)
     rows = project("down", (nn.silu(gate) * up * weights).astype(x.dtype))
     return permute(rows, inverse, order).reshape(tokens, k, -1).sum(1)
+
+
+def run_local_choices(
+    run: Callable[..., Array],
+    shards: int,
+    x: Float[Array, "tokens width"],
+    chosen: Int[Array, "tokens k"],
+    gates: Float[Array, "tokens k"],
+    experts: Experts,
+) -> Float[Array, "tokens width"]:
+    """Gives `run` only the choices of this device's experts, which are about one in `shards`.
+
+    They go in pieces of a fixed size. The first has some room to spare, so the others are seldom run.
+    """
+    local, room = ((chosen >= 0) & (chosen < len(experts.gate))).ravel(), -(-chosen.size * 3 // (2 * shards))
+    size = chosen.size + -chosen.size % room
+    pieces = jnp.flatnonzero(local, size=size, fill_value=chosen.size).reshape(-1, room)
+
+    def add(y: Array, piece: Array) -> tuple[Array, None]:
+        tokens = piece // chosen.shape[1]
+        rows = x.at[tokens].get(mode="fill", fill_value=0, indices_are_sorted=True)
+        expert, gate = (
+            each.reshape(-1, 1).at[piece].get(mode="fill", fill_value=-1) for each in (chosen, gates)
+        )
+        out = run(rows, expert, gate, experts).astype(y.dtype)
+        return y.at[tokens].add(out, mode="drop", indices_are_sorted=True), None
+
+    @jax.checkpoint
+    def add_others(y: Array) -> Array:
+        def add_all(y: Array) -> Array:
+            return jax.lax.scan(jax.checkpoint(add), y, pieces[1:])[0]
+
+        return jax.lax.cond(local.sum() > room, add_all, lambda y: y, y)
+
+    return add_others(add(jnp.zeros(x.shape, jnp.float32), pieces[0])[0]).astype(x.dtype)
 
 
 def _router_stats(probabilities: Array, chosen: Array, members: Members) -> RouterStats:

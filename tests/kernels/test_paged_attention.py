@@ -59,10 +59,10 @@ def test_the_tpu_kernel_is_given_the_right_sequences(queries, paged_inputs, monk
     )
 
 
-def test_a_cpu_reads_no_block_past_a_rows_own_length(normal):
+def test_a_cpu_reads_no_block_past_the_longest_row(normal):
     pages, table = normal(32, 16, 4, 8), np.arange(32, dtype=np.int32).reshape(2, 16)
-    pages[4:16] = np.nan  # Masking alone would not survive this: 0 × NaN is NaN.
-    out = paged_attention(normal(2, 1, 4, 8), pages, table, np.int32([[63], [255]]), backend="looped")
+    pages[8:16] = pages[24:] = np.nan  # Masking alone would not survive this: 0 × NaN is NaN.
+    out = paged_attention(normal(2, 1, 4, 8), pages, table, np.int32([[63], [127]]), backend="looped")
     assert np.isfinite(out).all()
 
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from stagent_jax.model import ModelConfig
+from stagent_jax.model import ModelConfig, moe
 from stagent_jax.model.moe import Experts, MoE, run_all_experts, run_chosen_experts, run_gathered_experts
 
 COUNT, WIDTH, MLP = 4, 4, 6
@@ -111,3 +111,26 @@ def test_padding_reaches_no_expert_and_no_statistic(length):
     assert (y.any(-1) == live).all()
     assert stats.load.tolist() == [[1, 1, 0, 0], [1, 1, 0, 0], [0, 0, 0, 0]]
     assert_close(stats.balance, [1.4, 1.4, 0])
+
+
+@pytest.mark.parametrize("spread", [8, 2], ids=["even", "all on this device"])
+def test_a_device_sorts_only_its_own_experts_choices_and_drops_none(spread):
+    random, sorted_rows = np.random.default_rng(0), set()
+    x, gates, *weights = (np.float32(random.normal(size=x)) for x in [(40, 8), (40, 2), *[(2, 8, 8)] * 3])
+    chosen = jnp.array(random.integers(spread, size=(40, 2)))  # This device has experts 0 and 1 of 8.
+
+    def run(rows, *others):
+        sorted_rows.add(len(rows))
+        return moe.run_chosen_experts(rows, *others, backend="tiled")
+
+    def results(function):
+        def loss(x, gates, weights):
+            return jnp.sin(function(x, chosen, gates, moe.Experts(*weights)) / 30).sum()
+
+        return jax.jit(jax.value_and_grad(loss, (0, 1, 2)))(x, gates, weights)
+
+    actual = results(functools.partial(moe.run_local_choices, run, 4))
+    jax.tree.map(
+        functools.partial(np.testing.assert_allclose, atol=1e-4), actual, results(moe.run_all_experts)
+    )
+    assert sorted_rows == {30}
