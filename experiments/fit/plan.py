@@ -150,9 +150,9 @@ def _longest_microbatch(config: Config, model: Transformer) -> Microbatch:
     shapes, length = model.config, config.batch.row_lengths(config.agent.max_tokens, model.mesh)[-1]
     rows, array = sharding.shards(model.mesh, "batch"), functools.partial(_rows, model)
     row, episodes = (rows, length), (rows, ROW_EPISODES)
-    routes = array("int16", *row, shapes.num_layers, shapes.top_k)
+    ids, routes = array("int32", *row), array("int16", *row, shapes.num_layers, shapes.top_k)
     return Microbatch(
-        trees=Trees(*[array("int32", *row)] * 4, wanted=array(bool, *row)),
+        trees=Trees(ids, ids, ids, ids, wanted=array(bool, *row)),
         nodes=array("int32", *episodes, length),
         lengths=array("int32", *episodes),
         mask=array(bool, *episodes, length),
