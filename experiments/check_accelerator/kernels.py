@@ -85,8 +85,8 @@ def random_trees(rows: int, length: int) -> np.ndarray:
 
     def grow(row: np.ndarray, start: int, stop: int) -> None:
         while start < stop:
-            end = rng.integers(start, stop) + 1
-            fork = start + rng.integers((end - start + 1) // 2) + 1
+            end = int(rng.integers(start, stop)) + 1
+            fork = start + int(rng.integers((end - start + 1) // 2)) + 1
             row[start:fork] = end
             grow(row, fork, end)
             start = end

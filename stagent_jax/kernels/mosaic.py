@@ -15,7 +15,7 @@ ROWS = 64
 MASKED = -1e30
 """Finite, since a query may see none of a block's keys."""
 PARAMS = plgpu.CompilerParams(approx_math=True)
-TILED = (plgpu.TilingTransform((8, 64)), plgpu.SwizzleTransform(128))
+TILED = (plgpu.TilingTransform((8, 64)), plgpu.SwizzleTransform(128))  # type: ignore[abstract]
 """How the tensor cores need a 16-bit matrix to lie in shared memory."""
 PER_ROW, PER_COLUMN = plgpu.Layout.WGMMA.reduce(1), plgpu.Layout.WGMMA.reduce(0)
 

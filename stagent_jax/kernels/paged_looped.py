@@ -43,7 +43,7 @@ def looped_attention(
             lambda x: x.reshape(-1, bundle, *x.shape[1:])[:, :, :, 0].swapaxes(1, 2), (grouped, softmax)
         )
         last = jnp.minimum(last, shared[:, None] * size - 1)
-        softmax = _fold(pages, *bundled, tables[:, 0], last, 0 * shared, block=64, together=4)
+        softmax = _fold(pages, bundled[0], bundled[1], tables[:, 0], last, 0 * shared, block=64, together=4)
         softmax = jax.tree.map(lambda x: x.swapaxes(1, 2).reshape(*grouped.shape[:-1], -1), softmax)
         start = shared.repeat(bundle)
 

@@ -42,11 +42,11 @@ def _implementation(backend: AttentionBackend, length: int) -> tuple[Callable[..
         from stagent_jax.kernels import tree_mosaic  # On demand, so that other platforms do not load Pallas.
 
         return tree_mosaic.attend, tree_mosaic.BLOCK
-    return {
-        "splash": (_splash, 128 if length <= 512 else 512),
-        "cudnn": (_cudnn, _CUDNN_KEYS if length <= _CUDNN_QUERIES else _CUDNN_QUERIES),
-        "xla": (tree_xla.attend, tree_xla.BLOCK),
-    }[backend]
+    if backend == "splash":
+        return _splash, 128 if length <= 512 else 512
+    if backend == "cudnn":
+        return _cudnn, _CUDNN_KEYS if length <= _CUDNN_QUERIES else _CUDNN_QUERIES
+    return tree_xla.attend, tree_xla.BLOCK
 
 
 def _splash(q: Array, k: Array, v: Array, ends: Array) -> Array:

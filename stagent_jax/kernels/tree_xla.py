@@ -5,7 +5,7 @@ heads that share a key head are folded into the rows of one matmul, so keys are 
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,7 @@ class _Queries(NamedTuple):
     """A block of queries or, with a leading axis, all of them."""
 
     q: Float[Array, "KV rows D"]
-    index: Int[Array, " rows"]
+    tokens: Int[Array, " rows"]
     runs: Int[Array, "steps runs"]
     """The runs of keys that each step reads."""
     steps: Int[Array, ""]
@@ -73,7 +73,7 @@ def _backward(residuals: tuple, cotangent: Array) -> tuple[Array | None, ...]:
         part = part.reshape(len(k), -1, *k.shape[2:])
         return total.at[:, runs].add(part, unique_indices=True, mode="promise_in_bounds")
 
-    def visit_block(d_kv: tuple[Array, ...], inputs: tuple) -> tuple[tuple[Array, ...], Array]:
+    def visit_block(d_kv: Any, inputs: tuple) -> tuple[Any, Array]:
         block, d_out, overlap, logsumexp = inputs
 
         def step(number: Array, gradients: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -103,7 +103,7 @@ def _scores(block: _Queries, step: Array, k: Array, ends: Array) -> Float[Array,
     """With the keys first, no large matrix is a transposed left operand, which a CPU is slow at."""
     runs = block.runs[step]
     keys = (runs[:, None] * _RUN + jnp.arange(_RUN)).reshape(-1, 1)
-    visible = tree_mask.sees(block.index, keys, ends.at[keys].get(mode="promise_in_bounds"))
+    visible = tree_mask.sees(block.tokens, keys, ends.at[keys].get(mode="promise_in_bounds"))
     return jnp.where(visible, _einsum("ksd,krd->ksr", _read(k, runs), block.q) * k.shape[-1] ** -0.5, _MASKED)
 
 

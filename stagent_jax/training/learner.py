@@ -113,7 +113,7 @@ class Learner:
     def _count(self, batch: Microbatch) -> None:
         """Counts the FLOPs of the tokens that were computed, however many episodes have them."""
         contexts, model = batch.trees.positions + 1.0, self._trainer.model
-        tokens, predicted = np.count_nonzero(contexts), np.count_nonzero(batch.trees.wanted)
+        tokens, predicted = int(np.count_nonzero(contexts)), int(batch.trees.wanted.sum())
         flops = gradient_flops(
             model.config, model.lora, tokens=tokens, attended=float(contexts.sum()), predicted=predicted
         )

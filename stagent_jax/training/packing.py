@@ -7,6 +7,7 @@ common is the least that any neighbours between them have.
 import bisect
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -124,7 +125,7 @@ def lay_out(episodes: Sequence[Trajectory], length: int, replay: bool) -> tuple[
 def _branches(episode: Trajectory, index: int, replay: bool) -> list[_Branch]:
     keys = np.ascontiguousarray(episode.tokens[:, None])
     if replay and episode.routes is not None:
-        routes = np.full((len(keys), np.prod(episode.routes.shape[1:])), -1, np.int16)
+        routes = np.full((len(keys), math.prod(episode.routes.shape[1:])), -1, np.int16)
         routes[: len(episode.routes)] = episode.routes.reshape(-1, routes.shape[1])
         keys = np.concatenate([keys.view(np.int16), routes], axis=1)
     return [_Branch(keys[indices].tobytes(), index, indices) for indices in episode.branches()]
