@@ -6,11 +6,13 @@ import difflib
 import functools
 import json
 import random
+import re
 from collections.abc import Callable
 from typing import Any
 
 from stagent_jax.envs.base import Env, Observation
 from stagent_jax.errors import InputError, describe
+from stagent_jax.files.digests import digest_of
 from stagent_jax.trajectory import Message, Row, Score, Trajectory
 
 try:
@@ -44,15 +46,19 @@ def rows(task: str, size: int = 2000, seed: int = 0, **options: Any) -> list[Row
     """
     if task in _UNFIT:
         raise InputError(f"reasoning-gym's {task} {_UNFIT[task]}. Choose another task.")
+    try:
+        dataset = _dataset(task, json.dumps(options), size, seed)
+    except TypeError as error:
+        raise InputError(f"{task}'s options are stored as JSON ({error}). Leave that one out.") from None
     found: dict[str, Row] = {}
-    dataset = _dataset(task, json.dumps(options), size, seed)
+    label = f"{task}-{digest_of(options)[:6]}" if options else task  # So that lists of rows can be joined.
     for index in range(size):
         entry = _generate(dataset, index)
         entry["metadata"].pop("source_index", None)  # It would make a repeated question look new.
         metadata = {
             name: _as_literal(repr(each)) or repr(str(each)) for name, each in entry["metadata"].items()
         }
-        row = {"id": f"{task}-{seed + index}", "family": task, "options": options}
+        row = {"id": f"{label}-{seed + index}", "family": task, "options": options}
         found.setdefault(entry["question"], row | entry | {"metadata": metadata})
     return list(found.values())
 
@@ -98,10 +104,26 @@ class ReasoningGym(Env):
             if answer in metadata.get("valid_answers", [self.row["answer"]]):
                 return 1.0
             answer = _as_literal(answer)
+        entry = self.row | {"metadata": metadata}
         try:
-            return self._dataset.score_answer(answer, self.row | {"metadata": metadata})
-        except ValueError:  # Some checkers raise it for an answer in the wrong form.
-            return 0.0
+            return self._dataset.score_answer(answer, entry) if _may_be_right(answer, entry) else 0.0
+        except (ValueError, TypeError, AttributeError, LookupError, ArithmeticError, RecursionError):
+            return 0.0  # Some checkers raise these for an answer in the wrong form.
+
+
+def _may_be_right(answer: str, entry: Row) -> bool:
+    """Rules out what a checker would pay in full for every question, or would never finish computing."""
+    match entry["family"]:
+        case "coin_flip":  # It accepts any prefix, such as "0".
+            numerator, _, denominator = answer.partition("/")
+            return abs(float(numerator) / float(denominator or 1) - float(entry["answer"])) <= 1e-4
+        case "complex_arithmetic":
+            return "nan" not in answer.lower().replace(" ", "")
+        case "countdown" | "puzzle24" if re.search("[A-Za-z]", answer):  # Such as exp(exp(exp(99))).
+            return False
+        case "puzzle24":  # It accepts any four numbers.
+            return sorted(map(int, re.findall(r"\d+", answer))) == sorted(entry["metadata"]["numbers"])
+    return True
 
 
 @functools.cache

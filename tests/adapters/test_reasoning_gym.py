@@ -1,3 +1,4 @@
+import datetime
 import functools
 
 import pytest
@@ -36,6 +37,25 @@ async def test_checkers_get_their_tuples_and_one_that_raises_on_an_answer_gives_
     assert await score(rows("prime_factorization", size=1)[0], "No idea.") == (0, False)
 
 
+@pytest.mark.parametrize(
+    ("task", "reply"),
+    [
+        *[("coin_flip", "0"), ("complex_arithmetic", "nan"), ("puzzle24", "6 * 4 * 1 * 1")],
+        *[("boxnet", "1.5"), ("boxnet", '["A"]'), ("game_of_life", '{"0": [1]}'), ("countdown", "exp(2)")],
+    ],
+)
+async def test_an_answer_that_fools_or_crashes_its_checker_scores_0(task, reply):
+    for row in rows(task, size=3):
+        assert await score(row, reply) == (0, False)
+        assert row["answer"] is None or await score(row, row["answer"]) == (1, True)
+
+
+def test_one_task_with_two_sets_of_options_can_be_joined():
+    assert (
+        len(read_rows(rows("chain_sum", size=2, max_terms=2) + rows("chain_sum", size=2, max_terms=5))) == 4
+    )
+
+
 def test_rows_repeat_and_a_question_is_one_row_whatever_its_seed():
     small = functools.partial(rows, "chain_sum", size=300, max_terms=2, max_digits=1)
     assert rows("list_functions", size=20) == rows("list_functions", size=20)
@@ -51,6 +71,7 @@ def test_rows_repeat_and_a_question_is_one_row_whatever_its_seed():
         ("chainsum", {}, "no task 'chainsum'.*chain_sum"),
         ("game_of_life_halting", {}, "accepts any answer"),
         ("chain_sum", {"digits": 2}, "digits.*max_digits=4"),
+        ("time_intervals", {"min_date": datetime.date(2000, 1, 1)}, "stored as JSON"),
         ("chain_sum", {"min_terms": 0}, "min_terms must be positive"),
     ],
 )
