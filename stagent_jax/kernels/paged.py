@@ -40,6 +40,8 @@ def paged_attention(
     A row's positions are consecutive, and then -1 for padding, which gives zeros. The queries' own keys and
     values must be written already. Later entries may hold any finite values, and name any page.
     """
+    if backend == "mosaic" and pages.shape[1] % 8:  # It copies whole tiles of 8 entries.
+        backend = "cudnn"
     with jax.named_scope("paged_attention"):
         if backend == "looped":
             out = looped_attention(q, pages, table, positions)

@@ -43,6 +43,11 @@ def test_the_hopper_kernel_reads_ragged_empty_and_shared_pages(
     assert_matches_reference("mosaic", *inputs)
 
 
+def test_pages_smaller_than_the_hopper_kernels_tiles_go_to_cudnn(paged_inputs, cudnn_stand_in):
+    assert_matches_reference("mosaic", *paged_inputs(1, 32, "bfloat16", size=4))
+    assert cudnn_stand_in
+
+
 @pytest.mark.parametrize("queries", [1, 20])
 def test_the_tpu_kernel_is_given_the_right_sequences(queries, paged_inputs, monkeypatch):
     """Pallas's interpreter cannot run that kernel, so JAX's own checks and reference stand in for it."""
