@@ -124,6 +124,6 @@ def _needed_bytes(step: Step, error: Exception) -> int:
     remedy = (
         "Raise engine.page_size, or lower engine.slots and engine.prefill_rows"
         if step.name in ("prefill", "decode")
-        else "Lower batch.microbatch or agent.max_tokens"
+        else "Lower batch.row_tokens, batch.microbatch or agent.max_tokens"
     )
     raise InputError(f"{step.name} does not compile ({str(error).splitlines()[0][:300]}). {remedy}.")

@@ -6,9 +6,10 @@ into rows of prefix trees. A microbatch has one row for each device, and their g
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, cast
 
-import jax
 import numpy as np
 from jax.sharding import Mesh
 from pydantic import PositiveInt
@@ -21,6 +22,8 @@ from stagent_jax.trajectory import Group, Trajectory
 
 _COARSE = 512
 """Steps finer than this would save less padding than their shapes cost to compile."""
+_AMPLE = 16_384
+"""More room gains little speed, while a TPU's attention mask grows with the square of a row's length."""
 
 
 class BatchConfig(Settings):
@@ -30,7 +33,7 @@ class BatchConfig(Settings):
     """SFT: conversations in a step."""
     microbatch: PositiveInt = 8
     """One pass through the model has room for this many of the longest episode, rounded up to fill the mesh.
-    It changes only memory and speed."""
+    A device gets at most 16,384 tokens, or two episodes. It changes only memory and speed."""
     row_tokens: PositiveInt | None = None
     """The room of each device in a pass, in tokens, in place of `microbatch`. A longer episode still fits."""
     length_step: PositiveInt = 512
@@ -41,7 +44,8 @@ class BatchConfig(Settings):
         room, step = self.row_tokens, self.length_step
         if room is None:
             episodes = -(-self.microbatch // sharding.shards(mesh, "batch"))
-            room = episodes * (longest + -longest % step)
+            padded = longest + -longest % step
+            room = min(episodes * padded, max(_AMPLE, 2 * padded))
             step *= min(max(_COARSE // step, 1), episodes)
         lengths = packing.row_lengths(max(room, longest), step)
         return lengths[:-1] if len(lengths) > 1 and longest <= lengths[-2] < room < lengths[-1] else lengths
@@ -96,7 +100,7 @@ def policy_minibatches(
             (episode, advantage)
             for index in indices.tolist()
             for episode, advantage in zip(groups[index].trajectories, advantages[index], strict=True)
-            if episode.score.reward is not None and episode.mask.any()
+            if episode.score.reward is not None and episode.mask[1:].any()
         ]
         if skip_zeros and (rest := [pair for pair in pairs if pair[1]]):
             pairs = [(episode, advantage * (len(rest) / len(pairs))) for episode, advantage in rest]
@@ -109,8 +113,12 @@ def policy_minibatches(
 def sft_minibatch(examples: Sequence[Example], config: BatchConfig, mesh: Mesh | None) -> Minibatch:
     """Packs (tokens, mask) pairs, with an equal weight for each marked token."""
     episodes = [
-        Trajectory(tokens=np.array(ids), mask=np.array([False, *marks[1:]])) for ids, marks in examples
+        Trajectory(tokens=np.array(ids), mask=np.array([False, *marks[1:]]))
+        for ids, marks in examples
+        if any(marks[1:])
     ]
+    if not episodes:
+        raise ValueError("No example has a marked token after its first, so there is nothing to train on.")
     return _pack(episodes, np.array([each.mask.sum() for each in episodes]), None, config, mesh, False)
 
 
@@ -123,38 +131,52 @@ def _pack(
     replay: bool,
 ) -> Minibatch:
     shards, weights = sharding.shards(mesh, "batch"), weights / weights.sum()
+    no_routes = next((each.routes[:0] for each in episodes if each.routes is not None), None)
+    episodes = [replace(each, routes=no_routes if each.routes is None else each.routes) for each in episodes]
     lengths = config.row_lengths(max(len(each.tokens) for each in episodes), mesh)
 
-    def make_row(members: list[int], length: int) -> Microbatch:
-        own = [episodes[index] for index in members]
-        trees, nodes = packing.lay_out(own, length, replay)
-        row = Microbatch(
+    rows, nodes, masks = [], dict[int, np.ndarray](), {}
+    for members, length in packing.assign(episodes, lengths, shards, replay):
+        trees, where = packing.lay_out([episodes[index] for index in members], length, replay)
+        rows.append((members, trees))
+        for index, own in zip(members, where, strict=True):
+            nodes[index], masks[index] = own, episodes[index].mask & trees.wanted[own]
+    sizes, logprobs = zip(*((len(each.tokens), each.logprobs) for each in episodes), strict=True)
+
+    def make_microbatch(some: Sequence[tuple[list[int], Trees]]) -> Microbatch:
+        members, each_tree = zip(*some, strict=True)
+        trees, stack = Trees(*map(np.stack, zip(*each_tree, strict=True))), partial(_stack, members)
+        length = trees.tokens.shape[1]
+        batch = Microbatch(
             trees,
-            nodes,
-            lengths=_stack([len(each.tokens) for each in own], np.int32),
-            mask=_stack([each.mask for each in own], bool, length) & trees.wanted[nodes],
-            weight=_stack(weights[members], np.float32),
+            nodes=stack(nodes, np.int32, length),
+            lengths=stack(sizes, np.int32),
+            mask=stack(masks, bool, length),
+            weight=stack(weights, np.float32),
         )
         if advantages is not None:
-            logprobs = _stack([each.logprobs for each in own], np.float32, length)
-            row = row._replace(advantages=_stack(advantages[members], np.float32), sampler_logprobs=logprobs)
-        if episodes[0].routes is not None:
-            row = row._replace(routes=np.full((length, *episodes[0].routes.shape[1:]), -1, np.int16))
-            for where, episode in zip(nodes, own, strict=False):
-                assert episode.routes is not None
-                row.routes[where[: len(episode.routes)]] = episode.routes
-        return row
+            batch = batch._replace(
+                advantages=stack(advantages, np.float32), sampler_logprobs=stack(logprobs, np.float32, length)
+            )
+        if no_routes is not None:
+            batch = batch._replace(routes=np.full((shards, length, *no_routes.shape[1:]), -1, np.int16))
+            for row, own in zip(batch.routes, members, strict=True):
+                for index in own:
+                    routes = cast(np.ndarray, episodes[index].routes)
+                    row[nodes[index][: len(routes)]] = routes
+        return batch
 
     # The rows are about equally full. A pass takes as long as its slowest, so those go together whose
     # attention costs alike.
-    rows = itertools.starmap(make_row, packing.assign(episodes, lengths, shards, replay))
-    by_cost = sorted(rows, key=lambda row: (-len(row.trees.tokens), -np.sum(row.trees.positions + 1)))
-    return [jax.tree.map(lambda *each: np.stack(each), *some) for some in itertools.batched(by_cost, shards)]
+    rows.sort(key=lambda row: (-len(row[1].tokens), -np.sum(row[1].positions + 1)))
+    return [make_microbatch(some) for some in itertools.batched(rows, shards)]
 
 
-def _stack(values: Any, dtype: Any, *length: int) -> np.ndarray:
-    """One entry for each episode of a row, padded with zeros."""
-    stacked = np.zeros((packing.ROW_EPISODES, *length), dtype)
-    for index, value in enumerate(values):
-        stacked[(index, slice(len(value))) if length else index] = value
+def _stack(rows: Sequence[list[int]], values: Any, dtype: Any, *length: int) -> np.ndarray:
+    """[rows, ROW_EPISODES, *length]: the value of each row's episodes, padded with zeros."""
+    # With the episodes first, those that no row has are pages that are never written, and take no memory.
+    stacked = np.zeros((packing.ROW_EPISODES, len(rows), *length), dtype).swapaxes(0, 1)
+    for row, members in zip(stacked, rows, strict=True):
+        for slot, index in enumerate(members):
+            row[(slot, slice(len(values[index]))) if length else slot] = values[index]
     return stacked

@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +52,7 @@ def assign(episodes: Sequence[Trajectory], lengths: Sequence[int], shards: int, 
 
     With `replay`, tokens are shared only if they went to the same experts.
     """
-    trunks = sorted((_branches(each, i, replay)[0] for i, each in enumerate(episodes)), key=_key)
+    trunks = sorted((next(_branches(each, i, replay)) for i, each in enumerate(episodes)), key=_key)
     order, sizes = np.array([(trunk.episode, len(episodes[trunk.episode].tokens)) for trunk in trunks]).T
     common = _common_starts(trunks)
 
@@ -106,29 +106,29 @@ def _fill(sizes: np.ndarray, common: np.ndarray, limit: int) -> list[list[int]]:
     return rows
 
 
-def lay_out(episodes: Sequence[Trajectory], length: int, replay: bool) -> tuple[Trees, np.ndarray]:
-    """Returns one row, and [ROW_EPISODES, length] indices: where in it each episode's tokens lie."""
+def lay_out(episodes: Sequence[Trajectory], length: int, replay: bool) -> tuple[Trees, list[np.ndarray]]:
+    """Returns one row, and where in it each episode's tokens lie."""
     branches = sorted((x for i, each in enumerate(episodes) for x in _branches(each, i, replay)), key=_key)
     tokens, parents = np.zeros((2, length), np.int32)
     positions, ends = np.full(length, -1, np.int32), np.arange(length, dtype=np.int32) + 1
-    wanted, nodes = np.zeros(length, bool), np.zeros((ROW_EPISODES, length), np.int32)
+    wanted, nodes = np.zeros(length, bool), [np.zeros(len(each.tokens), np.int32) for each in episodes]
     path, used = np.zeros(0, np.int32), 0
     for (_, index, indices), common in zip(branches, _common_starts(branches), strict=True):
         new = slice(used, used := used + len(indices) - common)
         path = np.concatenate([path[:common], np.arange(new.start, new.stop)])
-        tokens[new], positions[new] = episodes[index].tokens[indices[common:]], range(common, len(path))
-        parents[path[1:]], ends[path], nodes[index, indices] = path[:-1], used, path
+        tokens[new], positions[new] = episodes[index].tokens[indices[common:]], np.arange(common, len(path))
+        parents[path[1:]], ends[path], nodes[index][indices] = path[:-1], used, path
         wanted[path[1:]] |= episodes[index].mask[indices[1:]]
     return Trees(tokens, positions, ends, parents, wanted), nodes
 
 
-def _branches(episode: Trajectory, index: int, replay: bool) -> list[_Branch]:
+def _branches(episode: Trajectory, index: int, replay: bool) -> Iterator[_Branch]:
     keys = np.ascontiguousarray(episode.tokens[:, None])
     if replay and episode.routes is not None:
         routes = np.full((len(keys), math.prod(episode.routes.shape[1:])), -1, np.int16)
         routes[: len(episode.routes)] = episode.routes.reshape(-1, routes.shape[1])
         keys = np.concatenate([keys.view(np.int16), routes], axis=1)
-    return [_Branch(keys[indices].tobytes(), index, indices) for indices in episode.branches()]
+    return (_Branch(keys[indices].tobytes(), index, indices) for indices in episode.branches())
 
 
 def _common_starts(branches: Sequence[_Branch]) -> np.ndarray:

@@ -5,6 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import psutil
 import pytest
 from numpy.testing import assert_allclose
 
@@ -25,7 +26,7 @@ KINDS = ["no sharing", "prefix", "equal", "masked branch", "other experts", "any
 
 
 def episode(tokens, mask=None, **fields):
-    mask = np.arange(len(tokens)) > 0 if mask is None else mask
+    mask = np.arange(len(tokens)) > 0 if mask is None else np.array(mask)
     return Trajectory(tokens=tokens, mask=mask, logprobs=-4.0 * mask, score=Score(reward=0), **fields)
 
 
@@ -186,9 +187,67 @@ def test_many_tiny_episodes_are_all_kept():
     assert sum(batch.weight.sum() for batch in minibatch) == pytest.approx(1, rel=1e-4)
 
 
+@pytest.mark.parametrize("replay", [False, True])
+@pytest.mark.parametrize("missing", [0, 1])
+def test_an_episode_without_routes_is_packed_beside_those_that_have_them(missing, replay):
+    episodes = [episode([1, 2, 3, own], routes=np.full((3, 2, 2), 5)) for own in (4, 5)]
+    episodes[missing].routes = None
+    (batch,) = pack(episodes, replay=replay)
+    assert np.sum(batch.trees.positions >= 0) == (8 if replay else 5)
+    assert np.sum(batch.routes == 5) == np.sum(batch.routes >= 0) == 3 * 2 * 2
+
+
+def test_what_has_no_token_to_score_takes_no_room_and_no_weight():
+    (batch,) = pack([episode([1], [True]), episode([2, 3], [True, False]), episode([4, 5])])
+    assert batch.weight.max() == 1 and np.sum(batch.trees.positions >= 0) == 2
+
+    unmarked = [([], []), ([1], [True]), ([2, 3], [False, False])]
+    (batch,) = sft_minibatch([*unmarked, ([4, 5], [False, True])], SHAPES, None)
+    assert batch.weight.max() == 1 and np.sum(batch.trees.positions >= 0) == 2
+    with pytest.raises(ValueError, match="No example has a marked token"):
+        sft_minibatch(unmarked, SHAPES, None)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_every_token_keeps_its_context_and_experts_whatever_the_forks_and_shapes(seed):
+    random, episodes = np.random.default_rng(seed), []
+    for length in random.integers(2, 30, size=random.integers(1, 150)):
+        starts = np.unique(random.integers(2, length, size=random.integers(4))) if length > 2 else []
+        forks = [(start, random.integers(-1, start)) for start in starts]
+        routes = random.random((random.integers(length), 1, 1)) < 0.1
+        episodes.append(episode(random.integers(2, size=length), forks=forks, routes=np.int16(routes)))
+    shards, room, step = (int(random.choice(each)) for each in ([1, 3, 8], [0, 5, 40, 900], [1, 16]))
+    shapes = BatchConfig(minibatches=1, row_tokens=room or None, length_step=step)
+    mesh = jax.sharding.AbstractMesh((shards, 1, 1), ("data", "fsdp", "expert"))
+    numbers = np.arange(len(episodes))[None]
+
+    seen = []
+    for batch in policy_minibatches([Group({}, episodes)], numbers, shapes, mesh, replay=True)[0]:
+        for row, slot in np.argwhere(batch.lengths):
+            seen.append(int(batch.advantages[row, slot]))
+            own, nodes = episodes[seen[-1]], batch.nodes[row, slot]
+            tokens, positions, ends, parents, _ = (each[row] for each in batch.trees)
+            assert np.array_equal(tokens[nodes[: len(own.tokens)]], own.tokens)
+            assert np.array_equal(batch.routes[row, nodes[: len(own.routes)]], own.routes)
+            for path in (nodes[each] for each in own.branches()):
+                assert np.array_equal(np.flatnonzero(ends[: path[-1] + 1] > path[-1]), path)
+                assert np.array_equal(parents[path[1:]], path[:-1])
+                assert np.array_equal(positions[path], np.arange(len(path)))
+    assert sorted(seen) == list(range(len(episodes)))
+
+
+def test_a_rows_unused_episodes_take_no_host_memory():
+    episodes = [episode(np.full(16_000, member)) for member in range(64)]
+    mesh = jax.sharding.AbstractMesh((64, 1, 1), ("data", "fsdp", "expert"))
+    before = psutil.Process().memory_info().rss
+    (batch,) = pack(episodes, BatchConfig(minibatches=1, row_tokens=16_384), mesh)
+    assert psutil.Process().memory_info().rss - before < batch.nodes.nbytes / 2
+
+
 def test_shapes_are_few_and_no_larger_than_the_microbatch_allows():
     assert BatchConfig(microbatch=4, length_step=100).row_lengths(250, None) == [400, 800, 1200]
     assert BatchConfig().row_lengths(250, None) == list(range(512, 4097, 512))
+    assert [BatchConfig().row_lengths(most, None)[-1] for most in (4096, 16_384)] == [16_384, 32_768]
     assert len(BatchConfig(row_tokens=65_536, length_step=16).row_lengths(10, None)) == 16 + 8 * 8
     assert BatchConfig(row_tokens=64, length_step=64).row_lengths(100, None) == [64, 128]
 
