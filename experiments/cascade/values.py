@@ -19,6 +19,8 @@ from stagent_jax.model.hf_source import identify
 from stagent_jax.plugins import name_of
 from stagent_jax.redaction import public_url
 from stagent_jax.storage.stages import first_change
+from stagent_jax.storage.workdir import with_implied
+from stagent_jax.training.optimizer import OPTIMIZERS
 
 MODEL_FIELDS = ("model.path", "model.tokenizer")
 _FILE_FIELDS = (
@@ -50,7 +52,8 @@ class Values:
             if public_url(url := self._given(field)) != url:
                 self._set(field, digest_of(url))
         for field, fingerprint in fingerprints.items():
-            self._set(field, fingerprint.whole)
+            if field != "optimizer.kind" or config.optimizer.kind not in OPTIMIZERS:
+                self._set(field, fingerprint.whole)
         self.identify_models(refresh=True)
 
     def identify_models(self, *, refresh: bool) -> None:
@@ -62,7 +65,7 @@ class Values:
 
     def upgraded(self, record: dict[str, Any], written_at: float) -> dict[str, Any]:
         """A record of some fields, in today's terms. A hub id with no commit is taken to have the other's."""
-        record = record if "tools.meta" in record else self._from_release(record, written_at)
+        record = with_implied(record if "tools.meta" in record else self._from_release(record, written_at))
         for field, now in self.of(record.keys() & MODEL_FIELDS).items():
             if record[field] == now.partition("@")[0] or now == record[field].partition("@")[0]:
                 record = record | {field: now}

@@ -35,6 +35,7 @@ from stagent_jax.runs import prepare
 from stagent_jax.runs.services import CODE_FIELDS, fingerprints_of
 from stagent_jax.storage import workdir
 from stagent_jax.training import policy_objective
+from stagent_jax.training.optimizer import make_optimizer, make_schedule
 
 _PACKAGED = Path(__file__).parents[2] / "configs"
 _EVALUATIONS_OWN = EvaluateConfig.model_fields.keys() - Config.model_fields.keys()
@@ -196,6 +197,7 @@ def _check(command: str, config: Config, folder: Path) -> None:
     if command == "cascade":
         training.check(config, folder)
         return
+    make_optimizer(config.optimizer, make_schedule(config.optimizer, config.steps))
     if config.env.code:
         load_envs(config.env)
     if command == "gspo":

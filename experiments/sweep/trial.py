@@ -10,6 +10,7 @@ from experiments.cascade.values import MODEL_FIELDS, Values, select
 from stagent_jax.files.writing import write_json
 from stagent_jax.runs.services import CODE_FIELDS
 from stagent_jax.storage.stages import first_change, supersede
+from stagent_jax.storage.workdir import with_implied
 
 type Status = Literal["done", "failed", "unfinished"]
 
@@ -21,6 +22,8 @@ _TRAINED_ON = (
     *("data.queries", "data.columns", "datasets", "data.conversations", "reward.rubric", MAP, REPORTED),
 )
 """After a change to one of these, steps that were trained are of no use."""
+_IMPLIED = {"optimizer.kind": "adamw"}
+"""What held for a trial whose record lacks these."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -93,8 +96,8 @@ class Trial:
             record = json.loads((path := folder / _RECORD).read_bytes())
             identity, error = dict(record["identity"]), record.get("error")
             inputs = identity.get("inputs") or select(identity["config"], _TRAINED_ON)
-            identity["inputs"] = self.values.upgraded(inputs, path.stat().st_mtime)
-            identity["config"] = _without(identity["config"], _TRAINED_ON)
+            identity["inputs"] = _IMPLIED | self.values.upgraded(inputs, path.stat().st_mtime)
+            identity["config"] = _without(with_implied(identity["config"]), _TRAINED_ON)
         except (OSError, ValueError, TypeError, KeyError):
             return {}, None  # Its commands resume, so running them again repeats no work.
         return identity, str(error or "") if "error" in record else None

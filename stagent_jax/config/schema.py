@@ -109,6 +109,8 @@ class Config(Settings):
     """How many of the latest checkpoints are kept. With 1, a torn one has none to fall back to."""
     keep_every: NonNegativeInt = 0
     """Steps that are multiples of this are saved and kept for good; 0 keeps none."""
+    keep_best: str = Field(default="", pattern="^(-?eval/.+)?$")
+    """Also keeps the step where this metric, such as eval/reward, is highest; or lowest, after a `-`."""
     accept_edit_at: PositiveInt | None = None
     """RL: the step from whose checkpoint the run goes on though its reward, `Env` or loss has been edited."""
     profile: NonNegativeInt = 0
@@ -142,6 +144,10 @@ class Config(Settings):
     wandb: WandbConfig = WandbConfig()
     cascade: CascadeConfig = CascadeConfig()
 
+    @property
+    def eval_temperature(self) -> float:
+        return self.rollout.temperature if self.eval.temperature is None else self.eval.temperature
+
     def of_dataset(self, name: str) -> Self:
         """The config of a run on that one of `datasets` alone."""
         groups = {group: getattr(self.datasets[name], group) for group in _OWN_GROUPS}
@@ -159,6 +165,12 @@ class Config(Settings):
                 case {"data": {"queries": _} as data} if "eval_queries" not in data:
                     filled[name]["data"]["eval_queries"] = ""  # The run's go with the run's queries.
         return values | {"datasets": filled}
+
+    @model_validator(mode="after")
+    def _check_keep_best(self) -> Self:
+        if (k := re.search(r"/pass@(\d+)$", self.keep_best)) and int(k[1]) not in self.eval.pass_at:
+            raise ValueError(f"keep_best is {self.keep_best}. Add {k[1]} to eval.pass_at")
+        return self
 
     @model_validator(mode="after")
     def _check_datasets(self) -> Self:
@@ -189,7 +201,7 @@ _ALWAYS_FREE = (
         "cascade",
         "teacher",
     ),
-    *("env.timeout", "env.concurrency", "max_unscored"),
+    *("env.timeout", "env.concurrency", "max_unscored", "keep_best"),
     *("rollout.staleness", "rollout.max_failures", "rollout.replace_flat", "rollout.routes"),
     *("model.path", "reward.rubric", "data.queries", "data.conversations", "data.eval_queries"),
     "data.columns",

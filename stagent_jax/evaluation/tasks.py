@@ -15,7 +15,7 @@ from stagent_jax.rollout import Group
 from stagent_jax.rollout.heldout import Attempts, attempt, estimate_all
 from stagent_jax.rollout.intervals import Estimates
 from stagent_jax.runs import datasets
-from stagent_jax.runs.services import Services, in_dataset, open_services
+from stagent_jax.runs.services import Services, bears_on_scores, in_dataset, open_services
 from stagent_jax.storage.stages import StageFolder
 from stagent_jax.trajectory import DATASET, Row
 
@@ -68,7 +68,7 @@ class Tasks(Benchmark):
 
     async def run(self, subject: Subject, folder: Path) -> Estimates:
         config, rows, samples = self.config, self._rows, self.config.eval.samples
-        agent, temperature = subject.agent(config.agent, self._envs), config.rollout.temperature
+        agent, temperature = subject.agent(config.agent, self._envs), config.eval_temperature
 
         async def roll_out(index: int) -> dict[str, Group]:
             attempts = await attempt(agent, rows[index], index, samples=samples, temperature=temperature)
@@ -77,7 +77,7 @@ class Tasks(Benchmark):
         at_once = 2 * subject.slots // (samples + 1)  # Some are scored while others fill the slots.
         named = [{"id": f"{row[DATASET]}/{row['id']}"} if config.datasets else row for row in rows]
         results = await roll_out_rows(config, named, roll_out, folder / "episodes.jsonl", at_once)
-        return estimate_all([Attempts(**groups) for groups in results])
+        return estimate_all([Attempts(**groups) for groups in results], config.eval.pass_at)
 
 
 def _conditions(services: Services, rows: list[Row]) -> dict[str, Any]:
@@ -88,7 +88,7 @@ def _conditions(services: Services, rows: list[Row]) -> dict[str, Any]:
     uses_rubric = config.reward.judge.is_set and not config.reward.rubric
     reward = config.reward.model_dump(mode="json", exclude={"function", "timeout", "rubric"})
     return {
-        **{field: each.whole for field, each in services.fingerprints.items() if field != "loss.kind"},
+        **{field: each.whole for field, each in services.fingerprints.items() if bears_on_scores(field)},
         "tools.meta": list(config.tools.meta),
         "the domain's rubric": digest(services.domain.rubric) if uses_rubric else "",
         "queries": digest_of(rows),
@@ -98,5 +98,5 @@ def _conditions(services: Services, rows: list[Row]) -> dict[str, Any]:
         "the contents of reward.rubric": contents(config.reward.rubric),
         "user": reply_fields(config.user),
         "eval.samples": config.eval.samples,
-        "rollout.temperature": config.rollout.temperature,
+        "rollout.temperature": config.eval_temperature,
     }

@@ -133,7 +133,12 @@ def param_shardings(tree: PyTree, mesh: Mesh | None, *, fsdp: bool = True) -> Py
             axes = ["_" if axis in ("width", "expert_width") else axis for axis in axes]
         if leaf.ndim < len(axes):
             return placement(mesh)
-        return placement(mesh, " ".join(["_"] * (leaf.ndim - len(axes)) + axes))
+        axes = ["_"] * (leaf.ndim - len(axes)) + axes
+        # An optimizer may keep an array of another shape under a parameter's name, as Adafactor does.
+        axes = [
+            "_" if size % shards(mesh, axis) else axis for size, axis in zip(leaf.shape, axes, strict=True)
+        ]
+        return placement(mesh, " ".join(axes))
 
     return jax.tree.map_with_path(sharding, tree)
 

@@ -1,11 +1,12 @@
 """Scores an agent on held-out queries, during training and after it."""
 
 import collections
+import math
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from stagent_jax import hosts
 from stagent_jax.agent import AnyAgent
@@ -16,7 +17,7 @@ from stagent_jax.rollout.groups import Group, observe, roll_out
 from stagent_jax.rollout.intervals import Estimates, Observations, estimate_each
 from stagent_jax.rollout.refusals import observe_refusals
 from stagent_jax.settings import Settings
-from stagent_jax.trajectory import Row, Score
+from stagent_jax.trajectory import DATASET, Row, Score
 
 _COUNTS = dict.fromkeys(("sampled_tokens", "tool_calls", "tool_errors", "drafted_calls"))
 _GREEDY = ("reward", "success", "vetoed", "unscored")
@@ -31,6 +32,32 @@ class EvalConfig(Settings):
     """Sampled episodes for each query, beside the greedy one."""
     every: NonNegativeInt = 0
     """Steps between evaluations; 0 evaluates only before the first step and after the last."""
+    temperature: NonNegativeFloat | None = None
+    """Of the sampled episodes; by default `rollout.temperature`."""
+    pass_at: tuple[PositiveInt, ...] = ()
+    """Each K gives `eval/pass@K`, the chance that any of K episodes passes. None may exceed `samples`."""
+
+    @field_validator("pass_at", mode="before")
+    @classmethod
+    def _as_list(cls, given: Any) -> Any:
+        return [given] if isinstance(given, int) else given
+
+    @model_validator(mode="after")
+    def _check_pass_at(self) -> Self:
+        if (most := max(self.pass_at, default=1)) > self.samples:
+            raise ValueError(
+                f"eval.pass_at has {most}, and eval.samples is {self.samples}. Raise eval.samples to {most}"
+            )
+        if most > 1 and self.temperature == 0:
+            raise ValueError(
+                f"eval.pass_at has {most}, and at eval.temperature 0 all samples are alike. Raise it"
+            )
+        return self
+
+
+def pass_at_k(samples: int, passed: int, k: int) -> float:
+    """The unbiased estimate 1 − C(samples − passed, k) / C(samples, k) (arXiv 2107.03374)."""
+    return 1 - math.comb(samples - passed, k) / math.comb(samples, k)
 
 
 class Attempts(NamedTuple):
@@ -47,7 +74,13 @@ async def attempt(agent: AnyAgent, row: Row, index: int, *, samples: int, temper
 
 
 async def score_held_out(
-    agent: AnyAgent, rows: Sequence[Row], *, samples: int, temperature: float, max_unscored: float = 1.0
+    agent: AnyAgent,
+    rows: Sequence[Row],
+    *,
+    samples: int,
+    temperature: float,
+    pass_at: Sequence[int] = (),
+    max_unscored: float = 1.0,
 ) -> tuple[dict[str, float], list[Group], list[Group]]:
     """Returns the `eval/` metrics that training logs, the sampled episodes and the greedy ones.
 
@@ -63,15 +96,15 @@ async def score_held_out(
     if any(score.failed for score in scores):  # Otherwise a run goes on, even if the reward declines all.
         _check_scored(scores)
         check_failures(scores, max_unscored, "held-out episodes")
-    metrics = estimate_each([_observe(each) for each in results], _COUNTS)
+    metrics = estimate_each([_observe(each, pass_at) for each in results], _COUNTS)
     means = {f"eval/{name}": metric.value for name, metric in metrics.items()}
     return means, [each.sampled for each in results], [each.greedy for each in results]
 
 
-def estimate_all(results: Sequence[Attempts]) -> Estimates:
+def estimate_all(results: Sequence[Attempts], pass_at: Sequence[int] = ()) -> Estimates:
     """Training's metrics with intervals, then refusals and tool errors, by family and difficulty too."""
     _check_scored(_scores(results))
-    queries = [_observe(each) | _observe_conduct(each.sampled) for each in results]
+    queries = [_observe(each, pass_at) | _observe_conduct(each.sampled) for each in results]
     metrics = {f"eval/{name}": metric for name, metric in estimate_each(queries, _COUNTS).items()}
     if not any(len(episode.tokens) for each in results for episode in each.sampled.trajectories):
         del metrics["eval/sampled_tokens"]  # An endpoint keeps its tokens to itself.
@@ -98,10 +131,23 @@ def _order(label: object) -> tuple[bool, float, str]:
     return (False, label, "") if isinstance(label, int | float) else (True, 0, str(label))
 
 
-def _observe(attempts: Attempts) -> dict[str, list[float]]:
+def _observe(attempts: Attempts, pass_at: Sequence[int]) -> dict[str, list[float]]:
     found = ((_GREEDY_NAME.fullmatch(name), each) for name, each in observe(attempts.greedy).items())
     greedy = {name.expand(r"\1greedy_\2"): each for name, each in found if name}
-    return observe(attempts.sampled) | greedy
+    return observe(attempts.sampled) | greedy | _observe_passes(attempts.sampled, pass_at)
+
+
+def _observe_passes(group: Group, pass_at: Sequence[int]) -> dict[str, list[float]]:
+    """Episodes with no verdict and no reward are left out, and so is a query that has fewer than K others."""
+    marks = (score.reward if score.success is None else score.success for score in group.scores)
+    passed = [mark >= 1 for mark in marks if mark is not None]
+    prefixes = ["", f"dataset/{group.row[DATASET]}/"] if DATASET in group.row else [""]
+    return {
+        f"{prefix}pass@{k}": [pass_at_k(len(passed), sum(passed), k)]
+        for prefix in prefixes
+        for k in pass_at
+        if k <= len(passed)
+    }
 
 
 def _observe_conduct(group: Group) -> dict[str, list[float]]:

@@ -58,6 +58,8 @@ class Job:
         logs: Logs,
         checkpoints: Checkpoints,
         watch: stopping.Watch,
+        ledger: Ledger,
+        measure: list[Any],
     ) -> None:
         self.learner = learner
         self.position = position
@@ -66,6 +68,7 @@ class Job:
         """The last step that is finished."""
         self.logs = logs
         self._inputs, self._config, self._checkpoints = inputs, inputs.config, checkpoints
+        self._ledger, self._measure = ledger, measure
         self._agent: Agent | None = None
         self._peak, self._started, self._stuck = peak_flops(inputs.config.model.dtype), meter.read(), 0
         self._finished, self._saved_at = _Finished(self.step, learner.state, position), time.monotonic()
@@ -134,16 +137,39 @@ class Job:
             await self.evaluate()
 
     async def evaluate(self) -> None:
-        """Scores the held-out rows, unless this step has been evaluated."""
-        inputs, config = self._inputs, self._config
-        if not inputs.held_out or any(row["step"] == self.step for row in self.logs.evaluations()):
+        """Scores the held-out rows, unless this step has been evaluated. Then keeps it if it is the best."""
+        if self._inputs.held_out and not any(row["step"] == self.step for row in self.logs.evaluations()):
+            await self._score_held_out()
+        if self._config.keep_best:
+            await self._keep_if_best()
+
+    async def _keep_if_best(self) -> None:
+        name, last = self._config.keep_best.removeprefix("-"), self.last_evaluation()
+        if not any(name in row for row in self.logs.evaluations()):
+            names = ", ".join(sorted(last.keys() - {"step"}))
+            raise InputError(f"keep_best names {name}, which evaluation does not give. It gives: {names}.")
+        best, sign = self._ledger.best, -1 if self._config.keep_best.startswith("-") else 1
+        if (
+            not self.step
+            or (value := last.get(name)) is None
+            or (best and sign * value <= sign * best["value"])
+        ):
             return
+        await on_device(self.save)
+        await asyncio.to_thread(self._checkpoints.wait)  # The former best goes only once this one is whole.
+        self._ledger.best = {"step": self.step, "value": value, "judged_by": self._measure}
+        await hosts.from_first(self._ledger.write)
+        await asyncio.to_thread(self._checkpoints.keep_best, self.step)
+
+    async def _score_held_out(self) -> None:
+        inputs, config = self._inputs, self._config
         async with self.agent() as agent:
             metrics, sampled, greedy = await score_held_out(
                 agent,
                 inputs.held_out,
                 samples=config.eval.samples,
-                temperature=config.rollout.temperature,
+                temperature=config.eval_temperature,
+                pass_at=config.eval.pass_at,
                 max_unscored=config.max_unscored,
             )
         self.logs.write_episodes("eval", self.step, [group.records() for group in sampled])
@@ -219,6 +245,8 @@ async def open_job(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncItera
     stored = {"command": inputs.command, **config.model_dump(mode="json"), **digests}
     stored |= resuming.record(inputs.services) | {RAW_TEXT: inputs.chat.is_raw}
     export = export_folder(config, folder)
+    if config.keep_best and not inputs.held_out:
+        raise InputError("keep_best needs held-out rows. Set data.eval_queries, and eval.queries above 0.")
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(claim_together(folder))
         watch = await stack.enter_async_context(stopping.watching(lambda: workdir.check_held(folder)))
@@ -247,7 +275,11 @@ async def open_job(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncItera
             )
             stack.enter_context(report.refreshing())
 
-        job = Job(inputs, Learner(trainer, state, inputs.base), position, logs, checkpoints, watch)
+        since = await hosts.from_first(stored.get, resuming.EVALUATED_SINCE, 0)
+        ledger.judge_by(measure := [config.keep_best, stored[workdir.EVAL_DIGEST], since], checkpoints.latest)
+        checkpoints.keep_best(ledger.best.get("step", 0))
+        learner = Learner(trainer, state, inputs.base)
+        job = Job(inputs, learner, position, logs, checkpoints, watch, ledger, measure)
         if job.step == 0 or job.is_due(config.eval.every):
             await job.evaluate()
         try:
@@ -270,8 +302,9 @@ async def open_job(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncItera
         save = functools.partial(save, approve=functools.partial(ledger.record_export, export))
         await on_device(save, inputs.model, job.learner.params, export)
         await asyncio.to_thread(workdir.upload, folder)
-        since = stored.get(resuming.EVALUATED_SINCE, 0)
         print(await hosts.from_first(summary.closing, logs, workdir.home(export), since))
+        if best := ledger.best:
+            print(f"The best by {config.keep_best} is {home / 'checkpoints' / str(best['step'])}.")
 
 
 async def _open_logs(ledger: Ledger, stored: dict[str, Any], step: int) -> Logs:

@@ -111,7 +111,8 @@ class Inputs:
             rubric = digest_items(contents(each.reward.rubric) for each in config.datasets.values())
             own = config.model_dump(mode="json")["datasets"].values()
             judged_by["datasets"] = [[each[name] for name in ("agent", "reward", "user")] for each in own]
-        evaluation = [judged_by, rubric, config.eval.samples, config.rollout.temperature, *self.held_out]
+        evaluation = [judged_by, rubric, config.eval.samples, config.eval_temperature, *self.held_out]
+        evaluation += config.eval.pass_at
         return {
             workdir.DATA_DIGEST: digest_items(self.train),
             workdir.MODEL_DIGEST: identify(config.model.path),

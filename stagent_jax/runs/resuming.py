@@ -14,7 +14,7 @@ from stagent_jax.model.hf_source import identify
 from stagent_jax.plugins import shipped_package
 from stagent_jax.runs import datasets
 from stagent_jax.runs.prepare import Inputs, digest_items
-from stagent_jax.runs.services import CODE_FIELDS, Services
+from stagent_jax.runs.services import CODE_FIELDS, Services, bears_on_scores
 from stagent_jax.storage import workdir
 from stagent_jax.storage.workdir import DATA_DIGEST, EVAL_DIGEST, MODEL_DIGEST, TOKENIZER_DIGEST
 from stagent_jax.trajectory import Row
@@ -81,7 +81,8 @@ def _generated_by_the_first_release(inputs: Inputs, former: dict[str, Any], stor
 def check_code(config: Config, folder: Path, stored: dict[str, Any], step: int) -> None:
     """Refuses to go on from the checkpoint of `step` with another objective, and logs any other change."""
     former = workdir.read_config(folder) if step else {}
-    edited = _changed(former, stored, _SOURCE) if stored["command"] == "gspo" else []
+    is_rl = stored["command"] == "gspo"
+    edited = [field for field in _changed(former, stored, _SOURCE) if is_rl or field == "optimizer.kind"]
     if edited and config.accept_edit_at != step:
         raise InputError(
             f"{folder} was trained with other code for {' and '.join(edited)}: it, or a module that it "
@@ -95,7 +96,7 @@ def check_code(config: Config, folder: Path, stored: dict[str, Any], step: int) 
 
 def scores_otherwise(former: dict[str, Any], stored: dict[str, Any]) -> bool:
     """Whether the code or the tools that an evaluation runs have changed since the former attempt."""
-    return bool(set(_changed(former, stored, _WHOLE)) - {"loss.kind"})
+    return any(map(bears_on_scores, _changed(former, stored, _WHOLE)))
 
 
 def _changed(former: dict[str, Any], stored: dict[str, Any], key: str) -> list[str]:

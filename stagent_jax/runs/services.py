@@ -27,10 +27,11 @@ from stagent_jax.files.digests import digest_of
 from stagent_jax.fingerprint import Fingerprint, Fingerprinter
 from stagent_jax.llm import Endpoint, EndpointConfig
 from stagent_jax.reward import Judge, make_judge
+from stagent_jax.training.optimizer import OPTIMIZERS
 from stagent_jax.trajectory import DATASET, Row
 
 ROLES = ("judge", "user", "teacher")
-CODE_FIELDS = ("env.factory", "env.harness", "reward.function", "loss.kind", "domain")
+CODE_FIELDS = ("env.factory", "env.harness", "reward.function", "loss.kind", "optimizer.kind", "domain")
 
 _ROWS_TRIED = 8
 
@@ -188,8 +189,15 @@ def fingerprints_of(config: Config, fingerprinter: Fingerprinter) -> dict[str, F
             [fingerprints_of(config.of_dataset(name), fingerprinter) for name in config.datasets]
         )
     code = {field: functools.reduce(getattr, field.split("."), config) for field in CODE_FIELDS}
+    stages = {f"cascade.{name}.optimizer.kind": getattr(config.cascade, name) for name in ("seed_sft", "sft")}
+    code |= {field: kind for field, each in stages.items() if (kind := each.optimizer.kind) not in OPTIMIZERS}
     servers = fingerprinter.servers(_tools_of(config).servers)
     return {field: fingerprinter.code(each) for field, each in code.items()} | {"tools.servers": servers}
+
+
+def bears_on_scores(field: str) -> bool:
+    """Whether an evaluation runs the code of a fingerprinted field. That of the update it does not."""
+    return not field.startswith(("loss.", "optimizer.", "cascade."))
 
 
 def _combined(datasets: Sequence[Mapping[str, Fingerprint]]) -> dict[str, Fingerprint]:

@@ -46,6 +46,7 @@ class Checkpoints:
     ) -> None:
         self._folder = epath.Path(folder) if "://" in str(folder) else epath.Path(folder).resolve()
         self._keep, self._keep_every, self._kept = keep, keep_every, kept
+        self._best = 0
         self._orbax = ocp.AsyncCheckpointer(
             ocp.CompositeCheckpointHandler(),
             # Made in the background, a folder that fails would leave the writers waiting for it.
@@ -75,6 +76,14 @@ class Checkpoints:
                 self._orbax.save(self._folder / str(step), args=items)
             self._steps.append(step)
             self._saving = self._thread.submit(self._finish, step)
+
+    def keep_best(self, step: int) -> None:
+        """Keeps this step too, in place of the one that was given before."""
+        with self._lock:
+            self.wait()
+            former, self._best = self._best, step
+            if former:
+                self._prune()
 
     def check(self) -> None:
         """Raises if the save in the background has failed."""
@@ -113,8 +122,11 @@ class Checkpoints:
     def _finish(self, step: int) -> None:
         with self._saving_step(step):
             self._orbax.wait_until_finished()
+        self._prune()
+
+    def _prune(self) -> None:
         for old in self._steps[: -self._keep]:
-            if not (old in self._kept or (self._keep_every and old % self._keep_every == 0)):
+            if not (old in (*self._kept, self._best) or (self._keep_every and old % self._keep_every == 0)):
                 self._steps = [each for each in self._steps if each != old]
                 with self._reporting(f"Step {old} could not be removed"):
                     _remove(self._folder / str(old))

@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Collection
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from stagent_jax.errors import InputError, describe
 from stagent_jax.files.digests import digest
@@ -23,6 +23,8 @@ class Ledger:
     """The steps that earlier commands have kept for good."""
     exported: set[str]
     """The digest of each file that the run has exported. So a copy of it is known, and an edit is not."""
+    best: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """The `step` and `value` of the checkpoint that `keep_best` holds, and what it was `judged_by`."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -36,8 +38,17 @@ class Ledger:
         return ledger
 
     def write(self) -> None:
-        write_json(self.folder / _FILE, {"kept": sorted(self.kept), "exported": sorted(self.exported)})
+        stored = {"kept": sorted(self.kept), "exported": sorted(self.exported)}
+        write_json(self.folder / _FILE, stored | ({"best": self.best} if self.best else {}))
         workdir.upload(self.folder)
+
+    def judge_by(self, measure: list[Any], step: int) -> None:
+        """For a run that goes on from `step`. A best by another measure is kept for good."""
+        if self.best and self.best["step"] > step:  # It was torn.
+            self.best = {}
+        if self.best and self.best["judged_by"] != measure:
+            self.kept.add(self.best["step"])
+            self.best = {}
 
     def check_export(self, export: Path, arriving: Collection[str] = ()) -> None:
         """Refuses a folder where an export would replace a file that this run did not write."""
@@ -59,7 +70,9 @@ class Ledger:
     def _stored(cls, folder: Path) -> Self:
         try:
             stored = json.loads((folder / _FILE).read_bytes())
-            return cls(folder, set(map(int, stored["kept"])), set(stored["exported"]))
+            return cls(
+                folder, set(map(int, stored["kept"])), set(stored["exported"]), dict(stored.get("best", {}))
+            )
         except (ValueError, TypeError, KeyError) as error:
             raise InputError(f"{folder / _FILE} is damaged ({describe(error)}). Mend or remove it.") from None
 

@@ -38,6 +38,10 @@ _CHANGES = {
     TOKENIZER_DIGEST: "with another tokenizer than model.tokenizer now has",
     RUBRIC_DIGEST: "with another rubric than reward.rubric now has",
 }
+_IMPLIED: dict[str, dict[str, Any]] = {
+    "optimizer": {"kind": "adamw"},
+    "eval": {"pass_at": [], "temperature": None},
+}
 _USER_MAPPINGS = {"servers", "extra_body", "columns"}
 _OUTPUTS = (
     "metrics.jsonl",
@@ -132,7 +136,7 @@ def check_config(folder: Path, config: dict[str, Any], free: Collection[str]) ->
             )
         if not any(folder.glob("trajectories/train-*")):
             return  # Nothing was trained, so the run may start afresh with any config.
-    for field, old, new in differences(stored, config):
+    for field, old, new in differences(with_implied(stored), config):
         own = re.sub(r"^datasets\.[^.]+\.", "", field)  # A dataset's groups are as free as the run's.
         if not any(f"{own}.".startswith(f"{prefix}.") for prefix in free):
             change = _CHANGES.get(field, f"with {field} = {old!r}, and this run has {new!r}")
@@ -162,6 +166,15 @@ def read_config(folder: Path, outputs: Collection[str] = ()) -> dict[str, Any]:
         ) from None
     check_format(folder, version, FORMAT)
     return stored
+
+
+def with_implied(stored: dict[str, Any]) -> dict[str, Any]:
+    """Stored settings, with what held before some fields existed, so that a change to one shows."""
+    filled = dict(stored)
+    for name, group in stored.items():
+        if isinstance(group, dict) and name not in _USER_MAPPINGS:
+            filled[name] = _IMPLIED.get(name, {}) | with_implied(group)
+    return filled
 
 
 def write_config(folder: Path, config: dict[str, Any]) -> None:

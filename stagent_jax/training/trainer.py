@@ -14,7 +14,7 @@ from stagent_jax.model.sharding import PyTree
 from stagent_jax.model.transformer import Scored, Trees
 from stagent_jax.training.batching import Microbatch
 from stagent_jax.training.objectives import Episodes, Metrics, Objective
-from stagent_jax.training.optimizer import OptimizerConfig, make_optimizer, make_schedule
+from stagent_jax.training.optimizer import OptimizerConfig, check_optimizer, make_optimizer, make_schedule
 
 
 class TrainState(NamedTuple):
@@ -56,9 +56,8 @@ class Trainer:
         self._balance, self.replay, self._param_dtype = balance, replay, param_dtype
         self._schedule = make_schedule(optimizer, steps, updates_per_step)
         self._optimizer = make_optimizer(optimizer, self._schedule)
-        self.abstract_state = sharding.with_shardings(
-            jax.eval_shape(self._init, abstract_trained(model)), model.mesh
-        )
+        check_optimizer(optimizer, self._optimizer, trained := abstract_trained(model))
+        self.abstract_state = sharding.with_shardings(jax.eval_shape(self._init, trained), model.mesh)
 
         state = sharding.param_shardings(self.abstract_state, model.mesh)
         rows, whole = sharding.placement(model.mesh, "batch"), sharding.placement(model.mesh)
