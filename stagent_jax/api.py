@@ -20,6 +20,7 @@ from stagent_jax.runs import stopping
 from stagent_jax.runs.loops import gspo, run_sft
 from stagent_jax.runs.run import Loop, run_rl
 from stagent_jax.runs.services import open_services
+from stagent_jax.runs.starting import with_model_folder
 from stagent_jax.storage.workdir import locate
 
 type Workdir = str | os.PathLike[str]
@@ -65,12 +66,12 @@ def evaluate(config: AnyConfig, workdir: Workdir) -> dict[str, float]:
 
 
 async def train_async(config: Config, workdir: Path, loop: Loop = gspo) -> dict[str, float]:
-    async with open_services(config, workdir) as services:
+    async with open_services(await with_model_folder(config, workdir), workdir) as services:
         return await run_rl(services, workdir, loop)
 
 
 async def train_sft_async(config: Config, workdir: Path) -> dict[str, float]:
-    async with open_services(config, workdir) as services:
+    async with open_services(await with_model_folder(config, workdir), workdir) as services:
         return await run_sft(services, workdir)
 
 

@@ -16,6 +16,7 @@ from stagent_jax.llm.config import REPLY_FIELDS
 from stagent_jax.report import Report
 from stagent_jax.runs import stopping
 from stagent_jax.runs.services import open_services
+from stagent_jax.runs.starting import with_model_folder
 from stagent_jax.settings import fields
 from stagent_jax.storage import workdir
 from stagent_jax.storage.multihost import claim_together
@@ -128,6 +129,7 @@ NAMES = tuple(stage.name for stage in STAGES)
 async def train(config: Config, folder: Path) -> None:
     """Runs the stages that are not done, and prints the held-out metrics of those that train."""
     training.check(config, folder)
+    config = await with_model_folder(config, folder)
     chosen = config.cascade.stages or NAMES
     needs_teacher = not {"seed_data", "sft_data"}.isdisjoint(chosen)
     async with open_services(config, folder, teacher=needs_teacher) as services:

@@ -1,5 +1,6 @@
 """The three stages that train. Each is the workdir of `experiments.sft` or `experiments.gspo`."""
 
+import dataclasses
 import math
 from pathlib import Path
 from typing import Any
@@ -19,12 +20,12 @@ from stagent_jax.training import LossConfig, policy_objective
 
 
 async def seed_sft(cascade: Cascade, folder: Path) -> Metrics:
-    return await _sft(cascade, cascade.config, cascade.config.cascade.seed_sft, "seed_data", folder)
+    return await _sft(cascade, cascade.config, "seed_sft", "seed_data", folder)
 
 
 async def second_sft(cascade: Cascade, folder: Path) -> Metrics:
     config = starting_from(cascade, "seed_sft")
-    return await _sft(cascade, config, config.cascade.sft, "sft_data", folder)
+    return await _sft(cascade, config, "sft", "sft_data", folder)
 
 
 async def rl(cascade: Cascade, folder: Path) -> Metrics:
@@ -48,6 +49,8 @@ def check(config: Config, folder: Path) -> None:
             f"The cascade cannot use {config.env.field}, since its stages need queries and a teacher. Set "
             "data.queries, tools.servers, teacher.url and a reward, or train your Env with experiments.gspo."
         )
+    if config.fork:
+        raise InputError("A cascade cannot be a fork. Set model.path, or fork a stage with experiments.gspo.")
     if config.datasets:
         raise InputError(
             "The cascade has one pool. Set data.queries, or train datasets with experiments.gspo."
@@ -66,7 +69,8 @@ def check(config: Config, folder: Path) -> None:
     policy_objective(config.loss)
 
 
-async def _sft(cascade: Cascade, config: Config, stage: SftStage, source: str, folder: Path) -> Metrics:
+async def _sft(cascade: Cascade, config: Config, name: str, source: str, folder: Path) -> Metrics:
+    stage: SftStage = getattr(config.cascade, name)
     conversations = cascade.folder / source / "conversations.jsonl"
     with conversations.open("rb") as file:
         count = sum(map(bool, map(bytes.strip, file)))
@@ -79,7 +83,9 @@ async def _sft(cascade: Cascade, config: Config, stage: SftStage, source: str, f
         eval=config.eval if stage.eval_every is None else _with(config.eval, every=stage.eval_every),
         export=_with(config.export, **dict(ExportConfig())),  # Merged, in float32, to be trained further.
     )
-    await loops.run_sft(cascade.services_for(config), folder)
+    services = cascade.services_for(config)
+    own = {"optimizer.kind": services.fingerprints[f"cascade.{name}.optimizer.kind"]}
+    await loops.run_sft(dataclasses.replace(services, fingerprints={**services.fingerprints, **own}), folder)
     return await hosts.from_first(report.final_metrics, folder)
 
 

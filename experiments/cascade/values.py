@@ -18,6 +18,8 @@ from stagent_jax.fingerprint import Fingerprint
 from stagent_jax.model.hf_source import identify
 from stagent_jax.plugins import name_of
 from stagent_jax.redaction import public_url
+from stagent_jax.runs import forking, load
+from stagent_jax.storage.snapshots import split_step
 from stagent_jax.storage.stages import first_change
 from stagent_jax.storage.workdir import with_implied
 from stagent_jax.training.optimizer import OPTIMIZERS
@@ -52,13 +54,17 @@ class Values:
             if public_url(url := self._given(field)) != url:
                 self._set(field, digest_of(url))
         for field, fingerprint in fingerprints.items():
-            if field != "optimizer.kind" or config.optimizer.kind not in OPTIMIZERS:
+            if not (field.endswith("optimizer.kind") and self._given(field) in OPTIMIZERS):
                 self._set(field, fingerprint.whole)
+        self._set("fork", _checksum(forking.find(config.fork).checkpoint) if config.fork else "")
         self.identify_models(refresh=True)
 
     def identify_models(self, *, refresh: bool) -> None:
         for field in MODEL_FIELDS:
-            self._set(field, identify(self._given(field), refresh=refresh))
+            name = self._given(field)
+            name = str(load.checkpoint_of(name)) if load.is_workdir(name) else name
+            is_step = split_step(Path(name))[1] is not None and load.is_workdir(name)
+            self._set(field, _checksum(Path(name)) if is_step else identify(name, refresh=refresh))
 
     def of(self, fields: Iterable[str]) -> dict[str, Any]:
         return select(self.all, fields)
@@ -106,6 +112,10 @@ def select(values: dict[str, Any], fields: Iterable[str]) -> dict[str, Any]:
         with contextlib.suppress(KeyError):
             found[field] = functools.reduce(dict.__getitem__, field.split("."), values)
     return found
+
+
+def _checksum(checkpoint: Path) -> str:
+    return contents(str(checkpoint / "seal"))
 
 
 def _released_code(code: Any) -> str:

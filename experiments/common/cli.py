@@ -70,6 +70,7 @@ def run(work: Callable[[Config, Path], Coroutine[Any, Any, object]], introductio
         asyncio.run(on_every_host(load))
 
     own_flags = [f"--workdir=DIR  {flags.FLAGS['workdir'].help} A run that is there resumes."]
+    own_flags += ["--fork=WORKDIR  A run, or its checkpoints/STEP, that a new --workdir goes on from."]
     own_flags += [f"--{name}={value}  {flags.FLAGS[name].help}" for name, value in _FLAG_VALUES.items()]
     process.set_up()
     try:
@@ -185,12 +186,14 @@ def _ending(error: BaseException) -> hosts.Ending:
 
 
 def take_overrides(argv: list[str], overrides: dict[str, str], schema: type[Settings] = Config) -> list[str]:
-    """Moves each `--config.FIELD=VALUE` into `overrides`, and returns the other arguments."""
+    """Moves each `--config.FIELD=VALUE`, and `--fork`, into `overrides`, and returns the other arguments."""
     others, arguments = [], collections.deque(argv)
     while arguments:
         argument = arguments.popleft()
         name, equals, value = argument.removeprefix("--").partition("=")
-        if argument.startswith("--config."):
+        if argument.startswith("--config.") or (
+            argument.startswith("--") and name == "fork" and schema is Config
+        ):
             if not equals and (not arguments or arguments[0].startswith("--")):
                 raise InputError(f"{argument} has no value. Write it as {argument}=VALUE.")
             overrides[name.removeprefix("config.")] = value if equals else arguments.popleft()

@@ -15,10 +15,10 @@ from stagent_jax.model import QWEN3_30B_A3B, ModelConfig, Transformer, sharding
 from stagent_jax.model.adapters import abstract_base, abstract_trained
 from stagent_jax.model.attention import HEAD_AXES
 from stagent_jax.model.lora import Adapted, on_base
-from stagent_jax.model.pretrained import load_config
 from stagent_jax.model.sharding import PyTree
 from stagent_jax.model.transformer import Trees
 from stagent_jax.runs import prepare
+from stagent_jax.runs.load import shapes_of
 from stagent_jax.runs.run import make_trainer
 from stagent_jax.sampling.config import Shapes
 from stagent_jax.sampling.programs import Chunks, Cursors, Programs
@@ -85,7 +85,7 @@ def shard_bytes(tree: PyTree) -> int:
 def _shapes(source: ModelSource) -> ModelConfig:
     if source.architecture and not source.path:
         return source.architecture
-    return _KNOWN.get(source.path) or load_config(source.path)
+    return _KNOWN.get(source.path) or shapes_of(source.path)
 
 
 def _training(config: Config, model: Transformer, base: PyTree, batch: Microbatch) -> _Side:

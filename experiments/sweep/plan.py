@@ -31,7 +31,7 @@ from stagent_jax.files.digests import digest_of
 from stagent_jax.fingerprint import Fingerprinter
 from stagent_jax.plugins import load_object
 from stagent_jax.redaction import HIDDEN, is_harmless, public_url
-from stagent_jax.runs import prepare
+from stagent_jax.runs import forking, prepare
 from stagent_jax.runs.services import CODE_FIELDS, fingerprints_of
 from stagent_jax.storage import workdir
 from stagent_jax.training import policy_objective
@@ -162,6 +162,8 @@ def _trial(
     try:
         config = load_config(str(file), fields)
         _check(sweep.command, config, own)
+        if config.fork:  # All arms get the same step, though the trunk may train on.
+            fields["fork"] = str(forking.find(config.fork).checkpoint)
         store = {"cascade.store": config.cascade.store or str(folder / "stages")}
         commands = [
             _arguments(sweep.command, file, fields | store if sweep.command == "cascade" else fields, own)

@@ -18,11 +18,11 @@ REPORTED = "what the remote tool servers report"
 
 _RECORD, _LOG_TAIL = "trial.json", 4096
 _TRAINED_ON = (
-    *(*CODE_FIELDS, *MODEL_FIELDS, "tools.servers", "tools.meta"),
+    *(*CODE_FIELDS, *MODEL_FIELDS, "tools.servers", "tools.meta", "fork"),
     *("data.queries", "data.columns", "datasets", "data.conversations", "reward.rubric", MAP, REPORTED),
 )
 """After a change to one of these, steps that were trained are of no use."""
-_IMPLIED = {"optimizer.kind": "adamw"}
+_IMPLIED = {"optimizer.kind": "adamw", "fork": ""}
 """What held for a trial whose record lacks these."""
 
 

@@ -26,7 +26,7 @@ from stagent_jax.training import BatchConfig, LossConfig, OptimizerConfig
 
 class ModelSource(Settings):
     path: str = ""
-    """A Hugging Face folder or hub id to start from. `owner/name@commit` pins one."""
+    """A workdir, a Hugging Face folder or a hub id to start from. `owner/name@commit` pins the last."""
     architecture: ModelConfig | None = None
     """Shapes to start from with random weights. It is used only when `path` is empty."""
     tokenizer: str = ""
@@ -111,6 +111,9 @@ class Config(Settings):
     """Steps that are multiples of this are saved and kept for good; 0 keeps none."""
     keep_best: str = Field(default="", pattern="^(-?eval/.+)?$")
     """Also keeps the step where this metric, such as eval/reward, is highest; or lowest, after a `-`."""
+    fork: str = ""
+    """A WORKDIR or WORKDIR/checkpoints/STEP, whose weights, optimizer state, step and position in the data a
+    new workdir starts from. `--fork` sets it."""
     accept_edit_at: PositiveInt | None = None
     """RL: the step from whose checkpoint the run goes on though its reward, `Env` or loss has been edited."""
     profile: NonNegativeInt = 0
@@ -201,7 +204,7 @@ _ALWAYS_FREE = (
         "cascade",
         "teacher",
     ),
-    *("env.timeout", "env.concurrency", "max_unscored", "keep_best"),
+    *("env.timeout", "env.concurrency", "max_unscored", "keep_best", "fork"),
     *("rollout.staleness", "rollout.max_failures", "rollout.replace_flat", "rollout.routes"),
     *("model.path", "reward.rubric", "data.queries", "data.conversations", "data.eval_queries"),
     "data.columns",

@@ -24,7 +24,7 @@ from stagent_jax.model.pretrained import save_adapter, save_pretrained
 from stagent_jax.report import Report
 from stagent_jax.reward.function import as_number
 from stagent_jax.rollout import score_held_out
-from stagent_jax.runs import resuming, stopping, summary
+from stagent_jax.runs import forking, resuming, stopping, summary
 from stagent_jax.runs.prepare import RAW_TEXT, Inputs
 from stagent_jax.runs.services import of_all_hosts
 from stagent_jax.storage import workdir
@@ -32,6 +32,7 @@ from stagent_jax.storage.checkpoints import Checkpoints
 from stagent_jax.storage.ledger import Ledger
 from stagent_jax.storage.logs import Logs, UnwrittenLogs, is_evaluation
 from stagent_jax.storage.multihost import claim_together
+from stagent_jax.storage.snapshots import split_step
 from stagent_jax.storage.tracking import tracking
 from stagent_jax.training import Learner, Trainer, TrainState
 from stagent_jax.training.speed import peak_flops, speed_metrics
@@ -247,9 +248,14 @@ async def open_job(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncItera
     export = export_folder(config, folder)
     if config.keep_best and not inputs.held_out:
         raise InputError("keep_best needs held-out rows. Set data.eval_queries, and eval.queries above 0.")
+    if parent := await hosts.from_first(forking.parent_of, config.fork, folder):
+        await hosts.from_first(resuming.check_fork, inputs, parent, stored)
+        stored[forking.PARENT] = await hosts.from_first(parent.record)
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(claim_together(folder))
         watch = await stack.enter_async_context(stopping.watching(lambda: workdir.check_held(folder)))
+        if not parent and (record := await hosts.from_first(forking.recorded, config.fork, folder)):
+            stored[forking.PARENT] = record
         await hosts.from_first(resuming.check_settings, inputs, folder, stored)
         home, ledger = workdir.home(folder), await hosts.from_first(Ledger.read, folder)
         await hosts.from_first(ledger.check_export, export)
@@ -263,9 +269,15 @@ async def open_job(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncItera
         await hosts.from_first(resuming.check_code, config, folder, stored, checkpoints.latest)
         resumed = await on_device(checkpoints.restore, trainer.abstract_state) if checkpoints.latest else None
         print(summary.opening(inputs, home, checkpoints.latest), flush=True)
+        if parent:
+            print(f"fork of  {parent.checkpoint}", flush=True)
+            resumed = await on_device(checkpoints.read_other, parent.checkpoint, trainer.abstract_state)
         await on_device(lambda: inputs.base)
         state, position = resumed or (await on_device(lambda: trainer.init(inputs.first_params())), {})
         logs = stack.enter_context(contextlib.closing(await _open_logs(ledger, stored, checkpoints.latest)))
+        if parent:  # From here on it resumes as any run does, whatever becomes of the parent.
+            await on_device(checkpoints.save, parent.step, state, position)
+            await asyncio.to_thread(checkpoints.wait)
         if hosts.is_first():
             await stack.enter_async_context(tracking(config.wandb, logs, stored))
             report = Report(
@@ -280,7 +292,7 @@ async def open_job(inputs: Inputs, trainer: Trainer, folder: Path) -> AsyncItera
         checkpoints.keep_best(ledger.best.get("step", 0))
         learner = Learner(trainer, state, inputs.base)
         job = Job(inputs, learner, position, logs, checkpoints, watch, ledger, measure)
-        if job.step == 0 or job.is_due(config.eval.every):
+        if job.step == stored.get(forking.PARENT, {}).get("step", 0) or job.is_due(config.eval.every):
             await job.evaluate()
         try:
             yield job
@@ -344,6 +356,12 @@ def export_folder(config: Config, folder: Path) -> Path:
         )
     if export.resolve().is_relative_to(folder.resolve() / "checkpoints"):
         raise InputError("export.folder is among the checkpoints, which come and go. Give another folder.")
+    if config.fork and export.resolve().is_relative_to(
+        split_step(Path(config.fork).expanduser().resolve())[0]
+    ):
+        raise InputError(
+            f"The export would go into --fork={config.fork}, which is only read. Give another folder."
+        )
     if config.model.path and export.resolve() == Path(config.model.path).expanduser().resolve():
         raise InputError(
             f"The trained model would overwrite model.path, {export}. Set export.folder to another folder."

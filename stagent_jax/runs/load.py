@@ -25,7 +25,7 @@ from stagent_jax.redaction import HIDDEN
 from stagent_jax.runs import datasets, prepare
 from stagent_jax.runs.services import Services
 from stagent_jax.storage import workdir
-from stagent_jax.storage.snapshots import read_trained, saved_steps
+from stagent_jax.storage.snapshots import choose_step, read_trained, saved_steps, split_step
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,12 +64,7 @@ def load_agent(
     """
     if "://" in str(source):
         raise InputError(f"{source} is a URL. Copy it to a local folder, and give that.")
-    folder, devices = Path(source).expanduser(), make_mesh(mesh) if mesh else None
-    is_step = folder.name.isdecimal() and folder.parent.name == "checkpoints"
-    if is_step and step is None and _stored(folder.parent.parent):
-        folder, step = folder.parent.parent, int(folder.name)
-    if source and _stored(folder).get("command") == "cascade":
-        folder = _last_stage(folder)
+    (folder, step), devices = _run_and_step(source, step), make_mesh(mesh) if mesh else None
     if source and (config := _config(folder, domain)):
         if saved_steps(folder / "checkpoints") or step is not None:
             return _from_checkpoint(folder, config, domain, step, dtype or config.model.dtype, devices)
@@ -87,6 +82,55 @@ def load_agent(
     return Loaded(model, load_base(source, model, fsdp=False), chat, config, str(source))
 
 
+def is_workdir(source: str) -> bool:
+    """Whether this names a workdir or one of its checkpoints, and not a model's folder or a hub id."""
+    try:
+        return bool(source and _stored(split_step(Path(source).expanduser())[0]))
+    except OSError:  # Whatever loads it will say what is wrong.
+        return False
+
+
+def current_export(source: str) -> Path | None:
+    """The `model/` of a workdir, if it holds the whole model of the step that `source` names."""
+    folder, step = _run_and_step(source)
+    config, steps = _config(folder, ""), saved_steps(folder / "checkpoints")
+    if not any(folder.glob("model/model*.safetensors")) or not config:
+        return None
+    if not steps and step is None:
+        return folder / "model"
+    is_last = choose_step(folder / "checkpoints", step) == config.steps == steps[-1]
+    return folder / "model" if is_last and not config.export.folder else None
+
+
+def checkpoint_of(source: str) -> Path:
+    """The folder that has the weights of a workdir as it is now."""
+    folder, step = _run_and_step(source)
+    if step is None and not saved_steps(folder / "checkpoints") and _has_weights(folder):
+        return folder / "model"
+    return folder / "checkpoints" / str(choose_step(folder / "checkpoints", step))
+
+
+def shapes_of(source: str) -> ModelConfig:
+    """The shapes of the model in a workdir, a Hugging Face folder or a hub id."""
+    folder, _ = _run_and_step(source)
+    return _shapes(folder, config) if source and (config := _config(folder, "")) else load_config(source)
+
+
+def _run_and_step(source: str | Path, step: int | None = None) -> tuple[Path, int | None]:
+    folder = Path(source).expanduser()
+    if step is None and is_workdir(str(source)):
+        folder, step = split_step(folder)
+    return _last_stage(folder) if source and _stored(folder).get("command") == "cascade" else folder, step
+
+
+def _shapes(folder: Path, config: Config) -> ModelConfig:
+    if (folder / "model" / CONFIG).exists():  # Wherever the first weights are now.
+        return load_config(folder / "model")
+    if config.model.architecture and not config.model.path:
+        return config.model.architecture
+    return load_config(_first_weights(folder, config))
+
+
 def is_of_domain(stored: dict[str, Any], domain: Any) -> bool:
     """Whether a stored config names this domain, or has no such field. The stored name is not imported."""
     return stored.get("domain", name_of(domain)) == name_of(domain)
@@ -95,13 +139,7 @@ def is_of_domain(stored: dict[str, Any], domain: Any) -> bool:
 def _from_checkpoint(
     folder: Path, config: Config, domain: Any, step: int | None, dtype: str, mesh: Mesh | None
 ) -> Loaded:
-    source, export = config.model, folder / "model"
-    if (export / CONFIG).exists():  # It has the shapes and the tokenizer, wherever the first weights are now.
-        shapes = load_config(export)
-    elif source.architecture and not source.path:
-        shapes = source.architecture
-    else:
-        shapes = load_config(_first_weights(folder, config))
+    source, export, shapes = config.model, folder / "model", _shapes(folder, config)
     model = _model(shapes, dtype, mesh).clone(lora=source.lora, scan=source.scan and not source.lora.rank)
     like = abstract_trained(model) if source.lora.rank else abstract_base(model, fsdp=False)
     params, step = read_trained(folder / "checkpoints", like, step)
@@ -129,7 +167,7 @@ def _first_weights(folder: Path, config: Config) -> str:
     if was == name or "@" in was:  # A hub id, with the commit that the run had.
         return was
     path = Path(name).expanduser()
-    for found in (path, folder.resolve().parent.joinpath(*path.parts[-2:])):
+    for found in (path, folder / path.name, folder.resolve().parent.joinpath(*path.parts[-2:])):
         if found.is_dir() and digest(found) == was:
             return str(found)
     raise InputError(

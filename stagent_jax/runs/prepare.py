@@ -28,7 +28,7 @@ from stagent_jax.model.params import cast_for_inference
 from stagent_jax.model.pretrained import load_base, load_config, load_pretrained
 from stagent_jax.model.sharding import PyTree, check_mesh
 from stagent_jax.plugins import name_of
-from stagent_jax.runs import datasets
+from stagent_jax.runs import datasets, forking
 from stagent_jax.runs.services import Services, in_dataset
 from stagent_jax.sampling import Engine
 from stagent_jax.sampling.config import Shapes
@@ -131,7 +131,7 @@ async def for_rl(
     train, held_out = rows or datasets.split_rows(services)
     envs = check_rows(services, train, held_out)
     openings = await services.try_out(train)
-    chat = _chat(config, model.config, None, folder)
+    chat = _chat(config, model.config, None, folder and forking.origin(config.fork, folder))
     check_room(config, chat, openings)
     parts = services.datasets.values() or [services]
     offers_tools = any(each.tools for each in openings.values())
@@ -149,6 +149,7 @@ async def for_sft(services: Services, folder: Path | None = None) -> Inputs:
     if held_out:
         await services.try_out(held_out)
     config, source = services.config, services.config.model
+    folder = folder and forking.origin(config.fork, folder)
     if folder and not (source.tokenizer or source.path) and (folder / "model/tokenizer.json").exists():
         config = config.model_copy(
             update={"model": source.model_copy(update={"tokenizer": str(folder / "model")})}

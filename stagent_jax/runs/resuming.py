@@ -13,6 +13,7 @@ from stagent_jax.files.digests import digest, digest_of
 from stagent_jax.model.hf_source import identify
 from stagent_jax.plugins import shipped_package
 from stagent_jax.runs import datasets
+from stagent_jax.runs.forking import PARENT, Parent, origin
 from stagent_jax.runs.prepare import Inputs, digest_items
 from stagent_jax.runs.services import CODE_FIELDS, Services, bears_on_scores
 from stagent_jax.storage import workdir
@@ -40,7 +41,7 @@ def record(services: Services) -> dict[str, Any]:
 
 def rows_to_go_on_with(services: Services, folder: Path) -> tuple[list[Row], list[Row]]:
     """The training rows and the held-out ones. A run that has withheld rows does so for good."""
-    train, held_out = datasets.split_rows(services)
+    folder, (train, held_out) = origin(services.config.fork, folder), datasets.split_rows(services)
     if services.config.eval.queries or not (stored := workdir.home(folder) / "config.json").exists():
         return train, held_out
     was = stored.read_bytes()  # Whatever is wrong with it is reported once the workdir is locked.
@@ -49,9 +50,32 @@ def rows_to_go_on_with(services: Services, folder: Path) -> tuple[list[Row], lis
 
 
 def check_settings(inputs: Inputs, folder: Path, stored: dict[str, Any]) -> None:
-    """Refuses other settings, data or first weights. What is known by its contents may have another name."""
-    former = workdir.read_config(folder)
-    free = [*FREE_ON_RESUME[stored["command"]], EVAL_DIGEST, _SOURCE, _WHOLE]
+    """Refuses other settings, data or first weights."""
+    workdir.check_config(folder, stored, _free(inputs, workdir.read_config(folder), stored))
+
+
+def check_fork(inputs: Inputs, parent: Parent, stored: dict[str, Any]) -> None:
+    """Refuses a fork for which its parent's state or position would mean something else."""
+    former, steps = workdir.read_config(parent.folder), inputs.config.steps
+    fixed = {name: stored[name] for name in ("command", DATA_DIGEST, MODEL_DIGEST, TOKENIZER_DIGEST)}
+    fixed["model"] = {name: stored["model"][name] for name in ("architecture", "tokenizer", "scan", "lora")}
+    fixed["optimizer"] = {"kind": stored["optimizer"]["kind"]}
+    if inputs.command == "sft":  # Its position is the step times this.
+        fixed["batch"] = {"conversations": stored["batch"]["conversations"]}
+    if change := workdir.first_refused(
+        former, fixed, _free(inputs, former, stored | {"accept_edit_at": None})
+    ):
+        raise InputError(
+            f"{parent.folder} was trained {change} to fork it, or start from its weights alone, with "
+            "model.path in place of --fork."
+        )
+    if steps <= parent.step:
+        raise InputError(f"The fork starts after step {parent.step}, and steps is {steps}. Raise steps.")
+
+
+def _free(inputs: Inputs, former: dict[str, Any], stored: dict[str, Any]) -> list[str]:
+    """The fields that may differ. What is known by its contents may have another name."""
+    free = [*FREE_ON_RESUME[stored["command"]], EVAL_DIGEST, _SOURCE, _WHOLE, PARENT]
     for field, was in former.get(_SOURCE, {}).items():
         if was == stored[_SOURCE].get(field) or stored["accept_edit_at"] is not None:
             free.append(field)
@@ -66,7 +90,7 @@ def check_settings(inputs: Inputs, folder: Path, stored: dict[str, Any]) -> None
     elif was != stored[DATA_DIGEST] and _generated_by_the_first_release(inputs, former, stored):
         logging.warning("The tools now answer some generated tasks otherwise. The run goes on with those.")
         free.append(DATA_DIGEST)
-    workdir.check_config(folder, stored, free)
+    return free
 
 
 def _generated_by_the_first_release(inputs: Inputs, former: dict[str, Any], stored: dict[str, Any]) -> bool:

@@ -27,7 +27,6 @@ from stagent_jax.files.digests import digest_of
 from stagent_jax.fingerprint import Fingerprint, Fingerprinter
 from stagent_jax.llm import Endpoint, EndpointConfig
 from stagent_jax.reward import Judge, make_judge
-from stagent_jax.training.optimizer import OPTIMIZERS
 from stagent_jax.trajectory import DATASET, Row
 
 ROLES = ("judge", "user", "teacher")
@@ -188,9 +187,8 @@ def fingerprints_of(config: Config, fingerprinter: Fingerprinter) -> dict[str, F
         return _combined(
             [fingerprints_of(config.of_dataset(name), fingerprinter) for name in config.datasets]
         )
-    code = {field: functools.reduce(getattr, field.split("."), config) for field in CODE_FIELDS}
-    stages = {f"cascade.{name}.optimizer.kind": getattr(config.cascade, name) for name in ("seed_sft", "sft")}
-    code |= {field: kind for field, each in stages.items() if (kind := each.optimizer.kind) not in OPTIMIZERS}
+    fields = *CODE_FIELDS, "cascade.seed_sft.optimizer.kind", "cascade.sft.optimizer.kind"
+    code = {field: functools.reduce(getattr, field.split("."), config) for field in fields}
     servers = fingerprinter.servers(_tools_of(config).servers)
     return {field: fingerprinter.code(each) for field, each in code.items()} | {"tools.servers": servers}
 

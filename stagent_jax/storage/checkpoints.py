@@ -110,6 +110,17 @@ class Checkpoints:
             "Put back a copy of one, or choose another --workdir."
         )
 
+    def read_other[State](self, path: epath.PathLike, like: State) -> tuple[State, dict[str, Any]]:
+        """As `restore`, for one checkpoint of another run, which is only read."""
+        with self._reporting(f"{path} could not be read"):
+            found = self._read(epath.Path(path), like)
+        if isinstance(found, str):
+            raise InputError(
+                f"{path} does not load into this model and optimizer ({found}). Choose another step, or "
+                "start from its weights alone with model.path."
+            )
+        return found
+
     def close(self) -> None:
         with self._lock, self._thread, contextlib.closing(self._orbax):
             self.wait()

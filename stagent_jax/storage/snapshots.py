@@ -20,13 +20,26 @@ def saved_steps(folder: Path) -> list[int]:
     return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
 
 
+def split_step(path: Path) -> tuple[Path, int | None]:
+    """The workdir and the step in `WORKDIR/checkpoints/STEP`. Any other path has no step."""
+    is_step = path.name.isdecimal() and path.parent.name == "checkpoints"
+    return (path.parent.parent, int(path.name)) if is_step else (path, None)
+
+
+def choose_step(folder: Path, step: int | None) -> int:
+    """Returns `step`, by default the latest, and refuses one that is not saved."""
+    steps = saved_steps(folder)
+    if (chosen := max(steps, default=0) if step is None else step) not in steps:
+        has = f"Choose one of: {', '.join(map(str, steps))}" if steps else "It has none"
+        raise InputError(f"{folder} has no checkpoint of step {chosen}. {has}.")
+    return chosen
+
+
 def read_trained(folder: Path, like: Any, step: int | None = None) -> tuple[Any, int]:
     """Returns the trained weights, typed and sharded as `like` is, and their step: by default the latest."""
     while True:
         steps = saved_steps(folder)
-        if (chosen := max(steps, default=0) if step is None else step) not in steps:
-            has = f"Choose one of: {', '.join(map(str, steps))}" if steps else "It has none"
-            raise InputError(f"{folder} has no checkpoint of step {chosen}. {has}.")
+        chosen = choose_step(folder, step)
         try:
             return _read(folder / str(chosen), like), chosen
         except Exception as error:

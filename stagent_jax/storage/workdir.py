@@ -123,27 +123,36 @@ def clear_killed_exports(folder: Path) -> None:
         shutil.rmtree(scratch)
 
 
+def has_checkpoints(folder: Path) -> bool:
+    return any(path.name.isdecimal() for path in home(folder).glob("checkpoints/*"))
+
+
 def check_config(folder: Path, config: dict[str, Any], free: Collection[str]) -> None:
     """Refuses to resume with a config that differs from the stored one, except in the `free` fields."""
     stored = read_config(folder)
     if stored and (command := str(stored.get("command", ""))) not in (config["command"], "gspo", "sft"):
         held = {"": "another program's files", "cascade": "a cascade"}.get(command, f"a run of {command}")
         raise InputError(f"{folder} holds {held}. Choose another --workdir.")
-    if not any(path.name.isdecimal() for path in home(folder).glob("checkpoints/*")):
+    if not has_checkpoints(folder):
         if any(folder.glob("model/*")):
             raise InputError(
                 f"{folder} has a finished run and no checkpoint to go on from. Choose another --workdir."
             )
         if not any(folder.glob("trajectories/train-*")):
             return  # Nothing was trained, so the run may start afresh with any config.
+    if change := first_refused(stored, config, free):
+        raise InputError(f"{folder} was trained {change} to resume, or choose another --workdir.")
+
+
+def first_refused(stored: dict[str, Any], config: dict[str, Any], free: Collection[str]) -> str:
+    """Words for the first difference outside the `free` fields, and for undoing it; or ""."""
     for field, old, new in differences(with_implied(stored), config):
         own = re.sub(r"^datasets\.[^.]+\.", "", field)  # A dataset's groups are as free as the run's.
         if not any(f"{own}.".startswith(f"{prefix}.") for prefix in free):
             change = _CHANGES.get(field, f"with {field} = {old!r}, and this run has {new!r}")
             back = f"to {old}" if field in _CHANGES and "@" in old else "back"
-            raise InputError(
-                f"{folder} was trained {change}. Set it {back} to resume, or choose another --workdir."
-            )
+            return f"{change}. Set it {back}"
+    return ""
 
 
 def read_config(folder: Path, outputs: Collection[str] = ()) -> dict[str, Any]:

@@ -181,3 +181,13 @@ def test_a_report_is_rebuilt_with_the_stored_episodes(stored, workdir, episodes)
     make.command(ROOT, stored, "report", f"--workdir={workdir}")
     query = rows(stored / episodes / "trajectories/train-000001.jsonl")[0]["row"]["query"]
     assert query in page.read_text("utf-8")
+
+
+def test_a_run_of_the_release_can_be_forked(stored):
+    before = contents(stored / "gspo", "**/*")
+    (stored / "tiny.py").write_text(make.CONFIG + REPLAY.format("gspo"))
+    flags = [f"--config.{name}={value}" for name, value in (make.RUNS["gspo"][1] | {"steps": 4}).items()]
+    make.command(ROOT, stored, "gspo", "--config=tiny.py", "--workdir=fork", "--fork=gspo", *flags)
+    found, wanted = rows(stored / "fork/metrics.jsonl")[-2], rows(stored / "expected/gspo.jsonl")[-2]
+    assert pick(found, CLOSE) == pytest.approx(pick(wanted, CLOSE), rel=1e-3, abs=1e-5)
+    assert found["step"] == 4 and contents(stored / "gspo", "**/*") == before
