@@ -12,7 +12,7 @@ This is the loop that `stagent_jax.train` runs, line for line. Copy the file to 
 import numpy as np
 
 from experiments.common import cli
-from stagent_jax import Group, Run, losses, on_device
+from stagent_jax import Group, Run
 
 
 async def gspo(run: Run) -> None:
@@ -28,7 +28,7 @@ async def learn(run: Run, groups: list[Group]) -> None:
     config, rewards = run.config, np.array([group.rewards for group in groups])
     if config.shuffle_rewards:
         rewards = np.random.default_rng((config.seed, run.step - 1)).permuted(rewards, axis=1)
-    advantages = np.asarray(await on_device(losses.group_advantages, rewards, config.loss.min_spread))
+    advantages = await run.advantages(groups, rewards)  # `losses.group_advantages`, or `loss.advantage`.
     for minibatch in await run.make_batch(groups, advantages):  # π_old is the policy before these updates.
         await run.update(minibatch)  # The loss is `losses.gspo_loss`, or `loss.kind`.
 

@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, Self
@@ -122,6 +123,11 @@ class Trajectory:
             earlier = branches[max(bisect.bisect(starts, parent) - 1, 0)]
             branches.append(np.concatenate([earlier[earlier <= parent], np.arange(start, stop)]))
         return branches
+
+    def turns(self) -> list[slice]:
+        """Where in `tokens` each of the policy's turns lies, in order."""
+        cuts = {0, len(self.mask), *(np.flatnonzero(np.diff(self.mask)) + 1).tolist(), *dict(self.forks)}
+        return [slice(start, stop) for start, stop in itertools.pairwise(sorted(cuts)) if self.mask[start]]
 
     def add_context(self, tokens: Sequence[int]) -> None:
         """Appends tokens that the policy reads but did not write."""

@@ -16,7 +16,7 @@ from stagent_jax.runs import loops, prepare
 from stagent_jax.runs.run import run_rl
 from stagent_jax.settings import Settings
 from stagent_jax.storage import workdir
-from stagent_jax.training import LossConfig, policy_objective
+from stagent_jax.training import LossConfig
 
 
 async def seed_sft(cascade: Cascade, folder: Path) -> Metrics:
@@ -66,7 +66,7 @@ def check(config: Config, folder: Path) -> None:
     if config.export.folder:
         raise InputError("The cascade leaves its model in the workdir, as rl/model. Remove export.folder.")
     prepare.check_minibatches(config)
-    policy_objective(config.loss)
+    prepare.objective(config)
 
 
 async def _sft(cascade: Cascade, config: Config, name: str, source: str, folder: Path) -> Metrics:

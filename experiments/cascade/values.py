@@ -22,6 +22,7 @@ from stagent_jax.runs import forking, load
 from stagent_jax.storage.snapshots import split_step
 from stagent_jax.storage.stages import first_change
 from stagent_jax.storage.workdir import with_implied
+from stagent_jax.training import LossConfig
 from stagent_jax.training.optimizer import OPTIMIZERS
 
 MODEL_FIELDS = ("model.path", "model.tokenizer")
@@ -30,6 +31,7 @@ _FILE_FIELDS = (
     *("reward.rubric", "cascade.mix.negatives", "cascade.mix.general"),
 )
 _FILES_OF_A_DATASET = (("data", "queries"), ("data", "eval_queries"), ("reward", "rubric"))
+_LOSS_CODE = ("loss.kind", "loss.advantage")
 _URL_FIELDS = ("reward.judge.url", "user.url", "teacher.url")
 _IMPLIED = {
     "domain": TRAVEL,
@@ -83,18 +85,19 @@ class Values:
         """
         config = self._config
         servers = json.loads(json.dumps(config.tools.servers, default=str))
-        released = {field: _released_code(self._given(field)) for field in ("reward.function", "loss.kind")}
+        released = {field: _released_code(self._given(field)) for field in ("reward.function", *_LOSS_CODE)}
         released |= {"data.conversations": config.data.conversations}
         released |= {"domain": name_of(config.domain), "tools.servers": _released_settings("", servers)}
         record = _IMPLIED | record
         if "loss" in record:
-            record |= {"loss.kind": record["loss"]["kind"], "loss": record["loss"] | {"kind": None}}
+            loss = LossConfig().model_dump() | record["loss"]
+            record |= {field: loss.pop(field.removeprefix("loss.")) for field in _LOSS_CODE} | {"loss": loss}
         for field in released.keys() & record.keys():
             modified = self._fingerprints.get(field, Fingerprint()).modified
             if not first_change({field: record[field]}, released) and modified <= written_at:
                 record |= self.of([field])
         if "loss" in record:
-            record["loss"]["kind"] = record.pop("loss.kind")
+            record["loss"] |= {field.removeprefix("loss."): record.pop(field) for field in _LOSS_CODE}
         return record
 
     def _given(self, field: str) -> Any:

@@ -158,6 +158,7 @@ def _longest_microbatch(config: Config, model: Transformer) -> Microbatch:
         mask=array(bool, *episodes, length),
         weight=array("float32", *episodes),
         advantages=array("float32", *episodes),
+        mean_sampled=array("float32", *episodes),
         sampler_logprobs=array("float32", *episodes, length),
         old_logprobs=array("float32", *row),
         on_policy=array(bool, rows),

@@ -34,7 +34,6 @@ from stagent_jax.redaction import HIDDEN, is_harmless, public_url
 from stagent_jax.runs import forking, prepare
 from stagent_jax.runs.services import CODE_FIELDS, fingerprints_of
 from stagent_jax.storage import workdir
-from stagent_jax.training import policy_objective
 from stagent_jax.training.optimizer import make_optimizer, make_schedule
 
 _PACKAGED = Path(__file__).parents[2] / "configs"
@@ -204,7 +203,7 @@ def _check(command: str, config: Config, folder: Path) -> None:
         load_envs(config.env)
     if command == "gspo":
         prepare.check_minibatches(config)
-        policy_objective(config.loss)
+        prepare.objective(config)
 
 
 def _check_resumable(trial: Trial, config: Config) -> None:

@@ -6,7 +6,7 @@ import functools
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_derivatives import CustomVJPPrimal
+from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 from jaxtyping import Array, Bool, Float, Int
 
 from stagent_jax.kernels.padding import pad_to_multiple
@@ -28,7 +28,7 @@ def token_logprobs(
 ) -> tuple[Float[Array, "B T"], Float[Array, "B T"]]:
     """Returns the log-probability of each target and the entropy at each position, both in float32.
 
-    The distribution is `softmax(hidden @ head.T / temperature)`. The entropy has no gradient.
+    The distribution is `softmax(hidden @ head.T / temperature)`.
 
     Args:
         hidden: The last layer's normalised output.
@@ -61,7 +61,7 @@ def token_logprobs(
         jnp.where(wanted, permute(x.reshape(-1)[:count], inverse, order), 0).reshape(targets.shape)
         for x in results
     )
-    return logprobs, lax.stop_gradient(entropy)
+    return logprobs, entropy
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,7 +114,7 @@ def _forward(
     total, weighted, target = softmax.sum_over_shards(sums[1:])
     log_total = jnp.log(total)
     results = target - log_total, log_total - weighted / total
-    return results, (hidden, head, targets, used, sums[0] + log_total)
+    return results, (hidden, head, targets, used, sums[0] + log_total, results[1])
 
 
 def _forward_for_gradient(softmax: _Softmax, *inputs: CustomVJPPrimal) -> tuple[tuple[Array, Array], tuple]:
@@ -126,15 +126,23 @@ def _forward_for_gradient(softmax: _Softmax, *inputs: CustomVJPPrimal) -> tuple[
 def _backward(
     softmax: _Softmax, residuals: tuple, cotangents: tuple[Array, Array]
 ) -> tuple[Array, Array | None, None, None]:
-    hidden, head, targets, used, logsumexp, trained = residuals
+    hidden, head, targets, used, logsumexp, entropy, trained = residuals
     # `shard_map` gives each shard a fraction of a replicated result's cotangent, and adds up the shards'
     # gradients of a replicated argument. So the cotangent is summed here, and `d_hidden` is not.
-    cotangent = softmax.sum_over_shards(cotangents[0]) / softmax.temperature
+    of_logprob, of_entropy = (
+        None if isinstance(each, SymbolicZero) else softmax.sum_over_shards(each) / softmax.temperature
+        for each in cotangents
+    )
 
     def step(chunk: Array, gradients: tuple[Array, Array | None]) -> tuple[Array, Array | None]:
         d_hidden, d_head = gradients
         logits, is_target = softmax.logits(hidden[chunk], head, targets[chunk])
-        d_logits = (is_target - jnp.exp(logits - logsumexp[chunk, :, None])) * cotangent[chunk, :, None]
+        logprobs = logits - logsumexp[chunk, :, None]
+        probs, d_logits = jnp.exp(logprobs), jnp.zeros_like(logits)
+        if of_logprob is not None:
+            d_logits = (is_target - probs) * of_logprob[chunk, :, None]
+        if of_entropy is not None:
+            d_logits -= probs * (logprobs + entropy[chunk, :, None]) * of_entropy[chunk, :, None]
         d_logits = d_logits.astype(hidden.dtype)
         d_chunk = jnp.einsum("cv,vw->cw", d_logits, head, preferred_element_type=jnp.float32)
         if d_head is not None:

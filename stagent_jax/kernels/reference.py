@@ -51,7 +51,7 @@ def token_logprobs(
     """Returns the targets' log-probabilities and the entropy, from the full logits."""
     logprobs = jax.nn.log_softmax(hidden @ head[:valid_vocab].T / temperature)
     entropy = -jnp.sum(jnp.exp(logprobs) * logprobs, axis=-1)
-    return jnp.take_along_axis(logprobs, targets[..., None], axis=-1)[..., 0], jax.lax.stop_gradient(entropy)
+    return jnp.take_along_axis(logprobs, targets[..., None], axis=-1)[..., 0], entropy
 
 
 def _attend(q: Array, k: Array, v: Array, visible: Bool[Array, "#B T S"]) -> Array:

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 
-from stagent_jax import losses
 from stagent_jax.data.stream import endless
 from stagent_jax.hosts import on_device
 from stagent_jax.rollout import Group
@@ -28,7 +27,7 @@ async def learn(run: Run, groups: list[Group]) -> None:
     config, rewards = run.config, np.array([group.rewards for group in groups])
     if config.shuffle_rewards:
         rewards = np.random.default_rng((config.seed, run.step - 1)).permuted(rewards, axis=1)
-    advantages = np.asarray(await on_device(losses.group_advantages, rewards, config.loss.min_spread))
+    advantages = await run.advantages(groups, rewards)  # `losses.group_advantages`, or `loss.advantage`.
     for minibatch in await run.make_batch(groups, advantages):  # π_old is the policy before these updates.
         await run.update(minibatch)  # The loss is `losses.gspo_loss`, or `loss.kind`.
 

@@ -34,7 +34,9 @@ from stagent_jax.sampling import Engine
 from stagent_jax.sampling.config import Shapes
 from stagent_jax.serving import Gateway, ServedAgent
 from stagent_jax.storage import workdir
+from stagent_jax.training.advantages import try_advantage
 from stagent_jax.training.batching import Example
+from stagent_jax.training.objectives import Objective, policy_objective
 from stagent_jax.trajectory import Row
 
 RAW_TEXT = "raw_text"
@@ -203,6 +205,19 @@ def check_minibatches(config: Config) -> None:
             f"batch.minibatches ({config.batch.minibatches}) is more than rollout.queries "
             f"({config.rollout.queries}), and each needs a whole group. Lower it."
         )
+
+
+def objective(config: Config) -> Objective:
+    """RL's objective. It refuses an advantage or a loss that fails on made-up episodes."""
+    loss, agent = config.loss, config.agent
+    if config.shuffle_rewards and loss.advantage == "discounted":
+        raise InputError(
+            "shuffle_rewards is no control with loss.advantage=discounted, whose step rewards stay with "
+            "their turns. Use loss.advantage=mean for the control."
+        )
+    per_token = try_advantage(loss, agent, config.rollout.group_size)
+    max_sampled = min(agent.max_tokens, agent.max_turns * agent.max_turn_tokens)
+    return policy_objective(loss, max_sampled=max_sampled, per_token=per_token)
 
 
 async def check_model(services: Services, train: list[Row]) -> None:

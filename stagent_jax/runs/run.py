@@ -6,6 +6,8 @@ import statistics
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+from absl import logging
 from numpy.typing import ArrayLike
 
 from stagent_jax.config import Config
@@ -19,6 +21,7 @@ from stagent_jax.runs.job import Job, open_job
 from stagent_jax.runs.services import Services
 from stagent_jax.sampling import Engine
 from stagent_jax.training import Trainer, policy_objective
+from stagent_jax.training.advantages import load_advantage
 from stagent_jax.training.batching import Minibatch
 
 type Loop = Callable[[Run], Awaitable[object]]
@@ -37,6 +40,8 @@ class Run:
         self._updates = collections.defaultdict[str, list[float]](list)
         self._staleness: dict[str, float] = {}
         self._loaded, self._one_batch_at_a_time = True, asyncio.Lock()
+        self._advantage = load_advantage(config.loss, config.agent)
+        self._used_advantage = self._tried_per_token = False
 
     @property
     def step(self) -> int:
@@ -59,17 +64,30 @@ class Run:
                 await self.load_weights()
             return await self._rollouts.next_batch(max(self.config.steps - self._job.step, 1))
 
+    async def advantages(self, groups: Sequence[Group], rewards: ArrayLike | None = None) -> np.ndarray:
+        """The config's advantages, for `make_batch`, from these `rewards` or else the groups' own."""
+        self._used_advantage = True
+        return await on_device(self._advantage, groups, rewards)
+
     async def make_batch(self, groups: Sequence[Group], advantages: ArrayLike) -> list[Minibatch]:
         """Splits the groups into `batch.minibatches`, whose π_old is the policy as it is now.
 
-        `advantages` is groups × episodes. Unscored episodes are left out, whatever their advantage.
+        `advantages` is groups × episodes, each a number, or one for each turn or token. Unscored episodes
+        are left out, whatever their advantage.
         """
         config, learner = self.config, self._job.learner
         oldest = max(self._staleness.get("staleness", 0), staleness(groups, self._job.step))
         self._staleness = {"staleness": oldest}
-        return await on_device(
+        if not self._used_advantage and (config.loss.advantage != "grpo" or config.loss.overlong_buffer):
+            unread = "This loop ignores loss.advantage and loss.overlong_buffer. Call `run.advantages`."
+            logging.log_first_n(logging.WARNING, unread, 1)
+        minibatches = await on_device(
             lambda: learner.make_batch(groups, advantages, config.batch, skip_zeros=config.loss.skips_zeros)
         )
+        if minibatches and minibatches[0][0].advantages.ndim == 3 and not self._tried_per_token:
+            await on_device(lambda: policy_objective(config.loss, per_token=True))  # Tries a user's loss.
+            self._tried_per_token = True
+        return minibatches
 
     async def update(self, minibatch: Minibatch) -> dict[str, float]:
         """Makes one optimizer update with the config's loss. Minibatches may come in any order, and again."""
@@ -135,7 +153,7 @@ async def run_rl(services: Services, workdir: Path, loop: Loop) -> dict[str, flo
 def make_trainer(config: Config, model: Transformer) -> Trainer:
     return Trainer(
         model,
-        policy_objective(config.loss),
+        prepare.objective(config),
         config.optimizer,
         steps=config.steps,
         updates_per_step=config.batch.minibatches,

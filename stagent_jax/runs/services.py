@@ -30,7 +30,10 @@ from stagent_jax.reward import Judge, make_judge
 from stagent_jax.trajectory import DATASET, Row
 
 ROLES = ("judge", "user", "teacher")
-CODE_FIELDS = ("env.factory", "env.harness", "reward.function", "loss.kind", "optimizer.kind", "domain")
+CODE_FIELDS = (
+    *("env.factory", "env.harness", "reward.function"),
+    *("loss.kind", "loss.advantage", "optimizer.kind", "domain"),
+)
 
 _ROWS_TRIED = 8
 

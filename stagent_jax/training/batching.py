@@ -64,6 +64,9 @@ class Microbatch(NamedTuple):
     weight: Any
     """Each episode's part of its minibatch's denominator; they sum to 1 over the minibatch."""
     advantages: Any = None
+    """Like `lengths`, or like `nodes` if each token has its own."""
+    mean_sampled: Any = None
+    """Like `lengths`, and all alike: the sampled tokens of the minibatch's average scored episode."""
     sampler_logprobs: Any = None
     """Like `nodes`."""
     old_logprobs: Any = None
@@ -102,11 +105,14 @@ def policy_minibatches(
             for episode, advantage in zip(groups[index].trajectories, advantages[index], strict=True)
             if episode.score.reward is not None and episode.mask[1:].any()
         ]
-        if skip_zeros and (rest := [pair for pair in pairs if pair[1]]):
+        sampled = [episode.mask[1:].sum() for episode, _ in pairs]
+        if skip_zeros and (rest := [pair for pair in pairs if np.any(pair[1])]):
             pairs = [(episode, advantage * (len(rest) / len(pairs))) for episode, advantage in rest]
         if pairs:
             episodes, own = zip(*pairs, strict=True)
-            minibatches.append(_pack(episodes, np.ones(len(pairs)), np.array(own), config, mesh, replay))
+            packed = _pack(episodes, np.ones(len(pairs)), own, config, mesh, replay)
+            mean = np.full(packed[0].weight.shape, np.mean(sampled), np.float32)
+            minibatches.append([batch._replace(mean_sampled=mean) for batch in packed])
     return minibatches
 
 
@@ -125,7 +131,7 @@ def sft_minibatch(examples: Sequence[Example], config: BatchConfig, mesh: Mesh |
 def _pack(
     episodes: Sequence[Trajectory],
     weights: np.ndarray,
-    advantages: np.ndarray | None,
+    advantages: Sequence[Any] | None,
     config: BatchConfig,
     mesh: Mesh | None,
     replay: bool,
@@ -155,9 +161,8 @@ def _pack(
             weight=stack(weights, np.float32),
         )
         if advantages is not None:
-            batch = batch._replace(
-                advantages=stack(advantages, np.float32), sampler_logprobs=stack(logprobs, np.float32, length)
-            )
+            values = stack(advantages, np.float32, *[length] * np.ndim(advantages[0]))
+            batch = batch._replace(advantages=values, sampler_logprobs=stack(logprobs, np.float32, length))
         if no_routes is not None:
             batch = batch._replace(routes=np.full((shards, length, *no_routes.shape[1:]), -1, np.int16))
             for row, own in zip(batch.routes, members, strict=True):

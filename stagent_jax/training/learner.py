@@ -11,7 +11,9 @@ from stagent_jax.model import sharding
 from stagent_jax.model.flops import gradient_flops
 from stagent_jax.model.lora import on_base
 from stagent_jax.model.sharding import PyTree
+from stagent_jax.training.advantages import as_array
 from stagent_jax.training.batching import BatchConfig, Microbatch, Minibatch, policy_minibatches
+from stagent_jax.training.objectives import ratio_metrics
 from stagent_jax.training.trainer import Trainer, TrainState
 from stagent_jax.trajectory import Group
 
@@ -42,20 +44,8 @@ class Learner:
     def make_batch(
         self, groups: Sequence[Group], advantages: ArrayLike, config: BatchConfig, *, skip_zeros: bool = False
     ) -> list[Minibatch]:
-        """Lays the groups out as minibatches. `advantages` is groups × episodes."""
-        advantages, rewards = (
-            np.asarray(advantages, np.float32),
-            np.array([group.rewards for group in groups]),
-        )
-        if len(groups) and advantages.shape != rewards.shape:
-            raise ValueError(
-                f"The advantages have the shape {advantages.shape}, and the groups {rewards.shape}."
-            )
-        if len(groups) and not np.isfinite(advantages[~np.isnan(rewards)]).all():
-            raise ValueError(
-                "A scored episode's advantage is not finite in float32. Scale very large rewards, and use "
-                "np.nanmean, since an unscored episode's reward is NaN."
-            )
+        """Lays the groups out as minibatches. `advantages` is groups × episodes: see `as_array`."""
+        advantages = as_array(advantages, groups)
         minibatches = policy_minibatches(
             groups, advantages, config, self._mesh, skip_zeros=skip_zeros, replay=self._trainer.replay
         )
@@ -101,6 +91,8 @@ class Learner:
         if (load := sums.pop("load", None)) is not None:  # 1 when even, experts / top_k at worst.
             sums["busiest_expert"] = np.mean(load.max(-1) / load.mean(-1))
             sums["idle_experts"] = np.mean(load == 0)
+        if "ratio_sums" in sums:
+            sums |= ratio_metrics(sums.pop("ratio_sums"))
         if routed := sums.pop("routed", None):
             sums["routing_gap"] /= routed
         return total, {name: float(value) for name, value in sums.items()}

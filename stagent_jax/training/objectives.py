@@ -1,11 +1,20 @@
 """What a training step minimises."""
 
+import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from stagent_jax import losses
 from stagent_jax.plugins import Code, name_of
@@ -23,9 +32,12 @@ class Episodes(NamedTuple):
     entropy: jax.Array
     mask: jax.Array
     advantages: Any = None
+    """For each episode, or for each token."""
     sampler_logprobs: Any = None
     old_logprobs: Any = None
     reference_logprobs: Any = None
+    mean_sampled: Any = None
+    """[episodes], all alike: the sampled tokens of the whole minibatch's average episode."""
 
 
 type Metrics = dict[str, jax.Array]
@@ -36,57 +48,126 @@ POLICY_LOSSES: dict[str, PolicyLoss] = {
     "gspo": losses.gspo_loss,
     "gspo_token": losses.gspo_token_loss,
     "grpo": losses.grpo_loss,
+    "cispo": losses.cispo_loss,
 }
 """Each is proportional to the advantages, which `LossConfig.skips_zeros` relies on."""
+
+_BUILT_IN = {"kind": tuple(POLICY_LOSSES), "advantage": ("grpo", "mean", "rloo", "discounted")}
 
 
 class LossConfig(Settings):
     kind: Code = "gspo"
-    """RL: `gspo`, `gspo_token`, `grpo`, or your own function, or its `file.py:name` or `module:name`."""
+    """RL: `gspo`, `gspo_token`, `grpo`, `cispo`, or your own function, or its `file.py:name`."""
     clip_low: float | None = Field(default=None, ge=0, le=1)
-    """RL: how far below 1 the ratio may go. None is the loss's own: 3e-4 for GSPO, 0.2 for GRPO."""
+    """RL: how far below 1 the ratio may go. None is the loss's own: 3e-4, GRPO's 0.2, CISPO's 1."""
     clip_high: NonNegativeFloat | None = None
-    """RL: how far above 1. None is 4e-4 for GSPO, 0.2 for GRPO."""
+    """RL: how far above 1. None is 4e-4 for GSPO, 0.2 for GRPO, and 4 for CISPO."""
+    aggregation: Literal["episode", "token", "constant"] = "episode"
+    """RL: what divides an episode's sum over its sampled tokens: their number, the minibatch's mean number,
+    or the most that `agent` allows."""
+    advantage: Code = "grpo"
+    """RL: `grpo`, `mean`, `rloo`, `discounted`, or your own function, or its `file.py:name`."""
+    discount: float = Field(default=1.0, ge=0, le=1)
+    """RL: with the `discounted` advantage, what a reward counts for one turn earlier."""
+    overlong_buffer: NonNegativeInt = 0
+    """RL: an episode that comes within this many tokens of being cut off loses reward. 0 turns that off."""
+    overlong_penalty: NonNegativeFloat = 1.0
+    """RL: what it has lost on reaching the limit."""
     min_spread: NonNegativeFloat = 0.0
     """RL: a group whose rewards lie this close gets no advantage. Dividing by the standard deviation would
     otherwise make the least difference between two failures teach as much as a success does."""
+    correction: Literal["truncate", "mask", "none"] = "truncate"
+    """RL: against staleness and sampler noise, a token weighs π_old / π_sampler. Above `max_weight`,
+    `truncate` gives it that weight and `mask` gives it 0. With `none` every token weighs 1."""
     max_weight: PositiveFloat = 2.0
-    """RL: the cap on the weight that corrects an episode for staleness and sampler noise."""
+    """RL: the limit of `correction`."""
+    entropy: NonNegativeFloat = 0.0
+    """RL: the weight of a bonus for the policy's entropy at the sampled tokens."""
     kl: NonNegativeFloat = 0.0
     """RL: the weight of the KL term to the starting policy. At 0 no reference is kept."""
     balance: NonNegativeFloat = 0.0
     """The weight of the router's balance loss."""
 
-    @field_validator("kind")
+    @field_validator(*_BUILT_IN)
     @classmethod
-    def _check_kind(cls, kind: Any) -> Any:
-        if isinstance(kind, str) and kind not in POLICY_LOSSES and ":" not in kind:
-            raise ValueError(f"must be one of {', '.join(POLICY_LOSSES)}, or your own as file.py:name")
-        return kind
+    def _check_name(cls, code: Any, info: ValidationInfo) -> Any:
+        names = _BUILT_IN[str(info.field_name)]
+        if isinstance(code, str) and code not in names and ":" not in code:
+            raise ValueError(f"must be one of {', '.join(names)}, or your own as file.py:name")
+        return code
+
+    @model_validator(mode="after")
+    def _check_combination(self) -> Self:
+        if self.discount != 1 and self.advantage != "discounted":
+            raise ValueError("only loss.advantage=discounted reads loss.discount. Set both, or neither")
+        if self.overlong_penalty != 1 and not self.overlong_buffer:
+            raise ValueError("loss.overlong_penalty needs a loss.overlong_buffer. Set that to some tokens")
+        if self.correction == "mask" and self.max_weight <= 1:
+            raise ValueError("loss.correction=mask would drop fresh tokens. Raise loss.max_weight above 1")
+        return self
 
     @property
     def skips_zeros(self) -> bool:
         """Whether episodes with no advantage add nothing to the gradient, and so need not be computed."""
-        return name_of(self.kind) in POLICY_LOSSES and not (self.kl or self.balance)
+        return name_of(self.kind) in POLICY_LOSSES and not (self.kl or self.entropy or self.balance)
 
 
-def policy_objective(config: LossConfig) -> Objective:
+def policy_objective(config: LossConfig, *, max_sampled: int = 1, per_token: bool = False) -> Objective:
+    """The policy loss with its KL and entropy terms, all three under `config.aggregation`.
+
+    Args:
+        max_sampled: What the `constant` aggregation divides by.
+        per_token: Whether a user's loss must be able to take an advantage for each token.
+    """
     clips = config.model_dump(include={"clip_low", "clip_high"}, exclude_none=True)
-    policy_loss = POLICY_LOSSES.get(name_of(config.kind)) or load_loss(config.kind, clips)
+    policy_loss = POLICY_LOSSES.get(name_of(config.kind)) or load_loss(config.kind, clips, per_token)
 
-    def objective(batch: Episodes) -> tuple[jax.Array, Metrics]:
+    def mean_over_episodes(batch: Episodes) -> tuple[jax.Array, Metrics]:
         logprobs, old, mask = batch.logprobs, batch.old_logprobs, batch.mask
-        weights = losses.sampler_weights(old, batch.sampler_logprobs, mask, limit=config.max_weight)
+        sampler = old if config.correction == "none" else batch.sampler_logprobs
+        limit = math.inf if config.correction == "none" else config.max_weight
+        weights = losses.token_weights(old, sampler, mask, limit=limit, drop=config.correction == "mask")
         loss, metrics = policy_loss(logprobs, old, batch.advantages, mask, weights=weights, **clips)
+        metrics["sampler_weight"] = losses.episode_mean(weights, mask)
+        metrics["entropy"] = losses.episode_mean(batch.entropy, mask)
+        if config.entropy:
+            loss -= config.entropy * metrics["entropy"]
         if config.kl:
             metrics["kl"] = losses.kl_penalty(logprobs, batch.reference_logprobs, mask)
             loss += config.kl * metrics["kl"]
-        metrics["logprob_gap"] = losses.episode_mean(jnp.abs(old - batch.sampler_logprobs), mask)
-        metrics["sampler_weight"] = losses.episode_mean(weights[:, None], mask)
-        metrics["entropy"] = losses.episode_mean(batch.entropy, mask)
         return loss, metrics
 
+    def objective(batch: Episodes) -> tuple[jax.Array, Metrics]:
+        loss, metrics = mean_over_episodes(batch)
+        if config.aggregation != "episode":  # Weighs each episode's own loss, which suits a user's too.
+            each, _ = jax.vmap(mean_over_episodes)(jax.tree.map(lambda x: x[:, None], batch))
+            divisor = batch.mean_sampled if config.aggregation == "token" else max_sampled
+            loss = losses.episode_mean((each * batch.mask.sum(-1) / divisor)[:, None], batch.mask)
+        return loss, metrics | _sampler_metrics(batch, config.max_weight)
+
     return objective
+
+
+def _sampler_metrics(batch: Episodes, limit: float) -> Metrics:
+    old, sampler, mask = batch.old_logprobs, batch.sampler_logprobs, batch.mask
+    ratio, sampled = losses.token_ratios(old, sampler, mask), mask.sum(-1, keepdims=True)
+    terms = jnp.ones_like(ratio), ratio - 1, (ratio - 1) ** 2, ratio > limit
+    return {
+        "logprob_gap": losses.episode_mean(jnp.abs(old - sampler), mask),
+        "ratio_sums": jnp.stack([losses.episode_mean(term * sampled, mask) for term in terms]),
+    }
+
+
+def ratio_metrics(sums: Any) -> dict[str, float]:
+    """Describes the uncapped π_old / π_sampler over a minibatch's tokens, given its `ratio_sums`."""
+    excess, square, over = (float(each) / float(sums[0]) for each in sums[1:])
+    mean, variance = 1 + excess, max(square - excess**2, 0)
+    return {
+        "sampler_ratio": mean,
+        "sampler_ratio_std": math.sqrt(variance),
+        "sampler_ratio_over_limit": over,
+        "effective_sample_size": mean**2 / (mean**2 + variance) if variance else 1.0,
+    }
 
 
 def sft_objective(batch: Episodes) -> tuple[jax.Array, Metrics]:

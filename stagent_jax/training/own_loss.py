@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from stagent_jax import losses
 from stagent_jax.errors import InputError, describe
 from stagent_jax.plugins import load_object, name_of
 
@@ -19,29 +21,41 @@ _DRIFTS = (0, 0, 1e-4, 0.01, 0.1, 0.5, 1.5, 0)
 """How far each is off policy, so that some are inside any clip range and some outside it."""
 
 
-def load_loss(code: Any, clips: dict[str, float]) -> PolicyLoss:
-    """Loads `loss.kind`, and puts `loss/` before its metrics.
+def load_loss(code: Any, clips: dict[str, float], per_token: bool = False) -> PolicyLoss:
+    """Loads `loss.kind`, and puts `loss/` before its metrics. The result takes a weight for each token.
 
-    It is tried with the `clips` that the run will give it.
+    It is tried with the `clips` that the run will give it, and with advantages `per_token` if it has those.
     """
-    function = load_object(code, "loss.kind")
+    function, where = load_object(code, "loss.kind"), f"loss.kind {name_of(code)!r}"
 
     def loss(*arrays: Any, **options: Any) -> tuple[jax.Array, dict[str, jax.Array]]:
         result = function(*arrays, **options)
         value, metrics = result if isinstance(result, tuple) else (result, {})
         return value, {name if name in _SHARED_METRICS else f"loss/{name}": metrics[name] for name in metrics}
 
-    _check(loss, clips, f"loss.kind {name_of(code)!r}")
-    return loss
+    def corrected(logprobs: Any, old: Any, advantages: Any, mask: Any, *, weights: Any, **clips: Any) -> Any:
+        """The function gets each episode's mean weight. The gradient of what it multiplies by that is then
+        shared out by the tokens' own weights, and that of its other terms is left as it is.
+        """
+        mean, fixed = losses.token_mean(weights, mask), jax.lax.stop_gradient(logprobs)
+        shared = fixed + (logprobs - fixed) * weights / jnp.where(mean > 0, mean, 1)[:, None]
+        value, metrics = loss(shared, old, advantages, mask, weights=mean, **clips)
+        plain, tilted = (
+            loss(x, old, advantages, mask, weights=0 * mean, **clips)[0] for x in (logprobs, shared)
+        )
+        return value + (plain - tilted), metrics
+
+    where += ", given an advantage for each token," if per_token else ""
+    _check(corrected, clips, where, _made_up(per_token))
+    return corrected
 
 
-def _check(loss: PolicyLoss, clips: dict[str, float], where: str) -> None:
+def _check(loss: PolicyLoss, clips: dict[str, float], where: str, episodes: tuple[np.ndarray, ...]) -> None:
     @jax.jit
     def attempt(logprobs: Any, old: Any, advantages: Any, mask: Any, weights: Any) -> Any:
         with_gradient = jax.value_and_grad(loss, has_aux=True)
         return with_gradient(logprobs, old, advantages, mask, weights=weights, **clips)
 
-    episodes = _made_up()
     try:
         (value, metrics), whole = jax.device_get(attempt(*episodes))
         alone = [jax.device_get(attempt(*_alone(episodes, row)))[1] for row in range(len(_LENGTHS) - 1)]
@@ -55,8 +69,8 @@ def _check(loss: PolicyLoss, clips: dict[str, float], where: str) -> None:
         raise InputError(f"{where}: its metric {wrong[0]} is not a scalar. Take its losses.episode_mean.")
     if not all(np.isfinite(each).all() for each in (value, whole, *metrics.values())):
         raise InputError(
-            f"{where} is not finite on a batch with a row of padding, whose mask is all false. "
-            "Average with losses.token_mean or losses.episode_mean."
+            f"{where} is not finite on a batch with a row of padding, whose mask is all false, or with "
+            "weights of 0. Average with losses.token_mean or losses.episode_mean."
         )
     if whole[~episodes[3]].any():
         raise InputError(
@@ -68,17 +82,20 @@ def _check(loss: PolicyLoss, clips: dict[str, float], where: str) -> None:
         raise InputError(
             f"{where} is not a mean over episodes: an episode's gradient depends on the other rows or on the "
             "padding, so it would change with batch.microbatch and the mesh. Average with "
-            "losses.episode_mean, and put what depends on other episodes into the advantages."
+            "losses.episode_mean. For another mean set loss.aggregation, and put what else depends on other "
+            "episodes into loss.advantage."
         )
 
 
-def _made_up() -> tuple[np.ndarray, ...]:
+def _made_up(per_token: bool) -> tuple[np.ndarray, ...]:
     """Rows of one prompt token, the sampled tokens, and padding."""
     rng, rows, positions = np.random.default_rng(0), len(_LENGTHS), np.arange(2 * max(_LENGTHS))
     old = rng.uniform(-6, -0.1, (rows, len(positions)))
     logprobs = np.minimum(old + np.array(_DRIFTS)[:, None] * rng.normal(size=old.shape), 0)
     mask = (positions > 0) & (positions <= np.array(_LENGTHS)[:, None])
-    advantages, weights = np.array([1, -1, 0.5, -0.3, 0, 2, -1.5, 0]), rng.uniform(0.5, 1.5, rows)
+    advantages, weights = np.array([1, -1, 0.5, -0.3, 0, 2, -1.5, 0]), rng.uniform(0.5, 1.5, old.shape)
+    if per_token:
+        advantages = advantages[:, None] * rng.uniform(0.5, 1.5, old.shape) * mask
     return logprobs, old, advantages, mask, weights
 
 

@@ -121,6 +121,7 @@ def _episodes(scored: Scored, batch: Microbatch) -> Episodes:
         old = jnp.where(batch.on_policy[:, None], jax.lax.stop_gradient(scored.logprobs), batch.old_logprobs)
         episodes = episodes._replace(
             advantages=batch.advantages,
+            mean_sampled=batch.mean_sampled,
             sampler_logprobs=batch.sampler_logprobs,
             old_logprobs=spread(old),
             reference_logprobs=jax.tree.map(spread, batch.reference_logprobs),

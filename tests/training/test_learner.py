@@ -74,12 +74,15 @@ def gspo_gradient(params, old, tokens, mask, sampler, advantages):
         every = jax.nn.log_softmax(MODEL.apply({"params": params}, tokens))[:, :-1]
         return jnp.take_along_axis(every, tokens[:, 1:, None], -1)[..., 0]
 
-    def ratio(top, bottom):
-        return jnp.exp(jnp.mean(top - bottom, -1, where=mask[:, 1:]))
-
-    s = ratio(logprobs(params), logprobs(old))
-    correction = jnp.minimum(ratio(logprobs(old), sampler[:, 1:]), MAX_WEIGHT)
-    return -jnp.mean(correction * jnp.minimum(s * advantages, jnp.clip(s, 1 - CLIP, 1 + CLIP) * advantages))
+    each = logprobs(params) - logprobs(old)
+    fixed = jax.lax.stop_gradient(each)
+    s, advantages = (
+        jnp.exp(fixed.mean(-1, where=mask[:, 1:], keepdims=True) + each - fixed),
+        advantages[:, None],
+    )
+    correction = jnp.minimum(jnp.exp(logprobs(old) - sampler[:, 1:]), MAX_WEIGHT)
+    gain = correction * jnp.minimum(s * advantages, jnp.clip(s, 1 - CLIP, 1 + CLIP) * advantages)
+    return -gain.mean(-1, where=mask[:, 1:]).mean()
 
 
 def expected_gradient(n, params, old):

@@ -25,15 +25,17 @@ def own(folder, body, signature=SIGNATURE, **fields):
 def gradient_and_metrics(config):
     mask = np.arange(16) < np.array([[2], [9], [4], [0]])
     objective, logprobs, advantages = policy_objective(config), -4.0 * mask, np.array([1.0, -1.0, 0.5, 0.0])
+    sampler = logprobs + np.sin(np.arange(16)) * mask  # Stale, so that each token has its own weight.
 
     def loss(current):
-        return objective(Episodes(current, 0 * logprobs, mask, advantages, logprobs, logprobs))
+        return objective(Episodes(current, 0 * logprobs, mask, advantages, sampler, logprobs))
 
     return jax.jit(jax.grad(loss, has_aux=True))(logprobs)
 
 
 def test_the_manuals_loss_has_gspos_gradient_on_policy_and_logs_its_own_metric(tmp_path, caplog):
     (source,) = re.findall(r"```python\n(# my_loss\.py\n.*?)```", MANUAL, re.DOTALL)
+    assert len(source.splitlines()) < 15
     (tmp_path / "my_loss.py").write_text(source)
     gradient, metrics = gradient_and_metrics(LossConfig(kind=f"{tmp_path}/my_loss.py:capped"))
     expected, _ = gradient_and_metrics(LossConfig())
@@ -49,9 +51,23 @@ def test_a_loss_that_wraps_ours_keeps_the_metrics_names_and_gets_the_configs_cli
     assert metrics["clip_fraction"] == 0.25
 
 
+def test_only_what_a_loss_multiplies_by_its_weights_is_corrected(tmp_path):
+    body = (
+        "return gspo_loss(logprobs, old, advantages, mask, weights=weights)[0] + episode_mean(logprobs, mask)"
+    )
+    (gradient, _), (ours, _) = gradient_and_metrics(own(tmp_path, body)), gradient_and_metrics(LossConfig())
+    assert_allclose((gradient - ours)[1, :9], 1 / 27, rtol=1e-5)
+
+
+def test_a_loss_for_one_advantage_an_episode_is_refused_one_for_each_token(tmp_path):
+    config = own(tmp_path, "return episode_mean((weights * advantages)[:, None] * logprobs, mask)")
+    with pytest.raises(InputError, match="given an advantage for each token"):
+        policy_objective(config, per_token=True)
+
+
 def test_only_our_losses_may_skip_episodes_with_no_advantage():
     assert LossConfig(kind="grpo").skips_zeros
-    for fields in ({"kind": "mine.py:mine"}, {"kl": 0.1}, {"balance": 0.1}):
+    for fields in ({"kind": "mine.py:mine"}, {"kl": 0.1}, {"entropy": 0.1}, {"balance": 0.1}):
         assert not LossConfig(**fields).skips_zeros
 
 
@@ -64,8 +80,8 @@ def test_our_losses_are_proportional_to_the_advantages_as_skipping_needs(loss):
     assert_allclose(thrice, 3 * once, rtol=1e-5)
 
 
-def test_the_manuals_advantages_are_not_divided_and_leave_zero_variance_groups_and_unscored_episodes_at_0():
-    (line,) = re.findall(r"```python\n(advantages = .*)\n```", MANUAL)
+def test_the_released_manuals_edit_to_the_loop_still_gives_advantages_that_are_not_divided():
+    line = "advantages = np.where(advantages != 0, rewards - np.nanmean(rewards, axis=1, keepdims=True), 0)"
     rewards = np.array([[0, 1, np.nan, 0.5], [0.1, 0.2, 0.1, 0.2]], np.float32)
     names = {"np": np, "rewards": rewards, "advantages": np.asarray(losses.group_advantages(rewards, 0.3))}
     assert {"rewards", "advantages"} <= set(gspo.learn.__code__.co_varnames)

@@ -79,7 +79,7 @@ def loss_of_separate_rows(params, trees, routes, mask, sampler_logprobs, advanta
 
     scored, reference = score(params, jnp.moveaxis(routes, 2, 0)), score(weights(TINY, seed=1), None)
     old = jax.lax.stop_gradient(scored.logprobs)
-    corrections = losses.sampler_weights(old, sampler_logprobs, mask, limit=2.0)
+    corrections = losses.token_weights(old, sampler_logprobs, mask, limit=2.0)
     loss, _ = by_position(scored.logprobs, old, advantages, mask, weights=corrections)
     return (
         loss

@@ -1,0 +1,18 @@
+import pytest
+
+import stagent_jax
+from tests.library.support import example, metrics, small_config
+
+
+def test_the_manuals_advantage_trains_and_an_edit_to_it_stops_a_resume(task, tmp_path):
+    source, file = example("docs/training.md", 1), tmp_path / "my_advantage.py"
+    assert len(source.splitlines()) < 15
+    changes = {"loss.advantage": f"{file}:last_turn", "loss.aggregation": "token", "eval.queries": 0}
+    file.write_text(source)
+    stagent_jax.train(small_config(task, steps=1, **changes), tmp_path / "run")
+    (row,) = (row for row in metrics(tmp_path / "run") if "loss" in row)
+    assert row["grad_norm"] > 0 and row["effective_sample_size"] == pytest.approx(1, abs=1e-4)
+
+    file.write_text(source.replace("2 if", "3 if"))
+    with pytest.raises(stagent_jax.InputError, match=r"other code for loss\.advantage"):
+        stagent_jax.train(small_config(task, steps=2, **changes), tmp_path / "run")
