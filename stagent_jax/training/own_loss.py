@@ -15,6 +15,8 @@ type PolicyLoss = Callable[..., tuple[jax.Array, dict[str, jax.Array]]]
 """Called as `losses.gspo_loss` is."""
 
 _SHARED_METRICS = ("clip_fraction", "ratio")
+_NO_WEIGHT = 1e-9
+"""Stands for 0, since a loss may take the logarithm of its weights."""
 _LENGTHS = (2, 11, 4, 7, 1, 9, 5, 0)
 """Each made-up episode's sampled tokens. The last row is padding."""
 _DRIFTS = (0, 0, 1e-4, 0.01, 0.1, 0.5, 1.5, 0)
@@ -37,12 +39,11 @@ def load_loss(code: Any, clips: dict[str, float], per_token: bool = False) -> Po
         """The function gets each episode's mean weight. The gradient of what it multiplies by that is then
         shared out by the tokens' own weights, and that of its other terms is left as it is.
         """
-        mean, fixed = losses.token_mean(weights, mask), jax.lax.stop_gradient(logprobs)
-        shared = fixed + (logprobs - fixed) * weights / jnp.where(mean > 0, mean, 1)[:, None]
+        mean = jnp.maximum(losses.token_mean(weights, mask), _NO_WEIGHT)
+        fixed, none = jax.lax.stop_gradient(logprobs), _NO_WEIGHT * mean
+        shared = fixed + (logprobs - fixed) * weights / mean[:, None]
         value, metrics = loss(shared, old, advantages, mask, weights=mean, **clips)
-        plain, tilted = (
-            loss(x, old, advantages, mask, weights=0 * mean, **clips)[0] for x in (logprobs, shared)
-        )
+        plain, tilted = (loss(x, old, advantages, mask, weights=none, **clips)[0] for x in (logprobs, shared))
         return value + (plain - tilted), metrics
 
     where += ", given an advantage for each token," if per_token else ""
@@ -69,8 +70,8 @@ def _check(loss: PolicyLoss, clips: dict[str, float], where: str, episodes: tupl
         raise InputError(f"{where}: its metric {wrong[0]} is not a scalar. Take its losses.episode_mean.")
     if not all(np.isfinite(each).all() for each in (value, whole, *metrics.values())):
         raise InputError(
-            f"{where} is not finite on a batch with a row of padding, whose mask is all false, or with "
-            "weights of 0. Average with losses.token_mean or losses.episode_mean."
+            f"{where} is not finite on a batch with a row of padding, whose mask is all false. "
+            "Average with losses.token_mean or losses.episode_mean."
         )
     if whole[~episodes[3]].any():
         raise InputError(
