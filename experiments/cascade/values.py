@@ -22,7 +22,7 @@ from stagent_jax.runs import forking, load
 from stagent_jax.storage.snapshots import split_step
 from stagent_jax.storage.stages import first_change
 from stagent_jax.storage.workdir import with_implied
-from stagent_jax.training import LossConfig
+from stagent_jax.training.objectives import ADVANTAGES
 from stagent_jax.training.optimizer import OPTIMIZERS
 
 MODEL_FIELDS = ("model.path", "model.tokenizer")
@@ -31,7 +31,6 @@ _FILE_FIELDS = (
     *("reward.rubric", "cascade.mix.negatives", "cascade.mix.general"),
 )
 _FILES_OF_A_DATASET = (("data", "queries"), ("data", "eval_queries"), ("reward", "rubric"))
-_LOSS_CODE = ("loss.kind", "loss.advantage")
 _URL_FIELDS = ("reward.judge.url", "user.url", "teacher.url")
 _IMPLIED = {
     "domain": TRAVEL,
@@ -56,7 +55,8 @@ class Values:
             if public_url(url := self._given(field)) != url:
                 self._set(field, digest_of(url))
         for field, fingerprint in fingerprints.items():
-            if not (field.endswith("optimizer.kind") and self._given(field) in OPTIMIZERS):
+            is_choice = field.endswith(("optimizer.kind", "loss.advantage"))
+            if not (is_choice and self._given(field) in (*OPTIMIZERS, *ADVANTAGES)):
                 self._set(field, fingerprint.whole)
         self._set("fork", _checksum(forking.find(config.fork).checkpoint) if config.fork else "")
         self.identify_models(refresh=True)
@@ -85,19 +85,18 @@ class Values:
         """
         config = self._config
         servers = json.loads(json.dumps(config.tools.servers, default=str))
-        released = {field: _released_code(self._given(field)) for field in ("reward.function", *_LOSS_CODE)}
+        released = {field: _released_code(self._given(field)) for field in ("reward.function", "loss.kind")}
         released |= {"data.conversations": config.data.conversations}
         released |= {"domain": name_of(config.domain), "tools.servers": _released_settings("", servers)}
         record = _IMPLIED | record
         if "loss" in record:
-            loss = LossConfig().model_dump() | record["loss"]
-            record |= {field: loss.pop(field.removeprefix("loss.")) for field in _LOSS_CODE} | {"loss": loss}
+            record |= {"loss.kind": record["loss"]["kind"], "loss": record["loss"] | {"kind": None}}
         for field in released.keys() & record.keys():
             modified = self._fingerprints.get(field, Fingerprint()).modified
             if not first_change({field: record[field]}, released) and modified <= written_at:
                 record |= self.of([field])
         if "loss" in record:
-            record["loss"] |= {field.removeprefix("loss."): record.pop(field) for field in _LOSS_CODE}
+            record["loss"]["kind"] = record.pop("loss.kind")
         return record
 
     def _given(self, field: str) -> Any:

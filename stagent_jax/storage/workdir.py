@@ -39,6 +39,7 @@ _CHANGES = {
     RUBRIC_DIGEST: "with another rubric than reward.rubric now has",
 }
 _IMPLIED: dict[str, dict[str, Any]] = {
+    "loss": {"advantage": "grpo", "aggregation": "episode", "entropy": 0.0, "overlong_buffer": 0},
     "optimizer": {"kind": "adamw"},
     "eval": {"pass_at": [], "temperature": None},
 }

@@ -52,7 +52,8 @@ POLICY_LOSSES: dict[str, PolicyLoss] = {
 }
 """Each is proportional to the advantages, which `LossConfig.skips_zeros` relies on."""
 
-_BUILT_IN = {"kind": tuple(POLICY_LOSSES), "advantage": ("grpo", "mean", "rloo", "discounted")}
+ADVANTAGES = ("grpo", "mean", "rloo", "discounted")
+_BUILT_IN = {"kind": tuple(POLICY_LOSSES), "advantage": ADVANTAGES}
 
 
 class LossConfig(Settings):
