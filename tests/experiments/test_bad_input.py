@@ -44,7 +44,7 @@ def test_overrides_are_read_by_the_type_of_their_field():
         ({"learning_rate": "3"}, "Did you mean optimizer.learning_rate?"),
         ({"rolout.staleness": "0"}, "Did you mean rollout.staleness?"),
         ({"rollout.top_p": "0.9"}, "no field rollout.top_p"),
-        ({"optimizer.lr": "1"}, "optimizer has: learning_rate, "),
+        ({"optimizer.lr": "1"}, "optimizer has: kind, learning_rate, "),
         ({"loss.k1ind": "grpo"}, "Did you mean loss.kind?"),
         ({"agent.prompt.show": "['time', 'citty']"}, "names citty, which no query has"),
         ({"data.families": "['rout']"}, "nearest_place"),
