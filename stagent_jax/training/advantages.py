@@ -47,7 +47,7 @@ def load_advantage(
         rewards = np.array([group.rewards for group in groups] if given is None else given, float)
         episodes = [list(group.trajectories) for group in groups]
         if config.overlong_buffer:
-            room = [[_room(episode, agent) for episode in group] for group in episodes]
+            room = np.array([[_room(episode, agent) for episode in group] for group in episodes])
             rewards -= config.overlong_penalty * losses.overlong_penalty(room, config.overlong_buffer)
         taught = ~np.isnan(rewards)
         if config.min_spread:

@@ -46,7 +46,7 @@ def test_the_loss_and_its_gradient_are_trls(kind, aggregation, correction, loss_
         aux_loss_enabled=False,
         _entropy_bonus_enabled=False,
         args=mock.Mock(delta=None, use_bias_correction_kl=False, steps_per_generation=1),
-        accelerator=mock.Mock(num_processes=1, gather=lambda x: x, reduce=lambda x, **_: x),
+        accelerator=mock.Mock(num_processes=1, device="cpu", gather=lambda x: x, reduce=lambda x, **_: x),
     )
     trainer._get_per_token_logps_and_entropies.return_value = new, 0 * mask, None
     inputs = dict.fromkeys(("prompt_ids", "prompt_mask", "completion_ids", "completion_mask"), mask) | {
