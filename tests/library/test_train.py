@@ -215,7 +215,7 @@ def test_a_bug_of_ours_stops_the_run_at_once(task, tmp_path, monkeypatch):
         ({"env.factory": type("Long", (Tally,), {"reset": lambda self: LONG})}, "agent.max_tokens"),
         ({"reward.function": "reward.py:reward"}, "env.factory and reward.function"),
         ({"data.queries": ""}, "Set data.queries"),
-        ({"env.factory": ""}, "no field is named `query`"),
+        ({"env.factory": ""}, "no column is `query`"),
         ({"domain": "json:loads"}, "subclass of stagent_jax.Domain"),
     ],
 )
