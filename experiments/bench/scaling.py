@@ -10,7 +10,7 @@ _GROUP_SIZE, _FACTOR = 4, 10
 
 
 def run(harness: Harness) -> list[Result]:
-    queries, fields = (2, loop.SMALL | {"steps": 2}) if harness.small else (16, {"steps": 4})
+    queries, fields = (2, loop.SMALL | {"steps": 2}) if harness.small else (16, {"steps": 7})
     fields |= {
         "data.tasks": fields["steps"] * _FACTOR * queries,
         "rollout.group_size": _GROUP_SIZE,
@@ -35,4 +35,6 @@ def run(harness: Harness) -> list[Result]:
 
 
 def _step_seconds(record: loop.Record) -> float:
-    return statistics.median(row["seconds"] for row in record.steps[1:])
+    """The median of the steps that compiled nothing, or else the quickest."""
+    warm = [row["seconds"] for row in record.steps if not row["compile_seconds"]]
+    return statistics.median(warm) if warm else min(row["seconds"] for row in record.steps)
