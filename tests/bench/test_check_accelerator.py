@@ -32,7 +32,10 @@ def test_the_shapes_are_those_of_the_model_and_its_config():
     assert shapes.pop("tokens") == work.length == config.agent.max_tokens
     assert shapes == QWEN3_30B_A3B.model_dump(include=set(shapes))
     assert work.engine == config.engine.model_copy(update={"halvings": 0})
-    assert (work.lora_rank, work.microbatch * work.length) == (config.model.lora.rank, config.batch.row_tokens)
+    assert (work.lora_rank, work.microbatch * work.length) == (
+        config.model.lora.rank,
+        config.batch.row_tokens,
+    )
     assert [name for name in command.PARTS if name in kernels.CASES] == list(kernels.CASES)
 
 
