@@ -3,17 +3,19 @@
 import collections
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from stagent_jax import losses
-from stagent_jax.agent import AgentConfig
 from stagent_jax.errors import InputError, describe
 from stagent_jax.plugins import load_object, name_of, users_frames
 from stagent_jax.training.objectives import LossConfig
 from stagent_jax.trajectory import Group, Score, Trajectory
+
+if TYPE_CHECKING:  # The trainer runs without the agent's packages.
+    from stagent_jax.agent import AgentConfig
 
 type Trajectories = Sequence[Sequence[Trajectory]]
 
@@ -25,7 +27,7 @@ _OF_REWARDS: dict[str, Callable[..., Any]] = {
 
 
 def load_advantage(
-    config: LossConfig, agent: AgentConfig
+    config: LossConfig, agent: "AgentConfig"
 ) -> Callable[[Sequence[Group], ArrayLike | None], np.ndarray]:
     """Returns a function of the groups, and of any rewards to use in place of their own."""
     name, limit = name_of(config.advantage), min(agent.max_tokens, agent.max_turn_tokens)
@@ -69,7 +71,7 @@ def load_advantage(
     return advantages
 
 
-def try_advantage(config: LossConfig, agent: AgentConfig, group_size: int) -> bool:
+def try_advantage(config: LossConfig, agent: "AgentConfig", group_size: int) -> bool:
     """Tries the advantage on made-up episodes. Returns whether it gives each token its own."""
     advantages = load_advantage(config, agent)
     if name_of(config.advantage) in _OF_REWARDS:
@@ -160,7 +162,7 @@ def _on_tokens(value: np.ndarray, episode: Trajectory) -> np.ndarray:
     return spread
 
 
-def _room(episode: Trajectory, agent: AgentConfig) -> int:
+def _room(episode: Trajectory, agent: "AgentConfig") -> int:
     """How many more tokens would have reached the nearer limit: the episode's, or its longest turn's."""
     turn = max((turn.stop - turn.start for turn in episode.turns()), default=0)
     room = min(agent.max_turn_tokens - turn, agent.max_tokens - max(map(len, episode.branches())))

@@ -135,8 +135,15 @@ def test_every_field_belongs_to_a_stage_unless_it_changes_only_speed_or_limits()
     known = {name for stage in recipe.STAGES for name in (*stage.fields, *stage.extent)}
     known |= {"mesh", "engine", "model.remat", "batch.microbatch", "batch.length_step", "cascade.stages"}
     known |= {"checkpoint_every", "keep_checkpoints", "rollout.max_failures", "cascade.max_unscored"}
-    known |= {"batch.row_tokens", "checkpoint_minutes", "keep_every", "cascade.store", "max_unscored"}
-    known |= {"tools.meta", "env", "datasets"}  # Every stage has the first, and the others are refused.
+    known |= {
+        "batch.row_tokens",
+        "checkpoint_minutes",
+        "keep_every",
+        "keep_best",
+        "cascade.store",
+        "max_unscored",
+    }
+    known |= {"tools.meta", "env", "datasets", "fork"}  # Every stage has the first. The rest are refused.
     known |= {"model.remat_keeps", "profile", "wandb", "accept_edit_at", "tools.defined_in"}
     known |= {"batch.conversations", "data.conversations", "data.skip_long"}  # The cascade sets these.
     limits = {*EndpointConfig.model_fields, "timeout", "start_deadline", "cache_size"} - {*REPLY_FIELDS}

@@ -178,7 +178,7 @@ def test_a_local_data_set_is_known_by_its_questions_and_not_by_what_evalscope_de
     [
         ("bfcl", {"general.bfcl_python": ""}, "general.bfcl_python is empty.*pip install bfcl-eval=="),
         ("bfcl", {"general.bfcl_python": "no/such/python"}, "general.bfcl_python cannot run bfcl"),
-        ("bfcl", {}, "No module named 'bfcl_eval'.*pip install bfcl-eval=="),
+        ("bfcl", {}, "cannot run bfcl .*Error: .*bfcl_eval.*pip install bfcl-eval=="),
         ("live_code_bench", {}, "would run code that the model writes. Set general.run_code=true"),
         ("aime25", {}, "aime25 has no data.*general.download=true"),
         ("arena_hard", {}, "general.arena_folder has no gen_answer.py"),
