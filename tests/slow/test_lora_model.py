@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.extend.core import subjaxprs
 
 from stagent_jax.model.adapters import init_adapters
 from stagent_jax.model.lora import Factors
@@ -45,5 +46,13 @@ def test_hopper_runs_expert_adapters_of_any_rank_and_computes_only_their_weight_
     with monkeypatch.context() as patch:
         patch.setattr(jax, "devices", lambda: [SimpleNamespace(core_count=132)])  # The kernel asks for it.
         traced = jax.jit(jax.value_and_grad(loss, (0, 1))).trace(*inputs)
-    text = traced.lower(lowering_platforms=("cuda",)).as_text()
-    assert text.count("custom_call @mosaic_gpu") == 9 + 9 + 6  # Values, and gradients of rows and of factors.
+    assert "custom_call @mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
+
+    def calls(jaxpr):  # Counted here, since the lowered text has one function for all calls of a shape.
+        yield from (equation.params.get("name") for equation in jaxpr.eqns)
+        for inner in subjaxprs(jaxpr):
+            yield from calls(inner)
+
+    names = list(calls(traced.jaxpr.jaxpr))
+    assert names.count("matmul") == 9 + 9  # Values, and gradients of rows.
+    assert names.count("weight_gradient") == 6
