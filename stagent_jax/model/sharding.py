@@ -75,11 +75,6 @@ def shards(mesh: Mesh | None, axis: str) -> int:
     return math.prod(mesh.shape[mesh_axis] for mesh_axis in MESH_AXES[axis]) if mesh else 1
 
 
-def round_up_batch(rows: int, mesh: Mesh | None) -> int:
-    """The smallest batch of at least `rows` that the mesh divides."""
-    return rows + -rows % shards(mesh, "batch")
-
-
 def collective_axis(mesh: Mesh | None, axis: str) -> str | None:
     """The mesh axis along which a kernel must combine a logical axis, or None if that is whole."""
     (mesh_axis,) = MESH_AXES[axis]
