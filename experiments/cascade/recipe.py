@@ -7,11 +7,12 @@ import contextlib
 import itertools
 from pathlib import Path
 
-from experiments.cascade import pool, probe, report, teaching, training, travel
+from experiments.cascade import forks, pool, probe, report, teaching, training, travel
 from experiments.cascade.stage import Cascade, Metrics, Stage
 from stagent_jax import hosts
 from stagent_jax.agent import load_tokenizer
 from stagent_jax.config import Config
+from stagent_jax.config.cascade import STAGE_NAMES
 from stagent_jax.files.writing import write_json
 from stagent_jax.llm.config import REPLY_FIELDS
 from stagent_jax.report import Report
@@ -124,14 +125,14 @@ STAGES = (
         on_devices=True,
     ),
 )
-NAMES = tuple(stage.name for stage in STAGES)
 
 
 async def train(config: Config, folder: Path) -> None:
     """Runs the stages that are not done, and prints the held-out metrics of those that train."""
     training.check(config, folder)
-    config = await with_model_folder(config, folder)
-    chosen = config.cascade.stages or NAMES
+    given, fork = config.fork, config.fork or await hosts.from_first(report.stored_fork, folder)
+    config = await with_model_folder(config.model_copy(update={"fork": ""}), folder)
+    chosen = [name for name in config.cascade.stages or STAGE_NAMES if name not in forks.inherited(fork)]
     if config.loss.distill_from and "rl" in chosen:  # Before the earlier stages are paid for.
         path = config.model.tokenizer or config.model.path
         distilling.check_teacher(config, load_tokenizer(path) if path else None, folder / "rl")
@@ -143,9 +144,11 @@ async def train(config: Config, folder: Path) -> None:
             if "seed_data" in chosen:
                 teaching.check(cascade, rows)
         await disk.check(training.disk_needs(config, folder, chosen))
-        page = Report(folder, NAMES, view=services.domain.episode_view)
+        page = Report(folder, STAGE_NAMES, view=services.domain.episode_view)
         async with claim_together(folder), stopping.watching(lambda: workdir.check_held(folder)) as watch:
-            await hosts.from_first(report.write_config, cascade)
+            await hosts.from_first(report.write_config, cascade, fork)
+            if given:
+                await hosts.from_first(forks.adopt, cascade, fork, STAGES)
             with page.refreshing() if hosts.is_first() else contextlib.nullcontext():
                 for stage in filter(lambda stage: stage.name in chosen, STAGES):
                     await watch.look()
@@ -153,9 +156,9 @@ async def train(config: Config, folder: Path) -> None:
                         await stage.run(cascade)
                     finally:
                         if hosts.is_first():
-                            write_json(folder / "stages.json", trained := _trained(cascade))
+                            write_json(folder / "stages.json", _trained(cascade))
         if hosts.is_first():
-            print(report.table(trained))
+            print(report.table(_trained(cascade)))
 
 
 def _common_fields(config: Config) -> tuple[str, ...]:

@@ -23,11 +23,16 @@ _SHOWN = {
 }
 
 
-def write_config(cascade: Cascade) -> None:
+def stored_fork(folder: Path) -> str:
+    return str(workdir.read_config(folder, ["stages.json"]).get("fork", ""))
+
+
+def write_config(cascade: Cascade, fork: str) -> None:
     stored = workdir.read_config(cascade.folder, ["stages.json"])
     if stored and stored.get("command") != "cascade":
         raise InputError(f"{cascade.folder} holds a run of another command. Choose another --workdir.")
-    workdir.write_config(cascade.folder, {"command": "cascade", **cascade.config.model_dump(mode="json")})
+    config = cascade.config.model_dump(mode="json")
+    workdir.write_config(cascade.folder, {"command": "cascade", **config, "fork": fork})
 
 
 def final_metrics(folder: Path) -> Metrics:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from experiments.cascade import report, travel
+from experiments.cascade import forks, report, travel
 from experiments.cascade.stage import Cascade, Metrics
 from stagent_jax import hosts
 from stagent_jax.config import Config
@@ -50,8 +50,9 @@ def check(config: Config, folder: Path) -> None:
             f"The cascade cannot use {config.env.field}, since its stages need queries and a teacher. Set "
             "data.queries, tools.servers, teacher.url and a reward, or train your Env with experiments.gspo."
         )
-    if config.fork:
-        raise InputError("A cascade cannot be a fork. Set model.path, or fork a stage with experiments.gspo.")
+    if config.fork and ("://" in config.fork or workdir.home(folder) != folder):
+        raise InputError("A cascade is forked only between folders, not URLs. Mount the bucket.")
+    forks.parents(config.fork)
     if config.datasets:
         raise InputError(
             "The cascade has one pool. Set data.queries, or train datasets with experiments.gspo."

@@ -18,7 +18,7 @@ from stagent_jax.fingerprint import Fingerprint
 from stagent_jax.model.hf_source import identify
 from stagent_jax.plugins import name_of
 from stagent_jax.redaction import public_url
-from stagent_jax.runs import forking, load
+from stagent_jax.runs import load
 from stagent_jax.storage.snapshots import split_step
 from stagent_jax.storage.stages import first_change
 from stagent_jax.storage.workdir import with_implied
@@ -59,7 +59,6 @@ class Values:
             is_choice = field.endswith(("optimizer.kind", "loss.advantage"))
             if not (is_choice and self._given(field) in (*OPTIMIZERS, *ADVANTAGES)):
                 self._set(field, fingerprint.whole)
-        self._set("fork", str(forking.find(config.fork).record()["checksum"]) if config.fork else "")
         self.identify_models(refresh=True)
 
     def identify_models(self, *, refresh: bool) -> None:

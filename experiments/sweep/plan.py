@@ -14,7 +14,7 @@ from typing import Any
 
 import pydantic
 
-from experiments.cascade import training
+from experiments.cascade import forks, training
 from experiments.cascade.values import MODEL_FIELDS, Values
 from experiments.config import load_config
 from experiments.evaluate.config import EvaluateConfig
@@ -161,13 +161,16 @@ def _trial(
     try:
         config = load_config(str(file), fields)
         _check(sweep.command, config, own)
-        if config.fork:  # All arms get the same step, though the trunk may train on.
-            fields["fork"] = str(forking.find(config.fork).checkpoint)
+        values, evaluation = reader.values(config), None
+        if config.fork and sweep.command == "cascade":
+            values.all["fork"] = forks.checksum(config.fork)
+        elif config.fork:  # All arms get the same step, though the trunk may train on.
+            parent = forking.find(config.fork)
+            fields["fork"], values.all["fork"] = str(parent.checkpoint), str(parent.record()["checksum"])
         store = {"cascade.store": config.cascade.store or str(folder / "stages")}
         commands = [
             _arguments(sweep.command, file, fields | store if sweep.command == "cascade" else fields, own)
         ]
-        values, evaluation = reader.values(config), None
         if sweep.evaluation is not None:
             fields |= _as_flags(sweep.evaluation) | later
             evaluation = reader.evaluation(load_config(str(file), fields, EvaluateConfig))

@@ -113,7 +113,7 @@ class Config(Settings):
     """Also keeps the step where this metric, such as eval/reward, is highest; or lowest, after a `-`."""
     fork: str = ""
     """A WORKDIR or WORKDIR/checkpoints/STEP, whose weights, optimizer state, step and position in the data a
-    new workdir starts from. `--fork` sets it."""
+    new workdir starts from. For a cascade, the WORKDIR/STAGE to go on after. `--fork` sets it."""
     accept_edit_at: PositiveInt | None = None
     """RL: the step from whose checkpoint the run goes on though its reward, `Env` or loss has been edited."""
     profile: NonNegativeInt = 0

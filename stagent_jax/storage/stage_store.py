@@ -34,11 +34,11 @@ async def shared(
         if found.metrics is None and (source := entry if entry.exists() else next(iter(relatives), None)):
             if any(found.path.glob("checkpoints/*")):  # Some may be kept for good.
                 supersede(found.path)
-            _copy(source, found.path)
+            copy_stage(source, found.path)
             found = StageFolder.read(found.path) or found
         yield found
         if not entry.exists():
-            _copy(found.path, entry)
+            copy_stage(found.path, entry)
 
 
 def _folder(store: str) -> Path:
@@ -49,7 +49,7 @@ def _folder(store: str) -> Path:
     return folder
 
 
-def _copy(source: Path, target: Path) -> None:
+def copy_stage(source: Path, target: Path) -> None:
     """Copies a folder atomically."""
 
     def link_or_copy(old: str, new: str) -> None:

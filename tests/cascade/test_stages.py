@@ -143,7 +143,7 @@ def test_every_field_belongs_to_a_stage_unless_it_changes_only_speed_or_limits()
         "cascade.store",
         "max_unscored",
     }
-    known |= {"tools.meta", "env", "datasets", "fork"}  # Every stage has the first. The rest are refused.
+    known |= {"tools.meta", "fork", "env", "datasets"}  # Every stage has the first. The last two are refused.
     known |= {"model.remat_keeps", "profile", "wandb", "accept_edit_at", "tools.defined_in"}
     known |= {"batch.conversations", "data.conversations", "data.skip_long"}  # The cascade sets these.
     limits = {*EndpointConfig.model_fields, "timeout", "start_deadline", "cache_size"} - {*REPLY_FIELDS}
