@@ -41,6 +41,8 @@ class Benchmark:
         self.name, self.config = name, config
         self.conditions: dict[str, Any] = {}
         """All that its scores depend on, but the subject, as JSON. If a value changes, it starts afresh."""
+        self.by_query: list[dict[str, float]] = []
+        """`run` may leave each query's metrics here, in a fixed order, for a comparison to pair."""
 
     def upgrade(self, stage: StageFolder) -> StageFolder:
         """Puts the record of an earlier version into the terms of `conditions`, if its results still hold."""

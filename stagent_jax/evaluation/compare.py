@@ -1,6 +1,7 @@
 """Several subjects in one table: what `compare` names, and where a score has dropped."""
 
 import dataclasses
+import itertools
 import json
 import math
 import os
@@ -17,7 +18,7 @@ from stagent_jax.evaluation.report import Report
 from stagent_jax.files.writing import write_json, write_whole
 from stagent_jax.model.pretrained import load_config
 from stagent_jax.report.unscored import percent
-from stagent_jax.rollout.intervals import Estimate
+from stagent_jax.rollout.intervals import Estimate, Estimates, estimate
 from stagent_jax.storage.stages import StageFolder, first_change
 from stagent_jax.storage.workdir import read_config
 
@@ -130,6 +131,17 @@ class Comparison:
         }
 
     @property
+    def differences(self) -> dict[str, Estimates]:
+        """Each later column's headline metrics less the first's, paired by query, where both have queries."""
+        first, *later = self.reports
+        found: dict[str, Estimates] = {}
+        for label, name in itertools.product(later, self._shown):
+            pairs = zip(self.reports[first].by_query, self.reports[label].by_query, strict=False)
+            if gaps := [[new[name] - old[name]] for old, new in pairs if name in old and name in new]:
+                found.setdefault(label, {})[name] = estimate(gaps, top=None)
+        return found
+
+    @property
     def results(self) -> dict[str, float]:
         results = {"drops": float(sum(map(len, self.drops.values())))}
         for label, each in self.reports.items():
@@ -150,7 +162,12 @@ class Comparison:
             for drop in found
         ]
         columns = {label: each.subject for label, each in self.reports.items()}
-        write_json(folder / report.REPORT, {"format": report.FORMAT, "columns": columns, "drops": drops})
+        differences = {
+            label: {name: each._asdict() for name, each in own.items()}
+            for label, own in self.differences.items()
+        }
+        stored = {"columns": columns, "drops": drops, "differences": differences}
+        write_json(folder / report.REPORT, {"format": report.FORMAT, **stored})
         write_whole(folder / TABLE, [self.tables(), "\n"])
         write_json(folder / report.RESULTS, self.results)
 
@@ -169,7 +186,15 @@ class Comparison:
                 for drop in drops
             ]
         notes = notes or [f"No score is over {100 * self.limit:g}% worse than an earlier one."]
-        return "\n".join([report.table(rows), "", *notes, *self._mismatches()])
+        paired = itertools.starmap(self._against_first, self.differences.items())
+        return "\n\n".join([report.table(rows), *paired, "\n".join([*notes, *self._mismatches()])])
+
+    def _against_first(self, label: str, differences: Estimates) -> str:
+        rows = [[f"{label} against {next(iter(self.reports))}", "", "95% interval"]]
+        for name, each in differences.items():
+            title, decimals, _ = self._shown[name]
+            rows.append([title, f"{each.value:+.{decimals}f}", report.interval(each, decimals)])
+        return report.table(rows)
 
     @property
     def _shown(self) -> Headlines:

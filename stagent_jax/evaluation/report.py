@@ -26,6 +26,8 @@ class Report:
     metrics: Estimates = dataclasses.field(default_factory=dict)
     """They are stored under the key `figures`."""
     headlines: Headlines = dataclasses.field(default_factory=dict)
+    by_query: list[dict[str, float]] = dataclasses.field(default_factory=list)
+    """Each query's metrics. They are not stored."""
 
     @property
     def results(self) -> dict[str, float]:
@@ -56,7 +58,7 @@ class Report:
         rows = [[self.subject, "", "95% interval", "queries", "unscored"]]
         for name, (title, decimals, _) in with_scores(self.headlines, self.conditions).items():
             if metric := self.metrics.get(name):
-                cells = number(metric, decimals), _interval(metric, decimals), str(metric.queries)
+                cells = number(metric, decimals), interval(metric, decimals), str(metric.queries)
                 rows.append([title, *cells, percent(self.unscored(name))])
         return "\n\n".join(filter(None, [table(rows), self._parts("family"), self._parts("difficulty")]))
 
@@ -73,7 +75,7 @@ class Report:
             queries = max((each.queries for each in (success, *others) if each), default=0)
             label = json.dumps(scope.split("/", 2)[2], ensure_ascii=False)[1:-1]
             unscored = percent(self.unscored(f"{scope}/reward"))
-            rows.append([label, values[0], _interval(success), *values[1:], str(queries), unscored])
+            rows.append([label, values[0], interval(success), *values[1:], str(queries), unscored])
         return table(rows) if len(scopes) > 1 else ""
 
 
@@ -97,7 +99,7 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     )
 
 
-def _interval(metric: Estimate | None, decimals: int = 3) -> str:
+def interval(metric: Estimate | None, decimals: int = 3) -> str:
     if not metric or metric.low is None or metric.high is None:
         return "-"
     return f"{metric.low:.{decimals}f} to {metric.high:.{decimals}f}"

@@ -71,6 +71,7 @@ async def _score(
         stage.inputs |= inputs  # Any that it lacked are compared from now on.
         stage.write()
         scored.metrics |= await benchmark.run(subject, stage.path)
+        scored.by_query += benchmark.by_query
         scored.conditions[benchmark.name] = benchmark.conditions
     scored.write(folder)
     return scored

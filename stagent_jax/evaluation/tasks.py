@@ -12,7 +12,7 @@ from stagent_jax.evaluation.subject import Subject
 from stagent_jax.files.digests import contents, digest, digest_of
 from stagent_jax.plugins import name_of
 from stagent_jax.rollout import Group
-from stagent_jax.rollout.heldout import Attempts, attempt, estimate_all
+from stagent_jax.rollout.heldout import Attempts, attempt, estimate_all, means_of
 from stagent_jax.rollout.intervals import Estimates
 from stagent_jax.runs import datasets
 from stagent_jax.runs.services import Services, bears_on_scores, in_dataset, open_services
@@ -77,7 +77,9 @@ class Tasks(Benchmark):
         at_once = 2 * subject.slots // (samples + 1)  # Some are scored while others fill the slots.
         named = [{"id": f"{row[DATASET]}/{row['id']}"} if config.datasets else row for row in rows]
         results = await roll_out_rows(config, named, roll_out, folder / "episodes.jsonl", at_once)
-        return estimate_all([Attempts(**groups) for groups in results], config.eval.pass_at)
+        attempts = [Attempts(**groups) for groups in results]
+        self.by_query = list(map(means_of, attempts))
+        return estimate_all(attempts, config.eval.pass_at)
 
 
 def _conditions(services: Services, rows: list[Row]) -> dict[str, Any]:

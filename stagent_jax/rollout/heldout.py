@@ -3,6 +3,7 @@
 import collections
 import math
 import re
+import statistics
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
@@ -136,6 +137,11 @@ def estimate_all(results: Sequence[Attempts], pass_at: Sequence[int] = ()) -> Es
             for name, metric in estimate_each(parts[label], {}).items():
                 metrics[f"eval/{kind}/{label}/{name}"] = metric
     return metrics
+
+
+def means_of(attempts: Attempts) -> dict[str, float]:
+    """One query's mean of each of training's metrics."""
+    return {f"eval/{name}": statistics.fmean(each) for name, each in _observe(attempts, ()).items()}
 
 
 def _order(label: object) -> tuple[bool, float, str]:

@@ -193,6 +193,21 @@ def test_a_benchmark_that_only_one_column_ran_is_named_as_not_compared():
     assert "Not compared: only before ran ifeval." in Comparison(reports, 0.05).tables()
 
 
+def test_columns_differ_from_the_first_on_the_queries_that_both_have_scored():
+    scores = {"before": [0.1, 0.9, 0.5, None], "after": [0.2, 1.0, 0.9, 0.0], "stored": []}
+    reports = {
+        label: Report(label, {"own": {}}, by_query=[{} if x is None else {"own/score": x} for x in each])
+        for label, each in scores.items()
+    }
+    comparison = Comparison(reports, 0.05)
+    margin = 4.30265 * 0.1  # Student's quantile for three pairs, times the standard error.
+    expected = pytest.approx((0.2, 0.2 - margin, 0.2 + margin, 3), abs=1e-5)
+    assert comparison.differences == {"after": {"own/score": expected}}
+    assert "after against before 95% interval own +0.200 -0.230 to 0.630" in " ".join(
+        comparison.tables().split()
+    )
+
+
 def test_a_cascade_stands_for_its_start_and_its_finished_stages(tmp_path):
     write_json(tmp_path / "config.json", {"format": 1, "command": "cascade", "model": {"path": SEED}})
     for name, metrics in {"seed_sft": {}, "probe": {}, "sft": {}, "rl": None}.items():

@@ -1,6 +1,7 @@
 """The evaluate command on real checkpoints, another map and the whole slice of TravelBench."""
 
 import json
+import json
 import shutil
 import signal
 import subprocess
@@ -41,6 +42,9 @@ async def test_a_run_and_its_start_get_the_metrics_that_training_logged(tmp_path
         metrics = {name: value for name, value in row.items() if name.startswith("eval/")}
         assert {name: results[f"{label}/{name}"] for name in metrics} == pytest.approx(metrics)
     assert "! reward: trained is" in (tmp_path / "both/comparison.txt").read_text()
+    paired = json.loads((tmp_path / "both/report.json").read_bytes())["differences"]["trained"]
+    for name in ("eval/reward", "eval/greedy_success"):
+        assert paired[name]["value"] == pytest.approx(logged[1][name] - logged[0][name])
     again = await run(tmp_path / "again", {"compare": f"{tmp_path}/both/seed,{tmp_path}/both/trained"})
     assert again == results
 
