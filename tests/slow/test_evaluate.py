@@ -1,7 +1,6 @@
 """The evaluate command on real checkpoints, another map and the whole slice of TravelBench."""
 
 import json
-import json
 import shutil
 import signal
 import subprocess
