@@ -169,9 +169,9 @@ def _repeats(rows: Sequence[Row], held_out: Sequence[Row]) -> list[bool]:
         prompt = next((row[name] for name in _ASKING if row.get(name)), "")
         return _folded(" ".join(_texts(prompt)))
 
-    asks, same = list(map(asked, rows)), set(map(_contents, held_out))
+    asks, same = list(map(asked, rows)), set(map(contents_of, held_out))
     unseen = set(map(asked, held_out)) - {""} if 2 * len(set(asks)) > len(rows) else set()
-    return [ask in unseen or _contents(row) in same for ask, row in zip(asks, rows, strict=True)]
+    return [ask in unseen or contents_of(row) in same for ask, row in zip(asks, rows, strict=True)]
 
 
 def _question(row: Row) -> str:
@@ -195,7 +195,7 @@ def _called(source: Source, otherwise: str) -> str:
 
 
 def _hold_out(config: Config, rows: list[Row]) -> tuple[list[Row], list[Row]]:
-    return hold_out(rows, config.data.held_out, _contents if config.env.code else _query)
+    return hold_out(rows, config.data.held_out, contents_of if config.env.code else _query)
 
 
 def _held_out(services: Services) -> list[Row]:
@@ -224,6 +224,6 @@ def _query(row: Row) -> str:
     return row["query"]
 
 
-def _contents(row: Row) -> str:
+def contents_of(row: Row) -> str:
     """Rows that differ only in their ids are the same task."""
     return json.dumps(row | {"id": None}, sort_keys=True)

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import textwrap
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -12,10 +13,12 @@ import numpy as np
 from stagent_jax import report
 from stagent_jax.model.adapters import abstract_trained
 from stagent_jax.model.params import abstract_params
+from stagent_jax.runs.datasets import contents_of
 from stagent_jax.runs.prepare import Inputs
 from stagent_jax.sampling.config import Shapes
 from stagent_jax.storage import workdir
 from stagent_jax.storage.logs import Logs, read_episodes
+from stagent_jax.trajectory import Row
 
 _METRICS = {
     "reward": "eval/reward",
@@ -49,8 +52,13 @@ def opening(inputs: Inputs, folder: os.PathLike[str], step: int) -> str:
         f"devices  {jax.device_count()} {jax.devices()[0].device_kind}: {mesh}\n"
         f"kernels  {kernels.grouped_matmul} grouped matmul, {kernels.attention} attention, "
         f"{kernels.paged_attention} paged attention\n"
-        f"data     {len(inputs.train):,} to train on, {len(inputs.held_out):,} held out{teacher}"
+        f"data     {len(inputs.train):,} to train on, {held_out(inputs.held_out)}{teacher}"
     )
+
+
+def held_out(rows: Sequence[Row]) -> str:
+    distinct = len(set(map(contents_of, rows)))
+    return f"{len(rows):,} held out" + f" (only {distinct:,} distinct)" * (distinct < len(rows))
 
 
 def closing(logs: Logs, export: str | os.PathLike[str], since: int = 0) -> str:
@@ -67,7 +75,7 @@ def closing(logs: Logs, export: str | os.PathLike[str], since: int = 0) -> str:
         if episodes:
             best = max(episodes, key=lambda episode: (episode["reward"] or 0, len(episode["tool_uses"])))
             reward = best["reward"] and round(best["reward"], 3)
-            lines += ["", f"The best held-out episode, with reward {reward}:", *_dialogue(best)]
+            lines += ["", f"The best greedy held-out episode, with reward {reward}:", *_dialogue(best)]
         title, steps = f"{len(episodes)} held-out queries", [f"step {row['step']}" for row in (before, after)]
         lines += ["", f"{title:24}{steps[0]:>10}{steps[1]:>10}"]
         own = (re.fullmatch("eval/dataset/([^/]+)/reward", name) for name in after)

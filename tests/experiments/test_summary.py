@@ -19,6 +19,12 @@ def test_before_and_after_are_metrics_on_the_same_queries(tmp_path):
         assert "step 5 step 9 reward 0.500 5e+38" in " ".join(summary.closing(logs, "model").split())
 
 
+def test_held_out_rows_that_repeat_are_counted_once():
+    rows = [{"id": n, "owed": n % 2} for n in range(5)]
+    assert summary.held_out(rows) == "5 held out (only 2 distinct)"
+    assert summary.held_out(rows[:2]) == "2 held out"
+
+
 @pytest.mark.anyio
 async def test_an_evaluation_with_no_scored_episode_stops_the_run():
     class Agent:

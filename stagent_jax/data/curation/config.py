@@ -28,7 +28,7 @@ class CurationConfig(Settings):
     input: str | tuple[str, ...] = ""
     """A file of queries, a folder of them, a pattern such as 'logs/*.gz', or a JSON list of those."""
     column: str = ""
-    """The column or field that holds the query. By default `query`, or else `text`."""
+    """The column or field that holds the query. By default `query`, `text` or `prompt`."""
     max_bad_share: float = Field(default=0.05, ge=0, le=1)
     """Bad rows are set aside. The run stops if a file has over ten, and over this fraction of its rows."""
     target: PositiveInt = 5000
