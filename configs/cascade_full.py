@@ -13,7 +13,7 @@ from configs import cascade_demo
 def get_config() -> ml_collections.ConfigDict:
     config = cascade_demo.get_config()
     config.model.architecture.vocab_size = 1024
-    config.data.update(families=(), paraphrase=True, tasks=12_000)
+    config.data.update(families=(), paraphrase=True, tasks=30_000)
     config.agent.prompt.show = ("time",)  # Some queries say "today".
     config.agent.update(max_turns=5, max_tokens=2048, max_turn_tokens=384)
     config.engine.cache_tokens = 65_536
@@ -21,11 +21,11 @@ def get_config() -> ml_collections.ConfigDict:
     config.eval.update(queries=480, samples=1)
 
     cascade = config.cascade
-    cascade.seed_share = 0.7
-    cascade.synthesis.update(samples=2, long_tail=0)
-    cascade.seed_sft.epochs = 3.0
+    cascade.seed_share = 0.62
+    cascade.synthesis.update(samples=1, long_tail=0)
+    cascade.seed_sft.epochs = 4.0  # Copying is learnt abruptly, somewhere in steps 1,100 to 2,600.
     cascade.seed_sft.optimizer.update(kind="muon", learning_rate=3e-3, schedule="linear", final_fraction=0.2)
-    cascade.probe.queries = 3000
+    cascade.probe.queries = 6000
     cascade.curriculum.flat_variance = 0.025  # Wrong answers alone, from 0 to 0.3, vary by less.
 
     # Larger groups and slower sharpening than the demo's leave more groups with a success and a failure.
