@@ -1,8 +1,8 @@
-"""The configs that the ablations start from. Each evaluates often enough to draw a curve."""
+"""The configs that the ablations start from."""
 
 import ml_collections
 
-from configs import cascade_demo, demo, qwen3_30b_a3b, qwen3_30b_a3b_cascade
+from configs import cascade_demo, cascade_full, demo, qwen3_30b_a3b, qwen3_30b_a3b_cascade
 
 
 def small() -> ml_collections.ConfigDict:
@@ -26,6 +26,13 @@ def small_cascade() -> ml_collections.ConfigDict:
     cascade.probe.queries = 1000
     cascade.seed_sft.epochs = 0.3
     cascade.seed_sft.optimizer = {"learning_rate": 1e-4, "warmup_steps": 5, "weight_decay": 0.1}
+    return config
+
+
+def full_cascade() -> ml_collections.ConfigDict:
+    """For forks of `cascade_full`. Their RL is shorter, and the sweep scores them once, at the end."""
+    config = cascade_full.get_config()
+    config.steps, config.eval.queries = 100, 0
     return config
 
 

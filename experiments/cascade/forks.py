@@ -2,24 +2,25 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import get_args
 
 from experiments.cascade.stage import Cascade, Stage
-from stagent_jax.config.cascade import STAGE_NAMES
+from stagent_jax.config.cascade import StageName
 from stagent_jax.errors import InputError
 from stagent_jax.files.digests import digest_of
 from stagent_jax.storage.stage_store import copy_stage
 from stagent_jax.storage.stages import StageFolder, first_change, supersede
+
+_NAMES: tuple[str, ...] = get_args(StageName.__value__)
 
 
 def inherited(fork: str) -> tuple[str, ...]:
     """The names of the stages that a fork takes from its parent."""
     if not fork:
         return ()
-    if (last := Path(fork).name) not in STAGE_NAMES[:-1]:
-        raise InputError(
-            f"A cascade is forked after a stage: give --fork=WORKDIR/{'|'.join(STAGE_NAMES[:-1])}."
-        )
-    return STAGE_NAMES[: STAGE_NAMES.index(last) + 1]
+    if (last := Path(fork).name) not in _NAMES[:-1]:
+        raise InputError(f"A cascade is forked after a stage: give --fork=WORKDIR/{'|'.join(_NAMES[:-1])}.")
+    return _NAMES[: _NAMES.index(last) + 1]
 
 
 def parents(fork: str) -> list[StageFolder]:

@@ -12,7 +12,6 @@ from experiments.cascade.stage import Cascade, Metrics, Stage
 from stagent_jax import hosts
 from stagent_jax.agent import load_tokenizer
 from stagent_jax.config import Config
-from stagent_jax.config.cascade import STAGE_NAMES
 from stagent_jax.files.writing import write_json
 from stagent_jax.llm.config import REPLY_FIELDS
 from stagent_jax.report import Report
@@ -125,6 +124,7 @@ STAGES = (
         on_devices=True,
     ),
 )
+NAMES = tuple(stage.name for stage in STAGES)
 
 
 async def train(config: Config, folder: Path) -> None:
@@ -132,7 +132,7 @@ async def train(config: Config, folder: Path) -> None:
     training.check(config, folder)
     given, fork = config.fork, config.fork or await hosts.from_first(report.stored_fork, folder)
     config = await with_model_folder(config.model_copy(update={"fork": ""}), folder)
-    chosen = [name for name in config.cascade.stages or STAGE_NAMES if name not in forks.inherited(fork)]
+    chosen = [name for name in config.cascade.stages or NAMES if name not in forks.inherited(fork)]
     if config.loss.distill_from and "rl" in chosen:  # Before the earlier stages are paid for.
         path = config.model.tokenizer or config.model.path
         distilling.check_teacher(config, load_tokenizer(path) if path else None, folder / "rl")
@@ -144,7 +144,7 @@ async def train(config: Config, folder: Path) -> None:
             if "seed_data" in chosen:
                 teaching.check(cascade, rows)
         await disk.check(training.disk_needs(config, folder, chosen))
-        page = Report(folder, STAGE_NAMES, view=services.domain.episode_view)
+        page = Report(folder, NAMES, view=services.domain.episode_view)
         async with claim_together(folder), stopping.watching(lambda: workdir.check_held(folder)) as watch:
             await hosts.from_first(report.write_config, cascade, fork)
             if given:

@@ -1,6 +1,6 @@
 """The cascade's own settings. A config's other fields describe its RL stage, as they do for GSPO alone."""
 
-from typing import Literal, Self, get_args
+from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -9,7 +9,6 @@ from stagent_jax.settings import Settings
 from stagent_jax.training import OptimizerConfig
 
 type StageName = Literal["pool", "seed_data", "seed_sft", "probe", "split", "sft_data", "sft", "rl"]
-STAGE_NAMES: tuple[str, ...] = get_args(StageName.__value__)
 TRAINING_STAGES = ("seed_sft", "sft", "rl")
 """The stages that leave a model, in their order."""
 

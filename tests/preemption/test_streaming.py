@@ -118,5 +118,5 @@ def test_the_30b_cascade_needs_one_shard_of_disk_beside_its_download(bucket, tmp
     offline = {"model.path": "", "model.architecture": QWEN3_30B_A3B.model_dump()}
     config = load_config("qwen3_30b_a3b_cascade", offline | {"mesh.expert": 1, "mesh.tensor": 1})
     folder = workdir.locate(name if name == URL else str(tmp_path / name))
-    needs = training.disk_needs(config, folder, recipe.STAGE_NAMES)
+    needs = training.disk_needs(config, folder, recipe.NAMES)
     assert round(sum(need.size for need in needs) / 1e9) == gigabytes
