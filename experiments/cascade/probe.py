@@ -19,6 +19,7 @@ from stagent_jax.files.writing import write_lines
 from stagent_jax.hosts import on_device
 from stagent_jax.rollout import roll_out, summarize
 from stagent_jax.runs import prepare
+from stagent_jax.storage.stages import StageFolder
 from stagent_jax.storage.workdir import home
 from stagent_jax.trajectory import Row
 
@@ -26,7 +27,7 @@ from stagent_jax.trajectory import Row
 async def sample(cascade: Cascade, folder: Path) -> Metrics:
     """Rolls out the seed policy on the pool, and writes each query's rewards."""
     config, settings = training.starting_from(cascade, "seed_sft"), cascade.config.cascade.probe
-    rows = pool.shuffled(cascade.queries("pool/queries.jsonl"), config.seed)[-settings.queries :]
+    rows = _least_taught_last(cascade, "pool/queries.jsonl")[-settings.queries :]
     inputs = await prepare.for_rl(cascade.services_for(config), (rows, []))
 
     async def work(row: Row) -> dict[str, Any]:
@@ -85,11 +86,17 @@ async def split(cascade: Cascade, folder: Path) -> Metrics:
 
     fraction = settings.mix.negative_share
     # Where a tool refuses, the checker cannot tell whether the agent tried it: RL would learn not to.
-    negatives = [row for row in cascade.queries("pool/negatives.jsonl") if not row.get("unanswerable")]
-    negatives = pool.shuffled(negatives, config.seed)[::-1]  # The seed has learnt from the other end.
+    negatives = _least_taught_last(cascade, "pool/negatives.jsonl")[::-1]
+    negatives = [row for row in negatives if not row.get("unanswerable")]
     write_lines(folder / "sft.jsonl", for_sft)
     write_lines(folder / "rl.jsonl", for_rl + negatives[: count_for(fraction, len(for_rl), fraction)])
     return {**regions, "sft": len(for_sft), "rl": len(for_rl), **warnings}
+
+
+def _least_taught_last(cascade: Cascade, name: str) -> list[Row]:
+    """A file's rows in the order that `seed_data` took them in, whose seed a fork's may differ from."""
+    taught = StageFolder.read(cascade.folder / "seed_data")
+    return pool.shuffled(cascade.queries(name), taught.extent["seed"] if taught else cascade.config.seed)
 
 
 def _probed(cascade: Cascade) -> tuple[list[Row], list[list[float | None]]]:

@@ -7,7 +7,8 @@ import contextlib
 import itertools
 from pathlib import Path
 
-from experiments.cascade import forks, pool, probe, report, teaching, training, travel
+from experiments.cascade import pool, probe, report, teaching, training, travel
+from experiments.cascade.forks import Fork
 from experiments.cascade.stage import Cascade, Metrics, Stage
 from stagent_jax import hosts
 from stagent_jax.agent import load_tokenizer
@@ -130,15 +131,19 @@ NAMES = tuple(stage.name for stage in STAGES)
 async def train(config: Config, folder: Path) -> None:
     """Runs the stages that are not done, and prints the held-out metrics of those that train."""
     training.check(config, folder)
-    given, fork = config.fork, config.fork or await hosts.from_first(report.stored_fork, folder)
+    stored = await hosts.from_first(report.stored_fork, folder)
+    fork = Fork.parse(name, STAGES) if (name := config.fork or stored) else None
     config = await with_model_folder(config.model_copy(update={"fork": ""}), folder)
-    chosen = [name for name in config.cascade.stages or NAMES if name not in forks.inherited(fork)]
+    own = [stage.name for stage in (fork.later if fork else STAGES)]
+    chosen = [name for name in own if name in (config.cascade.stages or NAMES)]
     if config.loss.distill_from and "rl" in chosen:  # Before the earlier stages are paid for.
         path = config.model.tokenizer or config.model.path
         distilling.check_teacher(config, load_tokenizer(path) if path else None, folder / "rl")
     needs_teacher = not {"seed_data", "sft_data"}.isdisjoint(chosen)
     async with open_services(config, folder, teacher=needs_teacher) as services:
         cascade = Cascade(services, folder, _common_fields(config))
+        if fork:
+            fork.check(cascade, resumes=fork.name == stored)
         if "pool" in chosen:
             rows = await pool.check(cascade)
             if "seed_data" in chosen:
@@ -146,9 +151,9 @@ async def train(config: Config, folder: Path) -> None:
         await disk.check(training.disk_needs(config, folder, chosen))
         page = Report(folder, NAMES, view=services.domain.episode_view)
         async with claim_together(folder), stopping.watching(lambda: workdir.check_held(folder)) as watch:
-            await hosts.from_first(report.write_config, cascade, fork)
-            if given:
-                await hosts.from_first(forks.adopt, cascade, fork, STAGES)
+            await hosts.from_first(report.write_config, cascade, fork.name if fork else "")
+            if fork:
+                await hosts.from_first(fork.copy_to, folder)
             with page.refreshing() if hosts.is_first() else contextlib.nullcontext():
                 for stage in filter(lambda stage: stage.name in chosen, STAGES):
                     await watch.look()

@@ -24,7 +24,8 @@ _SHOWN = {
 
 
 def stored_fork(folder: Path) -> str:
-    return str(workdir.read_config(folder, ["stages.json"]).get("fork", ""))
+    stored = workdir.read_config(folder, ["stages.json"])
+    return str(stored.get("fork", "")) if stored.get("command") == "cascade" else ""
 
 
 def write_config(cascade: Cascade, fork: str) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from experiments.cascade import forks, report, travel
+from experiments.cascade import report, travel
 from experiments.cascade.stage import Cascade, Metrics
 from stagent_jax import hosts
 from stagent_jax.config import Config
@@ -52,7 +52,6 @@ def check(config: Config, folder: Path) -> None:
         )
     if config.fork and ("://" in config.fork or workdir.home(folder) != folder):
         raise InputError("A cascade is forked only between folders, not URLs. Mount the bucket.")
-    forks.parents(config.fork)
     if config.datasets:
         raise InputError(
             "The cascade has one pool. Set data.queries, or train datasets with experiments.gspo."

@@ -14,7 +14,8 @@ from typing import Any
 
 import pydantic
 
-from experiments.cascade import forks, training
+from experiments.cascade import recipe, training
+from experiments.cascade.forks import Fork
 from experiments.cascade.values import MODEL_FIELDS, Values
 from experiments.config import load_config
 from experiments.evaluate.config import EvaluateConfig
@@ -163,7 +164,8 @@ def _trial(
         _check(sweep.command, config, own)
         values, evaluation = reader.values(config), None
         if config.fork and sweep.command == "cascade":
-            values.all["fork"] = forks.checksum(config.fork)
+            fork = Fork.parse(config.fork, recipe.STAGES)
+            values.all["fork"] = digest_of(list(map(fork.checksum, fork.inherited)))
         elif config.fork:  # All arms get the same step, though the trunk may train on.
             parent = forking.find(config.fork)
             fields["fork"], values.all["fork"] = str(parent.checkpoint), str(parent.record()["checksum"])

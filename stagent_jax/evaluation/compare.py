@@ -138,7 +138,10 @@ class Comparison:
         for label, name in itertools.product(later, self._shown):
             pairs = zip(self.reports[first].by_query, self.reports[label].by_query, strict=False)
             if gaps := [[new[name] - old[name]] for old, new in pairs if name in old and name in new]:
-                found.setdefault(label, {})[name] = estimate(gaps, top=None)
+                gap = estimate(gaps, top=None)  # An interval of no width would pass for certainty.
+                found.setdefault(label, {})[name] = (
+                    gap._replace(low=None, high=None) if gap.low == gap.high else gap
+                )
         return found
 
     @property

@@ -140,8 +140,9 @@ def estimate_all(results: Sequence[Attempts], pass_at: Sequence[int] = ()) -> Es
 
 
 def means_of(attempts: Attempts) -> dict[str, float]:
-    """One query's mean of each of training's metrics."""
-    return {f"eval/{name}": statistics.fmean(each) for name, each in _observe(attempts, ()).items()}
+    """One query's mean of each metric that is taken over episodes."""
+    found = _observe(attempts, ()) | observe_refusals(attempts.sampled)
+    return {f"eval/{name}": statistics.fmean(each) for name, each in found.items() if each}
 
 
 def _order(label: object) -> tuple[bool, float, str]:
