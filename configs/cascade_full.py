@@ -28,8 +28,8 @@ def get_config() -> ml_collections.ConfigDict:
     cascade.probe.queries = 6000
     cascade.curriculum.flat_variance = 0.025  # Wrong answers alone, from 0 to 0.3, vary by less.
 
-    # Larger groups and slower sharpening than the demo's leave more groups with a success and a failure.
-    # A rate of 4e-4 lowers held-out success.
+    # Larger groups than the demo's, and none of its sharpening, leave more with a success and a failure.
+    # The large eps keeps Adam from moving the embeddings of tokens that no episode has.
     config.steps, config.rollout.group_size = 150, 8
-    config.optimizer.update(learning_rate=1e-4, final_norm_factor=20)
+    config.optimizer.update(kind="muon", learning_rate=2e-4, eps=1e-4, final_norm_factor=1)
     return config

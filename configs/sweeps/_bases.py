@@ -32,7 +32,7 @@ def small_cascade() -> ml_collections.ConfigDict:
 def full_cascade() -> ml_collections.ConfigDict:
     """For forks of `cascade_full`. Their RL is shorter, and the sweep scores them once, at the end."""
     config = cascade_full.get_config()
-    config.steps, config.eval.queries = 100, 0
+    config.steps, config.rollout.replace_flat, config.eval.queries = 80, 0, 0
     return config
 
 

@@ -1,4 +1,4 @@
-"""`sweeps/veto` on the whole agent's pool, with five seeds that go on from one `cascade_full`'s second SFT.
+"""No veto against STAgent's hard one, with five seeds that go on from one `cascade_full`'s second SFT.
 
     python -m experiments.sweep --config=sweeps/veto_full --fork=runs/full/sft
 
@@ -16,7 +16,7 @@ _AT_MOST_ONE_FACT = ("open_nearby", "faster_mode", "missing_fact", "arrival_sum"
 
 def get_config() -> ml_collections.ConfigDict:
     config = full_cascade()
-    config.loss.min_spread, config.reward.soft_penalty = 0.03, 0.1  # For the reasons in `veto.py`.
+    config.loss.min_spread = 0.03  # Or the loss would not see the veto among wrong answers.
     return config
 
 
@@ -25,7 +25,7 @@ def get_sweep() -> Sweep:
     metrics = ("vetoed", "greedy_vetoed", "greedy_success", "wrong_refusals", "truncated")
     return Sweep(
         command="cascade",
-        trials=grid({"reward.veto": ["none", "soft", "hard"]}, seeds(5)),
+        trials=grid({"reward.veto": ["none", "hard"]}, seeds(5)),
         evaluation={"data.families": families, "eval.queries": 720},
         metrics=tuple(f"evaluation/eval/{name}" for name in metrics),
         target_metric="",
