@@ -30,6 +30,7 @@ def get_config() -> ml_collections.ConfigDict:
 
     # Larger groups than the demo's, and none of its sharpening, leave more with a success and a failure.
     # The large eps keeps Adam from moving the embeddings of tokens that no episode has.
-    config.steps, config.rollout.group_size = 150, 8
+    config.steps = 150
+    config.rollout.update(group_size=8, replace_flat=1)
     config.optimizer.update(kind="muon", learning_rate=2e-4, eps=1e-4, final_norm_factor=1)
     return config

@@ -10,9 +10,9 @@ from configs import cascade_full
 
 def get_config() -> ml_collections.ConfigDict:
     config = cascade_full.get_config()
-    config.steps = 800
+    config.steps = 1900
     config.model.path, config.model.architecture = "runs/full/sft/model", None
-    config.data.update(tasks=8000, task_seed=2, skip_long=True)
+    config.data.update(tasks=12_000, task_seed=2, skip_long=True)
     config.batch.conversations, config.loss.balance = (
         config.cascade.sft.conversations,
         config.cascade.sft.balance,

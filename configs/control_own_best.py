@@ -1,9 +1,8 @@
 """A control for `cascade_full`: its last stage imitates the policy's own best episodes, in place of GSPO.
 
-    cp -r runs/full runs/own_best
-    python -m experiments.cascade --config=control_own_best --workdir=runs/own_best
+    python -m experiments.cascade --config=control_own_best --fork=runs/full/sft --workdir=runs/own_best
 
-It samples as many episodes of the same queries, from the policy as it learns.
+It samples the same queries from the policy as it learns, and keeps the optimizer that was chosen for GSPO.
 """
 
 from typing import Any
