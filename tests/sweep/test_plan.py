@@ -174,7 +174,10 @@ def test_each_ablation_is_valid_and_has_the_same_trials_in_both_sizes(name, tmp_
     assert "30B" in large[0].identity["config"]["model"]["path"]
 
 
-@pytest.mark.parametrize(("name", "trials"), [("algorithms", 18), ("rates", 18), ("correction", 12)])
-def test_the_sweeps_of_algorithms_are_valid(name, trials, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "trials"),
+    [("algorithms", 18), ("rates", 18), ("correction", 12), ("split_full", 10), ("veto_full", 10)],
+)
+def test_the_sweeps_of_one_size_are_valid(name, trials, tmp_path):
     assert f"sweeps/{name}" in packaged_sweeps()
     assert len(make_plan(f"sweeps/{name}", {}, tmp_path).trials) == trials
