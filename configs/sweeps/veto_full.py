@@ -16,6 +16,7 @@ _AT_MOST_ONE_FACT = ("open_nearby", "faster_mode", "missing_fact", "arrival_sum"
 
 def get_config() -> ml_collections.ConfigDict:
     config = full_cascade()
+    config.steps = 60
     config.loss.min_spread = 0.03  # Or the loss would not see the veto among wrong answers.
     return config
 
